@@ -1,0 +1,35 @@
+"""Kernelscope's public names. They load on first use, so that importing the package costs nothing."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from kernelscope.engine.declaration import Candidate, Op, Preset, Stepped, Steps
+    from kernelscope.engine.draw import Draw
+    from kernelscope.model.rules import AllOf, NoWorseThan, RelativeMax, Tolerance
+    from kernelscope.model.sizes import Require, Size
+
+__all__ = [
+    "AllOf",
+    "Candidate",
+    "Draw",
+    "NoWorseThan",
+    "Op",
+    "Preset",
+    "RelativeMax",
+    "Require",
+    "Size",
+    "Stepped",
+    "Steps",
+    "Tolerance",
+]
+_HOMES = ("model.rules", "model.sizes", "engine.draw", "engine.declaration")
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for home in _HOMES:
+            module = import_module(f"{__name__}.{home}")
+            if hasattr(module, name):
+                return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

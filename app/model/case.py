@@ -1,0 +1,78 @@
+"""A case: everything that decides what a run computes."""
+
+import shlex
+from collections.abc import Collection
+
+from msgspec import Struct
+
+from kernelscope.model.dtypes import short_name
+from kernelscope.model.faults import refusal
+from kernelscope.model.machine import AUTO, Machine
+from kernelscope.model.ops import OpInfo
+from kernelscope.model.sizes import Size, Value, read_sizes
+
+SEED = Size("The same seed gives the same inputs", minimum=0, maximum=2**63 - 1)
+DEFAULT_TIMEOUT = 120.0
+
+
+class Case(Struct, frozen=True):
+    """What is left out comes from the preset and the machine; `resolve` fills it in."""
+
+    target: str
+    preset: str | None = None
+    sizes: dict[str, Value | str] = {}
+    dtype: str | None = None
+    seed: int | None = None
+    device: str = AUTO
+    candidates: tuple[str, ...] = ()
+
+    def sizes_text(self) -> str:
+        return " ".join(f"{name}={value}" for name, value in self.sizes.items() if value is not False)
+
+    def command(self) -> str:
+        """The command line that runs a resolved case again."""
+        words = ["kernelscope", "check", self.target, "--preset", str(self.preset)]
+        words += ["--dtype", str(self.dtype), "--seed", str(self.seed), "--device", self.device]
+        for name, value in self.sizes.items():
+            words += ["--set", f"{name}={value}"]
+        for candidate in self.candidates:
+            words += ["--candidate", candidate]
+        return shlex.join(words)
+
+
+def resolve_device(device: str, machine: Machine) -> str:
+    known = [each.id for each in machine.devices]
+    chosen = {AUTO: known[0], "cuda": "cuda:0"}.get(device, device)
+    if chosen.startswith("cuda") and not machine.has_gpu:
+        raise refusal(f"There is no device {device!r}: {machine.missing['gpu']}.")
+    return _one_of("device", chosen, known, "This machine")
+
+
+def resolve(case: Case, op: OpInfo, machine: Machine) -> Case:
+    """The case with nothing left out, or a refusal that names what is wrong with it."""
+    device = resolve_device(case.device, machine)
+    preset_name = _one_of("preset", case.preset or op.default_preset(device), op.presets, op.name)
+    preset = op.presets[preset_name]
+    for name in case.sizes:
+        _one_of("size", name, op.sizes, op.name)
+    seed = preset.seed if case.seed is None else case.seed
+    sizes, problems = read_sizes(op.sizes, op.requires, {**preset.sizes, **case.sizes})
+    problems |= read_sizes({"The seed": SEED}, (), {"The seed": seed})[1]
+    if problems:
+        raise refusal(next(iter(problems.values())))
+    dtype = _one_of("dtype", short_name(case.dtype or preset.dtype), op.dtypes, op.name)
+    return Case(case.target, preset_name, dict(sizes), dtype, seed, device, _candidates(case, op, machine, device))
+
+
+def _candidates(case: Case, op: OpInfo, machine: Machine, device: str) -> tuple[str, ...]:
+    reasons = {name: machine.why_not(needs, device) for name, needs in op.candidates.items()}
+    asked = tuple(dict.fromkeys(_one_of("candidate", name, op.candidates, op.name) for name in case.candidates))
+    if chosen := asked or tuple(name for name, reason in reasons.items() if reason is None):
+        return chosen
+    raise refusal("; ".join(f"{name} cannot run here: {reason}" for name, reason in reasons.items()) + ".")
+
+
+def _one_of(what: str, name: str, known: Collection[str], owner: str) -> str:
+    if name not in known:
+        raise refusal(f"{owner} has no {what} {name!r}. It has: {', '.join(known) or 'none'}.")
+    return name

@@ -1,0 +1,31 @@
+"""What an engine found on its machine."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+CPU = "cpu"
+AUTO = "auto"
+Need = Literal["gpu", "triton", "nvrtc"]
+
+
+class Device(Struct, frozen=True):
+    id: str  # "cuda:0" or "cpu"
+    name: str
+    memory: int
+
+
+class Machine(Struct, frozen=True, tag=True):
+    devices: tuple[Device, ...]  # GPUs first
+    versions: dict[str, str]
+    missing: dict[Need, str]  # with the reason
+
+    @property
+    def has_gpu(self) -> bool:
+        return self.devices[0].id != CPU
+
+    def why_not(self, needs: tuple[Need, ...], device: str) -> str | None:
+        """Why a candidate with these needs cannot run on the device, or None if it can."""
+        if "gpu" in needs and device == CPU:
+            return f"needs a GPU: {self.missing.get('gpu', 'the chosen device is the CPU')}"
+        return next((self.missing[need] for need in needs if need in self.missing), None)

@@ -1,0 +1,150 @@
+"""What a run produced and how it was judged. The window and the command line render this one report."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from kernelscope.model.arrays import Array
+from kernelscope.model.case import Case
+from kernelscope.model.faults import Fault
+from kernelscope.model.rules import Limit, Rule, Tolerance
+
+Verdict = Literal["pass", "unsure", "fail", "error"]
+_GRAVITY: tuple[Verdict, ...] = ("pass", "unsure", "fail", "error")
+
+
+def gravest(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=_GRAVITY.index)
+
+
+class Figures(Struct, frozen=True):
+    """One tensor against another. Errors cover the elements that are finite on both sides; see docs/figures.md."""
+
+    elements: int
+    mismatched: int
+    worst_index: tuple[int, ...] | None  # None when the two are equal
+    worst_ratio: float  # error over limit there; infinite for an unmatched NaN or infinity
+    max_abs: float
+    mean_abs: float
+    rel_max: float
+    mean_rel: float
+    max_rel: float
+    rms: float
+    max_ulp: float
+    cosine: float | None
+    max_expected: float
+    expected_nan: int
+    expected_inf: int
+    actual_nan: int
+    actual_inf: int
+    nonfinite_mismatched: int
+
+    @property
+    def share(self) -> float:
+        return self.mismatched / self.elements if self.elements else 0.0
+
+
+class OutputInfo(Struct, frozen=True):
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    axes: tuple[str, ...]
+    step_axis: int | None = None
+
+
+class Finding(Struct, frozen=True):
+    cause: str
+    summary: str
+    confirmed: bool = False
+
+
+class Side(Struct, frozen=True):
+    """The reference, the truth or a candidate, as it ran."""
+
+    name: str
+    time_ms: float | None = None  # on a GPU only
+    fault: Fault | None = None
+    findings: tuple[Finding, ...] = ()  # these fail it whatever the tolerance
+    outputs: tuple[str, ...] = ()  # those that it delivered in the right shape
+
+
+class Environment(Struct, frozen=True):
+    device: str
+    interpreted: bool
+    versions: dict[str, str]
+    switches: dict[str, str]
+
+
+class RunInfo(Struct, frozen=True):
+    """All of a run but its tensors."""
+
+    id: str
+    name: str
+    case: Case
+    rule: Rule
+    rules_by_dtype: dict[str, Rule]
+    baseline: str | None
+    outputs: tuple[OutputInfo, ...]
+    sides: dict[str, Side]
+    environment: Environment
+
+    def output(self, name: str) -> OutputInfo:
+        return next(output for output in self.outputs if output.name == name)
+
+    def sides_with(self, output: str) -> list[str]:
+        return [name for name, side in self.sides.items() if output in side.outputs]
+
+
+class Check(Struct, frozen=True):
+    """One output of one candidate, under the part of the rule that it strains most."""
+
+    output: str
+    against: str
+    limit: Limit
+    basis: str  # the rule with this run's numbers in it
+    figures: Figures
+    overview: Array  # error over limit, by maximum; the last axis across, all others down
+    first_step: int | None = None  # the first one past the limit, in a stepped output
+
+
+class Judgement(Struct, frozen=True):
+    candidate: str
+    verdict: Verdict
+    summary: str
+    checks: tuple[Check, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    fault: Fault | None = None
+
+    def check(self, output: str) -> Check | None:
+        return next((check for check in self.checks if check.output == output), None)
+
+    def worst_check(self) -> Check | None:
+        return max(self.checks, key=lambda check: check.figures.worst_ratio, default=None)
+
+
+class Pair(Struct, frozen=True):
+    """A row of the table that sets results against each other, with no rule applied."""
+
+    output: str
+    actual: str
+    expected: str
+    figures: Figures
+
+
+class Report(Struct, frozen=True, tag=True):
+    run: RunInfo
+    tolerance: Tolerance | None  # the user's, in place of the op's rule
+    judgements: tuple[Judgement, ...]
+    pairs: tuple[Pair, ...]
+
+    @property
+    def rule(self) -> Rule:
+        return self.tolerance or self.run.rule
+
+    @property
+    def verdict(self) -> Verdict:
+        return gravest(judgement.verdict for judgement in self.judgements)
+
+    def judgement(self, candidate: str) -> Judgement | None:
+        return next((each for each in self.judgements if each.candidate == candidate), None)
