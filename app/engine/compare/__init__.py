@@ -1,0 +1,21 @@
+"""Compares two tensors: figures and an overview map, in one pass."""
+
+from importlib.util import find_spec
+
+import torch
+
+from kernelscope.engine.compare.plain import compare_plain
+from kernelscope.engine.compare.totals import Comparison
+from kernelscope.model.rules import Limit
+
+_HAS_TRITON = find_spec("triton") is not None
+
+
+def compare(expected: torch.Tensor, actual: torch.Tensor, limit: Limit) -> Comparison:
+    """Both tensors are contiguous, of one shape and on one device. Their dtypes may differ."""
+    if expected.is_cuda and _HAS_TRITON and expected.numel():
+        from kernelscope.engine.compare.fused import compare_fused
+
+        with torch.cuda.device(expected.device):
+            return compare_fused(expected, actual, limit)
+    return compare_plain(expected, actual, limit)

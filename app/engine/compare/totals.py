@@ -1,0 +1,86 @@
+"""The sums and maxima that a pass gathers, and the figures that follow from them."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from kernelscope.engine.compare.blocks import index_in, whole
+from kernelscope.model.report import Figures
+
+REL_MAX_FLOOR = 1e-12
+_OVERVIEW_SIDE = 128
+
+
+class Sums(NamedTuple):
+    mismatched: float
+    error: float
+    squared_error: float
+    relative: float
+    product: float
+    squared_expected: float
+    squared_actual: float
+    nonfinite: float  # pairs in which either side is
+    nonfinite_mismatched: float
+    expected_nan: float
+    expected_inf: float
+    actual_nan: float
+    actual_inf: float
+
+
+class Maxima(NamedTuple):
+    error: float
+    relative: float
+    ulp: float
+    expected: float
+    ratio: float
+
+
+class Comparison(NamedTuple):
+    figures: Figures
+    overview: NDArray[np.float32]  # the largest error over limit in each cell
+
+
+def as_matrix(tensor: torch.Tensor) -> torch.Tensor:
+    """The last axis across, all others down."""
+    return tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1] if tensor.dim() else 1)
+
+
+def cell_shape(rows: int, columns: int) -> tuple[int, int]:
+    """How many rows and columns one cell of the overview covers: about 128 by 128 cells, whatever the shape."""
+    across = max(_OVERVIEW_SIDE, _OVERVIEW_SIDE**2 // max(rows, 1))
+    width = max(1, -(-columns // across))
+    if rows * columns > 2**22:  # a cell is one GPU program, which reads fastest in long aligned runs
+        width = -(-width // 128) * 128
+    down = max(1, _OVERVIEW_SIDE**2 // max(1, -(-columns // width)))
+    return max(1, -(-rows // down)), width
+
+
+def figures_from(tensor: torch.Tensor, totals: Sequence[float], worst_offset: int) -> Figures:
+    """`totals` holds the Sums, then the Maxima."""
+    sums, maxima = Sums(*totals[: len(Sums._fields)]), Maxima(*totals[len(Sums._fields) :])
+    finite = max(1, tensor.numel() - int(sums.nonfinite))
+    lengths = math.sqrt(sums.squared_expected) * math.sqrt(sums.squared_actual)
+    return Figures(
+        elements=tensor.numel(),
+        mismatched=int(sums.mismatched),
+        worst_index=index_in(whole(tensor), worst_offset) if maxima.ratio > 0 else None,
+        worst_ratio=maxima.ratio,
+        max_abs=maxima.error,
+        mean_abs=sums.error / finite,
+        rel_max=maxima.error / (maxima.expected + REL_MAX_FLOOR),
+        mean_rel=sums.relative / finite,
+        max_rel=maxima.relative,
+        rms=math.sqrt(sums.squared_error / finite),
+        max_ulp=maxima.ulp,
+        cosine=max(-1.0, min(1.0, sums.product / lengths)) if 0 < lengths < math.inf else None,
+        max_expected=maxima.expected,
+        expected_nan=int(sums.expected_nan),
+        expected_inf=int(sums.expected_inf),
+        actual_nan=int(sums.actual_nan),
+        actual_inf=int(sums.actual_inf),
+        nonfinite_mismatched=int(sums.nonfinite_mismatched),
+    )

@@ -1,0 +1,79 @@
+"""How an op is declared. docs/ops.md is the guide."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernelscope.model.machine import Need
+from kernelscope.model.rules import Rule
+from kernelscope.model.sizes import Require, Size, Value
+
+# Called as `inputs(draw, **sizes)`. Each side gets the values, in order, as its arguments.
+MakeInputs = Callable[..., Mapping[str, Any]]
+# One rule, one for each dtype, or a function of the dtype's name and the sizes.
+Rules = Rule | Mapping[str, Rule] | Callable[[str, Mapping[str, Value]], Rule]
+
+
+@dataclass(frozen=True)
+class Stepped:
+    """A side that the engine drives one step at a time.
+
+    `start(*inputs)` returns the state as a dict. `step(t, state, *inputs)` updates that dict or its tensors, and
+    returns the step's outputs, without their step axis.
+    """
+
+    start: Callable[..., dict[str, Any]]
+    step: Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Makes an op a stepped one. `count` and `state_every` are expressions over its sizes."""
+
+    axis: str
+    count: str
+    state_axis: str | None = None  # where the state is recorded less often than the outputs
+    state_every: str = "1"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """An optimized version. Given as "module:name", it is imported only when it runs."""
+
+    run: Callable[..., Any] | Stepped | str
+    needs: tuple[Need, ...] = ()
+
+
+@dataclass(frozen=True)
+class Preset:
+    sizes: Mapping[str, Value]
+    about: str = ""
+    dtype: str | None = None  # by default the op's first
+    seed: int = 0
+    inputs: MakeInputs | None = None  # in place of the op's
+    rule: Rules | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Op:
+    name: str
+    inputs: MakeInputs
+    reference: Callable[..., Any] | Stepped
+    candidates: Mapping[str, Candidate | Callable[..., Any] | Stepped]
+    # Each output's axes: names, or names with their sizes as expressions. One named after an input is that
+    # buffer after the call; one named after an entry of a stepped side's state is that entry, step by step.
+    outputs: Mapping[str, Sequence[str] | Mapping[str, str]]
+    rule: Rules
+    sizes: Mapping[str, Size] = field(default_factory=dict)
+    requires: Sequence[Require] = ()
+    # The first is the default on a GPU, and "small" on a CPU. Each takes the sizes that it omits from the first.
+    presets: Mapping[str, Preset] = field(default_factory=lambda: {"default": Preset({})})
+    dtypes: Sequence[str] = ("fp32", "fp16", "bf16")
+    steps: Steps | None = None
+    baseline: str | None = None  # a candidate that the others are also set against
+    # Turns the inputs into those on which the reference gives the truth: `truth(inputs, draw, **sizes)`.
+    # By default every float is cast to float64.
+    truth: MakeInputs | None = None
+    family: str = "My files"
+    summary: str = ""
+    formula: str = ""

@@ -1,0 +1,97 @@
+"""Turns an exception into a Fault: what kind it is, in plain words, and on which of the user's lines."""
+
+import linecache
+import traceback
+from collections.abc import Iterator
+
+import torch
+from msgspec.structs import replace
+
+from kernelscope.model.blame import is_users, locate, users_line
+from kernelscope.model.faults import Fault, FaultError, Location
+
+_LONGEST_MESSAGE = 400
+
+
+def explain(error: BaseException, side: str | None = None, last_launch: Location | None = None) -> Fault:
+    if isinstance(error, FaultError):
+        return replace(error.fault, side=side)
+    chain = list(_causes(error))
+    cause = chain[-1]
+    frames = [frame for each in chain for frame in traceback.extract_tb(each.__traceback__)]
+    location = users_line((frame.filename, frame.lineno or 0) for frame in reversed(frames))
+    text = _headline(cause)
+    who = side or "The op"
+    fault = Fault("exception", f"{who} raised {type(cause).__name__}: {text}", location, _details(chain), side)
+
+    if _context_is_ruined():
+        launch = last_launch and locate(last_launch.file, last_launch.line)
+        what = "accessed memory illegally on the GPU" if "illegal memory" in text else "faulted on the GPU"
+        hint = " The line is that of its last launch." if launch else ""
+        message = f"{who} {what} ({text}).{hint}"
+        return replace(fault, kind="illegal-access", message=message, location=launch or location, fatal=True)
+    if isinstance(cause, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in text:
+        return replace(fault, kind="memory", message=f"{who} ran out of memory: {text}")
+    if isinstance(cause, SyntaxError) and cause.filename and cause.lineno:
+        where = locate(cause.filename, cause.lineno)
+        return replace(fault, kind="compile", message=f"{who} does not compile: {cause.msg}", location=where)
+    if compiling := [each for each in chain if type(each).__module__.startswith("triton.compiler")]:
+        files = [frame.filename for frame in frames if is_users(frame.filename)]
+        where_in_kernel = _line_in_kernel(compiling[-1], [*_kernel_files(error), *files])
+        reason = getattr(cause, "error_message", None) or text
+        message = f"{who} does not compile: {reason}"
+        return replace(fault, kind="compile", message=message, location=where_in_kernel or location)
+    return fault
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Triton wraps the real error, sometimes several times. A wrapper of the user's own is what they meant to say."""
+    while error is not None:
+        yield error
+        error = error.__cause__ if type(error).__module__.startswith("triton") else None
+
+
+def _headline(error: BaseException) -> str:
+    line = next(iter(str(error).strip().splitlines()), "(no message)")
+    return line if len(line) <= _LONGEST_MESSAGE else line[:_LONGEST_MESSAGE] + "…"
+
+
+def _details(chain: list[BaseException]) -> str:
+    """The user's part of the traceback; all of it if none is theirs, since the fault is then ours."""
+    frames = [frame for each in chain for frame in traceback.extract_tb(each.__traceback__)]
+    theirs = [frame for frame in frames if is_users(frame.filename)]
+    if not theirs and isinstance(chain[-1], SyntaxError):
+        frames = []
+    return "".join([*traceback.format_list(theirs or frames), *traceback.format_exception_only(chain[-1])])
+
+
+def _context_is_ruined() -> bool:
+    """After an illegal access or a device assert, every CUDA call in this process fails."""
+    try:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+    except RuntimeError:
+        return True
+    return False
+
+
+def _kernel_files(error: BaseException) -> Iterator[str]:
+    """The files of the kernels that Triton was compiling when it raised, innermost first."""
+    for each in reversed(list(_causes(error))):
+        for frame, _ in reversed(list(traceback.walk_tb(each.__traceback__))):
+            if isinstance(file := getattr(frame.f_locals.get("self"), "file_name", None), str):
+                yield file
+
+
+def _line_in_kernel(error: BaseException, files: list[str]) -> Location | None:
+    """Triton counts lines from the kernel's `def`, and does not say in which file."""
+    source, line = getattr(error, "src", None), getattr(getattr(error, "node", None), "lineno", None)
+    if not source or not line:
+        return None
+    definition = source.splitlines()[0].strip()
+    for file in filter(is_users, files):
+        linecache.checkcache(file)
+        for number, text in enumerate(linecache.getlines(file)):
+            if text.strip() == definition:
+                return locate(file, number + line)
+    return None

@@ -1,0 +1,1 @@
+"""Triton's interpreter, mended so that it computes what a GPU would."""

@@ -1,0 +1,128 @@
+"""Answers looks at a run: a picture of a region, its worst elements, and error along an axis."""
+
+from collections.abc import Iterator
+
+import torch
+
+from kernelscope.engine.compare.blocks import MaxPicture, blocks, cut, extent, index_in, whole
+from kernelscope.engine.compare.errors import Errors
+from kernelscope.engine.readings import reading
+from kernelscope.engine.run import Run
+from kernelscope.model.arrays import Array
+from kernelscope.model.views import (
+    Curve,
+    Drift,
+    DriftRequest,
+    Element,
+    Elements,
+    Region,
+    Subject,
+    Tile,
+    TileRequest,
+    WorstRequest,
+)
+
+_CURVE_POINTS = 2048
+_SIGNED = ("signed", "actual", "expected")
+
+
+def tile(run: Run, request: TileRequest) -> Tile:
+    subject, region = request.subject, request.region
+    axes = request.row_axis, request.column_axis
+    rows, columns = ((0, 1) if axis is None else region[axis] for axis in axes)
+    height, width = extent((rows, columns))
+    steps = max(1, -(-height // request.max_rows)), max(1, -(-width // request.max_columns))
+    device = run.tensors[subject.actual, subject.output].device
+    highest, lowest, over = (MaxPicture((height, width), steps, device) for _ in range(3))
+    for block, errors in _errors(run, subject, region):
+        at = [0 if axis is None else block[axis][0] - region[axis][0] for axis in axes]
+        values = errors.of(subject.metric)
+        highest.add(_worst_of_others(values, *axes), *at)
+        over.add(_worst_of_others(errors.mismatched.view(torch.uint8), *axes), *at)
+        if subject.metric in _SIGNED:
+            lowest.add(_worst_of_others(-values, *axes), *at)
+    values = torch.where(lowest.cells > highest.cells, -lowest.cells, highest.cells)
+    arrays = (Array.of(each.cpu().numpy()) for each in (values, over.cells > 0))
+    return Tile(next(arrays), next(arrays), rows, columns, *steps, _peak(run, subject))
+
+
+def worst(run: Run, request: WorstRequest) -> Elements:
+    """The elements of the region whose metric is largest in magnitude."""
+    found: list[tuple[float, tuple[int, ...]]] = []
+    for block, errors in _errors(run, request.subject, request.region):
+        sizes = errors.of(request.subject.metric).abs().nan_to_num(nan=torch.inf, posinf=torch.inf).flatten()
+        if len(found) == request.count and sizes.max().item() <= found[-1][0]:
+            continue
+        top, offsets = sizes.topk(min(request.count, len(sizes)))
+        found += [(size, index_in(block, at)) for size, at in zip(top.tolist(), offsets.tolist(), strict=True)]
+        found = sorted(found, key=lambda each: (-each[0], each[1]))[: request.count]
+    return Elements(_elements(run, request.subject, [index for _, index in found]))
+
+
+def drift(run: Run, request: DriftRequest) -> Drift:
+    curves = []
+    for subject in request.subjects:
+        along = _along(run, subject, request.axis)
+        curves.append(Curve(subject.actual, along, _refine(run, subject, request.axis, along)))
+    return Drift(tuple(curves))
+
+
+def first_over(run: Run, subject: Subject, axis: int) -> int | None:
+    """The first position along the axis that holds a mismatch."""
+    return _refine(run, subject, axis, _along(run, subject, axis))
+
+
+def _along(run: Run, subject: Subject, axis: int, span: tuple[int, int] | None = None) -> Tile:
+    region = list(whole(run.tensors[subject.actual, subject.output]))
+    region[axis] = span or region[axis]
+    return tile(run, TileRequest(subject, tuple(region), None, axis, 1, _CURVE_POINTS))
+
+
+def _refine(run: Run, subject: Subject, axis: int, along: Tile) -> int | None:
+    over = along.over.numpy()[0]
+    if not over.any():
+        return None
+    start = along.columns[0] + int(over.argmax()) * along.column_step
+    if along.column_step == 1:
+        return start
+    span = start, min(start + along.column_step, along.columns[1])
+    return _refine(run, subject, axis, _along(run, subject, axis, span))
+
+
+def _errors(run: Run, subject: Subject, region: Region) -> Iterator[tuple[Region, Errors]]:
+    expected, actual = (run.tensors[side, subject.output] for side in (subject.expected, subject.actual))
+    for block in blocks(region, actual.device):
+        yield block, Errors(cut(expected, block), cut(actual, block), subject.limit)
+
+
+def _worst_of_others(values: torch.Tensor, row_axis: int | None, column_axis: int | None) -> torch.Tensor:
+    """A matrix of the two axes. One that is None has length 1."""
+    drawn = [axis for axis in (row_axis, column_axis) if axis is not None]
+    others = [axis for axis in range(values.dim()) if axis not in drawn]
+    shape = [1 if axis is None else values.shape[axis] for axis in (row_axis, column_axis)]
+    reduced = values.amax(others, keepdim=True) if others else values
+    return reduced.permute(drawn + others).reshape(shape)
+
+
+def _peak(run: Run, subject: Subject) -> float:
+    if subject.metric == "ratio":
+        return 1.0
+    figures = run.figures(subject.output, subject.actual, subject.expected)
+    errors = {"absolute": figures.max_abs, "signed": figures.max_abs, "relative": figures.max_rel}
+    return (errors | {"ulp": figures.max_ulp}).get(subject.metric, figures.max_expected)
+
+
+def _elements(run: Run, subject: Subject, indices: list[tuple[int, ...]]) -> tuple[Element, ...]:
+    if not indices:
+        return ()
+    picked = {}
+    for side in run.info.sides_with(subject.output):
+        tensor = run.tensors[side, subject.output]
+        as_bytes = [tensor[index].reshape(1).view(torch.uint8) for index in indices]  # any dtype can be joined so
+        picked[side] = torch.cat(as_bytes).cpu().view(tensor.dtype)
+    errors = Errors(picked[subject.expected], picked[subject.actual], subject.limit)
+    measures = torch.stack([errors.signed, errors.relative, errors.ulp, errors.allowed.double(), errors.ratio], 1)
+    return tuple(
+        Element(index, tuple(reading(side, values[i]) for side, values in picked.items()), *measures[i].tolist())
+        for i, index in enumerate(indices)
+    )

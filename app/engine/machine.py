@@ -1,0 +1,76 @@
+"""Finds out what this machine has, and readies Triton for it."""
+
+import os
+import platform
+import sys
+from functools import cache
+from importlib import import_module, metadata
+from importlib.util import find_spec
+
+import psutil
+import torch
+
+from kernelscope.model.machine import CPU, Device, Machine, Need
+
+
+@cache
+def prepare() -> Machine:
+    """Call before anything imports Triton, which decides then, for good, whether it compiles or interprets."""
+    no_gpu = _why_no_gpu()
+    gpus = [] if no_gpu else [torch.cuda.get_device_properties(i) for i in range(torch.cuda.device_count())]
+    devices = [Device(f"cuda:{i}", gpu.name, gpu.total_memory) for i, gpu in enumerate(gpus)]
+    devices.append(Device(CPU, "CPU", psutil.virtual_memory().total))
+    reasons: dict[Need, str | None] = {
+        "gpu": no_gpu,
+        "triton": _ready_triton(interpret=not gpus),
+        "nvrtc": no_gpu or _why_no_nvrtc(),
+    }
+    versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
+    if "triton" in sys.modules:
+        versions["triton"] = sys.modules["triton"].__version__
+    if torch.version.cuda:
+        versions["cuda"] = torch.version.cuda
+    if not reasons["nvrtc"]:
+        versions["cuda-core"] = metadata.version("cuda-core")
+    return Machine(tuple(devices), versions, {need: reason for need, reason in reasons.items() if reason})
+
+
+def _why_no_gpu() -> str | None:
+    if torch.cuda.is_available():
+        return None
+    if not torch.backends.cuda.is_built():
+        return "this PyTorch was built without CUDA"
+    if os.environ.get("CUDA_VISIBLE_DEVICES") == "":
+        return "this engine runs on the CPU (CUDA_VISIBLE_DEVICES is empty)"
+    return "PyTorch finds no CUDA device"
+
+
+def _why_no_nvrtc() -> str | None:
+    try:
+        import_module("cuda.core")
+    except ImportError as error:
+        return f"cuda-core, which drives NVRTC, does not load ({error})"
+    return None
+
+
+def _ready_triton(interpret: bool) -> str | None:
+    if not find_spec("triton"):
+        return "Triton is not installed (it is made for Linux only)"
+    os.environ["TRITON_INTERPRET"] = str(int(interpret))
+    from kernelscope.engine import launches
+
+    if not interpret:
+        launches.watch_compiled()
+        return None
+    try:
+        from kernelscope.engine.interpreter import patches, selftest
+
+        patches.install()
+        wrong = ", ".join(selftest.failures())
+        launches.watch_interpreted()
+    except Exception as error:
+        wrong = repr(error)
+    if wrong:
+        version = import_module("triton").__version__
+        return f"the interpreter of Triton {version} failed its self-test ({wrong}); install Triton 3.6 to 3.9"
+    return None

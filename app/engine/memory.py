@@ -1,0 +1,59 @@
+"""Works out, before anything is allocated, whether a case can fit."""
+
+import math
+from collections.abc import Mapping
+
+import psutil
+import torch
+
+from kernelscope.engine.declaration import Op
+from kernelscope.engine.inputs import draw_for, make_inputs, tensors_in
+from kernelscope.model.case import Case
+from kernelscope.model.expressions import evaluate
+from kernelscope.model.faults import Fault, FaultError
+from kernelscope.model.sizes import Value
+from kernelscope.model.wording import byte_size
+
+_META = torch.device("meta")
+_UNADDRESSABLE = 2**63
+
+
+def needed(op: Op, case: Case, sizes: Mapping[str, Value], sides: int) -> dict[str, int]:
+    """The fewest bytes that the run holds at once, by device. What a side allocates for itself comes on top."""
+    inputs, largest = _input_bytes(op, case)
+    elements = 0
+    for axes in op.outputs.values():
+        lengths = axes.values() if isinstance(axes, Mapping) else [name for name in axes if name in sizes]
+        elements += math.prod(int(evaluate(length, sizes)) for length in lengths)
+    # The inputs and one side's copy of them; each side's outputs, and one set more while they are being kept.
+    running = 2 * inputs + (sides + 1) * elements * draw_for(case, _META).dtype.itemsize
+    drawing = inputs + largest
+    return {"cpu": max(running, drawing)} if case.device == "cpu" else {case.device: running, "cpu": drawing}
+
+
+def available(device: str) -> int:
+    if device == "cpu":
+        return int(psutil.virtual_memory().available)
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return int(torch.cuda.mem_get_info(device)[0] + cached)
+
+
+def refuse_if_short(needs: Mapping[str, int]) -> None:
+    for device, need in needs.items():
+        if need > (free := available(device)):
+            where = "main memory" if device == "cpu" else f"GPU memory ({device})"
+            message = f"This case needs at least {byte_size(need)} of {where}, and {byte_size(free)} is free."
+            raise FaultError(Fault("memory", f"{message} Choose smaller sizes."))
+
+
+def _input_bytes(op: Op, case: Case) -> tuple[int, int]:
+    """In all, and for the fp32 draw of the largest. They are made on the meta device, which holds no data."""
+    try:
+        with _META:
+            tensors = tensors_in(make_inputs(op, case, _META))
+    except Exception as error:
+        # Inputs that depend on their own values cannot be measured. A real error comes again when they are made.
+        return (_UNADDRESSABLE, 0) if "overflow" in str(error).lower() else (0, 0)
+    storages = {tensor.untyped_storage() for tensor in tensors}
+    drawn = [4 * tensor.numel() for tensor in tensors if tensor.is_floating_point() and tensor.element_size() < 4]
+    return sum(storage.nbytes() for storage in storages), max(drawn, default=0)

@@ -1,0 +1,58 @@
+"""How running code tells the client where it is, and learns that it should stop."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+
+from msgspec.structs import replace
+
+from kernelscope.model.faults import Location
+from kernelscope.model.progress import Progress
+
+_INTERVAL = 0.05
+
+
+class Stopped(BaseException):
+    """Not an Exception, so that neither Triton nor the user's code swallows it."""
+
+
+class Monitor:
+    def __init__(self, send: Callable[[Progress], None] = lambda _: None) -> None:
+        self.stop = threading.Event()
+        self.last_launch: Location | None = None
+        self.stages = 1
+        self.stepping = False  # steps then measure the stage, and the programs of each launch do not
+        self._send = send
+        self._stage = -1
+        self._progress = Progress("Starting")
+        self._sent_at = 0.0
+
+    def note(self, text: str, timed: bool = True) -> None:
+        """Says what is going on, without moving the bar."""
+        self._update(replace(self._progress, text=text, timed=timed))
+
+    def begin(self, text: str, side: str | None = None) -> None:
+        self._stage += 1
+        self.last_launch = None
+        self._update(Progress(text, self._stage / self.stages, side))
+
+    def advance(self, done: int, total: int) -> None:
+        """Progress within the stage. A stop request takes effect here."""
+        if time.monotonic() - self._sent_at > _INTERVAL or self.stop.is_set():
+            fraction = (self._stage + done / total) / self.stages
+            self._update(replace(self._progress, fraction=max(fraction, self._progress.fraction)))
+
+    def awaiting_gpu(self) -> None:
+        """If the GPU never answers, the client knows which launch to blame."""
+        self._update(replace(self._progress, launch=self.last_launch))
+
+    def _update(self, progress: Progress) -> None:
+        if self.stop.is_set():
+            raise Stopped
+        self._progress, self._sent_at = progress, time.monotonic()
+        self._send(progress)
+
+
+# Set while a run is in hand, for hooks inside Triton that have no other way to reach it.
+current: ContextVar[Monitor | None] = ContextVar("monitor", default=None)
