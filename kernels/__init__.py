@@ -1,0 +1,1 @@
+"""Optimized versions of the ops in kernelscope.references, name for name."""

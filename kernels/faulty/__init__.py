@@ -1,0 +1,1 @@
+"""The gallery: real kernels with a fault left in on purpose."""

@@ -1,0 +1,82 @@
+"""y = x @ weightᵀ. Each program owns one tile of y and walks along K."""
+
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def load_rows(ptr: tl.tensor, rows: tl.tensor, ks: tl.tensor, count: tl.tensor, K: tl.tensor) -> tl.tensor:
+    """A tile of a contiguous [count, K] matrix. Past an edge it reads 0, which adds nothing to a dot product."""
+    inside = (rows[:, None] < count) & (ks[None, :] < K)
+    return tl.load(ptr + rows[:, None].to(tl.int64) * K + ks[None, :], inside, 0.0)
+
+
+@triton.jit
+def store_tile(
+    ptr: tl.tensor, tile: tl.tensor, rows: tl.tensor, columns: tl.tensor, M: tl.tensor, N: tl.tensor
+) -> None:
+    """Into a contiguous [M, N] matrix, rounding to its dtype."""
+    inside = (rows[:, None] < M) & (columns[None, :] < N)
+    tl.store(ptr + rows[:, None].to(tl.int64) * N + columns[None, :], tile.to(ptr.dtype.element_ty), inside)
+
+
+@triton.jit
+def own_tile(M: tl.tensor, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """This program's rows and columns. The grid is flat, since a GPU allows only 65,535 along its other axes."""
+    down = tl.cdiv(M, BLOCK_M)
+    rows = (tl.program_id(0) % down) * BLOCK_M + tl.arange(0, BLOCK_M)
+    columns = (tl.program_id(0) // down) * BLOCK_N + tl.arange(0, BLOCK_N)
+    return rows, columns
+
+
+@triton.jit
+def _linear(
+    x_ptr: tl.tensor,
+    weight_ptr: tl.tensor,
+    y_ptr: tl.tensor,
+    M: tl.tensor,
+    K: tl.tensor,
+    N: tl.tensor,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+) -> None:
+    rows, columns = own_tile(M, BLOCK_M, BLOCK_N)
+    total = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    for start in range(0, K, BLOCK_K):
+        ks = start + tl.arange(0, BLOCK_K)
+        x = load_rows(x_ptr, rows, ks, M, K)
+        weight = load_rows(weight_ptr, columns, ks, N, K)
+        # "ieee", or a GPU cuts fp32 operands to the 11 bits of TF32.
+        total = tl.dot(x, tl.trans(weight), total, input_precision="ieee")
+    store_tile(y_ptr, total, rows, columns, M, N)
+
+
+def as_rows(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """x as a contiguous [M, K] matrix, if it fits the weight."""
+    if weight.dim() != 2 or x.shape[-1] != weight.shape[1]:
+        raise ValueError(f"x is {list(x.shape)} and weight is {list(weight.shape)}: their K must be equal")
+    if (x.dtype, x.device) != (weight.dtype, weight.device):
+        raise ValueError("x and weight must have one dtype and be on one device")
+    return x.reshape(-1, x.shape[-1]).contiguous()
+
+
+def tiling(M: int, N: int, dtype: torch.dtype) -> tuple[tuple[int], dict[str, int]]:
+    """The grid and its tile sizes. With few rows the weight's bandwidth is all that counts, so tiles are narrow."""
+    if M <= 16:
+        m, n, k, warps = 16, 32, 512 // dtype.itemsize, 4
+    elif M < 256 or dtype == torch.float32:
+        m, n, k, warps = 64, 64, 32, 4
+    else:
+        m, n, k, warps = 128, 128, 64, 8
+    return (triton.cdiv(M, m) * triton.cdiv(N, n),), {"BLOCK_M": m, "BLOCK_N": n, "BLOCK_K": k, "num_warps": warps}
+
+
+def linear(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    rows = as_rows(x, weight)
+    (M, K), N = rows.shape, len(weight)
+    y = x.new_empty(*x.shape[:-1], N)
+    grid, tiles = tiling(M, N, x.dtype)
+    _linear[grid](rows, weight.contiguous(), y, M, K, N, **tiles)
+    return y

@@ -1,0 +1,1 @@
+"""One token at a time through the test-time-training layer: in PyTorch, Triton and CUDA C++."""

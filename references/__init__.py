@@ -1,0 +1,1 @@
+"""Each built-in op's contract. Every module here that defines an Op is listed."""

@@ -1,0 +1,1 @@
+"""Contracts of the gallery's faulty kernels."""

@@ -1,0 +1,16 @@
+from dataclasses import replace
+
+from kernelscope import Candidate, Preset
+from kernelscope.references import linear
+
+OP = replace(
+    linear.OP,
+    name="bf16_accumulator",
+    family="Faulty",
+    summary="A linear layer that keeps its running sum in bf16, so that every step along K rounds it again.",
+    presets={
+        "default": Preset({"M": 256, "K": 4096, "N": 512}, "A long sum"),
+        "small": Preset({"M": 48, "K": 1024, "N": 96}, "Quick in the interpreter"),
+    },
+    candidates={"triton": Candidate("kernelscope.kernels.faulty.bf16_accumulator:linear", needs=("triton",))},
+)

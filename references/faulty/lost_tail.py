@@ -1,0 +1,17 @@
+from dataclasses import replace
+
+from kernelscope import Candidate, Preset
+from kernelscope.references import linear
+
+OP = replace(
+    linear.OP,
+    name="lost_tail",
+    family="Faulty",
+    summary="A linear layer whose grid is rounded down, so that its last, partial tiles are never computed.",
+    dtypes=("fp16", "bf16", "fp32"),
+    presets={
+        "default": Preset({"M": 300, "K": 2048, "N": 420}, "Partial tiles along both edges"),
+        "small": Preset({"M": 140, "K": 256, "N": 210}, "Quick in the interpreter"),
+    },
+    candidates={"triton": Candidate("kernelscope.kernels.faulty.lost_tail:linear", needs=("triton",))},
+)
