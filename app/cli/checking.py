@@ -1,0 +1,97 @@
+"""`kernelscope check`."""
+
+import sys
+from contextlib import closing, redirect_stdout
+from dataclasses import dataclass, field
+
+from rich.text import Text
+
+from kernelscope.cli import records, render
+from kernelscope.cli.output import err, out, print_json, progress_bar, usage_error
+from kernelscope.model.case import DEFAULT_TIMEOUT, SEED, Case
+from kernelscope.model.faults import FaultError, refusal
+from kernelscope.model.machine import AUTO
+from kernelscope.model.report import Verdict, gravest
+from kernelscope.model.rules import Tolerance
+from kernelscope.model.sizes import Value, parse
+from kernelscope.worker.client import Engines
+from kernelscope.worker.in_process import EngineThread
+from kernelscope.worker.postmortem import is_stack_dump
+from kernelscope.worker.process import EngineProcess
+
+STATUS: dict[Verdict, int] = {"pass": 0, "fail": 1, "error": 2, "unsure": 3}
+
+
+@dataclass(frozen=True)
+class Options:
+    candidates: list[str] = field(default_factory=list)
+    preset: str | None = None
+    settings: list[str] = field(default_factory=list)
+    dtype: str | None = None
+    seed: int | None = None
+    device: str = AUTO
+    atol: float | None = None
+    rtol: float | None = None
+    timeout: float = DEFAULT_TIMEOUT
+
+    def request(self, target: str) -> tuple[Case, Tolerance | None]:
+        sizes: dict[str, Value | str] = {}
+        for setting in self.settings:
+            name, equals, value = setting.partition("=")
+            if not equals:
+                raise refusal(f"--set takes NAME=VALUE, not {setting!r}.")
+            sizes[name.strip()] = value
+        if not self.timeout > 0:
+            raise refusal("--timeout must be above 0.")
+        try:
+            parse("The seed", SEED, self.seed or 0)
+            tolerance = None if self.atol is self.rtol is None else Tolerance(self.atol or 0.0, self.rtol or 0.0)
+        except ValueError as error:
+            raise refusal(str(error)) from None
+        return Case(target, self.preset, sizes, self.dtype, self.seed, self.device, tuple(self.candidates)), tolerance
+
+
+def check(
+    targets: list[str], options: Options, every: bool = False, in_process: bool = False, as_json: bool = False
+) -> int:
+    if not targets and not every:
+        usage_error("Name a kernel to check, or give --all. `kernelscope list` shows the kernels.", as_json)
+        return STATUS["error"]
+    with closing(Engines(on_log=_echo, launch=EngineThread if in_process else EngineProcess)) as engines:
+        try:
+            if every:
+                targets = [
+                    *targets,
+                    *(op.target for op in engines.describe(device=options.device).ops if not op.gallery),
+                ]
+        except FaultError as error:
+            usage_error(str(error), as_json)
+            return STATUS["error"]
+        return STATUS[gravest([_check_one(engines, target, options, in_process, as_json) for target in targets])]
+
+
+def _check_one(engines: Engines, target: str, options: Options, in_process: bool, as_json: bool) -> Verdict:
+    try:
+        case, tolerance = options.request(target)
+        # A debugger needs the terminal to itself, and all the time it likes.
+        with progress_bar(target, wanted=not in_process) as on_progress, redirect_stdout(sys.stderr):
+            report = engines.run(case, tolerance, float("inf") if in_process else options.timeout, on_progress)
+    except FaultError as error:
+        if as_json:
+            print_json(records.error_record(target, error.fault))
+        else:
+            for item in render.render_fault(target, error.fault):
+                err.print(item, soft_wrap=True)
+        return "error"
+    if as_json:
+        for judgement in report.judgements:
+            print_json(records.record(target, report, judgement))
+    else:
+        for item in render.render(report):
+            out.print(item, soft_wrap=isinstance(item, Text))
+    return report.verdict
+
+
+def _echo(line: str) -> None:
+    if line and not is_stack_dump(line):
+        err.print(line, style="dim", soft_wrap=True)

@@ -1,0 +1,40 @@
+"""The two streams. Everything printed is literal text, never markup."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import msgspec
+from rich import progress as bars
+from rich.console import Console
+
+from kernelscope.cli.records import error_record
+from kernelscope.model.faults import Fault
+from kernelscope.model.progress import Progress
+
+out = Console(markup=False, highlight=False, emoji=False)
+err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+
+def print_json(record: object) -> None:
+    """Strict JSON: a number that is not finite becomes null."""
+    sys.stdout.buffer.write(msgspec.json.encode(record) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def usage_error(message: str, as_json: bool) -> None:
+    if as_json:
+        print_json(error_record(None, Fault("usage", message)))
+    else:
+        err.print(f"Error: {message}\nSee `kernelscope --help`.", soft_wrap=True)
+
+
+@contextmanager
+def progress_bar(title: str, wanted: bool = True) -> Iterator[Callable[[Progress], None]]:
+    """On standard error, and only if that is a terminal."""
+    text = bars.TextColumn("{task.description}", markup=False)
+    columns = bars.SpinnerColumn(), text, bars.BarColumn(), bars.TimeElapsedColumn()
+    hidden = not (wanted and err.is_terminal)
+    with bars.Progress(*columns, console=err, transient=True, redirect_stdout=False, disable=hidden) as bar:
+        task = bar.add_task(title, total=1.0)
+        yield lambda progress: bar.update(task, description=f"{title}: {progress.text}", completed=progress.fraction)

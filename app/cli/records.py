@@ -1,0 +1,56 @@
+"""The JSON of `check`. Programs rely on these fields: add to them, and never rename or remove one."""
+
+from typing import Any
+
+from msgspec.structs import asdict
+
+from kernelscope.model.faults import Fault
+from kernelscope.model.report import Check, Figures, Judgement, OutputInfo, Report
+from kernelscope.model.rules import REFERENCE
+
+Record = dict[str, Any]
+
+
+def error_record(target: str | None, fault: Fault) -> Record:
+    empty = dict.fromkeys(("candidate", "case", "rule", "time_ms", "reference_time_ms", "environment"))
+    lists: Record = {"outputs": [], "findings": [], "pairs": []}
+    return {"target": target, "verdict": "error", "summary": fault.message} | empty | lists | _error(fault)
+
+
+def record(target: str, report: Report, judgement: Judgement) -> Record:
+    run = report.run
+    return {
+        "target": target,
+        "candidate": judgement.candidate,
+        "verdict": judgement.verdict,
+        "summary": judgement.summary,
+        "case": {name: getattr(run.case, name) for name in ("preset", "sizes", "dtype", "seed", "device")},
+        "rule": str(report.rule),
+        "outputs": [] if judgement.fault else [_output(each, judgement.check(each.name)) for each in run.outputs],
+        "findings": judgement.findings,
+        "pairs": [
+            {"output": pair.output, "against": pair.expected}
+            | {name: getattr(pair.figures, name) for name in ("max_abs", "rel_max", "mean_rel")}
+            for pair in report.pairs
+            if pair.actual == judgement.candidate
+        ],
+        "time_ms": run.sides[judgement.candidate].time_ms,
+        "reference_time_ms": run.sides[REFERENCE].time_ms,
+        "environment": run.environment,
+    } | _error(judgement.fault)
+
+
+def _error(fault: Fault | None) -> Record:
+    return {
+        "error": fault and str(fault),
+        "error_kind": fault and fault.kind,
+        "error_location": fault and fault.location,
+    }
+
+
+def _output(output: OutputInfo, check: Check | None) -> Record:
+    described = {"name": output.name, "shape": output.shape, "dtype": output.dtype, "axes": output.axes}
+    if check is None:  # it is missing, or has the wrong shape
+        return described | dict.fromkeys((*Figures.__struct_fields__, "share", "against", "atol", "rtol", "first_step"))
+    judged = {"against": check.against, "atol": check.limit.atol, "rtol": check.limit.rtol}
+    return described | asdict(check.figures) | {"share": check.figures.share, "first_step": check.first_step} | judged

@@ -1,0 +1,94 @@
+"""A report as terminal text."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from kernelscope.model import wording
+from kernelscope.model.arrays import shrink
+from kernelscope.model.faults import Fault
+from kernelscope.model.report import Check, Judgement, OutputInfo, Report, Verdict
+from kernelscope.model.rules import REFERENCE
+
+_COLOURS: dict[Verdict, str] = {"pass": "green", "fail": "red", "error": "yellow", "unsure": "yellow"}
+_MAP_ROWS, _MAP_COLUMNS = 10, 64
+
+
+def render(report: Report) -> Iterator[RenderableType]:
+    run, case = report.run, report.run.case
+    for judgement in report.judgements:
+        title = f"{run.name} · {judgement.candidate} · {case.dtype} · {wording.device(run.environment)}"
+        yield _headline(judgement.verdict, title)
+        yield from map(_indent, _judgement(report, judgement))
+    if report.pairs:
+        yield _indent(_pairs(report))
+    yield _indent(Text(f"preset {case.preset}: {case.sizes_text()}, seed {case.seed}", "dim"))
+
+
+def render_fault(target: str, fault: Fault) -> Iterator[RenderableType]:
+    yield _headline("error", target)
+    yield from map(_indent, _fault(fault))
+
+
+def _headline(verdict: Verdict, title: str) -> Text:
+    return Text.assemble((f"{wording.MARKS[verdict]} {verdict.upper()}", f"bold {_COLOURS[verdict]}"), f"  {title}")
+
+
+def _indent(item: RenderableType) -> RenderableType:
+    return Text("  ") + item if isinstance(item, Text) else Padding(item, (0, 0, 0, 2), expand=False)
+
+
+def _fault(fault: Fault) -> Iterator[Text]:
+    yield from map(Text, str(fault).splitlines())
+    yield from (Text(line, "dim") for line in fault.details.splitlines())
+
+
+def _judgement(report: Report, judgement: Judgement) -> Iterator[RenderableType]:
+    if judgement.fault:
+        yield from _fault(judgement.fault)
+        return
+    yield Text(judgement.summary)
+    yield from (Text(finding.summary) for finding in judgement.findings[1:])
+    sides = report.run.sides
+    if (time_ms := sides[judgement.candidate].time_ms) is not None:
+        yield Text(f"time: {wording.milliseconds(time_ms)}; reference {wording.milliseconds(sides[REFERENCE].time_ms)}")
+    for check in judgement.checks:
+        figures = ", ".join(f"{figure.label} {figure.text(check.figures)}" for figure in wording.PAIR_FIGURES)
+        yield Text(f"{check.output}: {check.basis}; {figures}", "dim")
+    if (worst := judgement.worst_check()) and worst.figures.mismatched:
+        yield _figures(worst)
+        yield from _map(report.run.output(worst.output), worst)
+
+
+def _figures(check: Check) -> Table:
+    table = Table.grid(padding=(0, 2))
+    cells = [(Text(figure.label, "dim"), Text(figure.text(check.figures))) for figure in wording.FIGURES]
+    half = len(cells) // 2
+    for left, right in zip(cells[:half], cells[half:], strict=True):
+        table.add_row(*left, *right)
+    return table
+
+
+def _map(output: OutputInfo, check: Check) -> Iterator[Text]:
+    if not output.axes:
+        return
+    down = f"{' × '.join(output.axes[:-1])} down, " if output.axes[:-1] else ""
+    yield Text(f"{output.name}: {down}{output.axes[-1]} across; # past the limit, ! unmatched NaN or infinity", "dim")
+    cells = shrink(check.overview.numpy(), _MAP_ROWS, _MAP_COLUMNS)
+    for row in np.select([np.isinf(cells), cells > 1], ["!", "#"], "·"):
+        line = Text("".join(row), "dim")
+        line.highlight_regex("[#!]+", "not dim bold red")
+        yield line
+
+
+def _pairs(report: Report) -> Table:
+    table = Table("output", "result", "against", *(figure.label for figure in wording.PAIR_FIGURES), box=None)
+    for pair in report.pairs:
+        if pair.output == report.run.outputs[0].name:
+            cells = pair.output, pair.actual, pair.expected, *(each.text(pair.figures) for each in wording.PAIR_FIGURES)
+            table.add_row(*map(Text, cells))
+    return table

@@ -1,0 +1,1 @@
+"""The window. It draws what the engine sends, and loads no torch."""

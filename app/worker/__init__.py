@@ -1,0 +1,1 @@
+"""The engine behind a pipe: protocol, server and client."""

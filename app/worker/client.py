@@ -1,0 +1,170 @@
+"""Drives warm engines. Every method blocks, so the window calls them from worker threads."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import wait
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from kernelscope.model.blame import locate
+from kernelscope.model.case import DEFAULT_TIMEOUT, Case, resolve_device
+from kernelscope.model.faults import STOPPED, Fault, FaultError
+from kernelscope.model.machine import AUTO, CPU, Machine
+from kernelscope.model.ops import Catalog
+from kernelscope.model.progress import Progress
+from kernelscope.model.report import Report
+from kernelscope.model.rules import REFERENCE, TRUTH, Tolerance
+from kernelscope.worker.connection import Call, Connection
+from kernelscope.worker.process import EngineProcess
+from kernelscope.worker.protocol import Describe, Job, Look, Result, RunCase
+
+T = TypeVar("T", bound=Result)
+OnProgress = Callable[[Progress], None]
+Launch = Callable[[bool, Path | None, Callable[[str], None]], Connection]
+_POLL = 0.02
+_STOP_GRACE = 0.5  # for the engine to stop by itself, and so stay warm
+
+
+class Engines:
+    """A small pool. One process cannot both compile and interpret Triton, so a GPU machine has a second for its CPU."""
+
+    def __init__(
+        self,
+        store_folder: Path | None = None,
+        on_log: Callable[[str], None] = lambda _: None,
+        launch: Launch = EngineProcess,
+    ) -> None:
+        self._store_folder, self._on_log, self._launch = store_folder, on_log, launch
+        self._connections: dict[bool, Connection] = {}  # by whether the GPUs are hidden from it
+        self._has_gpu: bool | None = None
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def connection(self, device: str = AUTO) -> Connection:
+        """The engine for a device, started if need be. It may still be importing torch."""
+        with self._lock:
+            if self._closed:
+                raise FaultError(STOPPED)
+            cpu_only = device == CPU and self._has_gpu is not False
+            if cpu_only not in self._connections or not self._connections[cpu_only].alive:
+                self._connections[cpu_only] = self._launch(cpu_only, self._store_folder, self._on_log)
+            return self._connections[cpu_only]
+
+    def machine(self, device: str = AUTO, stop: threading.Event | None = None) -> Machine:
+        hello = self.connection(device).hello.reply
+        while wait([hello], _POLL).not_done:
+            if stop and stop.is_set():
+                raise FaultError(STOPPED)
+        if isinstance(reply := hello.result(), Fault):
+            raise FaultError(replace(reply, message=f"The engine could not start: it {reply.message}"))
+        assert isinstance(reply, Machine)
+        if device != CPU:
+            self._has_gpu = reply.has_gpu
+        return reply
+
+    def describe(
+        self,
+        target: str | None = None,
+        device: str = AUTO,
+        timeout: float = DEFAULT_TIMEOUT,
+        stop: threading.Event | None = None,
+    ) -> Catalog:
+        return _expect(Catalog, self._do(Describe(target), device, timeout, lambda _: None, stop))
+
+    def run(
+        self,
+        case: Case,
+        tolerance: Tolerance | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        on_progress: OnProgress = lambda _: None,
+        stop: threading.Event | None = None,
+    ) -> Report:
+        on_progress(Progress("Starting the engine"))
+        case = replace(case, device=resolve_device(case.device, self.machine(case.device, stop)))
+        known: dict[str, Fault] = {}
+        while True:
+            reply = self._do(RunCase(case, tolerance, known), case.device, timeout, on_progress, stop)
+            if not (isinstance(reply, Fault) and reply.fatal) or reply.side in (None, REFERENCE, TRUTH, *known):
+                return _expect(Report, reply)
+            # A candidate took the engine with it. The others still get their verdicts, from a new one.
+            assert reply.side is not None
+            known[reply.side] = reply
+            on_progress(Progress(f"Restarting the engine after {reply.side}"))
+
+    def look(self, device: str, look: Look, answer: type[T]) -> T:
+        reply = self._look_once(device, look)
+        if isinstance(reply, Fault) and reply.fatal:  # a job ended the engine meanwhile; the run is on disk
+            reply = self._look_once(device, look)
+        if isinstance(reply, Fault) and reply.kind == "crash":
+            reply = replace(reply, message=f"The engine {reply.message}")
+        return _expect(answer, reply)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        for connection in self._connections.values():
+            connection.kill()
+
+    def _look_once(self, device: str, look: Look) -> Result | Fault:
+        connection = self.connection(device)
+        reply = connection.ask(look).reply.result()
+        if isinstance(reply, Fault) and reply.fatal:
+            connection.kill()
+        return reply
+
+    def _do(
+        self, job: Job, device: str, timeout: float, on_progress: OnProgress, stop: threading.Event | None
+    ) -> Result | Fault:
+        for _ in range(2):  # an engine that had died while idle says nothing at all, and the job is not to blame
+            self.machine(device, stop)
+            connection = self.connection(device)
+            call = connection.ask(job, on_progress)
+            timed_out = _supervise(connection, call, timeout, stop or threading.Event())
+            if call.progress or connection.alive:
+                break
+        reply = call.reply.result()
+        if not (isinstance(reply, Fault) and reply.fatal):
+            return reply
+        connection.kill()
+        if stop and stop.is_set():
+            return STOPPED
+        if reply.kind != "crash":
+            return reply
+        return _blame(reply, call.progress, timeout if timed_out else None)
+
+
+def _supervise(connection: Connection, call: Call, timeout: float, stop: threading.Event) -> bool:
+    """Waits for the reply, killing the engine if it overruns or ignores a stop. Returns whether it overran."""
+    deadline, stop_deadline = time.monotonic() + timeout, math.inf
+    while wait([call.reply], _POLL).not_done:
+        now = time.monotonic()
+        if stop.is_set() and stop_deadline == math.inf:
+            connection.stop(call)
+            stop_deadline = now + _STOP_GRACE
+        if call.progress is None or not call.progress.timed:
+            deadline = now + timeout
+        elif now > min(deadline, stop_deadline):
+            connection.kill(dump_stack=not stop.is_set())
+            return not stop.is_set()
+    return False
+
+
+def _blame(death: Fault, progress: Progress | None, time_limit: float | None) -> Fault:
+    side, launch = (progress.side, progress.launch) if progress else (None, None)
+    who = side or f"The engine ({progress.text.lower() if progress else 'idle'})"
+    fault = replace(death, side=side, location=death.location or (launch and locate(launch.file, launch.line)))
+    if time_limit is None:
+        return replace(fault, message=f"{who} {death.message}")
+    message = f"{who} was still running at the time limit of {time_limit:g} s, and was stopped."
+    return replace(fault, kind="timeout", message=f"{message} It hangs, or the case needs a longer limit.")
+
+
+def _expect(answer: type[T], reply: Result | Fault) -> T:
+    if isinstance(reply, Fault):
+        raise FaultError(reply)
+    assert isinstance(reply, answer)
+    return reply

@@ -1,0 +1,37 @@
+"""Says why an engine died, from its exit status and the stacks that Python wrote as it went."""
+
+import re
+import signal
+
+from kernelscope.model.blame import users_line
+from kernelscope.model.faults import Fault
+
+_FRAME = re.compile(r'  File "(.+)", line (\d+) in ')
+_DUMP = re.compile(r"Fatal Python error|(Current t|T)hread 0x|Extension modules:|  File \".+\", line \d+ in ")
+_CAUSES = {
+    "SIGSEGV": "crashed with a segmentation fault: it touched memory that is not its own",
+    "SIGBUS": "crashed with a bus error: it touched memory that is not its own",
+    "SIGABRT": "aborted the process; a write out of bounds that corrupts the heap ends this way",
+    "SIGKILL": "was killed from outside; the system does that when memory runs out",
+}
+
+
+def is_stack_dump(line: str) -> bool:
+    return bool(_DUMP.match(line))
+
+
+def explain_death(status: int, log: list[str]) -> Fault:
+    """The message lacks its subject, which the caller knows."""
+    if status < 0:
+        name = signal.Signals(-status).name
+        message = f"{_CAUSES.get(name, 'crashed')} ({name})."
+    else:
+        message = f"ended the process, with status {status}."
+    frames = [(_unescape(match[1]), int(match[2])) for line in log if (match := _FRAME.match(line))]
+    printed = [line for line in log if line and not is_stack_dump(line)]
+    return Fault("crash", message, users_line(frames), "\n".join(printed[-20:]), fatal=True)
+
+
+def _unescape(path: str) -> str:
+    """The dump is ASCII: any other character of a path is written as an escape."""
+    return re.sub(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})", lambda match: chr(int(match[1][1:], 16)), path)

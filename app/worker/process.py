@@ -1,0 +1,85 @@
+"""An engine in a process of its own."""
+
+import collections
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+
+from kernelscope.model.faults import Fault
+from kernelscope.worker.connection import Connection
+from kernelscope.worker.postmortem import explain_death
+
+_LOG_LINES = 400
+_LONGEST_LINE = 4096
+
+
+class EngineProcess(Connection):
+    def __init__(self, cpu_only: bool, store_folder: Path | None, on_log: Callable[[str], None]) -> None:
+        super().__init__()
+        self._on_log = on_log
+        self._log: collections.deque[str] = collections.deque(maxlen=_LOG_LINES)
+        # -P: the current folder must not shadow a module. -u: what is printed shows up at once.
+        command = [sys.executable, "-P", "-u", "-m", "kernelscope.worker", *([str(store_folder)] * bool(store_folder))]
+        environment = os.environ | {"PYTHONIOENCODING": "utf-8"} | ({"CUDA_VISIBLE_DEVICES": ""} if cpu_only else {})
+        started: Future[subprocess.Popen[bytes]] = Future()
+        self._thread = threading.Thread(target=self._live, args=[command, environment, started], daemon=True)
+        self._thread.start()
+        self._process = started.result()
+        assert self._process.stdin
+        self._requests = self._process.stdin
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def kill(self, dump_stack: bool = False) -> None:
+        if dump_stack and sys.platform != "win32":
+            self._process.send_signal(signal.SIGUSR1)
+            time.sleep(0.3)
+        self._process.kill()
+        self._thread.join(timeout=10)
+
+    def _live(self, command: list[str], environment: dict[str, str], started: Future[subprocess.Popen[bytes]]) -> None:
+        # Started from this thread, because Linux kills the engine when the *thread* that started it ends.
+        pipe = subprocess.PIPE
+        try:
+            process = subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
+            )
+        except OSError as error:
+            started.set_exception(error)
+            return
+        started.set_result(process)
+        logger = threading.Thread(target=self._read_log, args=[process], daemon=True)
+        logger.start()
+
+        def explain_ending() -> Fault:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(timeout=1)
+            process.kill()
+            if sys.platform != "win32":
+                with contextlib.suppress(OSError):  # a compiler that it had started
+                    os.killpg(process.pid, signal.SIGKILL)
+            logger.join(timeout=1)
+            return explain_death(process.wait(), list(self._log))
+
+        assert process.stdout and process.stdin
+        with process.stdout:
+            self._listen(process.stdout, explain_ending)
+        with contextlib.suppress(OSError):
+            process.stdin.close()
+
+    def _read_log(self, process: subprocess.Popen[bytes]) -> None:
+        assert process.stderr
+        with process.stderr as stream:
+            while data := stream.readline(_LONGEST_LINE):
+                line = data.decode(errors="replace").rstrip()
+                self._log.append(line)
+                self._on_log(line)

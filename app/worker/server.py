@@ -1,0 +1,102 @@
+"""The engine's end of the pipe."""
+
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from kernelscope.engine import loading, looks, machine, progress
+from kernelscope.engine.explain import explain
+from kernelscope.engine.judging import judge
+from kernelscope.engine.progress import Monitor, Stopped
+from kernelscope.engine.runner import run_case
+from kernelscope.engine.store import Store
+from kernelscope.model.faults import STOPPED, FaultError, refusal
+from kernelscope.model.ops import Catalog
+from kernelscope.model.views import DriftRequest, TileRequest, WorstRequest
+from kernelscope.worker import protocol
+from kernelscope.worker.protocol import Describe, Job, Judge, Look, Reply, Result, RunCase, Stop
+
+
+class Server:
+    """Jobs run on the thread that serves, and looks on another, so that a slow kernel does not hold up the heatmap."""
+
+    def __init__(self, requests: IO[bytes], replies: IO[bytes], store_folder: Path | None) -> None:
+        self._requests, self._replies = requests, replies
+        self._store = Store(store_folder) if store_folder else None
+        self._sending = threading.Lock()
+        self._jobs: queue.SimpleQueue[tuple[int, Job] | None] = queue.SimpleQueue()
+        self._monitors: dict[int, Monitor] = {}
+        self._looks = ThreadPoolExecutor(1, "looks")
+
+    def serve(self, on_hangup: Callable[[], None] = lambda: None) -> None:
+        threading.Thread(target=self._listen, args=[on_hangup], name="requests", daemon=True).start()
+        self._send(protocol.HELLO, machine.prepare())
+        while queued := self._jobs.get():
+            job_id, job = queued
+            self._answer(job_id, partial(self._do_job, job, self._monitors[job_id]))
+            del self._monitors[job_id]
+
+    def _listen(self, on_hangup: Callable[[], None]) -> None:
+        try:
+            self._dispatch()
+        finally:
+            on_hangup()
+            self._jobs.put(None)
+
+    def _dispatch(self) -> None:
+        while message := protocol.receive(self._requests, protocol.REQUESTS):
+            if isinstance(message.body, Stop):
+                if monitor := self._monitors.get(message.id):
+                    monitor.stop.set()
+            elif isinstance(message.body, Describe | RunCase):
+                self._monitors[message.id] = Monitor(partial(self._send, message.id))
+                self._jobs.put((message.id, message.body))
+            else:
+                self._looks.submit(self._answer, message.id, partial(self._look, message.body))
+
+    def _send(self, message_id: int, body: Reply) -> None:
+        with self._sending:
+            protocol.send(self._replies, message_id, body)
+
+    def _answer(self, message_id: int, work: Callable[[], Result]) -> None:
+        reply: Reply
+        try:
+            reply = work()
+        except Stopped:
+            reply = STOPPED
+        except FaultError as error:
+            reply = error.fault
+        except (Exception, SystemExit) as error:
+            reply = explain(error)
+        self._send(message_id, reply)
+
+    def _do_job(self, job: Job, monitor: Monitor) -> Result:
+        # The job may kill this process, and an earlier run that is not on disk would go with it.
+        while self._store and not self._store.is_written(timeout=0.05):
+            monitor.note("Saving the previous run", timed=False)
+        progress.current.set(monitor)
+        if isinstance(job, Describe):
+            monitor.note(f"Loading {job.target or 'the kernels'}")
+            return Catalog((loading.load(job.target).info,)) if job.target else loading.catalog()
+        run = run_case(job.case, monitor, job.known_faults, self._store.make_room if self._store else lambda _: None)
+        report = judge(run, job.tolerance)
+        if self._store:
+            self._store.add(run)
+        return report
+
+    def _look(self, look: Look) -> Result:
+        if not self._store:
+            raise refusal("This engine keeps no runs.")
+        match look:
+            case Judge():
+                return judge(self._store.get(look.run), look.tolerance)
+            case TileRequest():
+                return looks.tile(self._store.get(look.subject.run), look)
+            case WorstRequest():
+                return looks.worst(self._store.get(look.subject.run), look)
+            case DriftRequest():
+                return looks.drift(self._store.get(look.subjects[0].run), look)

@@ -1,0 +1,72 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from kernelscope.engine import machine
+from kernelscope.engine.judging import judge
+from kernelscope.engine.progress import Monitor
+from kernelscope.engine.runner import run_case
+from kernelscope.model.case import Case
+from kernelscope.worker.client import Engines
+
+os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+MACHINE = machine.prepare()  # before any test module imports Triton
+FILES = Path(__file__).parent / "files"
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not MACHINE.has_gpu:
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folders(tmp_path_factory):
+    """No test reads or writes the user's settings or runs."""
+    os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def device():
+    """The GPU if there is one, so that the same tests prove both paths."""
+    return MACHINE.devices[0].id
+
+
+@pytest.fixture(scope="session")
+def file():
+    return lambda name: str(FILES / name)
+
+
+@pytest.fixture(scope="session")
+def line_of():
+    def find(path, marker):
+        lines = Path(path).read_text().splitlines()
+        return next(number for number, line in enumerate(lines, 1) if line.endswith(f"# {marker}"))
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def run():
+    """Runs a case in this process, for tests that look at its tensors."""
+    return lambda target, **case: run_case(Case(target, **case), Monitor())
+
+
+@pytest.fixture(scope="session")
+def check(run):
+    return lambda target, **case: judge(run(target, **case))
+
+
+@pytest.fixture(scope="session")
+def engines(tmp_path_factory):
+    """Real engine processes."""
+    pool = Engines(tmp_path_factory.mktemp("store"))
+    yield pool
+    pool.close()

@@ -1,0 +1,84 @@
+"""On a GPU these same kernels are compiled, which shows that the mended interpreter and the hardware agree."""
+
+import numpy as np
+import pytest
+import torch
+import triton
+import triton.language as tl
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kernelscope.engine import machine
+from kernelscope.engine.interpreter.narrow import NarrowFloat
+
+NARROW = [torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2]
+CODECS = {dtype: NarrowFloat(dtype) for dtype in NARROW}
+
+
+def as_torch_rounds(values, dtype):
+    largest = torch.finfo(dtype).max
+    return (values.clamp(-largest, largest) if dtype.itemsize == 1 else values).to(dtype)
+
+
+@pytest.mark.parametrize("dtype", NARROW)
+@given(st.lists(st.floats(width=32), min_size=1))
+def test_rounding_is_torchs(dtype, values):
+    codec = CODECS[dtype]
+    got = codec.decode(codec.encode(np.array(values, np.float32)))
+    np.testing.assert_array_equal(got, as_torch_rounds(torch.tensor(values), dtype).float().numpy())
+
+
+@pytest.mark.parametrize("dtype", NARROW)
+def test_every_tie_goes_to_even(dtype):
+    codec = CODECS[dtype]
+    values = codec.decode(np.arange(256**dtype.itemsize // 2, dtype=codec.storage)).astype(np.float64)
+    values = values[np.isfinite(values)]
+    assert not (codec.encode((values[1:] + values[:-1]) / 2) % 2).any()
+
+
+@triton.jit
+def _copy(source_ptr, target_ptr):
+    at = tl.arange(0, 256)
+    tl.store(target_ptr + at, tl.load(source_ptr + at).to(target_ptr.dtype.element_ty))
+
+
+@pytest.mark.parametrize("dtype", NARROW)
+def test_casts_round_to_nearest_and_fp8_saturates(device, dtype):
+    values = torch.randn(256, generator=torch.Generator().manual_seed(0)) * torch.logspace(-4, 6, 256)
+    narrow, back = torch.empty(256, dtype=dtype, device=device), torch.empty(256, device=device)
+    _copy[(1,)](values.to(device), narrow)
+    _copy[(1,)](narrow, back)
+    assert torch.equal(back.cpu(), as_torch_rounds(values, dtype).float())
+
+
+@triton.jit
+def _assorted(x_ptr, out_ptr, total_ptr):
+    at = tl.arange(0, 16)
+    x = tl.load(x_ptr + at)
+    tl.store(out_ptr + at, -x - x * 2)
+    tl.store(out_ptr + 16 + at, tl.cumsum(x))
+    tl.store(out_ptr + 32 + at, tl.maximum(x, 1.0))
+    tl.store(out_ptr + 48 + at, tl.clamp(x, -1.0, 2.0))
+    tl.store(out_ptr + 64 + at, tl.argmax(x, 0) + tl.zeros((16,), tl.bfloat16))
+    tl.store(out_ptr + 80 + at, tl.fma(x, x, x))
+    tl.store(out_ptr + 96 + at, tl.maximum(tl.full((16,), float("nan"), tl.float32), x))
+    tl.atomic_add(total_ptr + at % 2, x)
+
+
+def test_bf16_operations(device):
+    x = torch.tensor([-3, 1, 2, -0.5, 7, 0, -6, 2, 1, 1, -4, 3, 0.5, 2, -1, 5], dtype=torch.bfloat16, device=device)
+    out, total = x.new_empty(7, 16), x.new_ones(2)
+    _assorted[(1,)](x, out, total)
+    want = [-3 * x, x.cumsum(0), x.clamp_min(1), x.clamp(-1, 2), torch.full_like(x, 4), x * x + x, x]
+    assert out.tolist() == torch.stack(want).tolist()
+    assert total.tolist() == (1 + x.view(8, 2).sum(0)).tolist()
+
+
+def test_an_interpreter_that_fails_the_self_test_is_refused(device, monkeypatch):
+    if device != "cpu":
+        pytest.skip("Triton compiles in this process")
+    from triton.runtime.interpreter import InterpreterBuilder
+
+    monkeypatch.setattr(InterpreterBuilder, "create_fadd", InterpreterBuilder.create_fsub)
+    monkeypatch.setattr("kernelscope.engine.launches.watch_interpreted", lambda: None)
+    assert "failed its self-test (bf16 addition" in machine.prepare.__wrapped__().missing["triton"]

@@ -1,0 +1,95 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from kernelscope.engine import looks
+from kernelscope.engine.compare import blocks
+from kernelscope.engine.run import Run
+from kernelscope.model.rules import Limit
+from kernelscope.model.views import DriftRequest, Subject, TileRequest, WorstRequest
+
+SUBJECT = Subject("run", "y", "double", "reference", Limit(0.5))
+
+
+@pytest.fixture(scope="module")
+def holding(run, file, device):
+    """A run that holds the two given tensors."""
+    info = run(file("misbehaving.py"), candidates=("double",)).info
+    return lambda expected, actual: Run(
+        info, {("reference", "y"): expected.to(device), ("double", "y"): actual.to(device)}
+    )
+
+
+@st.composite
+def views(draw):
+    shape = draw(st.lists(st.integers(1, 9), max_size=4))
+    starts = [draw(st.integers(0, size - 1)) for size in shape]
+    region = tuple((start, draw(st.integers(start + 1, size))) for start, size in zip(starts, shape, strict=True))
+    row_axis, column_axis = draw(st.permutations([None, None, *range(len(shape))]))[:2]
+    request = TileRequest(
+        replace(SUBJECT, metric="signed"), region, row_axis, column_axis, *draw(st.tuples(*[st.integers(1, 5)] * 2))
+    )
+    return shape, request
+
+
+@given(views(), st.sampled_from([2, 7, 10**6]))
+def test_each_cell_shows_the_largest_error_that_it_covers(holding, view, block):
+    shape, request = view
+    actual = torch.randn(shape, generator=torch.Generator().manual_seed(len(shape)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(blocks, "_BLOCK_ELEMENTS", {"cpu": block, "cuda": max(block, 50)})
+        tile = looks.tile(holding(torch.zeros(shape), actual), request)
+    values = tile.values.numpy()
+    assert values.shape[0] <= request.max_rows and values.shape[1] <= request.max_columns
+    want = np.zeros(values.shape)
+    for offset in np.ndindex(*blocks.extent(request.region)):
+        value = actual[tuple(start + at for (start, _), at in zip(request.region, offset, strict=True))].item()
+        axes = (request.row_axis, tile.row_step), (request.column_axis, tile.column_step)
+        cell = tuple(0 if axis is None else offset[axis] // step for axis, step in axes)
+        want[cell] = max(want[cell], value, key=abs)
+    np.testing.assert_array_equal(values, want)
+    np.testing.assert_array_equal(tile.over.numpy(), abs(want) > 0.5)
+
+
+@pytest.mark.parametrize("wrong", [2.0, math.nan, math.inf])
+def test_one_wrong_element_survives_zooming_out(holding, device, wrong):
+    side = 1024 if device == "cpu" else 16384
+    expected = torch.zeros(side, side, device=device)
+    actual = expected.clone()
+    actual[side - 1, 777] = wrong
+    run = holding(expected, actual)
+    tile = looks.tile(run, TileRequest(SUBJECT, blocks.whole(actual), 0, 1, 100, 100))
+    cell = (side - 1) // tile.row_step, 777 // tile.column_step
+    assert np.argwhere(tile.over.numpy()).tolist() == [list(cell)]
+    np.testing.assert_equal(tile.values.numpy()[cell], wrong / 0.5)
+    assert looks.worst(run, WorstRequest(SUBJECT, blocks.whole(actual), 3)).worst_first[0].index == (side - 1, 777)
+
+
+def test_matching_nans_are_no_error_but_show_in_the_values(holding):
+    both = torch.tensor([1.0, math.nan, -math.inf])
+    for metric, want in (("ratio", [0, 0, 0]), ("ulp", [0, 0, 0]), ("actual", both.tolist())):
+        request = TileRequest(replace(SUBJECT, metric=metric), ((0, 3),), None, 0, 9, 9)
+        np.testing.assert_array_equal(looks.tile(holding(both, both), request).values.numpy(), [want])
+
+
+def test_an_element_has_values_bits_and_errors(holding):
+    run = holding(torch.tensor([0.0, 1.0]).bfloat16(), torch.tensor([0.0, -2.5]).bfloat16())
+    element = looks.worst(run, WorstRequest(SUBJECT, ((0, 2),), 2)).worst_first[0]
+    assert [(each.side, each.value, each.hex, each.bits) for each in element.readings] == [
+        ("reference", "1", "0x3F80", "0 01111111 0000000"),
+        ("double", "-2.5", "0xC020", "1 10000000 0100000"),
+    ]
+    assert (element.index, element.error, element.ulps, element.allowed, element.ratio) == ((1,), -3.5, 448, 0.5, 7)
+
+
+def test_drift_finds_the_exact_first_step_along_a_long_axis(holding):
+    actual = torch.zeros(3, 100_000)
+    actual[1, 54_321:] = 1
+    (curve,) = looks.drift(holding(torch.zeros_like(actual), actual), DriftRequest((SUBJECT,), 1)).curves
+    assert curve.tile.column_step > 1
+    assert curve.first_over == 54_321

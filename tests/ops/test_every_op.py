@@ -1,0 +1,76 @@
+"""Tests that follow from each op's record."""
+
+import pytest
+import torch
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from kernelscope.engine.judging import judge
+from kernelscope.engine.loading import built_in, catalog
+from kernelscope.model.expressions import evaluate
+from kernelscope.model.sizes import read_sizes
+
+OPS = catalog().ops
+RIGHT = [op for op in OPS if not op.gallery]
+
+
+def cases(ops):
+    """Presets too large for the interpreter need a GPU."""
+    for op in ops:
+        for preset in op.presets:
+            marks = [] if preset.startswith(("small", "ragged", "strided", "published-tiny")) else [pytest.mark.gpu]
+            for dtype in op.dtypes:
+                yield pytest.param(op, preset, dtype, marks=marks, id=f"{op.name}-{preset}-{dtype}")
+
+
+@pytest.mark.parametrize(("op", "preset", "dtype"), list(cases(OPS)))
+def test_right_ops_pass_and_the_gallery_fails(check, device, op, preset, dtype):
+    report = check(op.name, preset=preset, dtype=dtype)
+    runnable = [name for name, needs in op.candidates.items() if device != "cpu" or "gpu" not in needs]
+    verdicts = {each.candidate: each.verdict for each in report.judgements}
+    assert verdicts == dict.fromkeys(runnable, "fail" if op.gallery else "pass"), [j.summary for j in report.judgements]
+
+
+@pytest.mark.parametrize("op", RIGHT, ids=lambda op: op.name)
+def test_the_record_is_complete_and_true(run, op):
+    assert {"published", "ragged", "small"} <= set(op.presets) and set(op.dtypes) == {"fp32", "fp16", "bf16"}
+    assert op.summary and op.formula
+    info = run(op.name, preset="ragged").info
+    for name, axes in built_in()[op.name].op.outputs.items():
+        lengths = axes.values() if isinstance(axes, dict) else axes
+        assert info.output(name).shape == tuple(evaluate(length, info.case.sizes) for length in lengths)
+
+
+@pytest.mark.parametrize("dtype", ["fp32", "fp16", "bf16"])
+@pytest.mark.parametrize("op", RIGHT, ids=lambda op: op.name)
+def test_a_damaged_output_fails(run, op, dtype):
+    result = run(op.name, preset="small", dtype=dtype, candidates=("triton",))
+    for output in result.info.outputs:
+        right = result.tensors["triton", output.name]
+        one_off = right.clone()
+        one_off.view(-1)[-1] += right.abs().max() / 2
+        for damaged in (torch.zeros_like(right), one_off):
+            tensors = result.tensors | {("triton", output.name): damaged}
+            assert judge(type(result)(result.info, tensors)).verdict == "fail"
+
+
+@pytest.mark.parametrize("op", RIGHT, ids=lambda op: op.name)
+@settings(max_examples=6)
+@given(data=st.data())
+def test_random_valid_sizes_pass(check, op, data):
+    sizes = dict(op.presets["ragged"].sizes)
+    for name, size in op.sizes.items():
+        if size.kind == "int":
+            sizes[name] = data.draw(st.integers(size.minimum, sizes[name]), name)
+    assume(not read_sizes(op.sizes, op.requires, sizes)[1])
+    report = check(op.name, preset="ragged", sizes=sizes, dtype="fp32", seed=data.draw(st.integers(0, 99)))
+    assert report.verdict == "pass", [each.summary for each in report.judgements]
+
+
+def test_the_lost_tail_is_only_the_tail(check):
+    assert check("lost_tail", preset="small", sizes={"M": 128, "N": 64}).verdict == "pass"
+
+
+def test_the_drifting_state_starts_within_its_limit(check):
+    (judgement,) = check("drifting_state", preset="small").judgements
+    assert all(0 < each.first_step < 48 for each in judgement.checks)

@@ -1,0 +1,138 @@
+"""Through real engine processes: each fault gets a clear message, earlier runs survive it, and the next run works."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import psutil
+import pytest
+
+from kernelscope.model.case import Case
+from kernelscope.model.faults import FaultError
+from kernelscope.model.report import Report
+from kernelscope.model.rules import Limit, Tolerance
+from kernelscope.model.views import Subject, Tile, TileRequest
+from kernelscope.worker.client import Engines
+from kernelscope.worker.protocol import Judge
+
+
+@pytest.fixture
+def case(file):
+    return lambda *candidates: Case(file("misbehaving.py"), candidates=candidates)
+
+
+@pytest.fixture
+def earlier(engines, case):
+    """Checks that a run made before the fault can still be looked at."""
+    run = engines.run(case("one_wrong")).run
+
+    def still_there():
+        request = TileRequest(Subject(run.id, "y", "one_wrong", "reference", Limit(0.5)), ((0, 6), (0, 9)), 0, 1, 9, 9)
+        over = engines.look(run.case.device, request, Tile).over.numpy()
+        retuned = engines.look(run.case.device, Judge(run.id, Tolerance(2, 0)), Report)
+        return over.sum() == 1 and over[5, 8] and retuned.verdict == "pass"
+
+    return still_there
+
+
+def when_running(candidate, action):
+    return lambda progress: action() if progress.side == candidate else None
+
+
+@pytest.mark.parametrize(
+    ("candidate", "kind", "words", "marker"),
+    [
+        ("raises", "exception", "raises raised ValueError: <b>not</b> [bold]today", "raises"),
+        ("exits", "exception", "SystemExit", "exits"),
+        ("greedy", "memory", "ran out of memory", "greedy"),
+        ("segfault", "crash", "segfault crashed with a segmentation fault", "segfault"),
+        ("exits_hard", "crash", "ended the process, with status 7", None),
+        ("hangs", "timeout", "time limit of 2 s", "hangs"),
+        pytest.param("stray", "illegal-access", "illegally", "stray launch", marks=pytest.mark.gpu),
+    ],
+)
+def test_a_faulty_candidate_costs_only_its_own_verdict(engines, case, earlier, line_of, candidate, kind, words, marker):
+    asked = case(candidate, "sees_switches")
+    faulty, right = engines.run(asked, timeout=2 if kind == "timeout" else 60).judgements
+    assert (faulty.verdict, faulty.fault.kind, right.verdict) == ("error", kind, "pass")
+    assert words in faulty.summary
+    assert (faulty.fault.location and faulty.fault.location.line) == (marker and line_of(asked.target, marker))
+    assert earlier()
+
+
+def test_a_kernel_that_does_not_compile_names_its_line(engines, case, line_of, device):
+    asked = case("bad_kernel")
+    fault = engines.run(asked).judgements[0].fault
+    assert "power of 2" in fault.message and fault.kind == ("exception" if device == "cpu" else "compile")
+    assert (fault.location.file, fault.location.line) == (asked.target, line_of(asked.target, "bad_kernel"))
+    assert "engine" not in fault.details
+
+
+def test_a_stray_store_in_the_interpreter_names_its_line(engines, file, line_of):
+    path = file("misbehaving.py")
+    fault = engines.run(Case(path, device="cpu", candidates=("stray",))).judgements[0].fault
+    assert (fault.kind, fault.location.line) == ("crash", line_of(path, "stray store"))
+
+
+@pytest.mark.gpu
+def test_a_kernel_that_hangs_the_gpu_names_its_launch(engines, case, earlier, line_of):
+    asked = case("spins")
+    fault = engines.run(asked, timeout=6).judgements[0].fault
+    assert (fault.kind, fault.location.line) == ("timeout", line_of(asked.target, "spins"))
+    assert earlier()
+
+
+def test_a_syntax_error_names_its_line(engines, tmp_path):
+    path = tmp_path / "brøken.py"
+    path.write_text("import torch\n\ndef f(:\n")
+    with pytest.raises(FaultError) as raised:
+        engines.run(Case(str(path)))
+    fault = raised.value.fault
+    assert (fault.kind, fault.location.line, fault.location.code) == ("compile", 3, "def f(:")
+
+
+def test_stop_ends_a_hang_while_earlier_runs_stay_in_view(engines, case, earlier):
+    stop, seen = threading.Event(), []
+    looker = threading.Thread(target=lambda: (seen.append(earlier()), stop.set()))
+    with pytest.raises(FaultError, match="Stopped"):
+        engines.run(case("hangs"), on_progress=when_running("hangs", looker.start), stop=stop)
+    assert seen == [True] and earlier()
+
+
+def test_stop_keeps_the_engine_warm_when_it_can(engines, file):
+    stop = threading.Event()
+    engines.machine("cpu")
+    before = engines.connection("cpu").pid
+    with pytest.raises(FaultError, match="Stopped"):
+        asked = Case(file("misbehaving.py"), device="cpu", candidates=("slow",))
+        engines.run(asked, on_progress=when_running("slow", stop.set), stop=stop)
+    assert engines.run(Case("linear", device="cpu")).verdict == "pass"
+    assert engines.connection("cpu").pid == before
+
+
+def test_an_engine_killed_while_idle_is_replaced(engines, case, earlier):
+    os.kill(engines.connection().pid, signal.SIGKILL)
+    assert engines.run(case("double")).verdict == "pass" and earlier()
+
+
+def test_printing_goes_to_the_log_and_progress_only_rises(case):
+    log, fractions = [], []
+    engines = Engines(on_log=log.append)
+    report = engines.run(case("chatty"), on_progress=lambda progress: fractions.append(progress.fraction))
+    engines.close()
+    assert report.verdict == "pass"
+    assert {"printed by Python", "written to the descriptor �"} <= set(log)
+    assert fractions == sorted(fractions) and fractions[-1] > 0.5
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere an engine that holds the GIL outlives its client")
+def test_killing_the_client_leaves_no_engine_even_one_that_holds_the_gil(file):
+    command = [sys.executable, "-m", "kernelscope", "check", file("misbehaving.py"), "--candidate", "holds_gil"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as client:
+        assert any("about to hold" in line for line in client.stderr)
+        (engine,) = psutil.Process(client.pid).children()
+        client.kill()
+    psutil.wait_procs([engine], timeout=10)
+    assert not engine.is_running() or engine.status() == psutil.STATUS_ZOMBIE
