@@ -181,8 +181,17 @@ def sweep_rule(dtype: str, sizes: Mapping[str, Any]) -> Rule:
 
 
 _PUBLISHED = {
-    "B": 1, "L": 256, "H": 12, "d": 64, "C": 256, "Tc": 16, "inter_multi": 1, "ns_steps": 0, "scale": 1.0,
-    "unit_norm": True, "learn": False,
+    "B": 1,
+    "L": 256,
+    "H": 12,
+    "d": 64,
+    "C": 256,
+    "Tc": 16,
+    "inter_multi": 1,
+    "ns_steps": 0,
+    "scale": 1.0,
+    "unit_norm": True,
+    "learn": False,
 }
 _SMALL = {"L": 16, "H": 2, "d": 32, "C": 16, "Tc": 8, "unit_norm": False}
 _KERNELS = "kernelscope.kernels.ttt_infer_step"

@@ -49,7 +49,9 @@ def _strictest_check(run: Run, tolerance: Tolerance | None, candidate: str, outp
 def _check(run: Run, criterion: Criterion, candidate: str, output: str) -> Check:
     expected, actual = run.tensors[criterion.against, output], run.tensors[candidate, output]
     figures, overview = compare(expected, actual, criterion.limit)
-    return Check(output, criterion.against, criterion.limit, criterion.basis, figures, Array.of(overview))
+    return Check(
+        output, criterion.against, criterion.limit, criterion.basis, figures, Array.of(overview.astype("float32"))
+    )
 
 
 def _pairs(run: Run) -> tuple[Pair, ...]:

@@ -105,11 +105,11 @@ def _worst_of_others(values: torch.Tensor, row_axis: int | None, column_axis: in
 
 
 def _peak(run: Run, subject: Subject) -> float:
-    if subject.metric == "ratio":
+    if subject.metric in ("ratio", "relative"):  # these have a natural scale
         return 1.0
     figures = run.figures(subject.output, subject.actual, subject.expected)
-    errors = {"absolute": figures.max_abs, "signed": figures.max_abs, "relative": figures.max_rel}
-    return (errors | {"ulp": figures.max_ulp}).get(subject.metric, figures.max_expected)
+    errors = {"absolute": figures.max_abs, "signed": figures.max_abs, "ulp": figures.max_ulp}
+    return errors.get(subject.metric, figures.max_expected)
 
 
 def _elements(run: Run, subject: Subject, indices: list[tuple[int, ...]]) -> tuple[Element, ...]:

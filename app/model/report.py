@@ -29,7 +29,6 @@ class Figures(Struct, frozen=True):
     mean_abs: float
     rel_max: float
     mean_rel: float
-    max_rel: float
     rms: float
     max_ulp: float
     cosine: float | None

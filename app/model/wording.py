@@ -77,7 +77,7 @@ def match_sentence(checks: tuple[Check, ...]) -> str:
     total = sum(check.figures.elements for check in checks)
     worst = max(check.figures.worst_ratio for check in checks)
     every = "The one element is" if total == 1 else f"All {total:,} elements are"
-    if worst == 0:
+    if not any(check.figures.max_abs for check in checks):
         text = f"{every} equal to the {checks[0].against}"
     else:
         text = f"{every} within the limit; the worst uses {percent(worst)} of it"

@@ -14,21 +14,21 @@ LIMIT = Limit(1e-3, 1e-2)
 
 def wall_ms(work):
     times = []
-    for _ in range(25):
+    for _ in range(105):
         torch.cuda.synchronize()
         start = time.perf_counter()
         work()
         torch.cuda.synchronize()
         times.append(1000 * (time.perf_counter() - start))
-    return statistics.median(times[4:])
+    return statistics.median(times[5:])
 
 
 def measure(dtype, shape, masked=False):
     expected = torch.randn(shape, dtype=dtype, device="cuda")
     if masked:
-        expected.view(-1)[::7] = -torch.inf
+        expected.view(-1)[::16] = -torch.inf
     actual, spare = expected * (1 + torch.finfo(dtype).eps), torch.empty_like(expected)
-    actual.view(-1)[-2] += 50
+    actual.view(-1)[-1] += 50
     torch.cuda.reset_peak_memory_stats()
     held = torch.cuda.memory_allocated()
     assert compare(expected, actual, LIMIT).figures.mismatched >= 1

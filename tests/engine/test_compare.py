@@ -74,7 +74,7 @@ def test_fused_agrees_with_plain(device, dtypes, shape, seed, limit, scale, few_
 @pytest.mark.parametrize("dtypes", [DTYPE_PAIRS[1], DTYPE_PAIRS[2], DTYPE_PAIRS[3], DTYPE_PAIRS[-3]], ids=str)
 @settings(max_examples=12)
 @given(
-    st.sampled_from([(37, 301), (3000,), (900, 3)]),
+    st.sampled_from([(37, 301), (5000,), (5, 1500), (900, 3)]),
     st.integers(0, 999),
     limits,
     st.sampled_from([1.0, 1.0, 1e-25, 1e25]),

@@ -73,7 +73,12 @@ def test_no_tolerance_excuses_a_finding(run, file):
 def test_outputs_of_every_kind_and_buffers_changed_in_place(check, file):
     report = check(file("many_outputs.py"))
     assert {each.name: each.dtype for each in report.run.outputs} == {
-        "scalar": "fp64", "ids": "int64", "mask": "bool", "fp8": "fp8e4m3", "empty": "fp32", "cache": "fp32"
+        "scalar": "fp64",
+        "ids": "int64",
+        "mask": "bool",
+        "fp8": "fp8e4m3",
+        "empty": "fp32",
+        "cache": "fp32",
     }
     wrong = [
         [(c.output, c.figures.worst_index) for c in each.checks if c.figures.mismatched] for each in report.judgements

@@ -1,6 +1,6 @@
 """What "error" means for one element. The fused pass repeats these definitions, and is tested against them."""
 
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import torch
@@ -9,7 +9,7 @@ from kernelscope.model.rules import Limit
 from kernelscope.model.views import Metric
 
 RELATIVE_FLOOR = 1e-6  # added to |expected|, so that values near zero do not swamp relative error
-LIMIT_FLOOR = 1e-30  # a limit of zero still ranks its mismatches by size
+LIMIT_FLOOR = 1e-30  # added to the limit in a ratio, so that a limit of zero still ranks mismatches by size
 LARGEST_RATIO = 1e38  # infinity is kept for unmatched NaNs and infinities
 JUST_OVER = 1 + 2**-23
 
@@ -21,6 +21,7 @@ class Spacing(NamedTuple):
     tiny: float
 
 
+@cache
 def spacing(*dtypes: torch.dtype) -> Spacing:
     """That of the coarsest float among the dtypes."""
     floats = [torch.finfo(dtype) for dtype in dtypes if dtype.is_floating_point]
@@ -99,7 +100,7 @@ class Errors:
     @cached_property
     def ratio(self) -> torch.Tensor:
         """Error over limit. It is above 1 exactly where the element is a mismatch, however the division rounds."""
-        ratio = (self.absolute / self.allowed.double().clamp_min(LIMIT_FLOOR)).nan_to_num_(nan=0.0)
+        ratio = (self.absolute / (self.allowed.double() + LIMIT_FLOOR)).nan_to_num_(nan=0.0)
         ratio = torch.where(self.mismatched, ratio.clamp(JUST_OVER, LARGEST_RATIO), ratio.clamp_max(1.0))
         return torch.where(self.finite, ratio, self.absolute)
 

@@ -7,59 +7,103 @@ import torch
 import triton
 import triton.language as tl
 
-from kernelscope.engine.compare import fused_kernels as kernels
+from kernelscope.engine.compare import cells
+from kernelscope.engine.compare.careful_pass import careful_pass
 from kernelscope.engine.compare.errors import judging_dtype, spacing
-from kernelscope.engine.compare.totals import Comparison, as_matrix, cell_shape, figures_from
+from kernelscope.engine.compare.gather import gather
+from kernelscope.engine.compare.quick_pass import quick_pass
+from kernelscope.engine.compare.totals import MOST_CELLS, Comparison, cell_shape, figures_from, matrix_shape
 from kernelscope.model.rules import Limit
 
 # Below this the careful pass alone is instant, and compiling the quick one for the shape would not be.
 QUICK_FROM = 2**22
 _QUICK_DTYPES = {torch.float32, torch.float16, torch.bfloat16}
 _BLOCK, _WARPS, _STAGES = 512, 2, 4
+_FLAGGED, _OFFSET, _ROWS = cells.FLAGGED.value, cells.OFFSET.value, cells.RATIO.value + 1
+_Geometry = tuple[int, int, int, int]  # rows and columns of the matrix, then of a cell
 
 
 def compare_fused(
     expected: torch.Tensor, actual: torch.Tensor, limit: Limit, quick_from: int = QUICK_FROM
 ) -> Comparison:
-    rows, columns = as_matrix(expected).shape
+    rows, columns = matrix_shape(expected)
     cell_rows, cell_columns = cell_shape(rows, columns)
-    down, across = -(-rows // cell_rows), -(-columns // cell_columns)
-    grid = (down * across,)
     geometry = rows, columns, cell_rows, cell_columns
-    eps, tiny = spacing(expected.dtype, actual.dtype)
-    sums, ratio, located, offset = (row.value for row in (kernels.SUMS, kernels.RATIO, kernels.LOCATED, kernels.OFFSET))
-    totals = torch.empty((offset + 1, *grid), dtype=torch.float64, device=expected.device)
+    down, across = -(-rows // cell_rows), -(-columns // cell_columns)
+    count = down * across
+    totals = torch.empty(_ROWS * (count + 1), dtype=torch.float64, device=expected.device)
+    quick = rows * columns >= quick_from and expected.dtype in _QUICK_DTYPES and actual.dtype in _QUICK_DTYPES
 
-    if expected.numel() >= quick_from and {expected.dtype, actual.dtype} <= _QUICK_DTYPES:
-        block_columns = min(_BLOCK if cell_rows < 8 else 128, triton.next_power_of_2(min(columns, cell_columns)))
-        kernels.quick_pass[grid](
-            expected,
-            actual,
+    def gathered() -> torch.Tensor:
+        """The overview, then one value for each row of the totals."""
+        gather[(_ROWS,)](
+            *((expected, actual) if quick else (totals, totals)),  # unread then, so one compilation serves any dtype
             totals,
+            count,
             *geometry,
             float(limit.atol),
             float(limit.rtol),
-            OF_ACTUAL=limit.of_actual,
-            EPS=eps,
-            TINY=tiny,
-            BLOCK_ROWS=_BLOCK // block_columns,
-            BLOCK_COLUMNS=block_columns,
-            STAGES=_STAGES,
-            num_warps=_WARPS,
+            OF_ACTUAL=quick and limit.of_actual,
+            AFTER_QUICK=quick,
+            CELLS=MOST_CELLS,
+            num_warps=32,
             enable_fp_fusion=False,
         )
-    else:
-        totals.fill_(kernels.FLAGGED.value)
-    kernels.careful_pass[grid](
+        return totals[(_ROWS - 1) * count :].cpu()
+
+    if quick:
+        _quick(expected, actual, limit, totals, count, geometry)
+        result = gathered().numpy()
+    if not quick or result[count + _FLAGGED]:
+        _careful(expected, actual, limit, totals, count, geometry, every_cell=not quick)
+        result = gathered().numpy()
+    values = result[count:].tolist()
+    figures = figures_from(expected, values[:_FLAGGED], values[_OFFSET + 1 :], int(values[_OFFSET]))
+    return Comparison(figures, result[:count].reshape(down, across))
+
+
+def _quick(
+    expected: torch.Tensor, actual: torch.Tensor, limit: Limit, totals: torch.Tensor, count: int, geometry: _Geometry
+) -> None:
+    _, columns, cell_rows, cell_columns = geometry
+    block_columns = min(_BLOCK if cell_rows < 8 else 128, triton.next_power_of_2(min(columns, cell_columns)))
+    quick_pass[(count,)](
+        expected,
+        actual,
+        totals,
+        *geometry,
+        float(limit.atol),
+        float(limit.rtol),
+        limit.of_actual,
+        *spacing(expected.dtype, actual.dtype),
+        BLOCK_ROWS=_BLOCK // block_columns,
+        BLOCK_COLUMNS=block_columns,
+        STAGES=_STAGES,
+        num_warps=_WARPS,
+        enable_fp_fusion=False,
+    )
+
+
+def _careful(
+    expected: torch.Tensor,
+    actual: torch.Tensor,
+    limit: Limit,
+    totals: torch.Tensor,
+    count: int,
+    geometry: _Geometry,
+    every_cell: bool,
+) -> None:
+    eps, tiny = spacing(expected.dtype, actual.dtype)
+    careful_pass[(count,)](
         _loadable(expected),
         _loadable(actual),
         _fp8_table(expected.dtype, expected.device),
         _fp8_table(actual.dtype, actual.device),
         totals,
-        totals[ratio].argmax(),
         *geometry,
         *struct.unpack("2q", struct.pack("2d", limit.atol, limit.rtol)),  # a float argument would be cut to fp32
         int(limit.of_actual),
+        int(every_cell),
         EXPECTED_BY_TABLE=_is_fp8(expected.dtype),
         ACTUAL_BY_TABLE=_is_fp8(actual.dtype),
         JUDGED_IN=tl.float32 if judging_dtype(expected.dtype, actual.dtype) == torch.float32 else tl.float64,
@@ -69,12 +113,6 @@ def compare_fused(
         num_warps=8,
         enable_fp_fusion=False,
     )
-    # Gathered on the device, so that the host waits only once.
-    maxima, cells = totals[sums : located + 1].max(dim=1)
-    worst_offset = totals[offset].index_select(0, cells[-1:])
-    gathered = torch.cat([totals[:sums].sum(dim=1), maxima[:-1], worst_offset, totals[ratio]]).cpu().numpy()
-    figures = figures_from(expected, gathered[: ratio + 1].tolist(), int(gathered[ratio + 1]))
-    return Comparison(figures, gathered[ratio + 2 :].astype("float32").reshape(down, across))
 
 
 def _is_fp8(dtype: torch.dtype) -> bool:

@@ -4,16 +4,16 @@ import torch
 
 from kernelscope.engine.compare.blocks import MaxPicture, blocks, cut, index_in, whole
 from kernelscope.engine.compare.errors import Errors
-from kernelscope.engine.compare.totals import Comparison, Maxima, Sums, as_matrix, cell_shape, figures_from
+from kernelscope.engine.compare.totals import Comparison, Maxima, Sums, cell_shape, figures_from, matrix_shape
 from kernelscope.model.rules import Limit
 
 
 def compare_plain(expected: torch.Tensor, actual: torch.Tensor, limit: Limit) -> Comparison:
-    matrices = as_matrix(expected), as_matrix(actual)
-    rows, columns = matrices[0].shape
+    rows, columns = matrix_shape(expected)
+    matrices = expected.view(rows, columns), actual.view(rows, columns)
     overview = MaxPicture((rows, columns), cell_shape(rows, columns), expected.device)
     sums = [0.0] * len(Sums._fields)
-    maxima = Maxima(0.0, 0.0, 0.0, 0.0, 0.0)
+    maxima = Maxima(0.0, 0.0, 0.0, 0.0)
     worst_offset = 0
     for block in blocks(whole(matrices[0]), expected.device):
         errors = Errors(cut(matrices[0], block), cut(matrices[1], block), limit)
@@ -25,7 +25,7 @@ def compare_plain(expected: torch.Tensor, actual: torch.Tensor, limit: Limit) ->
             worst_offset = row * columns + column
         sums = [total + more for total, more in zip(sums, block_sums, strict=True)]
         maxima = Maxima(*map(max, maxima, block_maxima))
-    return Comparison(figures_from(expected, [*sums, *maxima], worst_offset), overview.cells.float().cpu().numpy())
+    return Comparison(figures_from(expected, sums, maxima, worst_offset), overview.cells.cpu().numpy())
 
 
 def _totals(errors: Errors, ratio: torch.Tensor) -> tuple[Sums, Maxima]:
@@ -49,4 +49,4 @@ def _totals(errors: Errors, ratio: torch.Tensor) -> tuple[Sums, Maxima]:
         actual_nan=errors.actual.isnan().sum().item(),
         actual_inf=errors.actual.isinf().sum().item(),
     )
-    return sums, Maxima(*(values.max().item() for values in (error, relative, ulp, expected.abs(), ratio)))
+    return sums, Maxima(*(values.max().item() for values in (error, ulp, expected.abs(), ratio)))

@@ -13,6 +13,7 @@ from kernelscope.model.report import Figures
 
 REL_MAX_FLOOR = 1e-12
 _OVERVIEW_SIDE = 128
+MOST_CELLS = _OVERVIEW_SIDE**2
 
 
 class Sums(NamedTuple):
@@ -33,7 +34,6 @@ class Sums(NamedTuple):
 
 class Maxima(NamedTuple):
     error: float
-    relative: float
     ulp: float
     expected: float
     ratio: float
@@ -41,12 +41,12 @@ class Maxima(NamedTuple):
 
 class Comparison(NamedTuple):
     figures: Figures
-    overview: NDArray[np.float32]  # the largest error over limit in each cell
+    overview: NDArray[np.float64]  # the largest error over limit in each cell
 
 
-def as_matrix(tensor: torch.Tensor) -> torch.Tensor:
+def matrix_shape(tensor: torch.Tensor) -> tuple[int, int]:
     """The last axis across, all others down."""
-    return tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1] if tensor.dim() else 1)
+    return math.prod(tensor.shape[:-1]), tensor.shape[-1] if tensor.dim() else 1
 
 
 def cell_shape(rows: int, columns: int) -> tuple[int, int]:
@@ -59,9 +59,8 @@ def cell_shape(rows: int, columns: int) -> tuple[int, int]:
     return max(1, -(-rows // down)), width
 
 
-def figures_from(tensor: torch.Tensor, totals: Sequence[float], worst_offset: int) -> Figures:
-    """`totals` holds the Sums, then the Maxima."""
-    sums, maxima = Sums(*totals[: len(Sums._fields)]), Maxima(*totals[len(Sums._fields) :])
+def figures_from(tensor: torch.Tensor, summed: Sequence[float], largest: Sequence[float], worst_offset: int) -> Figures:
+    sums, maxima = Sums(*summed), Maxima(*largest)
     finite = max(1, tensor.numel() - int(sums.nonfinite))
     lengths = math.sqrt(sums.squared_expected) * math.sqrt(sums.squared_actual)
     return Figures(
@@ -73,7 +72,6 @@ def figures_from(tensor: torch.Tensor, totals: Sequence[float], worst_offset: in
         mean_abs=sums.error / finite,
         rel_max=maxima.error / (maxima.expected + REL_MAX_FLOOR),
         mean_rel=sums.relative / finite,
-        max_rel=maxima.relative,
         rms=math.sqrt(sums.squared_error / finite),
         max_ulp=maxima.ulp,
         cosine=max(-1.0, min(1.0, sums.product / lengths)) if 0 < lengths < math.inf else None,

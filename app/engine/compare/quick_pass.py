@@ -1,0 +1,156 @@
+"""The comparison in fp32, for ordinary values. Cells that turn out to hold others are flagged for the careful pass.
+
+With 16-bit data this is bound by arithmetic and not by memory, so every instruction in the loop counts. Launch with
+fused multiply-add off, so that the limit rounds as it does in errors.py.
+"""
+
+import triton
+import triton.language as tl
+
+from kernelscope.engine.compare.cells import (
+    FLAGGED,
+    JUST_OVER,
+    LARGEST_RATIO,
+    LIMIT_FLOOR,
+    MAXIMA,
+    OFFSET,
+    RATIO,
+    RELATIVE_FLOOR,
+    bounds,
+    put,
+)
+
+_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+
+
+@triton.jit
+def _reciprocal(x: tl.tensor) -> tl.tensor:
+    """One instruction, good to the last bit or so, where a division takes several."""
+    if _INTERPRETED:
+        result = 1 / x
+    else:
+        result = tl.inline_asm_elementwise("rcp.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
+    return result
+
+
+@triton.jit
+def _allowed(
+    expected: tl.tensor, actual: tl.tensor, atol: tl.tensor, rtol: tl.tensor, OF_ACTUAL: tl.constexpr
+) -> tl.tensor:
+    return tl.abs(actual if OF_ACTUAL else expected) * rtol + atol
+
+
+@triton.jit
+def _agree(ratio: tl.tensor, past: tl.tensor) -> tl.tensor:
+    """Above 1 exactly for a mismatch, however the reciprocal rounded."""
+    return tl.where(past, tl.maximum(ratio, JUST_OVER), tl.minimum(ratio, 1.0))
+
+
+@triton.jit
+def quick_pass(
+    expected_ptr: tl.tensor,
+    actual_ptr: tl.tensor,
+    totals_ptr: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    cell_rows: tl.tensor,
+    cell_columns: tl.tensor,
+    atol: tl.tensor,
+    rtol: tl.tensor,
+    OF_ACTUAL: tl.constexpr,
+    EPS: tl.constexpr,
+    TINY: tl.constexpr,
+    BLOCK_ROWS: tl.constexpr,
+    BLOCK_COLUMNS: tl.constexpr,
+    STAGES: tl.constexpr,
+) -> None:
+    first, height, width = bounds(tl.program_id(0), rows, columns, cell_rows, cell_columns)
+    zeros = tl.zeros((BLOCK_ROWS, BLOCK_COLUMNS), tl.float32)
+    mismatched, sum_error, sum_squared, sum_relative = zeros, zeros, zeros, zeros
+    product, squared_expected, squared_actual = zeros, zeros, zeros
+    max_error, max_ulp, max_expected, max_ratio = zeros, zeros, zeros, zeros
+
+    # The inner loop runs the long way: along a flat cell, and down any other.
+    FLAT: tl.constexpr = BLOCK_ROWS == 1
+    for outer in range(0, height if FLAT else width, 1 if FLAT else BLOCK_COLUMNS):
+        row = (outer if FLAT else 0) + tl.arange(0, BLOCK_ROWS)[:, None]
+        column = (0 if FLAT else outer) + tl.arange(0, BLOCK_COLUMNS)[None, :]
+        offsets = first + row.to(tl.int64) * columns + column
+        for inner in tl.range(0, width if FLAT else height, BLOCK_COLUMNS if FLAT else BLOCK_ROWS, num_stages=STAGES):
+            # Outside, two zeros add nothing to any figure.
+            inside = (column < width - inner) if FLAT else (row < height - inner) & (column < width)
+            expected = tl.load(expected_ptr + offsets, inside, 0.0).to(tl.float32)
+            actual = tl.load(actual_ptr + offsets, inside, 0.0).to(tl.float32)
+            offsets += BLOCK_COLUMNS if FLAT else tl.cast(columns, tl.int64) * BLOCK_ROWS
+
+            error = tl.abs(actual - expected)
+            size = tl.abs(expected)
+            allowed = _allowed(expected, actual, atol, rtol, OF_ACTUAL)
+            # Inverting the exponent bits gives 2 / 2^floor(log2(size)).
+            per_half_binade = (~tl.maximum(size, TINY).to(tl.int32, bitcast=True) & 0x7F800000).to(
+                tl.float32, bitcast=True
+            )
+
+            mismatched += tl.where(error > allowed, 1.0, 0.0)
+            sum_error += error
+            sum_squared = tl.fma(error, error, sum_squared)
+            sum_relative = tl.fma(error, _reciprocal(size + RELATIVE_FLOOR), sum_relative)
+            product = tl.fma(expected, actual, product)
+            squared_expected = tl.fma(expected, expected, squared_expected)
+            squared_actual = tl.fma(actual, actual, squared_actual)
+            max_error = tl.maximum(max_error, error)
+            max_ulp = tl.maximum(max_ulp, error * per_half_binade)
+            max_expected = tl.maximum(max_expected, size)
+            max_ratio = tl.maximum(max_ratio, error * _reciprocal(allowed + LIMIT_FLOOR))
+
+    count = tl.sum(mismatched.to(tl.int32))
+    sums = (tl.sum(sum_error), tl.sum(sum_squared), tl.sum(sum_relative), tl.sum(product))
+    squares = (tl.sum(squared_expected), tl.sum(squared_actual))
+    maxima = (tl.max(max_error), tl.max(max_ulp) * (0.5 / EPS), tl.max(max_expected))
+    ratio = tl.max(max_ratio)
+    # A NaN or an infinity anywhere shows in these sums, as does a square that overflowed. Tiny values lose theirs.
+    ordinary = sums[1] + squares[0] + squares[1] + maxima[1] + ratio < LARGEST_RATIO
+    ordinary &= (maxima[0] == 0) | (maxima[0] > 1e-14)
+    ordinary &= (maxima[2] == 0) | (maxima[2] > 1e-14)
+
+    put(totals_ptr, 0, count)
+    for i in tl.static_range(4):
+        put(totals_ptr, 1 + i, sums[i])
+    for i in tl.static_range(2):
+        put(totals_ptr, 5 + i, squares[i])
+    for i in tl.static_range(7, FLAGGED):
+        put(totals_ptr, i, 0.0)
+    put(totals_ptr, FLAGGED, tl.where(ordinary, 0.0, 1.0))
+    put(totals_ptr, OFFSET, -1.0)
+    for i in tl.static_range(3):
+        put(totals_ptr, MAXIMA + i, maxima[i])
+    put(totals_ptr, RATIO, _agree(ratio, count > 0))
+
+
+@triton.jit
+def worst_in_cell(
+    expected_ptr: tl.tensor,
+    actual_ptr: tl.tensor,
+    first: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    columns: tl.tensor,
+    atol: tl.tensor,
+    rtol: tl.tensor,
+    OF_ACTUAL: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> tl.tensor:
+    """The offset of a cell's worst element. Reading one cell again is cheaper than tracking that in all of them."""
+    best_ratio = tl.zeros((BLOCK,), tl.float32)
+    best_offset = tl.zeros((BLOCK,), tl.int64)
+    for start in range(0, height * width, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        offsets = first + (at // width).to(tl.int64) * columns + at % width
+        expected = tl.load(expected_ptr + offsets, at < height * width, 0.0).to(tl.float32)
+        actual = tl.load(actual_ptr + offsets, at < height * width, 0.0).to(tl.float32)
+        error = tl.abs(actual - expected)
+        allowed = _allowed(expected, actual, atol, rtol, OF_ACTUAL)
+        ratio = _agree(error * _reciprocal(allowed + LIMIT_FLOOR), error > allowed)
+        best_offset = tl.where(ratio > best_ratio, offsets, best_offset)
+        best_ratio = tl.maximum(best_ratio, ratio)
+    return tl.min(tl.where(best_ratio == tl.max(best_ratio), best_offset, 2**62))
