@@ -40,15 +40,15 @@ def _wide(tensor: Tensor) -> Tensor:
 
 def split_heads(layer: Layer, tokens: Tensor) -> Tensor:
     """From [B, tokens, H*width]."""
-    return tokens.unflatten(-1, (len(layer.w0), -1)).transpose(1, 2).flatten(0, 1)
+    return torch.unflatten(tokens, -1, (len(layer.w0), -1)).transpose(1, 2).flatten(0, 1)
 
 
 def join_heads(layer: Layer, heads: Tensor) -> Tensor:
-    return heads.unflatten(0, (-1, len(layer.w0))).transpose(1, 2).flatten(2)
+    return torch.unflatten(heads, 0, (-1, len(layer.w0))).transpose(1, 2).flatten(2)
 
 
 def unit(u: Tensor) -> Tensor:
-    return u / (u.norm(dim=-1, keepdim=True) + 1e-5)
+    return u.div(u.norm(dim=-1, keepdim=True) + 1e-5)
 
 
 def fast_mlp(weights: FastWeights, u: Tensor) -> Tensor:
@@ -73,7 +73,7 @@ def token_features(layer: Layer, x: Tensor) -> list[Tensor]:
 
 def newton_schulz(gradient: Tensor, steps: int) -> Tensor:
     tall = gradient.shape[1] > gradient.shape[2]
-    x = (gradient.mT if tall else gradient).bfloat16()  # in the contract, whatever the layer's dtype
+    x: Tensor = (gradient.mT if tall else gradient).bfloat16()  # in the contract, whatever the layer's dtype
     x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-7)
     for _ in range(steps):
         a = x @ x.mT

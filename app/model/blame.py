@@ -15,7 +15,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 _OPS = tuple(f"{(_PACKAGE / name).resolve()}{os.sep}" for name in ("kernels", "references"))
 _LIBRARIES = tuple(
     f"{Path(folder).resolve()}{os.sep}"
-    for folder in (_PACKAGE, sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+    for folder in (str(_PACKAGE), sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 )
 
 

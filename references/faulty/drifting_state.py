@@ -17,7 +17,7 @@ def start(q: Tensor, k: Tensor, v: Tensor, rate: Tensor) -> dict[str, Any]:
 def step(t: int, held: dict[str, Any], q: Tensor, k: Tensor, v: Tensor, rate: Tensor) -> Tensor:
     query, key, value = (each[t].to(held["state"].dtype) for each in (q, k, v))
     state = held["state"] = torch.exp(-rate)[:, None, None] * held["state"] + key[:, :, None] * value[:, None, :]
-    return (query[:, None, :] @ state).squeeze(1).to(q.dtype)
+    return torch.bmm(query[:, None, :], state).squeeze(1).to(q.dtype)
 
 
 def inputs(draw: Draw, T: int, H: int, D: int) -> dict[str, Tensor]:

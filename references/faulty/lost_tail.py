@@ -10,8 +10,8 @@ OP = replace(
     summary="A linear layer whose grid is rounded down, so that its last, partial tiles are never computed.",
     dtypes=("fp16", "bf16", "fp32"),
     presets={
-        "default": Preset({"M": 300, "K": 2048, "N": 420}, "Partial tiles along both edges"),
-        "small": Preset({"M": 140, "K": 256, "N": 210}, "Quick in the interpreter"),
+        "default": Preset({"M": 256, "K": 2048, "N": 420}, "The last tile holds 36 columns"),
+        "small": Preset({"M": 64, "K": 256, "N": 150}, "Quick in the interpreter"),
     },
     candidates={"triton": Candidate("kernelscope.kernels.faulty.lost_tail:linear", needs=("triton",))},
 )

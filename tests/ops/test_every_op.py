@@ -68,7 +68,7 @@ def test_random_valid_sizes_pass(check, op, data):
 
 
 def test_the_lost_tail_is_only_the_tail(check):
-    assert check("lost_tail", preset="small", sizes={"M": 128, "N": 64}).verdict == "pass"
+    assert check("lost_tail", preset="small", sizes={"N": 128}).verdict == "pass"
 
 
 def test_the_drifting_state_starts_within_its_limit(check):

@@ -18,7 +18,7 @@ class NarrowFloat:
         self._ascending = self._values[: self._sign][~np.isnan(self._values[: self._sign])].astype(np.float64)
 
     def decode(self, bits: NDArray[Any]) -> NDArray[np.float32]:
-        return self._values[bits]
+        return np.asarray(self._values[bits])
 
     def encode(self, values: NDArray[Any], toward_zero: bool = False) -> NDArray[Any]:
         """Rounds once, to nearest even, from any dtype."""

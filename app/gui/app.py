@@ -1,0 +1,42 @@
+"""Starts Qt with asyncio on top of it, and cleans up after the window."""
+
+import asyncio
+import shutil
+import signal
+import sys
+
+import qasync
+from PySide6.QtWidgets import QApplication
+
+from kernelscope.gui.session import Session
+from kernelscope.gui.settings import Settings
+from kernelscope.gui.window import MainWindow
+from kernelscope.worker.scratch import new_store_folder
+
+
+def run(target: str | None) -> int:
+    application = QApplication(sys.argv[:1])
+    application.setApplicationName("Kernelscope")
+    application.setStyle("Fusion")  # the one style that follows our palette everywhere
+    # Quitting with the last window would end the loop before the cleanup below has run.
+    application.setQuitOnLastWindowClosed(False)
+    with asyncio.Runner(loop_factory=qasync.QEventLoop) as runner:
+        runner.run(_show(application, target))
+    return 0
+
+
+async def _show(application: QApplication, target: str | None) -> None:
+    closed = asyncio.Event()
+    application.lastWindowClosed.connect(closed.set)
+    folder = new_store_folder()
+    session = Session(folder)
+    try:
+        window = MainWindow(session, Settings())
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: asyncio.get_running_loop().call_soon_threadsafe(window.close))
+        window.show()
+        window.start(target)
+        await closed.wait()
+    finally:
+        session.close()
+        shutil.rmtree(folder, ignore_errors=True)

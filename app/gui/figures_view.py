@@ -1,0 +1,30 @@
+"""The Figures tab: every number of one output, for all candidates."""
+
+from PySide6.QtWidgets import QTextBrowser, QWidget
+
+from kernelscope.gui.pages import figures_page
+from kernelscope.gui.session import Session
+from kernelscope.gui.theme import Theme
+from kernelscope.gui.widgets import Choice, column, label, row
+
+
+class FiguresView(QWidget):
+    def __init__(self, session: Session, theme: Theme) -> None:
+        super().__init__()
+        self._session, self._theme = session, theme
+        self.output = Choice("Output")
+        self.page = QTextBrowser()
+        self.setLayout(column(row(label("output"), self.output, None), self.page, margin=6))
+        self.output.activated.connect(self._refresh)
+        session.shown_changed.connect(self._refresh)
+
+    def set_theme(self, theme: Theme) -> None:
+        self._theme = theme
+        self._refresh()
+
+    def _refresh(self) -> None:
+        if report := self._session.report:
+            self.output.offer([output.name for output in report.run.outputs], self.output.value)
+            scrolled = self.page.verticalScrollBar().value()
+            self.page.setHtml(figures_page(report, self.output.value, self._theme))
+            self.page.verticalScrollBar().setValue(scrolled)

@@ -1,0 +1,93 @@
+"""One colour scale, read by the image, the profiles and the colour bar."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PySide6.QtGui import QColor
+
+from kernelscope.gui.theme import Theme
+from kernelscope.model import wording
+from kernelscope.model.views import Metric
+
+NAN_COLOUR, INF_COLOUR = "#ff2bd6", "#19e65a"
+_PAST_LIMIT = ("#ffc53d", "#f2711c", "#d11f1f")  # warm colours mean this and nothing else on an error scale
+_MAGNITUDE = ("#3f7fc4", "#6a4bc4")
+_NEGATIVE, _POSITIVE = "#2a7de1", "#b9772b"
+_SIGNED = ("signed", "actual", "expected")
+_DECADES = 6
+
+
+@dataclass(frozen=True)
+class ColourScale:
+    metric: Metric
+    log: bool
+    peak: float
+    theme: Theme
+
+    @property
+    def signed(self) -> bool:
+        return self.metric in _SIGNED
+
+    @property
+    def top(self) -> float:
+        """Fixed for error over limit, so that rounding noise is never stretched into alarm."""
+        if self.metric == "ratio":
+            return 1e3 if self.log else 2.0
+        peak = min(self.peak, 1e300) or 1.0
+        return float(10.0 ** math.ceil(math.log10(max(peak, 1e-300))) if self.log else peak)
+
+    def magnitude(self, values: Any) -> NDArray[np.float64]:
+        """From 0 to 1, whatever the sign. NaN and infinity are 1."""
+        with np.errstate(all="ignore"):
+            share = np.abs(np.asarray(values, np.float64)) / self.top
+            return np.asarray(np.nan_to_num(1 + np.log10(share) / _DECADES if self.log else share, nan=1.0).clip(0, 1))
+
+    def colours(self, values: NDArray[Any]) -> NDArray[np.uint8]:
+        magnitude, calm = self.magnitude(values), self.theme.calm
+        if self.signed:
+            rgb = _ramp((_NEGATIVE, calm[0], _POSITIVE), 0.5 + np.copysign(magnitude, values) / 2)
+        elif self.metric == "ratio":  # the limit is at the middle of both scales
+            past = (values > 1)[..., None]
+            rgb = np.where(past, _ramp(_PAST_LIMIT, 2 * magnitude - 1), _ramp(calm, 2 * magnitude))
+        else:
+            rgb = _ramp((*calm, *_MAGNITUDE), magnitude)
+        rgb[np.isnan(values)] = _rgb(NAN_COLOUR)
+        rgb[np.isinf(values)] = _rgb(INF_COLOUR)
+        return rgb
+
+    def bar(self) -> NDArray[np.uint8]:
+        """The colours from bottom to top, as a column."""
+        places = np.linspace(-1 if self.signed else 0, 1, 256)
+        sizes = self.top * (10 ** ((np.abs(places) - 1) * _DECADES) if self.log else np.abs(places))
+        return self.colours(np.copysign(sizes, places)[:, None])
+
+    def ticks(self) -> list[tuple[float, str]]:
+        """Places on the bar, from 0 to 1, with their labels."""
+        powers = range(0, _DECADES, 2 if self.signed else 1)
+        sizes = [self.top / 10**power for power in powers] if self.log else [self.top * n / 4 for n in (4, 3, 2, 1)]
+        marks = [(float(self.magnitude(size)), wording.number(size)) for size in sizes]
+        if self.signed:
+            return [(0.5, "0"), *((0.5 + s * at / 2, f"{'-' * (s < 0)}{text}") for at, text in marks for s in (1, -1))]
+        if self.metric == "ratio":
+            marks = [(at, "1 limit" if text == "1" else f"≥{text}" if at == 1 else text) for at, text in marks]
+        return [(0.0, "0"), *marks]
+
+    def text(self, value: float) -> str:
+        if self.metric == "ratio" and math.isfinite(value):
+            return wording.ratio(value)
+        whole = value.is_integer() and abs(value) < 1e9  # token ids must not be rounded
+        return str(int(value)) if whole else wording.number(value, 4 if self.signed else 3)
+
+
+def _rgb(colour: str) -> tuple[int, int, int]:
+    parsed = QColor(colour)
+    return parsed.red(), parsed.green(), parsed.blue()
+
+
+def _ramp(stops: tuple[str, ...], places: NDArray[Any]) -> NDArray[np.uint8]:
+    channels = np.array([_rgb(stop) for stop in stops]).T
+    table = np.stack([np.interp(np.linspace(0, 1, 255), np.linspace(0, 1, len(stops)), each) for each in channels], -1)
+    return np.asarray(table.astype(np.uint8)[(places.clip(0, 1) * 254).round().astype(np.intp)])

@@ -1,0 +1,88 @@
+"""Drawn over the cells, at a fixed size on screen: their numbers, rings round lone mismatches, the selection."""
+
+from typing import Any
+
+import numpy as np
+import pyqtgraph as pg
+from numpy.typing import NDArray
+from PySide6.QtCore import QRectF, Qt
+from PySide6.QtGui import QColor, QFontMetrics, QPainter, QPen
+from PySide6.QtWidgets import QApplication
+
+from kernelscope.gui.heatmap.colours import ColourScale
+from kernelscope.model.views import Tile
+
+_MOST_RINGS = 40
+_RING = 9.0
+
+
+def cell_size() -> tuple[int, int]:
+    """The height and width in pixels from which a cell shows its number."""
+    metrics = QFontMetrics(QApplication.font())
+    return metrics.height(), metrics.horizontalAdvance("-0.001234") + 2
+
+
+def tile_rect(tile: Tile) -> QRectF:
+    """Element i spans i - 0.5 to i + 0.5. Cells share the rectangle equally, so a last, partial one is no sliver."""
+    (top, bottom), (left, right) = tile.rows, tile.columns
+    return QRectF(left - 0.5, top - 0.5, right - left, bottom - top)
+
+
+class Overlay(pg.GraphicsObject):
+    def __init__(self) -> None:
+        super().__init__()
+        self._picture: tuple[Tile, ColourScale, NDArray[np.uint8]] | None = None
+        self._selected: tuple[int, int] | None = None
+        self.numbers_drawn = 0
+
+    def show_picture(self, picture: tuple[Tile, ColourScale, NDArray[np.uint8]] | None) -> None:
+        self._picture = picture
+        self.update()
+
+    def select(self, position: tuple[int, int] | None) -> None:
+        self._selected = position
+        self.update()
+
+    def boundingRect(self) -> QRectF:
+        return self.viewRect() or QRectF()
+
+    def viewTransformChanged(self) -> None:
+        self.prepareGeometryChange()
+        super().viewTransformChanged()
+
+    def paint(self, painter: QPainter, *_: Any) -> None:
+        self.numbers_drawn = 0
+        if not self._picture:
+            return
+        tile, scale, colours = self._picture
+        to_screen = painter.transform()
+        painter.resetTransform()
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        whole = to_screen.mapRect(tile_rect(tile))
+        values, over = tile.values.numpy(), tile.over.numpy()
+        height, width = whole.height() / values.shape[0], whole.width() / values.shape[1]
+
+        def cell(row: int, column: int) -> QRectF:
+            return QRectF(whole.left() + column * width, whole.top() + row * height, width, height)
+
+        if tile.row_step == tile.column_step == 1 and height >= cell_size()[0] and width >= cell_size()[1]:
+            light = colours @ np.array([0.299, 0.587, 0.114]) > 135
+            font = QApplication.font()
+            for row, column in np.ndindex(values.shape):
+                font.setUnderline(bool(over[row, column]))  # colour is never the only sign of a mismatch
+                painter.setFont(font)
+                painter.setPen(QColor("black" if light[row, column] else "white"))
+                painter.drawText(
+                    cell(row, column), Qt.AlignmentFlag.AlignCenter, scale.text(float(values[row, column]))
+                )
+            self.numbers_drawn = values.size
+        elif min(height, width) < _RING and over.sum() <= _MOST_RINGS:
+            painter.setPen(QPen(QColor(scale.theme.verdicts["fail"]), 2))
+            for row, column in np.argwhere(over).tolist():
+                painter.drawEllipse(cell(row, column).center(), _RING, _RING)
+
+        if self._selected:
+            box = to_screen.mapRect(QRectF(self._selected[1] - 0.5, self._selected[0] - 0.5, 1, 1))
+            wider, taller = (max(0.0, (_RING - side) / 2) for side in (box.width(), box.height()))
+            painter.setPen(QPen(QColor(scale.theme.text), 1.5))
+            painter.drawRect(box.adjusted(-wider, -taller, wider, taller))

@@ -1,0 +1,250 @@
+"""The Heatmap tab. It turns what is chosen and what is in view into requests, and hands the answers to the plot."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from msgspec.structs import replace
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QLabel, QSizePolicy, QSplitter, QWidget
+
+from kernelscope.gui.heatmap.choices import VALUES, Plane
+from kernelscope.gui.heatmap.colours import INF_COLOUR, NAN_COLOUR, ColourScale
+from kernelscope.gui.heatmap.controls import HeatmapControls
+from kernelscope.gui.heatmap.element_panel import ElementPanel
+from kernelscope.gui.heatmap.plot import HeatmapPlot
+from kernelscope.gui.pages import element_page
+from kernelscope.gui.session import Session
+from kernelscope.gui.tasks import Latest
+from kernelscope.gui.theme import Theme
+from kernelscope.gui.widgets import DIM, column, label, row
+from kernelscope.model import wording
+from kernelscope.model.report import OutputInfo
+from kernelscope.model.rules import REFERENCE
+from kernelscope.model.views import Element, Elements, Region, Span, Subject, Tile, TileRequest, WorstRequest
+
+_WORST_LISTED = 50
+_KEY = " &nbsp; ".join(
+    f"<span style='color: {colour}'>■</span> {name}" for colour, name in ((NAN_COLOUR, "NaN"), (INF_COLOUR, "infinity"))
+)
+
+
+class HeatmapView(QSplitter):
+    output_changed = Signal(str)
+
+    def __init__(self, session: Session, theme: Theme) -> None:
+        super().__init__()
+        self._session = session
+        self._tiles, self._listing, self._hovering, self._pinning = (session.latest() for _ in range(4))
+        self._device = ""
+        self._ruled_against = REFERENCE
+        self._judged: tuple[str, str] | None = None  # the run and candidate that the controls were set up for
+        self._output = OutputInfo("", (), "", ())
+        self._pinned: Element | None = None
+        self._pinned_index: tuple[int, ...] | None = None  # the user's choice; without one the worst is shown
+        self.subject: Subject | None = None
+        self.plane = Plane.usual(self._output)
+        self.controls, self.plot, self.panel = HeatmapControls(), HeatmapPlot(), ElementPanel()
+        self.caption = label(role=DIM)
+        self.caption.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        left = QWidget()
+        footer = row(self.caption, QLabel(_KEY), grow=self.caption)
+        left.setLayout(column(self.controls, self.plot, footer, margin=6, grow=self.plot))
+        self.addWidget(left)
+        self.addWidget(self.panel)
+        self.setCollapsible(0, False)
+        self.setStretchFactor(0, 1)
+        self.setSizes([760, 270])
+
+        self.controls.output_chosen.connect(lambda: self._show_output(self.controls.output.value))
+        self.controls.measure_changed.connect(self._update_subject)
+        self.controls.plane_chosen.connect(self._show_plane)
+        self.controls.fit.clicked.connect(self.fit)
+        self.plot.view_changed.connect(self._ask_tile)
+        self.plot.hovered.connect(self._hover)
+        self.plot.clicked.connect(self._click)
+        self.panel.chosen.connect(self.go_to)
+        session.shown_changed.connect(self._follow_session)
+        self.set_theme(theme)
+
+    def set_theme(self, theme: Theme) -> None:
+        self._theme = theme
+        self.plot.set_theme(theme)
+        self._ask_tile()
+        self._show_element(self._pinned)
+
+    def fit(self) -> None:
+        self._show_plane(self.plane.unsliced())
+        self.plot.fit()
+
+    def go_to(self, index: tuple[int, ...]) -> None:
+        self._show_plane(self.plane.through(index))
+        self._pin(index)
+        if position := self.plane.position(index):
+            self.plot.zoom_to(*position)
+
+    def go_to_worst(self) -> None:
+        judgement = self._session.judgement
+        if (check := judgement and judgement.worst_check()) and check.figures.worst_index is not None:
+            self._show_output(check.output)
+            self.go_to(check.figures.worst_index)
+
+    def show_step(self, output: str, axis: int, step: int) -> None:
+        self._show_output(output)
+        if len(self._output.shape) == 1:
+            self.go_to((step,))
+        else:
+            self._show_plane(Plane.usual(self._output, sliced=(axis, step)))
+            self.plot.fit()
+
+    def _follow_session(self) -> None:
+        report, judgement = self._session.report, self._session.judgement
+        if not (report and judgement) or judgement.fault:
+            self._judged = None
+            self._set_subject(None)
+        elif self._judged == (report.run.id, judgement.candidate):  # only the tolerance has moved
+            self._update_subject(follow_rule=True)
+        else:
+            self._judged = report.run.id, judgement.candidate
+            self._device = report.run.case.device
+            self.plot.blank()
+            names = [output.name for output in report.run.outputs]
+            self.controls.output.offer(names)
+            # Stay on the same output from run to run, unless the fault is in another.
+            worst, current = judgement.worst_check(), judgement.check(self._output.name)
+            if worst and worst.figures.mismatched and not (current and current.figures.mismatched):
+                self._show_output(worst.output)
+            else:
+                self._show_output(self._output.name if self._output.name in names else names[0])
+
+    def _show_output(self, name: str) -> None:
+        report, judgement = self._session.report, self._session.judgement
+        if not (report and judgement):
+            return
+        output, check = report.run.output(name), judgement.check(name)
+        self._set_subject(None)
+        self.controls.output.choose(name)
+        self._ruled_against = check.against if check else REFERENCE
+        self.controls.offer_sides(report.run.sides_with(name), judgement.candidate, self._ruled_against)
+        if replace(output, dtype="") != replace(self._output, dtype=""):  # otherwise zoom and slices stay
+            self._output, self._pinned_index = output, None
+            self._show_plane(Plane.usual(output), anew=True)
+        self.output_changed.emit(name)
+        self._update_subject()
+
+    def _show_plane(self, plane: Plane, anew: bool = False) -> None:
+        before, self.plane = self.plane, plane
+        self.controls.show_plane(self._output, plane)
+        self._tiles.forget()
+        if anew or plane.axes != before.axes:
+            self.plot.blank()
+            self.plot.set_plane(plane.size, *("" if axis is None else self._output.axes[axis] for axis in plane.axes))
+        self.plot.overlay.select(None if self._pinned_index is None else plane.position(self._pinned_index))
+        self._ask_tile()
+
+    def _update_subject(self, follow_rule: bool = False) -> None:
+        report, judgement, controls, name = (
+            self._session.report,
+            self._session.judgement,
+            self.controls,
+            self._output.name,
+        )
+        if not (report and judgement):
+            return
+        own = judgement.check(name)
+        if follow_rule and own and own.against != self._ruled_against:
+            self._ruled_against = own.against
+            controls.offer_sides(report.run.sides_with(name), controls.actual.value, own.against)
+        if 0 in self._output.shape or not own:
+            self._set_subject(None)
+            self.caption.setText(
+                f"{name} is empty." if own else f"{judgement.candidate} gave no {name} of the right shape."
+            )
+            return
+        # A candidate brings its own limit; the reference and the truth borrow that of the one being judged.
+        chosen = report.judgement(controls.actual.value)
+        limit = ((chosen and chosen.check(name)) or own).limit
+        sides = controls.actual.value, controls.expected.value
+        self._set_subject(Subject(report.run.id, name, *sides, limit, controls.measure.value))
+
+    def _set_subject(self, subject: Subject | None) -> None:
+        before, self.subject = self.subject, subject
+        for asking in (self._tiles, self._hovering, self._pinning):
+            asking.forget()
+        if subject is None:
+            self._listing.forget()
+            self._pinned = None
+            self.plot.blank()
+            self.caption.clear()
+            self.panel.list_worst([])
+            self._show_element(None)
+            return
+        self._ask_tile()
+        if self._pinned_index is not None:
+            self._pin(self._pinned_index)
+        if not before or replace(before, metric="ratio") != replace(subject, metric="ratio"):
+            self._listing.forget()
+            whole = tuple((0, size) for size in self._output.shape)
+            self._ask_worst(self._listing, whole, self._list_worst, _WORST_LISTED)
+
+    def _ask_tile(self) -> None:
+        if self.subject:
+            request = TileRequest(
+                self.subject, self.plane.region(*self.plot.visible()), *self.plane.axes, *self.plot.most_cells()
+            )
+            self._tiles.ask(
+                partial(self._session.engines.look, self._device, request, Tile), partial(self._draw, request)
+            )
+
+    def _draw(self, request: TileRequest, tile: Tile) -> None:
+        metric = request.subject.metric
+        self.plot.draw(tile, ColourScale(metric, self.controls.log.isChecked(), tile.peak, self._theme))
+        hidden = (stop - start for axis, (start, stop) in enumerate(request.region) if axis not in self.plane.axes)
+        covered = tile.row_step * tile.column_step * math.prod(hidden)
+        pooled = f"Each cell is the {'largest' if metric in VALUES else 'worst'} of {covered:,} elements. "
+        self.caption.setText(f"{pooled if covered > 1 else ''}Scroll to zoom, drag to pan.")
+
+    def _ask_worst(self, asking: Latest, region: Region, then: Callable[[Elements], None], count: int = 1) -> None:
+        """One element is picked as its cell's colour was; a list is always ranked by error over limit."""
+        if self.subject:
+            subject = self.subject if count == 1 else replace(self.subject, metric="ratio")
+            request = WorstRequest(subject, region, count)
+            asking.ask(partial(self._session.engines.look, self._device, request, Elements), then)
+
+    def _list_worst(self, found: Elements) -> None:
+        differing = [element for element in found.worst_first if element.error != 0]
+        self.panel.list_worst(differing)
+        if self._pinned_index is None:
+            self._pinned = next(iter(differing), None)
+            self._show_element(self._pinned)
+
+    def _hover(self, cell: tuple[Span, Span] | None) -> None:
+        if cell:
+            self._ask_worst(
+                self._hovering, self.plane.region(*cell), lambda found: self._show_element(found.worst_first[0])
+            )
+        else:
+            self._hovering.forget()
+            self._show_element(self._pinned)
+
+    def _click(self, cell: tuple[Span, Span]) -> None:
+        self._ask_worst(self._pinning, self.plane.region(*cell), self._keep)
+
+    def _pin(self, index: tuple[int, ...]) -> None:
+        self._pinned_index = index
+        self._ask_worst(self._pinning, tuple((at, at + 1) for at in index), self._keep)
+
+    def _keep(self, found: Elements) -> None:
+        self._pinned = found.worst_first[0]
+        self._pinned_index = self._pinned.index
+        self.plot.overlay.select(self.plane.position(self._pinned.index))
+        self._show_element(self._pinned)
+
+    def _show_element(self, element: Element | None) -> None:
+        if element and self.subject:
+            pair = self.subject.expected, self.subject.actual
+            self.panel.page.setHtml(
+                element_page(wording.place(self._output, element.index), element, self._theme, pair)
+            )
+        else:
+            self.panel.page.clear()

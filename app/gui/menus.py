@@ -1,0 +1,122 @@
+"""The menus, and with them every shortcut."""
+
+from collections.abc import Callable
+from functools import partial
+from html import escape
+from importlib import metadata
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QAction, QActionGroup, QKeySequence
+from PySide6.QtWidgets import QApplication, QFileDialog, QInputDialog, QMenu, QMessageBox
+
+from kernelscope.gui.pages import command
+from kernelscope.gui.theme import THEMES
+
+if TYPE_CHECKING:
+    from kernelscope.gui.window import MainWindow
+
+_MOUSE = (
+    ("Scroll", "Zoom; over an axis, along that axis only"),
+    ("Drag", "Pan"),
+    ("Click", "Keep an element in the panel; in Drift, open that step"),
+    ("Double click", "Zoom out; on a kernel, run it"),
+)
+
+
+def build(window: "MainWindow") -> None:
+    results, heatmap = window.results, window.results.heatmap
+    menu = window.menuBar().addMenu("&File")
+    _add(menu, "&Open an op's file…", partial(_ask_for_file, window), "Ctrl+O")
+    _add(menu, "&Copy this run as a command", partial(_copy_command, window), "Ctrl+Shift+C")
+    menu.addSeparator()
+    _add(menu, "&Quit", window.close, "Ctrl+Q")
+
+    menu = window.menuBar().addMenu("&Run")
+    menu.addActions([window.run_action, window.stop_action])
+    _add(menu, "Time &limit…", partial(_ask_for_time_limit, window))
+    _add(menu, "Reset the &tolerance", results.tolerance.use_own_rule, "Ctrl+Shift+T")
+    menu.addSeparator()
+    _add(menu, "&Find a kernel", window.find_kernel, "Ctrl+F")
+    _add(menu, "&Earlier run", partial(window.step_history, -1), "Alt+Left")
+    _add(menu, "L&ater run", partial(window.step_history, 1), "Alt+Right")
+    _add(menu, "Next &candidate", window.session.next_candidate, "C")
+
+    menu = window.menuBar().addMenu("&Heatmap")
+    _add(menu, "&Flip between reference and candidate", heatmap.controls.flip, "F")
+    _add(menu, "Next kind of &error", heatmap.controls.next_error, "E")
+    _add(menu, "&Log or linear scale", heatmap.controls.log.click, "L")
+    menu.addSeparator()
+    _add(menu, "Go to the &worst element", results.show_worst, "W")
+    _add(menu, "Zoom &in", partial(heatmap.plot.zoom, 2), "+", "=")
+    _add(menu, "Zoom &out", partial(heatmap.plot.zoom, 0.5), "-")
+    _add(menu, "Fi&t", results.fit, "0")
+
+    menu = window.menuBar().addMenu("&View")
+    for tab in range(results.tabs.count()):
+        _add(menu, results.tabs.tabText(tab), partial(results.tabs.setCurrentIndex, tab), f"Ctrl+{tab + 1}")
+    menu.addSeparator()
+    menu.addActions([dock.toggleViewAction() for dock in window.docks.values()])
+    _add(menu, "&Reset the layout", window.reset_layout)
+    menu.addSeparator()
+    themes = QActionGroup(window)
+    for name in THEMES:
+        action = themes.addAction(_add(menu, f"{name.title()} theme", partial(window.set_theme, name)))
+        action.setCheckable(True)
+        action.setChecked(name == window.settings.preferences.theme)
+
+    menu = window.menuBar().addMenu("Hel&p")
+    _add(menu, "&Shortcuts", partial(_show_shortcuts, window), "F1")
+    _add(menu, "&About", partial(_show_about, window))
+
+
+def _add(menu: QMenu, text: str, slot: Callable[[], object], *keys: str) -> QAction:
+    action = menu.addAction(text)
+    action.setShortcuts([QKeySequence(key) for key in keys])
+    action.triggered.connect(lambda: slot())
+    return action
+
+
+# Dialogs are opened, never exec'd: that would nest an event loop inside asyncio's.
+def _open(dialog: QFileDialog | QInputDialog | QMessageBox) -> None:
+    dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    dialog.open()
+
+
+def _ask_for_file(window: "MainWindow") -> None:
+    dialog = QFileDialog(window, "Open a file that declares an op (this runs it)", filter="Python files (*.py)")
+    dialog.setFileMode(QFileDialog.FileMode.ExistingFile)
+    dialog.fileSelected.connect(window.open_target)
+    _open(dialog)
+
+
+def _ask_for_time_limit(window: "MainWindow") -> None:
+    dialog = QInputDialog(window)
+    dialog.setLabelText("Stop a run after this many seconds:")
+    dialog.setWindowTitle("Time limit")
+    dialog.setIntRange(1, 86_400)
+    dialog.setIntValue(round(window.session.timeout))
+    dialog.intValueSelected.connect(lambda seconds: setattr(window.session, "timeout", float(seconds)))
+    _open(dialog)
+
+
+def _copy_command(window: "MainWindow") -> None:
+    if report := window.session.report:
+        QApplication.clipboard().setText(command(report))
+        window.statusBar().showMessage("Copied the command.", 4000)
+
+
+def _show_shortcuts(window: "MainWindow") -> None:
+    actions = [action for menu in window.menuBar().findChildren(QMenu) for action in menu.actions()]
+    keys = [(action.shortcut().toString(), action.iconText()) for action in actions if action.shortcuts()]
+    rows = "".join(
+        f"<tr><td><b>{escape(key)}</b>&nbsp;&nbsp;</td><td>{text}</td></tr>" for key, text in (*keys, *_MOUSE)
+    )
+    _open(QMessageBox(QMessageBox.Icon.NoIcon, "Shortcuts", f"<table>{rows}</table>", parent=window))
+
+
+def _show_about(window: "MainWindow") -> None:
+    machine = window.session.machine
+    versions = {"Kernelscope": metadata.version("kernelscope")} | (machine.versions if machine else {})
+    text = "\n".join(f"{name} {version}" for name, version in versions.items())
+    _open(QMessageBox(QMessageBox.Icon.NoIcon, "About", text, parent=window))

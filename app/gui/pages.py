@@ -1,0 +1,114 @@
+"""A report's figures, and a fault, as rich text. Every piece of text is escaped on its way in."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from kernelscope.gui.theme import Theme
+from kernelscope.model import wording
+from kernelscope.model.faults import Fault
+from kernelscope.model.report import Report
+from kernelscope.model.rules import REFERENCE, TRUTH
+from kernelscope.model.views import Element
+
+_MEANINGS = {figure.label: figure.meaning for figure in wording.FIGURES}
+
+
+def figures_page(report: Report, output: str, theme: Theme) -> str:
+    run = report.run
+    checks = {each.candidate: check for each in report.judgements if (check := each.check(output))}
+    outcomes = [
+        (name, "✗ past the limit" if check.figures.mismatched else "✓ within the limit", check.basis)
+        for name, check in checks.items()
+    ]
+    page = _section(f"Verdicts on {output}", _table([], outcomes, theme))
+    if findings := [(each.candidate, finding.summary) for each in report.judgements for finding in each.findings]:
+        page += _section("Wrong whatever the tolerance", _table([], findings, theme))
+
+    pairs = [
+        (f"{pair.actual} against {pair.expected}", *(figure.text(pair.figures) for figure in wording.PAIR_FIGURES))
+        for pair in report.pairs
+        if pair.output == output
+    ]
+    rules = [
+        (f"{dtype} (this run)" if dtype == run.case.dtype else dtype, str(rule))
+        for dtype, rule in run.rules_by_dtype.items()
+    ]
+    left = (
+        _section("Side by side", _table(["", *(each.label for each in wording.PAIR_FIGURES)], pairs, theme))
+        if pairs
+        else ""
+    )
+    left += _section(
+        "The op's rules" + (", replaced by your tolerance" if report.tolerance else ""), _table([], rules, theme)
+    )
+
+    figures = [("against", *(check.against for check in checks.values()))]
+    figures += [(each.label, *(each.text(check.figures) for check in checks.values())) for each in wording.FIGURES]
+    if run.sides[REFERENCE].time_ms is not None:
+        figures += [("run time", *(wording.milliseconds(run.sides[name].time_ms) for name in checks))]
+        figures += [("reference's", *[wording.milliseconds(run.sides[REFERENCE].time_ms)] * len(checks))]
+    right = _section("Figures", _table(["", *checks], figures, theme))
+    page += f"<table><tr><td style='padding-right: 24px'>{right}</td><td>{left}</td></tr></table>"
+
+    versions = ", ".join(f"{name} {version}" for name, version in run.environment.versions.items())
+    about = [("device", wording.device(run.environment)), ("versions", versions), ("command", command(report))]
+    if TRUTH in run.sides:
+        about.insert(0, ("truth", "the reference, run in a wider dtype"))
+    return page + _section("This run", _table([], about, theme))
+
+
+def command(report: Report) -> str:
+    tuned = report.tolerance
+    return report.run.case.command() + (f" --atol {tuned.atol} --rtol {tuned.rtol}" if tuned else "")
+
+
+def fault_page(fault: Fault, theme: Theme) -> str:
+    page = ""
+    if where := fault.location:
+        page += _section(f"{where.file}, line {where.line}", _code(where.code))
+    if fault.details:
+        page += _section(
+            "What it printed last" if fault.kind in ("crash", "timeout") else "Traceback", _code(fault.details)
+        )
+    after = "A new engine has taken over. " if fault.fatal else ""
+    return f"{page}<p style='color: {theme.dim}'>{after}Earlier runs are still in the list of runs.</p>"
+
+
+def element_page(title: str, element: Element, theme: Theme, pair: tuple[str, str]) -> str:
+    """The two results that are being compared come first, with their bits."""
+    readings = {reading.side: reading for reading in element.readings}
+    rows = ""
+    for side in dict.fromkeys([*pair, *readings]):
+        reading = readings[side]
+        rows += f"<tr><td>{escape(side)}</td><td><b>{reading.value}</b></td><td align=right>{reading.hex}</td></tr>"
+        if side in pair:
+            rows += f"<tr><td colspan=3 style='color: {theme.dim}; font-size: small'>{reading.bits}</td></tr>"
+    within = element.ratio <= 1
+    for name, text in (
+        ("error", f"{wording.number(element.error)} ({wording.number(element.ulps)} ULPs)"),
+        ("relative", wording.number(element.relative)),
+        ("limit", wording.number(element.allowed)),
+    ):
+        rows += f"<tr><td>{name}</td><td colspan=2>{text}</td></tr>"
+    outcome = f"{'✓ within' if within else '✗ past'} the limit ({escape(wording.ratio(element.ratio))}×)"
+    colour = theme.verdicts["pass" if within else "fail"]
+    return f"<b>{escape(title)}</b><br><span style='color: {colour}'>{outcome}</span><table width=100%>{rows}</table>"
+
+
+def _section(title: str, body: str) -> str:
+    return f"<p style='margin-top: 8px; margin-bottom: 2px'><b>{escape(title)}</b></p>{body}"
+
+
+def _code(text: str) -> str:
+    return f"<pre style='white-space: pre-wrap'>{escape(text)}</pre>"
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], theme: Theme) -> str:
+    def cell(text: str, dim: bool) -> str:
+        meaning = f' title="{escape(_MEANINGS[text])}"' if text in _MEANINGS else ""
+        style = f"color: {theme.dim}; white-space: pre" if dim else ""
+        return f"<td style='padding-right: 14px'><span style='{style}'{meaning}>{escape(text)}</span></td>"
+
+    lines = ["".join(cell(text, True) for text in headings)] if headings else []
+    lines += ["".join(cell(text, place == 0) for place, text in enumerate(row)) for row in rows]
+    return f"<table cellspacing=2>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"

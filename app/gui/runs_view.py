@@ -1,0 +1,73 @@
+"""The runs so far, newest first. Choosing one goes back to it."""
+
+import numpy as np
+from PySide6.QtCore import QSize, Signal
+from PySide6.QtGui import QColor, QIcon, QImage, QPixmap
+from PySide6.QtWidgets import QTreeWidgetItem, QWidget
+
+from kernelscope.gui.heatmap.colours import ColourScale
+from kernelscope.gui.session import Entry, Session
+from kernelscope.gui.theme import Theme
+from kernelscope.gui.widgets import column, table
+from kernelscope.model import wording
+from kernelscope.model.arrays import shrink
+from kernelscope.model.report import Check
+
+_THUMBNAIL = QSize(36, 16)
+
+
+class RunsView(QWidget):
+    chosen = Signal(object)
+
+    def __init__(self, session: Session, theme: Theme) -> None:
+        super().__init__()
+        self._session, self._theme = session, theme
+        self._items: dict[Entry, QTreeWidgetItem] = {}
+        self.tree = table("run", "verdict", "kernel", "mismatched", "dtype", "device", "seed", "sizes")
+        self.tree.setIconSize(_THUMBNAIL)
+        self.setLayout(column(self.tree))
+        self.tree.itemSelectionChanged.connect(self._picked)
+        session.entry_changed.connect(self._update)
+        session.shown_changed.connect(self._select_shown)
+
+    def set_theme(self, theme: Theme) -> None:
+        self._theme = theme
+        for entry in self._items:
+            self._update(entry)
+
+    def _update(self, entry: Entry) -> None:
+        if entry not in self._items:
+            self._items[entry] = QTreeWidgetItem()
+            self.tree.insertTopLevelItem(0, self._items[entry])
+        item, case, report = self._items[entry], entry.case, entry.report
+        checks = [check for judgement in report.judgements for check in judgement.checks] if report else []
+        worst = max(checks, key=lambda check: check.figures.worst_ratio, default=None)
+        verdict = f"{wording.MARKS[entry.verdict]} {entry.verdict}" + (
+            " (tuned)" if report and report.tolerance else ""
+        )
+        share = wording.percent(worst.figures.share) if worst else ""
+        cells = entry.number, verdict, entry.name, share, case.dtype, case.device, case.seed, case.sizes_text()
+        for place, cell in enumerate(cells):
+            item.setText(place, "" if cell is None else str(cell))
+        item.setForeground(1, QColor(self._theme.verdicts[entry.verdict]))
+        item.setIcon(3, self._thumbnail(worst) if worst and worst.figures.elements else QIcon())
+
+    def _thumbnail(self, check: Check) -> QIcon:
+        cells = shrink(check.overview.numpy(), _THUMBNAIL.height(), _THUMBNAIL.width())
+        pixels = np.ascontiguousarray(ColourScale("ratio", True, 1.0, self._theme).colours(cells))
+        image = QImage(pixels.data, cells.shape[1], cells.shape[0], pixels.strides[0], QImage.Format.Format_RGB888)
+        pixmap = QPixmap.fromImage(image.copy().scaled(_THUMBNAIL))
+        icon = QIcon(pixmap)
+        icon.addPixmap(pixmap, QIcon.Mode.Selected)  # or selection would tint it
+        return icon
+
+    def _select_shown(self) -> None:
+        if self._session.shown:
+            self.tree.setCurrentItem(self._items[self._session.shown])
+        else:
+            self.tree.clearSelection()
+
+    def _picked(self) -> None:
+        entry = next((entry for entry, item in self._items.items() if item.isSelected()), None)
+        if entry and entry is not self._session.shown:
+            self.chosen.emit(entry)

@@ -1,0 +1,38 @@
+"""What the window remembers between starts. The format is in docs/window.md; later versions must still read it."""
+
+from pathlib import Path
+
+import msgspec
+import platformdirs
+from PySide6.QtCore import QByteArray, QSettings
+
+from kernelscope.model.case import DEFAULT_TIMEOUT, Case
+
+VERSION = 1
+
+
+class Preferences(msgspec.Struct):
+    theme: str = "system"
+    timeout: float = DEFAULT_TIMEOUT
+    case: Case | None = None
+
+
+class Settings:
+    def __init__(self, path: Path | None = None) -> None:
+        path = path or platformdirs.user_config_path("kernelscope") / "settings.ini"
+        self._file = QSettings(str(path), QSettings.Format.IniFormat)
+        try:
+            self.preferences = msgspec.json.decode(str(self._file.value("preferences", "{}")), type=Preferences)
+        except msgspec.DecodeError:  # damaged settings must not keep the window shut
+            self.preferences = Preferences()
+
+    def layout(self, part: str) -> QByteArray:
+        stored = self._file.value(f"layout/{part}")
+        return stored if isinstance(stored, QByteArray) else QByteArray()
+
+    def save(self, **layouts: QByteArray) -> None:
+        self._file.setValue("version", VERSION)
+        self._file.setValue("preferences", msgspec.json.encode(self.preferences).decode())
+        for part, state in layouts.items():
+            self._file.setValue(f"layout/{part}", state)
+        self._file.sync()

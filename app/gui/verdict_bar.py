@@ -1,0 +1,101 @@
+"""The verdict as one plain sentence, always in sight."""
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QAction
+from PySide6.QtWidgets import QPushButton, QSizePolicy, QToolButton, QWidget
+
+from kernelscope.gui.session import Session
+from kernelscope.gui.theme import Theme
+from kernelscope.gui.widgets import Choice, button, clear, column, label, row
+from kernelscope.model import wording
+
+_MOST_BUTTONS = 4
+
+
+class VerdictBar(QWidget):
+    show_asked = Signal()
+
+    def __init__(self, session: Session, theme: Theme, run: QAction, stop: QAction) -> None:
+        super().__init__()
+        self._session, self._theme = session, theme
+        self.badge, self.title, self.sentence = label(), label(), label(wrap=True)
+        self.title.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        self.sentence.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        for widget, scale, bold in ((self.badge, 1.5, True), (self.title, 1.15, True), (self.sentence, 1.2, False)):
+            font = widget.font()
+            font.setPointSizeF(font.pointSizeF() * scale)
+            font.setBold(bold)
+            widget.setFont(font)
+        # Room for two lines, so that the plots below hold still while the tolerance moves.
+        self.sentence.setMinimumHeight(2 * self.sentence.fontMetrics().lineSpacing())
+        self.show_me = button("Show me", "Zoom to the worst element (W)")
+        self.show_me.clicked.connect(self.show_asked)
+        self._candidates = row()
+        self.candidate_buttons: dict[str, QPushButton] = {}
+        self.run_button, self.stop_button = _button_for(run), _button_for(stop)
+        top = row(self.badge, self.title, self._candidates, self.run_button, self.stop_button, grow=self.title)
+        top.setSpacing(8)
+        self.setLayout(column(top, row(self.sentence, self.show_me, grow=self.sentence)))
+        session.shown_changed.connect(self._refresh)
+        session.busy_changed.connect(self._refresh)
+        self._refresh()
+
+    def set_theme(self, theme: Theme) -> None:
+        self._theme = theme
+        self._refresh()
+
+    def _refresh(self) -> None:
+        session, theme = self._session, self._theme
+        entry, judgement = session.shown, session.judgement
+        self.show_me.setVisible(bool(judgement and any(check.figures.mismatched for check in judgement.checks)))
+        self.badge.setVisible(entry is not None)
+        self.run_button.setStyleSheet(
+            f"QToolButton:enabled {{background: {theme.accent}; color: {theme.base}; border-radius: 3px;}}"
+        )
+        self._offer_candidates()
+        if entry is None:
+            self.title.setText("Running…" if session.busy else "Not run yet")
+            self.sentence.setText("" if session.busy else "Set up the case on the left, then press Run.")
+            return
+        verdict = judgement.verdict if judgement else "error"
+        self.badge.setText(f"{wording.MARKS[verdict]} {verdict.upper()}")
+        self.badge.setStyleSheet(
+            f"background: {theme.verdicts[verdict]}; color: {theme.base}; border-radius: 4px; padding: 2px 10px;"
+        )
+        device = wording.device(entry.report.run.environment) if entry.report else None
+        self.title.setText(" · ".join(filter(None, (entry.name, session.candidate, entry.case.dtype, device))))
+        sentence = session.fault.message if session.fault else judgement.summary if judgement else ""
+        tuned = entry.report and entry.report.tolerance and not session.fault
+        self.sentence.setText(f"Under your tolerance: {sentence}" if tuned else sentence)
+
+    def _offer_candidates(self) -> None:
+        report = self._session.report
+        names = {
+            each.candidate: f"{wording.MARKS[each.verdict]} {each.candidate}"
+            for each in (report.judgements if report else ())
+        }
+        if len(names) > _MOST_BUTTONS or list(names) != list(self.candidate_buttons):
+            clear(self._candidates)
+            self.candidate_buttons = {}
+            if len(names) > _MOST_BUTTONS:
+                choice = Choice("The candidate that is shown")
+                choice.offer(names, self._session.candidate)
+                choice.activated.connect(lambda: self._session.choose_candidate(choice.value))
+                self._candidates.addWidget(choice)
+                return
+            for name in names:
+                chip = self.candidate_buttons[name] = button("", "Show this candidate (C)")
+                chip.setCheckable(True)
+                chip.clicked.connect(lambda _, name=name: self._session.choose_candidate(name))
+                self._candidates.addWidget(chip)
+        for name, chip in self.candidate_buttons.items():
+            chip.setText(names[name].replace("&", "&&"))
+            chip.setChecked(name == self._session.candidate)
+            chip.setVisible(len(names) > 1)
+
+
+def _button_for(action: QAction) -> QToolButton:
+    widget = QToolButton()
+    widget.setDefaultAction(action)
+    widget.setMinimumSize(7 * widget.fontMetrics().averageCharWidth() + 16, widget.fontMetrics().height() + 12)
+    return widget

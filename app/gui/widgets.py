@@ -1,0 +1,134 @@
+"""Small pieces that several views use."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+from typing import Any
+
+import pyqtgraph as pg
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QPalette
+from PySide6.QtWidgets import (
+    QBoxLayout,
+    QCheckBox,
+    QComboBox,
+    QHBoxLayout,
+    QLabel,
+    QPushButton,
+    QTreeWidget,
+    QVBoxLayout,
+    QWidget,
+)
+
+DIM = QPalette.ColorRole.PlaceholderText
+COMPLAINT = QPalette.ColorRole.BrightText
+
+
+def label(text: str = "", role: QPalette.ColorRole | None = None, wrap: bool = False) -> QLabel:
+    """Shows its text as it is. Qt would otherwise take a name or a message with tags in it for HTML."""
+    widget = QLabel(text)
+    widget.setTextFormat(Qt.TextFormat.PlainText)
+    widget.setWordWrap(wrap)
+    if role:
+        widget.setForegroundRole(role)
+    return widget
+
+
+def tip(text: str) -> str:
+    """A tooltip that wraps, and shows its text as it is."""
+    return f"<p>{escape(text)}</p>" if text else ""
+
+
+def button(text: str, meaning: str) -> QPushButton:
+    widget = QPushButton(text)
+    widget.setToolTip(meaning)
+    return widget
+
+
+def log_switch() -> QCheckBox:
+    widget = QCheckBox("log")
+    widget.setToolTip("A logarithmic scale")
+    widget.setChecked(True)
+    return widget
+
+
+def _box(layout: QBoxLayout, items: Iterable[QWidget | QBoxLayout | None], margin: int, grow: QWidget | None) -> None:
+    layout.setContentsMargins(margin, margin, margin, margin)
+    for item in items:
+        if item is None:
+            layout.addStretch()
+        elif isinstance(item, QWidget):
+            layout.addWidget(item, int(item is grow))
+        else:
+            layout.addLayout(item)
+
+
+def row(*items: QWidget | QBoxLayout | None, margin: int = 0, grow: QWidget | None = None) -> QHBoxLayout:
+    """None is a stretch."""
+    _box(layout := QHBoxLayout(), items, margin, grow)
+    return layout
+
+
+def column(*items: QWidget | QBoxLayout | None, margin: int = 0, grow: QWidget | None = None) -> QVBoxLayout:
+    _box(layout := QVBoxLayout(), items, margin, grow)
+    return layout
+
+
+def clear(layout: QBoxLayout) -> None:
+    while item := layout.takeAt(0):
+        if widget := item.widget():
+            widget.hide()
+            widget.deleteLater()
+
+
+def table(*headings: str) -> QTreeWidget:
+    widget = QTreeWidget()
+    widget.setHeaderLabels(headings)
+    widget.setRootIsDecorated(False)
+    widget.setUniformRowHeights(True)
+    widget.header().setSectionResizeMode(widget.header().ResizeMode.ResizeToContents)
+    return widget
+
+
+class Choice(QComboBox):
+    """A drop-down of values. Listen to `activated`, which fires for the user's choices only."""
+
+    def __init__(self, meaning: str, options: Mapping[Any, str] | Sequence[str] = ()) -> None:
+        super().__init__()
+        self.setToolTip(tip(meaning))
+        self.setAccessibleName(meaning)
+        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
+        self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        self.offer(options)
+
+    def offer(self, options: Mapping[Any, str] | Sequence[str], chosen: Any = None) -> None:
+        self._values = list(options)
+        self.clear()
+        self.addItems(list(options.values() if isinstance(options, Mapping) else options))
+        self.choose(chosen)
+
+    def choose(self, value: Any) -> None:
+        self.setCurrentIndex(self._values.index(value) if value in self._values else 0)
+
+    @property
+    def value(self) -> Any:
+        return self._values[self.currentIndex()] if self._values else None
+
+
+class IndexAxis(pg.AxisItem):
+    """Ticks at whole numbers only, written out in full."""
+
+    def __init__(self, orientation: str) -> None:
+        super().__init__(orientation)
+        self.enableAutoSIPrefix(False)
+        self.setStyle(maxTextLevel=0, tickLength=4, hideOverlappingLabels=25)
+
+    def tickSpacing(self, low: float, high: float, size: float) -> list[tuple[float, float]]:
+        room = 30 if self.orientation == "left" else 30 + 9 * len(f"{high:,.0f}")
+        steps = (factor * 10**power for power in range(15) for factor in (1, 2, 5))
+        return [(next((step for step in steps if step * size >= (high - low) * room), 10**15), 0)]
+
+    def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
+        return [f"{round(value):,}" for value in values]
+
+    def name_axis(self, name: str) -> None:
+        self.setLabel(escape(name))

@@ -1,0 +1,177 @@
+"""The main window: lays the views out, and joins the kernel list and the form to the session."""
+
+from pathlib import Path
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QAction, QCloseEvent, QKeySequence
+from PySide6.QtWidgets import QDockWidget, QMainWindow, QProgressBar, QTabWidget, QWidget
+
+from kernelscope.gui import menus, theme
+from kernelscope.gui.case_form import CaseForm
+from kernelscope.gui.kernel_list import KernelList
+from kernelscope.gui.log_view import LogView
+from kernelscope.gui.results import Results
+from kernelscope.gui.runs_view import RunsView
+from kernelscope.gui.session import Entry, Session
+from kernelscope.gui.settings import Settings
+from kernelscope.gui.widgets import DIM, label, tip
+from kernelscope.model.case import Case
+from kernelscope.model.ops import OPENING_EXAMPLE, OpInfo
+from kernelscope.model.progress import Progress
+
+_LEFT, _BOTTOM = Qt.DockWidgetArea.LeftDockWidgetArea, Qt.DockWidgetArea.BottomDockWidgetArea
+
+
+class MainWindow(QMainWindow):
+    def __init__(self, session: Session, settings: Settings) -> None:
+        super().__init__()
+        self.setWindowTitle("Kernelscope")
+        self.session, self.settings = session, settings
+        session.timeout = settings.preferences.timeout
+        colours = theme.apply(settings.preferences.theme)
+        self.run_action, self.stop_action = QAction("&Run", self), QAction("&Stop", self)
+        self.run_action.setShortcuts([QKeySequence("Ctrl+R"), QKeySequence("F5")])
+        self.stop_action.setShortcut(QKeySequence("Esc"))
+        self.kernels = KernelList(session, colours)
+        self.form = CaseForm(session.ops[OPENING_EXAMPLE])
+        self.results = Results(session, colours, self.run_action, self.stop_action)
+        self.runs, self.log = RunsView(session, colours), LogView(session)
+        self.progress = QProgressBar(maximum=1000, textVisible=False)
+        self.progress.setFixedSize(220, 14)
+        self.engine_state = label("Starting the engine…", DIM)
+        self._lay_out()
+        menus.build(self)
+
+        self.run_action.triggered.connect(self._run)
+        self.stop_action.triggered.connect(session.stop)
+        self.kernels.chosen.connect(self._choose_kernel)
+        self.kernels.run_asked.connect(self._run)
+        self.form.entered.connect(self._run)
+        self.form.changed.connect(self._enable_actions)
+        self.runs.chosen.connect(self._go_back_to)
+        session.machine_changed.connect(self._show_machine)
+        session.ops_changed.connect(self._refresh_op)
+        session.busy_changed.connect(self._show_busy)
+        session.progressed.connect(self._show_progress)
+        session.noticed.connect(self.statusBar().showMessage)
+        self._show_busy()
+        self.kernels.tree.setFocus()  # not the search field, which would take the one-letter shortcuts
+
+    def start(self, target: str | None = None) -> None:
+        """Opens on the target, else on the last case, else on the example. The last case may hang, so it is not run."""
+        self.session.start()
+        last = self.settings.preferences.case
+        if target is None and last and (last.target in self.session.ops or Path(last.target).is_file()):
+            self.session.open(last.target, lambda op: self._show_case(op, last))
+        else:
+            self.open_target(target or OPENING_EXAMPLE)
+
+    def open_target(self, target: str) -> None:
+        def show_and_run(op: OpInfo) -> None:
+            self._show_case(op)
+            self.session.run(Case(op.target, device=self.form.device.value))
+
+        self.session.open(str(Path(target).resolve()) if target.endswith(".py") else target, show_and_run)
+
+    def set_theme(self, name: str) -> None:
+        self.settings.preferences.theme = name
+        colours = theme.apply(name)
+        for view in (self.kernels, self.results, self.runs):
+            view.set_theme(colours)
+
+    def find_kernel(self) -> None:
+        self.docks["Kernels"].show()
+        self.kernels.search.setFocus()
+        self.kernels.search.selectAll()
+
+    def step_history(self, by: int) -> None:
+        entries, shown = self.session.entries, self.session.shown
+        if 0 <= (place := (entries.index(shown) if shown else len(entries)) + by) < len(entries):
+            self._go_back_to(entries[place])
+
+    def reset_layout(self) -> None:
+        for name, dock in self.docks.items():
+            self.addDockWidget(_BOTTOM if name == "Runs and log" else _LEFT, dock)
+            dock.setFloating(False)
+            dock.show()
+        kernels, case, bottom = self.docks.values()
+        self.resizeDocks([kernels], [23 * self.fontMetrics().height()], Qt.Orientation.Horizontal)
+        self.resizeDocks([kernels, case, bottom], [270, 440, 92], Qt.Orientation.Vertical)
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        self._remember()
+        self.session.close()
+        super().closeEvent(event)
+
+    def _lay_out(self) -> None:
+        self.setCentralWidget(self.results)
+        self.setCorner(Qt.Corner.BottomLeftCorner, _LEFT)
+        self.bottom = QTabWidget(tabPosition=QTabWidget.TabPosition.West, documentMode=True)
+        self.bottom.addTab(self.runs, "Runs")
+        self.bottom.addTab(self.log, "Log")
+        self.docks: dict[str, QDockWidget] = {}
+        for name, widget in (("Kernels", self.kernels), ("Case", self.form), ("Runs and log", self.bottom)):
+            self.docks[name] = QDockWidget(name, self)
+            self.docks[name].setObjectName(name)
+            self.docks[name].setWidget(widget)
+        self.docks["Runs and log"].setTitleBarWidget(QWidget())  # its tabs name it, and the heatmap needs the height
+        self.statusBar().addPermanentWidget(self.progress)
+        self.statusBar().addPermanentWidget(self.engine_state)
+        self.resize(1360, 740)
+        self.reset_layout()
+        self.restoreGeometry(self.settings.layout("geometry"))
+        self.restoreState(self.settings.layout("docks"))
+        self.results.heatmap.restoreState(self.settings.layout("heatmap"))
+
+    def _remember(self) -> None:
+        preferences = self.settings.preferences
+        preferences.case, preferences.timeout = self.form.case or preferences.case, self.session.timeout
+        self.settings.save(
+            geometry=self.saveGeometry(), docks=self.saveState(), heatmap=self.results.heatmap.saveState()
+        )
+
+    def _run(self) -> None:
+        if self.form.case:
+            self._remember()
+            self.session.run(self.form.case)
+
+    def _show_case(self, op: OpInfo, case: Case | None = None) -> None:
+        self.kernels.select(op.target)
+        self.form.show_op(op, case)
+        self.docks["Case"].setWindowTitle(f"Case: {op.name.replace('&', '&&')}")
+
+    def _choose_kernel(self, target: str) -> None:
+        """What is shown always belongs to the kernel that was chosen."""
+        entry = self.session.last_entry(target)
+        self._show_case(self.session.ops[target], entry.case if entry else None)
+        self.session.show(entry)
+
+    def _go_back_to(self, entry: Entry) -> None:
+        if op := self.session.ops.get(entry.case.target):
+            self._show_case(op, entry.case)
+        self.session.show(entry)
+
+    def _refresh_op(self) -> None:
+        if (op := self.session.ops.get(self.form.op.target)) and op != self.form.op:
+            self._show_case(op, self.form.case)
+
+    def _show_machine(self) -> None:
+        if machine := self.session.machine:
+            self.form.set_machine(machine)
+            self.engine_state.setText(machine.devices[0].name if machine.has_gpu else "No GPU: Triton is interpreted")
+            self.engine_state.setToolTip(tip(machine.missing.get("gpu", "")))
+
+    def _enable_actions(self) -> None:
+        self.run_action.setEnabled(not self.session.busy and self.form.case is not None)
+        self.run_action.setToolTip(tip(self.form.problem or "Run the case (Ctrl+R)"))
+        self.stop_action.setEnabled(self.session.busy)
+
+    def _show_busy(self) -> None:
+        self.progress.setVisible(self.session.busy)
+        self.statusBar().clearMessage()
+        self._enable_actions()
+
+    def _show_progress(self, progress: Progress) -> None:
+        if self.session.busy:
+            self.progress.setValue(round(1000 * progress.fraction))
+            self.statusBar().showMessage(f"{progress.text}…")
