@@ -45,8 +45,8 @@ class CaseForm(QScrollArea):
                 _named("candidates", self._candidates_row),
                 self.unavailable,
                 self._no_candidate,
-                self._sizes_box,
                 self.seed,
+                self._sizes_box,
                 None,
                 margin=6,
             )
@@ -78,7 +78,7 @@ class CaseForm(QScrollArea):
         for name, box in self.candidates.items():
             self._candidates_row.addWidget(box)
             box.clicked.connect(lambda _, name=name: self._toggle(name))
-        chain = [self.device, *self.candidates.values(), *self.sizes.fields.values(), *self.seed.fields.values()]
+        chain = [self.device, *self.candidates.values(), *self.seed.fields.values(), *self.sizes.fields.values()]
         for before, after in pairwise(chain):
             self.setTabOrder(before, after)
 

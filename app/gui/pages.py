@@ -48,7 +48,7 @@ def figures_page(report: Report, output: str, theme: Theme) -> str:
         figures += [("run time", *(wording.milliseconds(run.sides[name].time_ms) for name in checks))]
         figures += [("reference's", *[wording.milliseconds(run.sides[REFERENCE].time_ms)] * len(checks))]
     right = _section("Figures", _table(["", *checks], figures, theme))
-    page += f"<table><tr><td style='padding-right: 24px'>{right}</td><td>{left}</td></tr></table>"
+    page += f"<table width=100%><tr><td style='padding-right: 24px'>{right}</td><td>{left}</td></tr></table>"
 
     versions = ", ".join(f"{name} {version}" for name, version in run.environment.versions.items())
     about = [("device", wording.device(run.environment)), ("versions", versions), ("command", command(report))]

@@ -51,15 +51,16 @@ class Session(QObject):
     shown_changed = Signal()
     noticed = Signal(str)
 
-    def __init__(self, store_folder: Path) -> None:
+    def __init__(self, store_folder: Path, engines: Engines | None = None) -> None:
         super().__init__()
         self.log: collections.deque[str] = collections.deque(maxlen=LOG_LINES)  # lines that no view has taken yet
-        self.engines = Engines(store_folder, on_log=self._log_line)
+        self.engines = engines or Engines(store_folder, on_log=self._log_line)
         self.engines.connection()  # it imports torch while the window is being built
         self.tasks = Tasks()
         self.ops = {op.target: op for op in cached_catalog().ops}
         self.machine: Machine | None = None
         self.entries: list[Entry] = []
+        self.target: str | None = None  # the kernel that the user has chosen
         self.shown: Entry | None = None
         self.candidate: str | None = None
         self.timeout = DEFAULT_TIMEOUT
@@ -167,7 +168,7 @@ class Session(QObject):
         finally:
             self._end()
         if isinstance(catalog, Fault):
-            self._record(Case(target), catalog)
+            self._record(Case(target), catalog, show=True)
         else:
             self.ops[target] = catalog.ops[0]
             self.ops_changed.emit()
@@ -183,7 +184,7 @@ class Session(QObject):
             result = await self.tasks.call(run)
         finally:
             self._end()
-        self._record(result.run.case if isinstance(result, Report) else case, result)
+        self._record(result.run.case if isinstance(result, Report) else case, result, show=case.target == self.target)
         self.engines.connection(case.device)  # if the run cost an engine, the next one warms up now
 
     def _begin(self, text: str) -> threading.Event:
@@ -196,7 +197,7 @@ class Session(QObject):
         self._stop = None
         self.busy_changed.emit()
 
-    def _record(self, case: Case, result: Report | Fault) -> None:
+    def _record(self, case: Case, result: Report | Fault, show: bool) -> None:
         if isinstance(result, Fault) and result.kind == "stopped":
             self.noticed.emit(result.message)
             return
@@ -209,4 +210,7 @@ class Session(QObject):
         else:
             self.log.extend(f"{heading}, {j.candidate}: {j.verdict}. {j.fault or j.summary}" for j in result.judgements)
         self.entry_changed.emit(entry)
-        self.show(entry)
+        if show:
+            self.show(entry)
+        else:
+            self.noticed.emit(f"{heading}, has finished: {entry.verdict}.")

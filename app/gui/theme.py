@@ -31,7 +31,7 @@ LIGHT = Theme(
     dim="#5b6472",
     accent="#2563c9",
     verdicts={"pass": "#17753a", "fail": "#c1221f", "error": "#9a5200", "unsure": "#6b4fbb"},
-    calm=("#f2f5f9", "#c6d7ea", "#7fa6d1"),
+    calm=("#ecf1f8", "#c6d7ea", "#7fa6d1"),
     curves=("#2563c9", "#c76a00", "#0d8a72", "#8a4fc7"),
 )
 DARK = Theme(

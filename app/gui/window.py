@@ -62,13 +62,13 @@ class MainWindow(QMainWindow):
         self.session.start()
         last = self.settings.preferences.case
         if target is None and last and (last.target in self.session.ops or Path(last.target).is_file()):
-            self.session.open(last.target, lambda op: self._show_case(op, last))
+            self.session.open(last.target, lambda op: self.show_case(op, last))
         else:
             self.open_target(target or OPENING_EXAMPLE)
 
     def open_target(self, target: str) -> None:
         def show_and_run(op: OpInfo) -> None:
-            self._show_case(op)
+            self.show_case(op)
             self.session.run(Case(op.target, device=self.form.device.value))
 
         self.session.open(str(Path(target).resolve()) if target.endswith(".py") else target, show_and_run)
@@ -96,7 +96,8 @@ class MainWindow(QMainWindow):
             dock.show()
         kernels, case, bottom = self.docks.values()
         self.resizeDocks([kernels], [23 * self.fontMetrics().height()], Qt.Orientation.Horizontal)
-        self.resizeDocks([kernels, case, bottom], [270, 440, 92], Qt.Orientation.Vertical)
+        self.resizeDocks([kernels, case], [270, 440], Qt.Orientation.Vertical)
+        self.resizeDocks([bottom], [6 * self.fontMetrics().height()], Qt.Orientation.Vertical)
 
     def closeEvent(self, event: QCloseEvent) -> None:
         self._remember()
@@ -106,7 +107,7 @@ class MainWindow(QMainWindow):
     def _lay_out(self) -> None:
         self.setCentralWidget(self.results)
         self.setCorner(Qt.Corner.BottomLeftCorner, _LEFT)
-        self.bottom = QTabWidget(tabPosition=QTabWidget.TabPosition.West, documentMode=True)
+        self.bottom = QTabWidget(tabPosition=QTabWidget.TabPosition.West, documentMode=True, usesScrollButtons=False)
         self.bottom.addTab(self.runs, "Runs")
         self.bottom.addTab(self.log, "Log")
         self.docks: dict[str, QDockWidget] = {}
@@ -135,7 +136,8 @@ class MainWindow(QMainWindow):
             self._remember()
             self.session.run(self.form.case)
 
-    def _show_case(self, op: OpInfo, case: Case | None = None) -> None:
+    def show_case(self, op: OpInfo, case: Case | None = None) -> None:
+        self.session.target = op.target
         self.kernels.select(op.target)
         self.form.show_op(op, case)
         self.docks["Case"].setWindowTitle(f"Case: {op.name.replace('&', '&&')}")
@@ -143,17 +145,17 @@ class MainWindow(QMainWindow):
     def _choose_kernel(self, target: str) -> None:
         """What is shown always belongs to the kernel that was chosen."""
         entry = self.session.last_entry(target)
-        self._show_case(self.session.ops[target], entry.case if entry else None)
+        self.show_case(self.session.ops[target], entry.case if entry else None)
         self.session.show(entry)
 
     def _go_back_to(self, entry: Entry) -> None:
         if op := self.session.ops.get(entry.case.target):
-            self._show_case(op, entry.case)
+            self.show_case(op, entry.case)
         self.session.show(entry)
 
     def _refresh_op(self) -> None:
         if (op := self.session.ops.get(self.form.op.target)) and op != self.form.op:
-            self._show_case(op, self.form.case)
+            self.show_case(op, self.form.case)
 
     def _show_machine(self) -> None:
         if machine := self.session.machine:

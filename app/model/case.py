@@ -11,7 +11,7 @@ from kernelscope.model.machine import AUTO, Machine
 from kernelscope.model.ops import OpInfo
 from kernelscope.model.sizes import Size, Value, read_sizes
 
-SEED = Size("The same seed gives the same inputs", minimum=0, maximum=2**63 - 1)
+SEED = Size("Fixes the inputs; a seed gives the same ones every time", minimum=0, maximum=2**63 - 1)
 DEFAULT_TIMEOUT = 120.0
 
 

@@ -31,8 +31,8 @@ def test_rounding_is_torchs(dtype, values):
 @pytest.mark.parametrize("dtype", NARROW)
 def test_every_tie_goes_to_even(dtype):
     codec = CODECS[dtype]
-    values = codec.decode(np.arange(256**dtype.itemsize // 2, dtype=codec.storage)).astype(np.float64)
-    values = values[np.isfinite(values)]
+    values = codec.decode(np.arange(256**dtype.itemsize // 2, dtype=codec.storage))
+    values = values[np.isfinite(values)].astype(np.float64)
     assert not (codec.encode((values[1:] + values[:-1]) / 2) % 2).any()
 
 

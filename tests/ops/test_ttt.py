@@ -3,6 +3,8 @@ import torch
 
 from kernelscope import Draw
 from kernelscope.engine.judging import judge
+from kernelscope.kernels.ttt_infer_step.steps import IN_PYTORCH
+from kernelscope.model.case import Case
 from kernelscope.references import ttt_infer_step as ttt
 
 SIZES = ttt.OP.presets["published"].sizes
@@ -64,8 +66,6 @@ def test_the_three_way_table_and_the_bf16_rule(run):
 
 
 def test_with_learning_an_early_token_reaches_the_last_chunk():
-    from kernelscope.kernels.ttt_infer_step.steps import IN_PYTORCH
-
     def last_output(learn, nudge):
         sizes = {**SIZES, "L": 6, "H": 2, "d": 8, "C": 2, "learn": learn}
         inputs = ttt.inputs(Draw(0, torch.float32, torch.device("cpu")), **sizes)
@@ -83,8 +83,6 @@ def test_scaled_bf16_inputs_stay_finite(run, scale):
 
 
 def test_cuda_is_left_out_without_a_gpu_unless_asked_for(engines):
-    from kernelscope.model.case import Case
-
     assert engines.run(Case("ttt_infer_step", device="cpu")).run.case.candidates == ("torch", "triton")
     (judgement,) = engines.run(Case("ttt_infer_step", device="cpu", candidates=("cuda",))).judgements
     assert judgement.verdict == "error" and "needs a GPU" in judgement.summary

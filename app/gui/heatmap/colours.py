@@ -73,7 +73,7 @@ class ColourScale:
             return [(0.5, "0"), *((0.5 + s * at / 2, f"{'-' * (s < 0)}{text}") for at, text in marks for s in (1, -1))]
         if self.metric == "ratio":
             marks = [(at, "1 limit" if text == "1" else f"≥{text}" if at == 1 else text) for at, text in marks]
-        return [(0.0, "0"), *marks]
+        return [(0.0, f"≤{wording.number(self.top / 10**_DECADES)}" if self.log else "0"), *marks]
 
     def text(self, value: float) -> str:
         if self.metric == "ratio" and math.isfinite(value):

@@ -24,6 +24,7 @@ from kernelscope.model.rules import REFERENCE
 from kernelscope.model.views import Element, Elements, Region, Span, Subject, Tile, TileRequest, WorstRequest
 
 _WORST_LISTED = 50
+_FAINT = 0.05
 _KEY = " &nbsp; ".join(
     f"<span style='color: {colour}'>■</span> {name}" for colour, name in ((NAN_COLOUR, "NaN"), (INF_COLOUR, "infinity"))
 )
@@ -198,7 +199,14 @@ class HeatmapView(QSplitter):
 
     def _draw(self, request: TileRequest, tile: Tile) -> None:
         metric = request.subject.metric
-        self.plot.draw(tile, ColourScale(metric, self.controls.log.isChecked(), tile.peak, self._theme))
+        scale = ColourScale(metric, self.controls.log.isChecked(), tile.peak, self._theme)
+        self.plot.draw(tile, scale)
+        if metric not in VALUES and scale.magnitude(tile.values.numpy()).max() < _FAINT:  # blank must not look broken
+            faint = tile.values.numpy().any()
+            self.caption.setText(
+                "Errors here are too small to show; press E to see them." if faint else "No difference here."
+            )
+            return
         hidden = (stop - start for axis, (start, stop) in enumerate(request.region) if axis not in self.plane.axes)
         covered = tile.row_step * tile.column_step * math.prod(hidden)
         pooled = f"Each cell is the {'largest' if metric in VALUES else 'worst'} of {covered:,} elements. "

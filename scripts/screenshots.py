@@ -1,0 +1,76 @@
+"""Drives the real window and saves the pictures that the docs use. Usage: screenshots.py FOLDER"""
+
+import asyncio
+import sys
+import tempfile
+from pathlib import Path
+
+import qasync
+from PySide6.QtGui import QFont
+from PySide6.QtWidgets import QApplication
+
+from kernelscope.gui.session import Session
+from kernelscope.gui.settings import Settings
+from kernelscope.gui.window import MainWindow
+from kernelscope.model.case import Case
+
+ONE_WRONG = Path(__file__).resolve().parents[1] / "tests/files/one_wrong.py"
+
+
+async def tour(window: MainWindow, folder: Path) -> None:
+    session, results = window.session, window.results
+
+    async def settle() -> None:
+        await asyncio.sleep(0.3)
+        while not session.tasks.idle:
+            await asyncio.sleep(0.3)
+
+    async def run(case: Case, tab: int) -> None:
+        window.show_case(session.ops[case.target], case)
+        results.tabs.setCurrentIndex(tab)
+        window.run_action.trigger()
+        await settle()
+
+    async def save(name: str) -> None:
+        await settle()
+        window.grab().save(str(folder / f"{name}.png"))
+
+    window.start()
+    await save("heatmap")
+    await run(Case("linear", "published"), tab=0)
+    results.heatmap.controls.set_metric("absolute")
+    await save("one-row")
+    results.heatmap.controls.set_metric("ratio")
+    await run(Case("ttt_infer_step", "published-bf16"), tab=2)
+    await save("figures")
+    window.set_theme("dark")
+    await run(Case("drifting_state"), tab=1)
+    await save("drift")
+    window.set_theme("light")
+    results.tabs.setCurrentIndex(0)
+    window.open_target(str(ONE_WRONG))
+    await save("one-wrong")
+    results.show_worst()
+    await settle()
+    results.heatmap.controls.set_metric("actual")
+    await save("zoomed")
+
+
+async def main(folder: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        window = MainWindow(Session(Path(scratch)), Settings(Path(scratch, "settings.ini")))
+        window.resize(1366, 768)
+        window.show()
+        try:
+            await tour(window, folder)
+        finally:
+            window.close()
+
+
+if __name__ == "__main__":
+    application = QApplication([])
+    application.setStyle("Fusion")
+    application.setFont(QFont("DejaVu Sans", 9))
+    application.setQuitOnLastWindowClosed(False)
+    with asyncio.Runner(loop_factory=qasync.QEventLoop) as runner:
+        runner.run(main(Path(sys.argv[1])))

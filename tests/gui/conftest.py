@@ -1,0 +1,118 @@
+import asyncio
+
+import pytest
+import qasync
+from PySide6.QtCore import QPointF, Qt
+
+from kernelscope.gui.session import Session
+from kernelscope.gui.settings import Settings
+from kernelscope.gui.window import MainWindow
+from kernelscope.model.case import Case
+
+
+@pytest.fixture(scope="session", autouse=True)
+def loop(qapp):
+    """asyncio on Qt's loop, which qtbot turns while it waits."""
+    qapp.setStyle("Fusion")
+    loop = qasync.QEventLoop(qapp, already_running=True)
+    asyncio.set_event_loop(loop)
+    return loop
+
+
+class User:
+    """Works the real window as a person would."""
+
+    def __init__(self, qtbot, window):
+        self.qtbot, self.window, self.session = qtbot, window, window.session
+        self.form, self.results, self.heatmap = window.form, window.results, window.results.heatmap
+        self.plot = self.heatmap.plot
+
+    def settle(self):
+        self.qtbot.wait(20)
+        self.qtbot.waitUntil(lambda: self.session.tasks.idle, timeout=120_000)
+
+    def click(self, widget, at=None):
+        self.qtbot.mouseClick(widget, Qt.MouseButton.LeftButton, pos=at or widget.rect().center())
+        self.settle()
+
+    def click_row(self, tree, item):
+        tree.scrollToItem(item)
+        self.click(tree.viewport(), tree.visualItemRect(item).center())
+
+    def type(self, field, text):
+        field.selectAll()
+        self.qtbot.keyClicks(field, text)
+        self.settle()
+
+    def pick(self, choice, value):
+        choice.choose(value)
+        assert choice.value == value
+        choice.activated.emit(choice.currentIndex())
+        self.settle()
+
+    def press(self, key, modifier=Qt.KeyboardModifier.NoModifier):
+        self.plot.setFocus()
+        self.qtbot.keyClick(self.window, key, modifier)
+        self.settle()
+
+    def choose_kernel(self, name):
+        tree = self.window.kernels.tree
+        self.click_row(tree, tree.findItems(name, Qt.MatchFlag.MatchRecursive)[0])
+
+    def run(self, name=None, preset="small", **sizes):
+        if name:
+            self.choose_kernel(name)
+            self.pick(self.form.preset, preset)
+        for size, value in sizes.items():
+            self.type(self.form.sizes.fields[size], str(value))
+        self.click(self.results.verdict.run_button)
+
+    def load(self, path, *candidates):
+        """Sets a file's op up in the form, with only these candidates ticked."""
+        self.session.open(path, lambda op: self.window.show_case(op, Case(path, candidates=candidates)))
+        self.settle()
+
+    def point_at(self, view, box, x, y):
+        return view.mapFromScene(box.mapViewToScene(QPointF(x, y)))
+
+    @property
+    def verdict(self):
+        return self.results.verdict.badge.text()[2:], self.results.verdict.sentence.text()
+
+    @property
+    def element(self):
+        return self.heatmap.panel.page.toPlainText()
+
+
+@pytest.fixture
+def open_window(qtbot, tmp_path):
+    """A new window with an engine of its own. All of one test's windows share their settings."""
+    windows = []
+
+    def open_window():
+        window = MainWindow(Session(tmp_path), Settings(tmp_path / "settings.ini"))
+        windows.append(window)
+        with qtbot.waitActive(window):
+            window.show()
+        return User(qtbot, window)
+
+    yield open_window
+    for window in windows:
+        window.close()
+        window.deleteLater()
+
+
+@pytest.fixture
+def user(qtbot, tmp_path, engines):
+    """A new window on the shared, warm engine."""
+    session = Session(tmp_path, engines)
+    window = MainWindow(session, Settings(tmp_path / "settings.ini"))
+    with qtbot.waitActive(window):
+        window.show()
+    session.start()
+    user = User(qtbot, window)
+    user.settle()
+    yield user
+    session.tasks.close()
+    window.hide()
+    window.deleteLater()
