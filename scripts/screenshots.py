@@ -37,10 +37,6 @@ async def tour(window: MainWindow, folder: Path) -> None:
 
     window.start()
     await save("heatmap")
-    await run(Case("linear", "published"), tab=0)
-    results.heatmap.controls.set_metric("absolute")
-    await save("one-row")
-    results.heatmap.controls.set_metric("ratio")
     await run(Case("ttt_infer_step", "published-bf16"), tab=2)
     await save("figures")
     window.set_theme("dark")

@@ -48,7 +48,7 @@ install_system_packages() {
     echo "Installing missing system packages with ${sudo:+sudo }apt-get: $packages"
     $sudo apt-get update -qq || true  # one broken source must not stop the rest
     # shellcheck disable=SC2086
-    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $packages ||
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $packages >/dev/null ||
         echo "That failed. Going on: the command line needs none of Qt's libraries." >&2
 }
 

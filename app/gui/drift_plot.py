@@ -54,13 +54,15 @@ class DriftPlot(pg.PlotWidget):
     def draw(self, drift: Drift, limits: Mapping[str, float], axis: str, measure: str, log: bool) -> None:
         self.clear()
         self.getAxis("bottom").name_axis(axis)
-        self.getAxis("left").setLabel(measure + (" (log; zero lies on the floor)" if log else ""))
+        self.getAxis("left").setLabel(measure + (" (log; less lies on the floor)" if log else ""))
         self.getAxis("left").log = log
         self.getAxis("left").picture = None
         every = np.concatenate([*(curve.tile.values.numpy()[0] for curve in drift.curves), list(limits.values())])
         sizable = every[np.isfinite(every) & (every > 0)]
         high = sizable.max() if len(sizable) else 1.0
-        low = max(sizable.min(initial=high), high / 10**_DECADES) / 3 if log else 0.0
+        # A few near-exact steps, often the first, must not squeeze the rest against the top.
+        lowest = np.quantile(sizable, 0.02, method="higher") if len(sizable) else high
+        low = max(lowest, high / 10**_DECADES) / 3 if log else 0.0
         low = min([low, *(limit / 3 for limit in limits.values() if limit)])
         top = high * (4 if log else 1.1)
 

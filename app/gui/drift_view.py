@@ -51,11 +51,12 @@ class DriftView(QWidget):
         self._asking.forget()
         if not report or not self.isVisible():
             return
-        run = report.run
+        run, judgement, name = report.run, self._session.judgement, self.output.value
         if run.id != self._run_id:
             self._run_id = run.id
             self._say("")
-        self.output.offer([output.name for output in run.outputs], self.output.value)
+            name = judgement.output_to_show(name) if judgement else name
+        self.output.offer([output.name for output in run.outputs], name)
         output = run.output(self.output.value)
         longest = max(range(len(output.shape)), key=output.shape.__getitem__, default=None)
         usual = longest if output.step_axis is None else output.step_axis

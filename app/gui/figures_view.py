@@ -12,6 +12,7 @@ class FiguresView(QWidget):
     def __init__(self, session: Session, theme: Theme) -> None:
         super().__init__()
         self._session, self._theme = session, theme
+        self._run_id: str | None = None
         self.output = Choice("Output")
         self.page = QTextBrowser()
         self.setLayout(column(row(label("output"), self.output, None), self.page, margin=6))
@@ -24,7 +25,10 @@ class FiguresView(QWidget):
 
     def _refresh(self) -> None:
         if report := self._session.report:
-            self.output.offer([output.name for output in report.run.outputs], self.output.value)
+            judgement, name = self._session.judgement, self.output.value
+            if judgement and report.run.id != self._run_id:
+                self._run_id, name = report.run.id, judgement.output_to_show(name)
+            self.output.offer([output.name for output in report.run.outputs], name)
             scrolled = self.page.verticalScrollBar().value()
             self.page.setHtml(figures_page(report, self.output.value, self._theme))
             self.page.verticalScrollBar().setValue(scrolled)

@@ -121,6 +121,11 @@ class Judgement(Struct, frozen=True):
     def worst_check(self) -> Check | None:
         return max(self.checks, key=lambda check: check.figures.worst_ratio, default=None)
 
+    def output_to_show(self, current: str) -> str:
+        """A view stays on its output from run to run, unless the fault is in another."""
+        worst, own = self.worst_check(), self.check(current)
+        return worst.output if worst and worst.figures.mismatched and not (own and own.figures.mismatched) else current
+
 
 class Pair(Struct, frozen=True):
     """A row of the table that sets results against each other, with no rule applied."""

@@ -142,6 +142,14 @@ def test_a_rerun_keeps_the_zoom_and_the_tolerance(user):
     assert user.plot.visible() == view and user.session.report.tolerance.atol == 0.25
 
 
+def test_every_tab_opens_on_the_output_that_the_verdict_names(user):
+    user.run("drifting_state")
+    named = user.session.judgement.worst_check().output
+    user.results.tabs.setCurrentWidget(user.results.drift)
+    assert named == "state" == user.results.drift.output.value == user.results.figures.output.value
+    assert user.element.startswith("Worst: state[")
+
+
 @pytest.mark.parametrize(("output", "axis", "first"), [("y", "token", 4), ("w1", "chunk", 1)])
 def test_drift_names_the_first_step_for_each_candidate_and_a_click_opens_it(user, output, axis, first):
     user.run("ttt_infer_step", C=4)

@@ -14,7 +14,7 @@ class ElementPanel(QSplitter):
     def __init__(self) -> None:
         super().__init__(Qt.Orientation.Vertical, childrenCollapsible=False)
         self.page = QTextBrowser()
-        self.page.setPlaceholderText("Point at a cell for its values and their bits. Click to keep it here.")
+        self.page.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.worst = table("worst elements", "error / limit")
         self.worst.setToolTip("Click one to go there")
         self._elements: list[Element] = []

@@ -25,6 +25,7 @@ from kernelscope.model.views import Element, Elements, Region, Span, Subject, Ti
 
 _WORST_LISTED = 50
 _FAINT = 0.05
+_INVITATION = "Point at a cell for its values and their bits. Click to keep it here."
 _KEY = " &nbsp; ".join(
     f"<span style='color: {colour}'>■</span> {name}" for colour, name in ((NAN_COLOUR, "NaN"), (INF_COLOUR, "infinity"))
 )
@@ -111,12 +112,8 @@ class HeatmapView(QSplitter):
             self.plot.blank()
             names = [output.name for output in report.run.outputs]
             self.controls.output.offer(names)
-            # Stay on the same output from run to run, unless the fault is in another.
-            worst, current = judgement.worst_check(), judgement.check(self._output.name)
-            if worst and worst.figures.mismatched and not (current and current.figures.mismatched):
-                self._show_output(worst.output)
-            else:
-                self._show_output(self._output.name if self._output.name in names else names[0])
+            name = judgement.output_to_show(self._output.name)
+            self._show_output(name if name in names else names[0])
 
     def _show_output(self, name: str) -> None:
         report, judgement = self._session.report, self._session.judgement
@@ -251,8 +248,8 @@ class HeatmapView(QSplitter):
     def _show_element(self, element: Element | None) -> None:
         if element and self.subject:
             pair = self.subject.expected, self.subject.actual
-            self.panel.page.setHtml(
-                element_page(wording.place(self._output, element.index), element, self._theme, pair)
-            )
+            worst = element is self._pinned and self._pinned_index is None
+            title = ("Worst: " if worst else "") + wording.place(self._output, element.index)
+            self.panel.page.setHtml(element_page(title, element, self._theme, pair))
         else:
-            self.panel.page.clear()
+            self.panel.page.setHtml(f"<p style='color: {self._theme.dim}'>{_INVITATION}</p>")
