@@ -142,12 +142,12 @@ def test_a_rerun_keeps_the_zoom_and_the_tolerance(user):
     assert user.plot.visible() == view and user.session.report.tolerance.atol == 0.25
 
 
-def test_every_tab_opens_on_the_output_that_the_verdict_names(user):
-    user.run("drifting_state")
-    named = user.session.judgement.worst_check().output
+def test_every_tab_opens_on_the_output_that_the_verdict_names(user, file):
+    user.load(file("many_outputs.py"), "off_by_one")
+    user.run()
     user.results.tabs.setCurrentWidget(user.results.drift)
-    assert named == "state" == user.results.drift.output.value == user.results.figures.output.value
-    assert user.element.startswith("Worst: state[")
+    assert user.results.drift.output.value == user.results.figures.output.value == "ids"
+    assert user.element.startswith("Worst: ids[")
 
 
 @pytest.mark.parametrize(("output", "axis", "first"), [("y", "token", 4), ("w1", "chunk", 1)])
