@@ -4,8 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from kernelscope.api.checks import assert_matches, check, compare
+    from kernelscope.api.report import Report
+    from kernelscope.api.showing import show
     from kernelscope.engine.declaration import Candidate, Op, Preset, Stepped, Steps
     from kernelscope.engine.draw import Draw
+    from kernelscope.engine.stages import stage
     from kernelscope.model.rules import AllOf, NoWorseThan, RelativeMax, Tolerance
     from kernelscope.model.sizes import Require, Size
 
@@ -17,13 +21,28 @@ __all__ = [
     "Op",
     "Preset",
     "RelativeMax",
+    "Report",
     "Require",
     "Size",
     "Stepped",
     "Steps",
     "Tolerance",
+    "assert_matches",
+    "check",
+    "compare",
+    "show",
+    "stage",
 ]
-_HOMES = ("model.rules", "model.sizes", "engine.draw", "engine.declaration")
+# Lightest first: a name is taken from the first that has it.
+_HOMES = (
+    "model.rules",
+    "model.sizes",
+    "engine.draw",
+    "engine.declaration",
+    "engine.stages",
+    "api.checks",
+    "api.showing",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -44,7 +44,7 @@ async def tour(window: MainWindow, folder: Path) -> None:
     await save("drift")
     window.set_theme("light")
     results.tabs.setCurrentIndex(0)
-    window.open_target(str(ONE_WRONG))
+    window.opener.open_files([str(ONE_WRONG)])
     await save("one-wrong")
     results.show_worst()
     await settle()

@@ -1,19 +1,21 @@
-"""`kernelscope check`."""
+"""`kernelscope check` and `diff`."""
 
 import sys
 from contextlib import closing, redirect_stdout
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rich.text import Text
 
 from kernelscope.cli import records, render
 from kernelscope.cli.output import err, out, print_json, progress_bar, usage_error
 from kernelscope.model.case import DEFAULT_TIMEOUT, SEED, Case
-from kernelscope.model.faults import FaultError, refusal
+from kernelscope.model.faults import Fault, FaultError, refusal
 from kernelscope.model.machine import AUTO
-from kernelscope.model.report import Verdict, gravest
-from kernelscope.model.rules import Tolerance
+from kernelscope.model.report import Report, Verdict, gravest
+from kernelscope.model.rules import Tolerance, given_tolerance
 from kernelscope.model.sizes import Value, parse
+from kernelscope.model.targets import TENSOR_SUFFIXES, as_pair, is_tensors
+from kernelscope.model.variants import AS_GIVEN
 from kernelscope.worker.client import Engines
 from kernelscope.worker.in_process import EngineThread
 from kernelscope.worker.postmortem import is_stack_dump
@@ -33,6 +35,16 @@ class Options:
     atol: float | None = None
     rtol: float | None = None
     timeout: float = DEFAULT_TIMEOUT
+    reference: str | None = None
+    backward: bool = False
+    inputs: str | None = None
+    values: str = AS_GIVEN
+    layout: str = AS_GIVEN
+
+    def pairing(self, targets: list[str]) -> tuple[list[str], "Options"]:
+        """A reference's file and a candidate's, named side by side, are one target."""
+        pair = None if self.candidates else as_pair(targets)
+        return ([pair[0]], replace(self, candidates=[pair[1]])) if pair else (targets, self)
 
     def request(self, target: str) -> tuple[Case, Tolerance | None]:
         sizes: dict[str, Value | str] = {}
@@ -45,10 +57,19 @@ class Options:
             raise refusal("--timeout must be above 0.")
         try:
             parse("The seed", SEED, self.seed or 0)
-            tolerance = None if self.atol is self.rtol is None else Tolerance(self.atol or 0.0, self.rtol or 0.0)
+            tolerance = given_tolerance(self.atol, self.rtol)
         except ValueError as error:
             raise refusal(str(error)) from None
-        return Case(target, self.preset, sizes, self.dtype, self.seed, self.device, tuple(self.candidates)), tolerance
+        case = Case(target, self.preset, sizes, self.dtype, self.seed, self.device, tuple(self.candidates))
+        more = {name: getattr(self, name) for name in ("reference", "backward", "inputs", "values", "layout")}
+        return case.changed(**more), tolerance
+
+
+def diff(expected: str, actual: str, options: Options, as_json: bool) -> int:
+    if others := [spec for spec in (expected, actual) if not is_tensors(spec)]:
+        usage_error(f"{others[0]} is not a file of tensors. These are read: {', '.join(TENSOR_SUFFIXES)}.", as_json)
+        return STATUS["error"]
+    return check([expected], replace(options, candidates=[actual]), as_json=as_json)
 
 
 def check(
@@ -57,6 +78,7 @@ def check(
     if not targets and not every:
         usage_error("Name a kernel to check, or give --all. `kernelscope list` shows the kernels.", as_json)
         return STATUS["error"]
+    targets, options = options.pairing(targets)
     with closing(Engines(on_log=_echo, launch=EngineThread if in_process else EngineProcess)) as engines:
         try:
             if every:
@@ -75,12 +97,19 @@ def _check_one(engines: Engines, target: str, options: Options, in_process: bool
         case, tolerance = options.request(target)
         # A debugger needs the terminal to itself, and all the time it likes.
         with progress_bar(target, wanted=not in_process) as on_progress, redirect_stdout(sys.stderr):
-            report = engines.run(case, tolerance, float("inf") if in_process else options.timeout, on_progress)
+            timeout = float("inf") if in_process else options.timeout
+            results = engines.run_every_case(case, tolerance, timeout, on_progress)
     except FaultError as error:
+        results = [error.fault]
+    return gravest([_print(target, result, as_json) for result in results])
+
+
+def _print(target: str, report: Report | Fault, as_json: bool) -> Verdict:
+    if isinstance(report, Fault):
         if as_json:
-            print_json(records.error_record(target, error.fault))
+            print_json(records.error_record(target, report))
         else:
-            for item in render.render_fault(target, error.fault):
+            for item in render.render_fault(target, report):
                 err.print(item, soft_wrap=True)
         return "error"
     if as_json:

@@ -1,31 +1,65 @@
 """Commands and options. Each command imports what it needs, so that --help is instant."""
 
 import sys
+from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 
 from kernelscope.model.case import DEFAULT_TIMEOUT, SEED
-from kernelscope.model.machine import AUTO
+from kernelscope.model.machine import AUTO, CPU
+from kernelscope.model.variants import AS_GIVEN, LAYOUTS, VALUES
 
 ERROR = 2
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line, and nothing else.")]
+Atol = Annotated[float | None, typer.Option(help="Replaces the rule. Alone, rtol is 0.")]
+Rtol = Annotated[float | None, typer.Option(help="Replaces the rule. Alone, atol is 0.")]
+Candidates = Annotated[list[str] | None, typer.Option(metavar="X", help="NAME, FILE or FILE:NAME; may repeat.")]
+Reference = Annotated[str | None, typer.Option(metavar="X", help="NAME, FILE, FILE:NAME or a built-in kernel.")]
+Sizes = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A size; may repeat.")]
+Dtype = Annotated[str | None, typer.Option(metavar="NAME", help="fp32, fp16 or bf16; for a model file also fp64.")]
+InputsFile = Annotated[str | None, typer.Option(metavar="FILE", help="Saved tensors, in place of random inputs.")]
+Backward = Annotated[bool, typer.Option("--backward", help="Also compare the gradients of inputs and parameters.")]
+Device = Annotated[str, typer.Option(metavar="NAME", help="cpu, cuda or cuda:N.")]
 
 
 @app.callback()
 def kernelscope() -> None:
-    """Is this GPU kernel wrong, and where? With no command, or with only a TARGET, the window opens."""
+    """Is this GPU kernel wrong, and where? With no command, or with only a kernel or files, the window opens."""
 
 
 @app.command(hidden=True)
-def window(target: Annotated[str | None, typer.Argument(help="A built-in name or a .py file.")] = None) -> int:
+def window(
+    targets: Annotated[list[str] | None, typer.Argument(help="A built-in name, or one or two files.")] = None,
+    handed: Annotated[Path | None, typer.Option(hidden=True)] = None,  # by kernelscope.show
+    atol: Atol = None,
+    rtol: Rtol = None,
+    candidate: Candidates = None,
+    reference: Reference = None,
+    sizes: Sizes = None,
+    dtype: Dtype = None,
+    inputs: InputsFile = None,
+    backward: Backward = False,
+) -> int:
     """Open the window."""
+    from kernelscope.cli.checking import Options
     from kernelscope.cli.opening import open_window
 
-    return open_window(target)
+    options = Options(
+        candidate or [],
+        None,
+        sizes or [],
+        dtype,
+        atol=atol,
+        rtol=rtol,
+        reference=reference,
+        inputs=inputs,
+        backward=backward,
+    )
+    return open_window(targets or [], options, handed)
 
 
 @app.command("list")
@@ -39,17 +73,22 @@ def list_kernels(json: Json = False) -> int:
 @app.command()
 def check(
     targets: Annotated[
-        list[str] | None, typer.Argument(metavar="TARGET...", help="Built-in names, or .py files that declare an op.")
+        list[str] | None, typer.Argument(metavar="TARGET...", help="Built-in names or .py files.")
     ] = None,
     every: Annotated[bool, typer.Option("--all", help="Every built-in kernel outside the faulty gallery.")] = False,
-    candidate: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this one; may repeat.")] = None,
+    candidate: Candidates = None,
+    reference: Reference = None,
     preset: Annotated[str | None, typer.Option(metavar="NAME", help="On a CPU the default is 'small'.")] = None,
-    sizes: Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A size; may repeat.")] = None,
-    dtype: Annotated[str | None, typer.Option(metavar="NAME", help="fp32, fp16 or bf16.")] = None,
+    sizes: Sizes = None,
+    dtype: Dtype = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help=f"{SEED.meaning}.")] = None,
-    device: Annotated[str, typer.Option(metavar="NAME", help="cpu, cuda or cuda:N.")] = AUTO,
-    atol: Annotated[float | None, typer.Option(help="Replaces the op's rule. Alone, rtol is 0.")] = None,
-    rtol: Annotated[float | None, typer.Option(help="Replaces the op's rule. Alone, atol is 0.")] = None,
+    values: Annotated[str, typer.Option(metavar="NAME", help=", ".join(VALUES) + ".")] = AS_GIVEN,
+    layout: Annotated[str, typer.Option(metavar="NAME", help=", ".join(LAYOUTS) + ".")] = AS_GIVEN,
+    inputs: InputsFile = None,
+    backward: Backward = False,
+    device: Device = AUTO,
+    atol: Atol = None,
+    rtol: Rtol = None,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For each target.")] = DEFAULT_TIMEOUT,
     in_process: Annotated[bool, typer.Option("--in-process", help="For a debugger: no crash isolation.")] = False,
     json: Json = False,
@@ -57,8 +96,38 @@ def check(
     """Run kernels against their references. Exit status: 0 pass, 1 fail, 2 error, 3 unsure."""
     from kernelscope.cli import checking
 
-    options = checking.Options(candidate or [], preset, sizes or [], dtype, seed, device, atol, rtol, timeout)
+    options = checking.Options(
+        candidate or [],
+        preset,
+        sizes or [],
+        dtype,
+        seed,
+        device,
+        atol,
+        rtol,
+        timeout,
+        reference,
+        backward,
+        inputs,
+        values,
+        layout,
+    )
     return checking.check(targets or [], options, every=every, in_process=in_process, as_json=json)
+
+
+@app.command()
+def diff(
+    expected: Annotated[str, typer.Argument(help="A .npy, .npz, .pt or .safetensors file, or FILE:NAME in one.")],
+    actual: Annotated[str, typer.Argument(help="Likewise.")],
+    atol: Atol = None,
+    rtol: Rtol = None,
+    device: Device = CPU,
+    json: Json = False,
+) -> int:
+    """Compare saved tensors. Exit status: 0 pass, 1 fail, 2 error, 3 unsure."""
+    from kernelscope.cli import checking
+
+    return checking.diff(expected, actual, checking.Options(device=device, atol=atol, rtol=rtol), as_json=json)
 
 
 @app.command()
@@ -71,7 +140,7 @@ def doctor(json: Json = False) -> int:
 
 def main() -> NoReturn:
     arguments = sys.argv[1:]
-    commands = {"window", "list", "check", "doctor", "-h", "--help"}
+    commands = {"window", "list", "check", "diff", "doctor", "-h", "--help"}
     if not arguments or arguments[0] not in commands:
         arguments = ["window", *arguments]
     try:

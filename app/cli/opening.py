@@ -1,21 +1,29 @@
-"""`kernelscope` with no command: the window, or the same example in the terminal where none can open."""
+"""`kernelscope` with no command: the window, or the same case in the terminal where none can open."""
 
+from pathlib import Path
+
+from kernelscope.cli import checking
 from kernelscope.cli.display import why_no_display, why_qt_fails
+from kernelscope.cli.output import err, usage_error
+from kernelscope.model.faults import FaultError
 from kernelscope.model.ops import OPENING_EXAMPLE
 
 
-def open_window(target: str | None) -> int:
-    reason = why_no_display() or why_qt_fails()
+def open_window(targets: list[str], options: checking.Options, handed: Path | None) -> int:
+    targets, options = options.pairing(targets)
+    try:
+        requests = [options.request(target) for target in targets or [OPENING_EXAMPLE]]
+    except FaultError as error:
+        usage_error(str(error), as_json=False)
+        return checking.STATUS["error"]
+    reason = None if handed else why_no_display() or why_qt_fails()
     if reason is None:
         from kernelscope.gui.app import run
 
-        return run(target)
+        return run([case for case, _ in requests] if targets else [], requests[0][1], handed)
 
-    from kernelscope.cli import checking
-    from kernelscope.cli.output import err
-
-    what = target or f"the opening example, {OPENING_EXAMPLE}, which is faulty on purpose"
+    what = ", ".join(targets) or f"the opening example, {OPENING_EXAMPLE}, which is faulty on purpose"
     err.print(f"No window can open: {reason}.\nRunning {what}, in the terminal instead.\n", soft_wrap=True)
-    status = checking.check([target or OPENING_EXAMPLE], checking.Options())
+    status = checking.check(targets or [OPENING_EXAMPLE], options)
     # The example is meant to fail; only a target of the user's passes its verdict on.
-    return 0 if target is None and status == checking.STATUS["fail"] else status
+    return 0 if not targets and status == checking.STATUS["fail"] else status

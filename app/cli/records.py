@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import msgspec
 from msgspec.structs import asdict
 
 from kernelscope.model.faults import Fault
@@ -9,11 +10,17 @@ from kernelscope.model.report import Check, Figures, Judgement, OutputInfo, Repo
 from kernelscope.model.rules import REFERENCE
 
 Record = dict[str, Any]
+_CASE_FIELDS = ("preset", "sizes", "dtype", "seed", "device", "reference", "backward", "inputs", "values", "layout")
+
+
+def plain(record: Record) -> Record:
+    """As a program that reads the JSON gets it."""
+    return msgspec.json.decode(msgspec.json.encode(record), type=Record)
 
 
 def error_record(target: str | None, fault: Fault) -> Record:
-    empty = dict.fromkeys(("candidate", "case", "rule", "time_ms", "reference_time_ms", "environment"))
-    lists: Record = {"outputs": [], "findings": [], "pairs": []}
+    empty = dict.fromkeys(("candidate", "case", "rule", "first_stage", "time_ms", "reference_time_ms", "environment"))
+    lists: Record = {"outputs": [], "findings": [], "warnings": [], "pairs": []}
     return {"target": target, "verdict": "error", "summary": fault.message} | empty | lists | _error(fault)
 
 
@@ -24,10 +31,12 @@ def record(target: str, report: Report, judgement: Judgement) -> Record:
         "candidate": judgement.candidate,
         "verdict": judgement.verdict,
         "summary": judgement.summary,
-        "case": {name: getattr(run.case, name) for name in ("preset", "sizes", "dtype", "seed", "device")},
+        "case": {name: getattr(run.case, name) for name in _CASE_FIELDS},
         "rule": str(report.rule),
         "outputs": [] if judgement.fault else [_output(each, judgement.check(each.name)) for each in run.outputs],
         "findings": judgement.findings,
+        "warnings": judgement.warnings,
+        "first_stage": judgement.first_stage,
         "pairs": [
             {"output": pair.output, "against": pair.expected}
             | {name: getattr(pair.figures, name) for name in ("max_abs", "rel_max", "mean_rel")}
@@ -49,7 +58,13 @@ def _error(fault: Fault | None) -> Record:
 
 
 def _output(output: OutputInfo, check: Check | None) -> Record:
-    described = {"name": output.name, "shape": output.shape, "dtype": output.dtype, "axes": output.axes}
+    described = {
+        "name": output.name,
+        "shape": output.shape,
+        "dtype": output.dtype,
+        "axes": output.axes,
+        "kind": output.kind,
+    }
     if check is None:  # it is missing, or has the wrong shape
         return described | dict.fromkeys((*Figures.__struct_fields__, "share", "against", "atol", "rtol", "first_step"))
     judged = {"against": check.against, "atol": check.limit.atol, "rtol": check.limit.rtol}

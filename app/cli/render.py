@@ -21,12 +21,14 @@ _MAP_ROWS, _MAP_COLUMNS = 10, 64
 def render(report: Report) -> Iterator[RenderableType]:
     run, case = report.run, report.run.case
     for judgement in report.judgements:
-        title = f"{run.name} · {judgement.candidate} · {case.dtype} · {wording.device(run.environment)}"
+        title = f"{run.name} · {judgement.candidate} · {wording.dtype(run)} · {wording.device(run.environment)}"
         yield _headline(judgement.verdict, title)
         yield from map(_indent, _judgement(report, judgement))
     if report.pairs:
         yield _indent(_pairs(report))
-    yield _indent(Text(f"preset {case.preset}: {case.sizes_text()}, seed {case.seed}", "dim"))
+    if case.sizes or case.extras_text():
+        settings = ", ".join(filter(None, (case.sizes_text(), f"seed {case.seed}", case.extras_text())))
+        yield _indent(Text(f"preset {case.preset}: {settings}", "dim"))
 
 
 def render_fault(target: str, fault: Fault) -> Iterator[RenderableType]:
@@ -53,6 +55,7 @@ def _judgement(report: Report, judgement: Judgement) -> Iterator[RenderableType]
         return
     yield Text(judgement.summary)
     yield from (Text(finding.summary) for finding in judgement.findings[1:])
+    yield from (Text(f"Warning: {warning}", "yellow") for warning in judgement.warnings)
     sides = report.run.sides
     if (time_ms := sides[judgement.candidate].time_ms) is not None:
         yield Text(f"time: {wording.milliseconds(time_ms)}; reference {wording.milliseconds(sides[REFERENCE].time_ms)}")

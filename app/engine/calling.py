@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from kernelscope.engine.declaration import Op, Stepped
-from kernelscope.engine.inputs import Inputs, copy_inputs
+from kernelscope.engine.inputs import Inputs
+from kernelscope.engine.nested import as_tensor, named_tensors
 from kernelscope.engine.progress import Monitor
 from kernelscope.model.expressions import evaluate
 from kernelscope.model.faults import Fault, FaultError, refusal
@@ -26,6 +27,8 @@ class Caller:
     def call(self, side: Callable[..., Any] | Stepped, inputs: Inputs) -> Outputs:
         if isinstance(side, Stepped):
             outputs = self._step_through(side, inputs)
+        elif not self._op.outputs:
+            outputs = named_tensors(side(*inputs.values()))
         else:
             outputs = _by_name(side(*inputs.values()), list(self._op.outputs), in_place=inputs)
         return {name: inputs[name] for name in self._op.outputs if name in inputs} | outputs
@@ -35,16 +38,16 @@ class Caller:
             self._monitor.awaiting_gpu()
             torch.cuda.synchronize(self._device)
 
-    def time_ms(self, side: Callable[..., Any] | Stepped, inputs: Inputs) -> float:
+    def time_ms(self, call: Callable[[Inputs], object], fresh_inputs: Callable[[], Inputs]) -> float:
         """The median of a few warm calls, launches included. Each gets fresh inputs, since a call may change them."""
         times: list[float] = []
         deadline = time.monotonic() + _TIMING_SECONDS
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         while not times or (len(times) < _TIMED_CALLS and time.monotonic() < deadline):
-            fresh = copy_inputs(inputs, self._device)
+            fresh = fresh_inputs()
             torch.cuda.synchronize()
             start.record()
-            self.call(side, fresh)
+            call(fresh)
             end.record()
             self.wait()
             times.append(start.elapsed_time(end))
@@ -89,12 +92,14 @@ def _by_name(returned: Any, names: list[str], in_place: Mapping[str, Any]) -> Ou
         fresh = [name for name in names if name not in in_place]
         order = names if len(values) == len(names) else fresh + [name for name in names if name in in_place]
         returned = dict(zip(order, values, strict=False))
+    outputs = {}
     for name, value in returned.items():
         if name not in names:
             raise _wrong_return(f"{name!r}, which the op does not declare")
-        if not isinstance(value, torch.Tensor):
+        if (tensor := as_tensor(value)) is None:
             raise _wrong_return(f"a {type(value).__name__} for {name}, not a tensor")
-    return dict(returned)
+        outputs[name] = tensor
+    return outputs
 
 
 def _wrong_return(what: str) -> FaultError:

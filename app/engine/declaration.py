@@ -5,13 +5,20 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kernelscope.model.machine import Need
-from kernelscope.model.rules import Rule
+from kernelscope.model.rules import ByDtype, Rule
 from kernelscope.model.sizes import Require, Size, Value
 
 # Called as `inputs(draw, **sizes)`. Each side gets the values, in order, as its arguments.
 MakeInputs = Callable[..., Mapping[str, Any]]
 # One rule, one for each dtype, or a function of the dtype's name and the sizes.
 Rules = Rule | Mapping[str, Rule] | Callable[[str, Mapping[str, Value]], Rule]
+
+
+@dataclass(frozen=True)
+class Built:
+    """A side that is constructed anew for each run, right after seeding, so that two of them get equal weights."""
+
+    build: Callable[[], Callable[..., Any]]
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,9 @@ class Stepped:
 
     start: Callable[..., dict[str, Any]]
     step: Callable[..., Any]
+
+
+Code = Callable[..., Any] | Stepped | Built
 
 
 @dataclass(frozen=True)
@@ -40,7 +50,7 @@ class Steps:
 class Candidate:
     """An optimized version. Given as "module:name", it is imported only when it runs."""
 
-    run: Callable[..., Any] | Stepped | str
+    run: Code | str
     needs: tuple[Need, ...] = ()
 
 
@@ -58,12 +68,13 @@ class Preset:
 class Op:
     name: str
     inputs: MakeInputs
-    reference: Callable[..., Any] | Stepped
-    candidates: Mapping[str, Candidate | Callable[..., Any] | Stepped]
+    reference: Code
+    candidates: Mapping[str, Candidate | Code]
     # Each output's axes: names, or names with their sizes as expressions. One named after an input is that
     # buffer after the call; one named after an entry of a stepped side's state is that entry, step by step.
-    outputs: Mapping[str, Sequence[str] | Mapping[str, str]]
-    rule: Rules
+    # Left out, they are whatever the reference returns, however nested.
+    outputs: Mapping[str, Sequence[str] | Mapping[str, str]] = field(default_factory=dict)
+    rule: Rules = field(default_factory=ByDtype)
     sizes: Mapping[str, Size] = field(default_factory=dict)
     requires: Sequence[Require] = ()
     # The first is the default on a GPU, and "small" on a CPU. Each takes the sizes that it omits from the first.

@@ -27,7 +27,7 @@ class Draw:
     def integers(self, *shape: int, low: int = 0, high: int, dtype: torch.dtype = torch.int64) -> torch.Tensor:
         if self.device.type == "meta":
             return torch.empty(shape, dtype=dtype, device="meta")
-        return torch.randint(low, high, shape, dtype=dtype, generator=self._generator)
+        return torch.randint(low, high, shape, dtype=dtype, generator=self._generator, device="cpu")
 
     def _fill(
         self, shape: tuple[int, ...], dtype: torch.dtype | None, fill: Callable[[torch.Tensor], torch.Tensor]
@@ -36,4 +36,4 @@ class Draw:
         if self.device.type == "meta":
             return torch.empty(shape, dtype=dtype, device="meta")
         drawn_in = torch.float64 if dtype == torch.float64 else torch.float32
-        return fill(torch.empty(shape, dtype=drawn_in)).to(dtype)
+        return fill(torch.empty(shape, dtype=drawn_in, device="cpu")).to(dtype)

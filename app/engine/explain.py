@@ -3,25 +3,35 @@
 import linecache
 import traceback
 from collections.abc import Iterator
+from pathlib import Path
 
 import torch
 from msgspec.structs import replace
 
 from kernelscope.model.blame import is_users, locate, users_line
 from kernelscope.model.faults import Fault, FaultError, Location
+from kernelscope.model.rules import REFERENCE
 
 _LONGEST_MESSAGE = 400
+_NO_GPU = (
+    "not compiled with CUDA",
+    "No CUDA GPUs",
+    "no NVIDIA driver",
+    "'CUDA' backend",
+    "dummy base class",
+    "CUDA_HOME",
+)
 
 
 def explain(error: BaseException, side: str | None = None, last_launch: Location | None = None) -> Fault:
-    if isinstance(error, FaultError):
-        return replace(error.fault, side=side)
     chain = list(_causes(error))
     cause = chain[-1]
     frames = [frame for each in chain for frame in traceback.extract_tb(each.__traceback__)]
     location = users_line((frame.filename, frame.lineno or 0) for frame in reversed(frames))
+    if isinstance(cause, FaultError):
+        return replace(cause.fault, side=side, location=cause.fault.location or location)
     text = _headline(cause)
-    who = side or "The op"
+    who = {None: Path(location.file).name if location else "The op", REFERENCE: "The reference"}.get(side, side)
     fault = Fault("exception", f"{who} raised {type(cause).__name__}: {text}", location, _details(chain), side)
 
     if _context_is_ruined():
@@ -34,7 +44,15 @@ def explain(error: BaseException, side: str | None = None, last_launch: Location
         return replace(fault, kind="memory", message=f"{who} ran out of memory: {text}")
     if isinstance(cause, SyntaxError) and cause.filename and cause.lineno:
         where = locate(cause.filename, cause.lineno)
-        return replace(fault, kind="compile", message=f"{who} does not compile: {cause.msg}", location=where)
+        message = f"{Path(cause.filename).name} has a syntax error: {cause.msg}"
+        return replace(fault, kind="compile", message=message, location=where)
+    if isinstance(cause, SyntaxError):
+        return replace(fault, kind="compile", message=f"{who} is not Python source: {cause.msg}")
+    if isinstance(cause, ModuleNotFoundError):
+        return replace(fault, message=f"{who} needs a package that is not installed. {text}.")
+    if not torch.cuda.is_available() and any(words in text for words in _NO_GPU):
+        needs = f"`{location.code}`" if location else "Something that it does"
+        return replace(fault, message=f"{who} needs a real GPU: {needs} cannot be emulated ({text}).")
     if compiling := [each for each in chain if type(each).__module__.startswith("triton.compiler")]:
         files = [frame.filename for frame in frames if is_users(frame.filename)]
         where_in_kernel = _line_in_kernel(compiling[-1], [*_kernel_files(error), *files])
@@ -57,12 +75,10 @@ def _headline(error: BaseException) -> str:
 
 
 def _details(chain: list[BaseException]) -> str:
-    """The user's part of the traceback; all of it if none is theirs, since the fault is then ours."""
+    """The user's part of the traceback."""
     frames = [frame for each in chain for frame in traceback.extract_tb(each.__traceback__)]
     theirs = [frame for frame in frames if is_users(frame.filename)]
-    if not theirs and isinstance(chain[-1], SyntaxError):
-        frames = []
-    return "".join([*traceback.format_list(theirs or frames), *traceback.format_exception_only(chain[-1])])
+    return "".join([*traceback.format_list(theirs), *traceback.format_exception_only(chain[-1])])
 
 
 def _context_is_ruined() -> bool:

@@ -1,70 +1,98 @@
-"""Makes a case's inputs, and gives each side a copy of its own."""
+"""Copies and casts inputs whole storage by whole storage, so that strides, offsets, padding and aliasing survive."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from kernelscope.engine import switches
-from kernelscope.engine.declaration import Op
-from kernelscope.engine.draw import Draw
-from kernelscope.model.case import Case
-from kernelscope.model.dtypes import TORCH_NAMES
-from kernelscope.model.faults import refusal
-
+T = TypeVar("T")
 Inputs = dict[str, Any]
-
-
-def draw_for(case: Case, device: torch.device) -> Draw:
-    dtype = getattr(torch, TORCH_NAMES.get(str(case.dtype), str(case.dtype)), None)
-    if not isinstance(dtype, torch.dtype):
-        raise refusal(f"PyTorch has no dtype {case.dtype!r}.")
-    return Draw(case.seed or 0, dtype, device)
-
-
-def make_inputs(op: Op, case: Case, device: torch.device) -> Inputs:
-    """Wherever the op made them; `copy_inputs` moves them."""
-    switches.reset(case.seed or 0)
-    make = op.presets[str(case.preset)].inputs or op.inputs
-    inputs = make(draw_for(case, device), **case.sizes)
-    if not isinstance(inputs, Mapping):
-        raise refusal(f"The inputs of {op.name} must be a dict of arguments by name, not a {type(inputs).__name__}.")
-    return dict(inputs)
-
-
-def truth_inputs(op: Op, case: Case, inputs: Inputs, device: torch.device) -> Inputs:
-    if op.truth:
-        switches.reset(case.seed or 0)
-        return copy_inputs(dict(op.truth(inputs, draw_for(case, device), **case.sizes)), device)
-    wide: Inputs = tree_map_only(torch.Tensor, lambda each: each.double() if each.is_floating_point() else each, inputs)
-    return wide
 
 
 def tensors_in(inputs: Any) -> list[torch.Tensor]:
     return [leaf for leaf in tree_leaves(inputs) if isinstance(leaf, torch.Tensor)]
 
 
-def copy_inputs(inputs: Inputs, device: torch.device) -> Inputs:
-    """Whole storages are copied, so that strides, offsets, padding and aliasing all survive."""
-    copies: dict[int, torch.UntypedStorage] = {}
+def view_like(tensor: torch.Tensor, storage: torch.UntypedStorage, dtype: torch.dtype | None = None) -> torch.Tensor:
+    view = torch.empty(0, dtype=dtype or tensor.dtype, device=storage.device)
+    return view.set_(storage, tensor.storage_offset(), tensor.shape, tensor.stride())
+
+
+def whole_storage(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    return torch.empty(0, dtype=dtype, device=tensor.device).set_(tensor.untyped_storage())
+
+
+def map_tensors(inputs: T, change: Callable[[torch.Tensor], torch.Tensor]) -> T:
+    """A tensor that is passed twice stays one tensor."""
+    changed: dict[int, torch.Tensor] = {}
+
+    def once(tensor: torch.Tensor) -> torch.Tensor:
+        if id(tensor) not in changed:
+            changed[id(tensor)] = change(tensor)
+        return changed[id(tensor)]
+
+    mapped: T = tree_map_only(torch.Tensor, once, inputs)
+    return mapped
+
+
+def copy_inputs(inputs: T, device: torch.device | None = None) -> T:
+    """With no device, each tensor stays on its own."""
+    copies: dict[torch.UntypedStorage, torch.UntypedStorage] = {}
 
     def copy(tensor: torch.Tensor) -> torch.Tensor:
-        storage = tensor.untyped_storage()
-        if storage.data_ptr() not in copies:
-            as_bytes = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(storage)
-            copies[storage.data_ptr()] = as_bytes.to(device, copy=True).untyped_storage()
-        view = torch.empty(0, dtype=tensor.dtype, device=device)
-        return view.set_(copies[storage.data_ptr()], tensor.storage_offset(), tensor.shape, tensor.stride())
+        if not is_plain(tensor):
+            return tensor.detach().to(device or tensor.device, copy=True)
+        if (storage := tensor.untyped_storage()) not in copies:
+            copies[storage] = whole_storage(tensor, torch.uint8).to(device, copy=True).untyped_storage()
+        return view_like(tensor, copies[storage])
 
-    copied: Inputs = tree_map_only(torch.Tensor, copy, inputs)
-    return copied
+    return map_tensors(inputs, copy)
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether its storage and strides say all there is to say about it."""
+    ordinary = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    return ordinary and not (tensor.is_quantized or tensor.is_nested or tensor.is_conj() or tensor.is_neg())
+
+
+def is_castable(tensor: torch.Tensor) -> bool:
+    """Not integers, which index, and not fp8, which comes with scales of its own."""
+    return tensor.is_floating_point() and tensor.element_size() > 1
+
+
+def main_dtype(value: Any) -> torch.dtype | None:
+    """The narrowest float among the tensors. Wider ones beside it are scales and statistics, wide on purpose."""
+    floats = [tensor.dtype for tensor in tensors_in(value) if is_castable(tensor)]
+    return min(floats, key=lambda dtype: dtype.itemsize, default=None)
+
+
+def cast_dtype(tensor: torch.Tensor, main: torch.dtype | None, target: torch.dtype) -> torch.dtype:
+    follows = is_castable(tensor) and (tensor.dtype == main or tensor.element_size() < target.itemsize)
+    return target if follows else tensor.dtype
+
+
+def cast_inputs(inputs: T, target: torch.dtype) -> T:
+    """Floats of the main dtype, and any narrower than the target, become the target."""
+    main = main_dtype(inputs)
+    casts: dict[tuple[torch.UntypedStorage, torch.dtype], torch.UntypedStorage] = {}
+
+    def cast(tensor: torch.Tensor) -> torch.Tensor:
+        dtype = cast_dtype(tensor, main, target)
+        if dtype == tensor.dtype or not is_plain(tensor):
+            return tensor.to(dtype)
+        if (key := (tensor.untyped_storage(), tensor.dtype)) not in casts:
+            casts[key] = whole_storage(tensor, tensor.dtype).to(dtype).untyped_storage()
+        return view_like(tensor, casts[key], dtype)
+
+    return map_tensors(inputs, cast)
 
 
 def same_bits(before: torch.Tensor, after: torch.Tensor) -> bool:
     if before.shape != after.shape or before.dtype != after.dtype:
         return False
+    before, after = (each.dequantize() if each.is_quantized else each.detach().to_dense() for each in (before, after))
     if before.is_complex():
-        before, after = torch.view_as_real(before), torch.view_as_real(after)
+        before, after = torch.view_as_real(before.resolve_conj()), torch.view_as_real(after.resolve_conj())
     bits = getattr(torch, f"int{8 * before.element_size()}")
-    return torch.equal(before.view(bits), after.view(bits))
+    return torch.equal(before.view(bits), after.view(bits).to(before.device))

@@ -14,7 +14,7 @@ from kernelscope.model.views import Subject
 
 
 def judge(run: Run, tolerance: Tolerance | None = None) -> Report:
-    judgements = tuple(_judgement(run, tolerance, candidate) for candidate in run.info.case.candidates)
+    judgements = tuple(_judgement(run, tolerance, candidate) for candidate in run.info.candidates)
     return Report(run.info, tolerance, judgements, _pairs(run))
 
 
@@ -24,16 +24,22 @@ def _judgement(run: Run, tolerance: Tolerance | None, candidate: str) -> Judgeme
         return Judgement(candidate, "error", side.fault.message, fault=side.fault)
     checks = tuple(_strictest_check(run, tolerance, candidate, output) for output in side.outputs)
     failed = sorted((check for check in checks if check.figures.mismatched), key=lambda c: -c.figures.worst_ratio)
+    if not (failed or side.findings):
+        if not any(check.figures.elements for check in checks):
+            summary = "Every output is empty, so nothing was compared."
+            return Judgement(candidate, "unsure", summary, checks, warnings=side.warnings)
+        return Judgement(candidate, "pass", wording.match_sentence(checks), checks, warnings=side.warnings)
+    stages = [check for check in checks if run.info.output(check.output).kind == "stage"]
+    first = next((check for check in stages if check.figures.mismatched), None)
     if side.findings:
-        return Judgement(candidate, "fail", side.findings[0].summary, checks, side.findings)
-    if failed:
-        summary = wording.mismatch_sentence(run.info.output(failed[0].output), failed[0])
-        if others := [check.output for check in failed[1:]]:
-            summary += f" Also wrong: {', '.join(others)}."
-        return Judgement(candidate, "fail", summary, checks)
-    if not any(check.figures.elements for check in checks):
-        return Judgement(candidate, "unsure", "Every output is empty, so nothing was compared.", checks)
-    return Judgement(candidate, "pass", wording.match_sentence(checks), checks)
+        summary = side.findings[0].summary
+    else:
+        lead = first or failed[0]
+        summary = wording.stage_sentence(stages, first) + wording.mismatch_sentence(run.info.output(lead.output), lead)
+        if others := [check.output for check in failed if check is not lead]:
+            summary += f" Also wrong: {wording.some(others)}."
+    warnings = side.warnings + side.doubts
+    return Judgement(candidate, "fail", summary, checks, side.findings, None, warnings, first.output if first else None)
 
 
 def _strictest_check(run: Run, tolerance: Tolerance | None, candidate: str, output: str) -> Check:

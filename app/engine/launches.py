@@ -31,6 +31,7 @@ def watch_interpreted() -> None:
 
     def advance(done: int, total: int) -> None:
         if monitor := progress.current.get():
+            monitor.launches += done == 0
             monitor.advance(0 if monitor.stepping else done, total)
 
     watch_programs(advance)

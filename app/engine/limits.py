@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelscope.engine.compare.totals import REL_MAX_FLOOR
+from kernelscope.engine.fallback import by_dtype
 from kernelscope.engine.run import Run
 from kernelscope.model.rules import (
     REFERENCE,
     TRUTH,
+    ByDtype,
     Limit,
     NoWorseThan,
     RelativeMax,
@@ -39,6 +41,9 @@ def _criterion(run: Run, rule: SingleRule, candidate: str, output: str) -> Crite
     match rule:
         case Tolerance():
             return Criterion(REFERENCE, Limit(rule.atol, rule.rtol, rule.relative_to == "candidate"), str(rule))
+        case ByDtype():
+            tolerance = by_dtype(run.tensors[REFERENCE, output], run.tensors[candidate, output], run.info.narrowest)
+            return Criterion(REFERENCE, Limit(tolerance.atol, tolerance.rtol), f"{tolerance}, by dtype and scale")
         case RelativeMax():
             against = rule.against if output in run.info.sides[rule.against].outputs else REFERENCE
             figures = run.figures(output, candidate, against)

@@ -1,148 +1,79 @@
-"""Finds ops, built in or in a user's file, and describes them as plain data."""
+"""Turns what a case names into an op that is ready to run."""
 
-import difflib
-import hashlib
-import linecache
-import pkgutil
-import sys
-from collections.abc import Callable, Mapping
-from functools import cache
-from importlib import import_module, invalidate_caches
-from pathlib import Path
+from dataclasses import replace
 from types import ModuleType
-from typing import Any, NamedTuple, TypeVar
 
-import msgspec
+from msgspec.structs import replace as replace_fields
 
-from kernelscope.engine.declaration import Candidate, Op, Stepped
-from kernelscope.model.dtypes import short_name
+from kernelscope.engine.declaration import Op
+from kernelscope.engine.no_gpu import pretending
+from kernelscope.engine.sources import built_in, parts, user_files
+from kernelscope.engine.sources.loaded import Loaded, describe
+from kernelscope.engine.sources.model_files import load_models, makes_inputs
+from kernelscope.engine.sources.saved_results import load_saved
+from kernelscope.engine.sources.user_files import UserFiles
+from kernelscope.engine.switches import Switches
+from kernelscope.model import targets
+from kernelscope.model.case import Case
 from kernelscope.model.faults import refusal
-from kernelscope.model.ops import Catalog, OpInfo, PresetInfo
-from kernelscope.model.rules import REFERENCE, TRUTH, Rule, results_needed
-from kernelscope.model.sizes import Value
-
-T = TypeVar("T")
-_BUILT_IN = "kernelscope.references"
-_GALLERY = f"{_BUILT_IN}.faulty."
-_user_folders: list[str] = []
 
 
-class Loaded(NamedTuple):
-    op: Op
-    info: OpInfo
-
-    def side(self, name: str) -> Callable[..., Any] | Stepped:
-        if name in (REFERENCE, TRUTH):
-            return self.op.reference
-        given = self.op.candidates[name]
-        run = given.run if isinstance(given, Candidate) else given
-        return pkgutil.resolve_name(run) if isinstance(run, str) else run
-
-    def rule(self, preset: str, dtype: str, sizes: Mapping[str, Value]) -> Rule:
-        rules = self.op.presets[preset].rule or self.op.rule
-        if isinstance(rules, Mapping):
-            rules = {short_name(name): rule for name, rule in rules.items()}.get(dtype, rules)
-        rule = rules(dtype, sizes) if callable(rules) else rules
-        if not isinstance(rule, Rule):
-            raise refusal(f"{self.op.name} has no rule for {dtype}.")
-        if unknown := results_needed(rule) - {REFERENCE, TRUTH, *self.op.candidates}:
-            raise refusal(f"The rule of {self.op.name} names {min(unknown)!r}, which is none of its candidates.")
-        return _checked(self.op, rule)
+def load(case: Case) -> Loaded:
+    """Files are read afresh, and run."""
+    user_files.forget()
+    if targets.is_tensors(case.target):
+        return load_saved(case)
+    Switches(grad=True).apply(seed=case.seed or 0)
+    with pretending(extensions=any(map(targets.is_code, (case.target, *case.candidates)))):
+        loaded = _load_file(case) if targets.is_code(case.target) else _load_built_in(case)
+    info = replace_fields(loaded.info, files=user_files.files_read())
+    switches = Switches.current()
+    Switches().apply()
+    return replace(loaded, info=info, switches=switches)
 
 
-@cache
-def built_in() -> dict[str, Loaded]:
-    found = {}
-    for module in pkgutil.walk_packages(import_module(_BUILT_IN).__path__, f"{_BUILT_IN}."):
-        if isinstance(op := getattr(import_module(module.name), "OP", None), Op):
-            found[op.name] = Loaded(op, describe(op, op.name, gallery=module.name.startswith(_GALLERY)))
-    return dict(sorted(found.items(), key=lambda item: (item[1].info.gallery, item[1].info.family, item[0])))
+def _load_built_in(case: Case) -> Loaded:
+    loaded = built_in.named(case.target)
+    return _recast(loaded.op, case, UserFiles(), None, loaded.info.gallery)
 
 
-def catalog() -> Catalog:
-    return Catalog(tuple(loaded.info for loaded in built_in().values()))
+def _load_file(case: Case) -> Loaded:
+    file, name = targets.split(case.target)
+    assert file is not None
+    # Whether it declares an op, with sizes of its own, must be known before it is run with other constants.
+    declares = user_files.declares_op(file)
+    files = UserFiles(None if declares else case.sizes)
+    home = files.module(file)
+    ops = {key: value for key, value in vars(home).items() if isinstance(value, Op)}
+    if ops and (declares or not parts.usual_reference(home)):
+        if len(ops) > 1 and (name or "OP") not in ops:
+            raise refusal(f"{file} declares {len(ops)} ops. Name one OP, or choose it as {file}:NAME.")
+        return _recast(ops.get(name or "OP") or next(iter(ops.values())), case, files, home)
+    borrowed = built_in.built_in().get(case.reference or "")
+    if not borrowed or case.reference in vars(home) or makes_inputs(home) or case.inputs:
+        return load_models(case, files, home)
+    # The file brings only a candidate, so the built-in op supplies the inputs too.
+    asked = replace_fields(case, reference=None, candidates=case.candidates or (case.target,))
+    loaded = _recast(replace(borrowed.op, family=Op.family), asked, files, home)
+    info = replace_fields(loaded.info, spare=tuple(borrowed.op.candidates), reference=case.reference)
+    return replace(loaded, info=info)
 
 
-def load(target: str) -> Loaded:
-    _forget_user_modules()
-    if target in built_in():
-        return built_in()[target]
-    if not target.endswith(".py"):
-        close = difflib.get_close_matches(target, built_in(), n=1)
-        hint = f"Did you mean {close[0]!r}?" if close else "`kernelscope list` shows them; a file must end in .py."
-        raise refusal(f"No built-in kernel is named {target!r}. {hint}")
-    if not Path(target).is_file():
-        raise refusal(f"There is no file {target}.")
-    names = vars(_run_file(Path(target).resolve()))
-    ops = [names["OP"]] if isinstance(names.get("OP"), Op) else [op for op in names.values() if isinstance(op, Op)]
-    if len(ops) != 1:
-        raise refusal(f"{target} declares {len(ops)} ops. It needs one kernelscope.Op, named OP if there are several.")
-    return Loaded(ops[0], describe(ops[0], target))
-
-
-def describe(op: Op, target: str, gallery: bool = False) -> OpInfo:
-    for part in ("candidates", "outputs", "presets", "dtypes"):
-        if not getattr(op, part):
-            raise refusal(f"{op.name} declares no {part}.")
-    if reserved := {REFERENCE, TRUTH} & set(op.candidates):
-        raise refusal(f"A candidate cannot be named {min(reserved)!r}.")
-    if op.baseline and op.baseline not in op.candidates:
-        raise refusal(f"The baseline {op.baseline!r} is none of the candidates of {op.name}.")
-    first = next(iter(op.presets.values())).sizes
-    presets = {}
-    for name, preset in op.presets.items():
-        sizes = {**first, **preset.sizes}
-        if odd := set(sizes) ^ set(op.sizes):
-            raise refusal(f"Preset {name!r} and the sizes of {op.name} disagree about {', '.join(sorted(odd))}.")
-        in_order = {size: sizes[size] for size in op.sizes}
-        presets[name] = PresetInfo(preset.about, in_order, short_name(preset.dtype or op.dtypes[0]), preset.seed)
-    info = OpInfo(
-        target=target,
-        name=op.name,
-        family=op.family,
-        summary=op.summary,
-        formula=op.formula,
-        dtypes=tuple(map(short_name, op.dtypes)),
-        sizes=dict(op.sizes),
-        requires=tuple(op.requires),
-        presets=presets,
-        candidates={name: each.needs if isinstance(each, Candidate) else () for name, each in op.candidates.items()},
-        gallery=gallery,
+def _recast(op: Op, case: Case, files: UserFiles, home: ModuleType | None, gallery: bool = False) -> Loaded:
+    """A declared op, with any parts that the case gives to other code."""
+    candidates = dict(op.candidates)
+    for spec in case.candidates:
+        if spec not in candidates and (targets.split(spec)[0] or (home and spec in vars(home))):
+            candidates[spec] = parts.as_code(*parts.find(spec, files, home))
+    reference = op.reference
+    if case.reference and (targets.split(case.reference)[0] or (home and case.reference in vars(home))):
+        reference = parts.as_code(*parts.find(case.reference, files, home, as_reference=True))
+    elif case.reference and case.reference in op.candidates:
+        reference = Loaded(op, describe(op, case.target)).code(case.reference)
+    elif case.reference:
+        reference = built_in.named(case.reference).op.reference
+    references = tuple(op.candidates)
+    op = replace(op, candidates=candidates, reference=reference)
+    return Loaded(
+        op, describe(op, case.target, gallery, reference=case.reference, references=references if home else ())
     )
-    return _checked(op, info)
-
-
-def _checked(op: Op, declared: T) -> T:
-    """Here a wrong type gets a name; in the pipe it would only break the connection. NumPy's numbers are fine."""
-    try:
-        return msgspec.convert(msgspec.to_builtins(declared, enc_hook=lambda number: number.item()), type(declared))
-    except (AttributeError, msgspec.ValidationError) as error:
-        raise refusal(f"The declaration of {op.name} holds a wrong type: {error}") from None
-
-
-def _run_file(path: Path) -> ModuleType:
-    module = ModuleType(f"kernelscope_file_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
-    module.__file__ = str(path)
-    sys.modules[module.__name__] = module
-    sys.path.insert(0, str(path.parent))
-    _user_folders.append(str(path.parent))
-    exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
-    return module
-
-
-def _forget_user_modules() -> None:
-    """Each run reads the user's file, and the modules beside it, afresh."""
-    while _user_folders:
-        folder = _user_folders.pop()
-        if folder in sys.path:
-            sys.path.remove(folder)
-        for name, module in list(sys.modules.items()):
-            top = name.partition(".")[0]
-            file = str(getattr(module, "__dict__", {}).get("__file__"))
-            beside = file.startswith(folder) and (
-                file == str(Path(folder, f"{top}.py")) or Path(file).is_relative_to(Path(folder, top))
-            )
-            if beside and top != "kernelscope":
-                del sys.modules[name]
-        invalidate_caches()
-        linecache.checkcache()

@@ -15,7 +15,7 @@ from kernelscope.model.machine import CPU, Device, Machine, Need
 
 @cache
 def prepare() -> Machine:
-    """Call before anything imports Triton, which decides then, for good, whether it compiles or interprets."""
+    """Call before importing Triton, which decides then whether it compiles or interprets, where that is possible."""
     no_gpu = _why_no_gpu()
     gpus = [] if no_gpu else [torch.cuda.get_device_properties(i) for i in range(torch.cuda.device_count())]
     devices = [Device(f"cuda:{i}", gpu.name, gpu.total_memory) for i, gpu in enumerate(gpus)]
@@ -56,16 +56,19 @@ def _why_no_nvrtc() -> str | None:
 def _ready_triton(interpret: bool) -> str | None:
     if not find_spec("triton"):
         return "Triton is not installed (it is made for Linux only)"
-    os.environ["TRITON_INTERPRET"] = str(int(interpret))
+    if "triton" not in sys.modules:  # otherwise this is a caller's process, and the choice was theirs
+        os.environ["TRITON_INTERPRET"] = str(int(interpret))
+    interpret = interpret or import_module("triton").knobs.runtime.interpret
     from kernelscope.engine import launches
 
     if not interpret:
         launches.watch_compiled()
         return None
     try:
-        from kernelscope.engine.interpreter import patches, selftest
+        from kernelscope.engine.interpreter import launching, libdevice, patches, selftest
 
-        patches.install()
+        for part in (patches, launching, libdevice):
+            part.install()
         wrong = ", ".join(selftest.failures())
         launches.watch_interpreted()
     except Exception as error:

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Mapping
+from typing import cast
 
 import psutil
 import torch
 
-from kernelscope.engine.declaration import Op
-from kernelscope.engine.inputs import draw_for, make_inputs, tensors_in
+from kernelscope.engine.case_inputs import draw_for, make_inputs
+from kernelscope.engine.inputs import tensors_in
+from kernelscope.engine.no_gpu import measuring, pretending
+from kernelscope.engine.sources.loaded import Loaded
 from kernelscope.model.case import Case
 from kernelscope.model.expressions import evaluate
 from kernelscope.model.faults import Fault, FaultError
@@ -18,11 +21,11 @@ _META = torch.device("meta")
 _UNADDRESSABLE = 2**63
 
 
-def needed(op: Op, case: Case, sizes: Mapping[str, Value], sides: int) -> dict[str, int]:
+def needed(loaded: Loaded, case: Case, sides: int) -> dict[str, int]:
     """The fewest bytes that the run holds at once, by device. What a side allocates for itself comes on top."""
-    inputs, largest = _input_bytes(op, case)
-    elements = 0
-    for axes in op.outputs.values():
+    inputs, largest = _input_bytes(loaded, case)
+    elements, sizes = 0, cast(Mapping[str, Value], case.sizes)
+    for axes in loaded.op.outputs.values():
         lengths = axes.values() if isinstance(axes, Mapping) else [name for name in axes if name in sizes]
         elements += math.prod(int(evaluate(length, sizes)) for length in lengths)
     # The inputs and one side's copy of them; each side's outputs, and one set more while they are being kept.
@@ -46,14 +49,14 @@ def refuse_if_short(needs: Mapping[str, int]) -> None:
             raise FaultError(Fault("memory", f"{message} Choose smaller sizes."))
 
 
-def _input_bytes(op: Op, case: Case) -> tuple[int, int]:
+def _input_bytes(loaded: Loaded, case: Case) -> tuple[int, int]:
     """In all, and for the fp32 draw of the largest. They are made on the meta device, which holds no data."""
     try:
-        with _META:
-            tensors = tensors_in(make_inputs(op, case, _META))
+        with pretending(), measuring():
+            tensors = tensors_in(make_inputs(loaded, case, _META))
     except Exception as error:
         # Inputs that depend on their own values cannot be measured. A real error comes again when they are made.
         return (_UNADDRESSABLE, 0) if "overflow" in str(error).lower() else (0, 0)
-    storages = {tensor.untyped_storage() for tensor in tensors}
+    storages = {tensor.untyped_storage() for tensor in tensors if tensor.layout == torch.strided}
     drawn = [4 * tensor.numel() for tensor in tensors if tensor.is_floating_point() and tensor.element_size() < 4]
     return sum(storage.nbytes() for storage in storages), max(drawn, default=0)

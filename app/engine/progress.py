@@ -21,6 +21,8 @@ class Monitor:
     def __init__(self, send: Callable[[Progress], None] = lambda _: None) -> None:
         self.stop = threading.Event()
         self.last_launch: Location | None = None
+        self.launches = 0
+        self.warnings: list[str] = []  # about the side that is running
         self.stages = 1
         self.stepping = False  # steps then measure the stage, and the programs of each launch do not
         self._send = send
@@ -34,8 +36,12 @@ class Monitor:
 
     def begin(self, text: str, side: str | None = None) -> None:
         self._stage += 1
-        self.last_launch = None
+        self.last_launch, self.warnings = None, []
         self._update(Progress(text, self._stage / self.stages, side))
+
+    def warn(self, text: str) -> None:
+        if text not in self.warnings:
+            self.warnings.append(text)
 
     def advance(self, done: int, total: int) -> None:
         """Progress within the stage. A stop request takes effect here."""

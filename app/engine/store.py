@@ -26,6 +26,16 @@ _WRITTEN_AT_ONCE = 64 * 2**20  # smaller runs are on disk before their report is
 _log = logging.getLogger(__name__)
 
 
+def write_run(run: Run, path: Path) -> None:
+    partial = path.with_suffix(".partial")
+    tensors = {msgspec.json.encode(key).decode(): tensor.cpu() for key, tensor in run.tensors.items()}
+    try:
+        save_file(tensors, partial, {"run": msgspec.json.encode(run.info).decode()})
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
 class Store:
     def __init__(self, folder: Path, disk_budget: int = DISK_BUDGET) -> None:
         self._folder = folder
@@ -71,16 +81,12 @@ class Store:
         if run.nbytes > self._disk_budget:
             _log.warning("This run holds %s, too much to keep on disk.", byte_size(run.nbytes))
             return
-        partial = self._path(run.info.id).with_suffix(".partial")
         try:
             files = sorted(self._folder.glob("*.safetensors"), key=os.path.getmtime)
             while files and run.nbytes + sum(map(os.path.getsize, files)) > self._disk_budget:
                 files.pop(0).unlink()
-            tensors = {msgspec.json.encode(key).decode(): tensor.cpu() for key, tensor in run.tensors.items()}
-            save_file(tensors, partial, {"run": msgspec.json.encode(run.info).decode()})
-            partial.replace(self._path(run.info.id))
+            write_run(run, self._path(run.info.id))
         except (OSError, SafetensorError) as error:
-            partial.unlink(missing_ok=True)
             _log.warning("This run could not be kept on disk: %s", error)
 
     def _read(self, run_id: str) -> Run:

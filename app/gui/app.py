@@ -1,9 +1,11 @@
 """Starts Qt with asyncio on top of it, and cleans up after the window."""
 
 import asyncio
+import contextlib
 import shutil
 import signal
 import sys
+from pathlib import Path
 
 import qasync
 from PySide6.QtWidgets import QApplication
@@ -11,21 +13,24 @@ from PySide6.QtWidgets import QApplication
 from kernelscope.gui.session import Session
 from kernelscope.gui.settings import Settings
 from kernelscope.gui.window import MainWindow
+from kernelscope.model.case import Case
+from kernelscope.model.rules import Tolerance
 from kernelscope.worker.scratch import new_store_folder
 
 
-def run(target: str | None) -> int:
+def run(cases: list[Case], tolerance: Tolerance | None, handed: Path | None) -> int:
+    """`handed` is a run that a script wrote for this window, alone in its folder."""
     application = QApplication(sys.argv[:1])
     application.setApplicationName("Kernelscope")
     application.setStyle("Fusion")  # the one style that follows our palette everywhere
     # Quitting with the last window would end the loop before the cleanup below has run.
     application.setQuitOnLastWindowClosed(False)
     with asyncio.Runner(loop_factory=qasync.QEventLoop) as runner:
-        runner.run(_show(application, target))
+        runner.run(_show(application, cases, tolerance, handed))
     return 0
 
 
-async def _show(application: QApplication, target: str | None) -> None:
+async def _show(application: QApplication, cases: list[Case], tolerance: Tolerance | None, handed: Path | None) -> None:
     closed = asyncio.Event()
     application.lastWindowClosed.connect(closed.set)
     folder = new_store_folder()
@@ -35,7 +40,14 @@ async def _show(application: QApplication, target: str | None) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: asyncio.get_running_loop().call_soon_threadsafe(window.close))
         window.show()
-        window.start(target)
+        if handed:
+            shutil.move(handed, folder)
+            with contextlib.suppress(OSError):
+                handed.parent.rmdir()
+            session.start()
+            session.adopt(handed.stem, tolerance, window.show_case)
+        else:
+            window.start(cases, tolerance)
         await closed.wait()
     finally:
         session.close()

@@ -1,92 +1,94 @@
 """The form for a case, built from the op's description."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QScrollArea, QSizePolicy, QWidget
+from PySide6.QtWidgets import QCheckBox, QScrollArea, QSizePolicy, QWidget
 
-from kernelscope.gui.size_fields import NAME_WIDTH, SizeFields
-from kernelscope.gui.widgets import COMPLAINT, DIM, Choice, clear, column, label, row, tip
+from kernelscope.gui import dialogs
+from kernelscope.gui.part_fields import PartFields
+from kernelscope.gui.size_fields import SizeFields, named_row
+from kernelscope.gui.widgets import COMPLAINT, DIM, Choice, clear, column, label, tip
+from kernelscope.model import targets
 from kernelscope.model.case import SEED, Case
 from kernelscope.model.machine import AUTO, CPU, Machine
-from kernelscope.model.ops import OpInfo
+from kernelscope.model.ops import OpInfo, PresetInfo
+from kernelscope.model.variants import LAYOUTS, VALUES
+
+_FROM_FILE = "from a file…"
 
 
 class CaseForm(QScrollArea):
     changed = Signal()
     entered = Signal()
+    parts_changed = Signal(object)  # a case for which the op must be loaded anew
 
-    def __init__(self, op: OpInfo) -> None:
+    def __init__(self, op: OpInfo, built_in: Sequence[str]) -> None:
         super().__init__(widgetResizable=True)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.setFrameShape(self.Shape.NoFrame)
-        self.case: Case | None = None  # None while anything is invalid
+        self.draft = Case(op.target)  # all that is valid in the form
         self.problem = ""
         self._machine: Machine | None = None
         self._device_id = AUTO
-        self._left_out: set[str] = set()
         self._about, self._preset_note = label(wrap=True), label(role=DIM, wrap=True)
+        self._complaint = label(role=COMPLAINT, wrap=True)
         self.preset, self.dtype = Choice("Preset"), Choice("The dtype of the inputs")
         self.device = Choice("Where to run", {AUTO: "looking for a GPU…"})
-        self.seed = SizeFields({"seed": SEED})
-        self.candidates: dict[str, QCheckBox] = {}
-        self._candidates_row, self._sizes_box = row(), column()
-        self.unavailable, self._no_candidate = label(role=DIM, wrap=True), label(role=COMPLAINT, wrap=True)
-        for choice in (self.preset, self.dtype, self.device):
-            choice.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
-        content = QWidget()
-        content.setLayout(
-            column(
-                self._about,
-                _named("preset", self.preset),
-                self._preset_note,
-                _named("dtype", self.dtype),
-                _named("device", self.device),
-                _named("candidates", self._candidates_row),
-                self.unavailable,
-                self._no_candidate,
-                self.seed,
-                self._sizes_box,
-                None,
-                margin=6,
-            )
-        )
-        self.setWidget(content)
+        self.parts, self.seed = PartFields(built_in), SizeFields({"seed": SEED})
+        self.inputs = Choice("Random inputs, or tensors that were captured from a model")
+        self.values = Choice("Values for the first float input, and any others of its shape", list(VALUES))
+        self.layout_choice = Choice("How the float inputs lie in memory", list(LAYOUTS))
+        self.backward = QCheckBox("also compare gradients")
+        self._sizes_box = column()
+        for choice, meanings in ((self.values, VALUES), (self.layout_choice, LAYOUTS)):
+            for place, meaning in enumerate(meanings.values()):
+                choice.setItemData(place, tip(meaning), Qt.ItemDataRole.ToolTipRole)
+        self._lay_out()
         self.preset.activated.connect(lambda: self._load_preset(self.preset.value))
         self.device.activated.connect(lambda: self._move_to(self.device.value))
-        self.dtype.activated.connect(self._read)
+        self.inputs.activated.connect(self._inputs_picked)
+        self.parts.recast.connect(lambda reference, named: self._recast(reference=reference, candidates=named))
+        for signal in (self.dtype.activated, self.values.activated, self.layout_choice.activated):
+            signal.connect(self._read)
+        for signal in (self.backward.clicked, self.parts.edited):
+            signal.connect(self._read)
         self._listen_to(self.seed)
         self.show_op(op)
 
+    @property
+    def case(self) -> Case | None:
+        return None if self.problem else self.draft
+
     def show_op(self, op: OpInfo, case: Case | None = None) -> None:
         """With the op's defaults, or with as much of an earlier case as still applies."""
-        self.op = op
+        self.op, case = op, case or Case(op.target, device=self._device_id)
         self._about.setText("\n".join(filter(None, (op.summary or op.name, op.formula))))
-        self.preset.offer(list(op.presets))
+        every: dict[str | None, str] = {None: f"all {len(op.presets)} cases"} if op.every_preset else {}
+        self.preset.offer(every | {name: name for name in op.presets})
         self.dtype.offer(op.dtypes)
         clear(self._sizes_box)
         self.sizes = SizeFields(op.sizes, op.requires)
         self._sizes_box.addWidget(self.sizes)
         self._listen_to(self.sizes)
-        clear(self._candidates_row)
-        self.candidates = {name: QCheckBox(name.replace("&", "&&")) for name in op.candidates}
-        # Side by side while they fit.
-        wide = sum(box.sizeHint().width() for box in self.candidates.values()) > 3 * NAME_WIDTH
-        self._candidates_row.setDirection(
-            QHBoxLayout.Direction.TopToBottom if wide else QHBoxLayout.Direction.LeftToRight
-        )
-        for name, box in self.candidates.items():
-            self._candidates_row.addWidget(box)
-            box.clicked.connect(lambda _, name=name: self._toggle(name))
-        chain = [self.device, *self.candidates.values(), *self.seed.fields.values(), *self.sizes.fields.values()]
-        for before, after in pairwise(chain):
+        self.parts.show_op(op, case)
+        replayed = {case.inputs: targets.short(case.inputs)} if case.inputs else {}
+        self.inputs.offer({None: "random"} | replayed | {_FROM_FILE: _FROM_FILE}, case.inputs)
+        self.values.choose(case.values)
+        self.layout_choice.choose(case.layout)
+        self.backward.setChecked(case.backward)
+        runs = not targets.is_tensors(op.target) and bool(op.files or not op.problem)
+        for widget in self._for_runs:
+            widget.setVisible(runs)
+        self._preset_row.setVisible(len(op.presets) > 1)
+        fields = [*self.parts.candidates.values(), *self.seed.fields.values(), *self.sizes.fields.values()]
+        for before, after in pairwise([self.device, self.parts.reference, *fields, self.inputs]):
             self.setTabOrder(before, after)
 
-        case = case or Case(op.target, device=self._device_id)
         known = [device.id for device in self._machine.devices] if self._machine else [case.device]
         self._device_id = case.device if case.device in known else known[0]
         self.device.choose(self._device_id)
-        self._left_out = {name for name in op.candidates if case.candidates and name not in case.candidates}
         self._load_preset(case.preset if case.preset in op.presets else self._default_preset(), case)
 
     def set_machine(self, machine: Machine) -> None:
@@ -95,73 +97,88 @@ class CaseForm(QScrollArea):
         self.device.offer(names, self._device_id)
         self._move_to(self.device.value)
 
+    def _lay_out(self) -> None:
+        for choice in (self.preset, self.dtype, self.device, self.inputs, self.values, self.layout_choice):
+            choice.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        self._preset_row, dtype = named_row("preset", self.preset), named_row("dtype", self.dtype)
+        named = {"inputs": self.inputs, "values": self.values, "layout": self.layout_choice, "backward": self.backward}
+        extras = [named_row(name, field) for name, field in named.items()]
+        self._for_runs = [dtype, self.seed, *extras]
+        top = self._about, self._preset_row, self._preset_note, dtype, named_row("device", self.device)
+        content = QWidget()
+        content.setLayout(
+            column(*top, self.parts, self._complaint, self.seed, self._sizes_box, *extras, None, margin=6)
+        )
+        self.setWidget(content)
+
     def _listen_to(self, fields: SizeFields) -> None:
         fields.edited.connect(self._read)
         fields.entered.connect(self.entered)
 
-    def _default_preset(self) -> str:
-        return self.op.default_preset(CPU if self._device_id == AUTO else self._device_id)
+    def _default_preset(self) -> str | None:
+        device = CPU if self._device_id == AUTO else self._device_id
+        return None if self.op.every_preset else self.op.default_preset(device)
+
+    def _preset(self, name: str | None) -> PresetInfo:
+        return self.op.presets[name or next(iter(self.op.presets))]
 
     def _move_to(self, device: str) -> None:
         """Sizes that are only the old device's default give way to the new one's."""
         before = self._default_preset()
-        untouched = self.preset.value == before and self.sizes.read()[0] == self.op.presets[before].sizes
+        untouched = self.preset.value == before and self.sizes.read()[0] == self._preset(before).sizes
         self._device_id = device
         if untouched and self._default_preset() != before:
-            seed = self.case.seed if self.case and self.case.seed != self.op.presets[before].seed else None
+            seed = self.draft.seed if self.draft.seed != self._preset(before).seed else None
             self._load_preset(self._default_preset(), Case(self.op.target, dtype=self.dtype.value, seed=seed))
         else:
             self._read()
 
-    def _load_preset(self, name: str, case: Case | None = None) -> None:
-        preset, case = self.op.presets[name], case or Case(self.op.target)
+    def _load_preset(self, name: str | None, case: Case | None = None) -> None:
+        preset = self._preset(name)
+        case = case or (self.draft if self.op.every_preset else Case(self.op.target))
         self.preset.choose(name)
         self.dtype.choose(case.dtype if case.dtype in self.op.dtypes else preset.dtype)
         self.sizes.fill({**preset.sizes, **case.sizes})
         self.seed.fill({"seed": preset.seed if case.seed is None else case.seed})
         self._read()
 
-    def _toggle(self, candidate: str) -> None:
-        self._left_out ^= {candidate}
-        self._read()
+    def _inputs_picked(self) -> None:
+        if self.inputs.value == _FROM_FILE:
+            self.inputs.choose(self.draft.inputs)
+            dialogs.ask_for_files(
+                self, "Inputs to replay", dialogs.TENSORS, lambda files: self._recast(inputs=files[0])
+            )
+        else:
+            self._recast(inputs=self.inputs.value)
+
+    def _recast(self, **changes: object) -> None:
+        self.parts_changed.emit(self.draft.changed(**changes))
 
     def _read(self) -> None:
         (sizes, problems), (seed, seed_problems) = self.sizes.read(), self.seed.read()
-        chosen = self._show_candidates()
-        self._no_candidate.setText("Choose at least one candidate.")
-        self._no_candidate.setVisible(not chosen)
-        preset = self.op.presets[self.preset.value]
-        self._preset_note.setText(preset.about if sizes == preset.sizes else "Sizes changed from the preset")
+        reference, candidates, any_ticked = self.parts.read(self._machine, self._device_id)
+        complaint = self.op.problem or ("" if any_ticked else "Tick a candidate, or add one with +.")
+        self._complaint.setText(complaint)
+        self._complaint.setVisible(bool(complaint))
+        self.problem = next(iter([*problems, *seed_problems]), complaint)
+        preset = self._preset(self.preset.value)
+        # Only what differs from the preset, so that the rest follows a file when that is edited.
+        edited = {name: value for name, value in sizes.items() if value != preset.sizes[name]}
+        about = preset.about if self.preset.value else ""
+        self._preset_note.setText("Sizes changed from the preset" if edited and preset.about else about)
         self._preset_note.setVisible(bool(self._preset_note.text()))
-        self.problem = next(iter([*problems, *seed_problems]), "" if chosen else self._no_candidate.text())
-        self.case = None
-        if not self.problem:
-            named = chosen if self._left_out else ()  # none named means all that can run
-            self.case = Case(
-                self.op.target,
-                self.preset.value,
-                dict(sizes),
-                self.dtype.value,
-                int(seed["seed"]),
-                self._device_id,
-                named,
-            )
+        self.draft = Case(
+            target=self.op.target,
+            preset=self.preset.value,
+            sizes=dict(edited),
+            dtype=self.dtype.value,
+            seed=int(seed.get("seed", preset.seed)),
+            device=self._device_id,
+            candidates=candidates,
+            reference=reference,
+            backward=self.backward.isChecked(),
+            inputs=self.inputs.value,
+            values=self.values.value,
+            layout=self.layout_choice.value,
+        )
         self.changed.emit()
-
-    def _show_candidates(self) -> tuple[str, ...]:
-        notes = []
-        for name, box in self.candidates.items():
-            reason = self._machine and self._machine.why_not(self.op.candidates[name], self._device_id)
-            box.setEnabled(not reason)
-            box.setChecked(not reason and name not in self._left_out)
-            box.setToolTip(tip(reason or ""))
-            notes += [f"{name} is unavailable, {reason}."] if reason else []
-        self.unavailable.setText("\n".join(notes))
-        self.unavailable.setVisible(bool(notes))
-        return tuple(name for name, box in self.candidates.items() if box.isChecked())
-
-
-def _named(name: str, field: QWidget | QHBoxLayout) -> QHBoxLayout:
-    title = label(name)
-    title.setFixedWidth(NAME_WIDTH)
-    return row(title, field, grow=field if isinstance(field, QWidget) else None)

@@ -12,6 +12,7 @@ from kernelscope.gui.session import Session
 from kernelscope.gui.theme import Theme
 from kernelscope.gui.widgets import DIM, Choice, column, label, log_switch, row
 from kernelscope.model.views import Drift, DriftRequest, Subject
+from kernelscope.model.wording import output_titles
 
 
 class DriftView(QWidget):
@@ -56,7 +57,7 @@ class DriftView(QWidget):
             self._run_id = run.id
             self._say("")
             name = judgement.output_to_show(name) if judgement else name
-        self.output.offer([output.name for output in run.outputs], name)
+        self.output.offer(output_titles(run, judgement), name)
         output = run.output(self.output.value)
         longest = max(range(len(output.shape)), key=output.shape.__getitem__, default=None)
         usual = longest if output.step_axis is None else output.step_axis

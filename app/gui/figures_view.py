@@ -6,6 +6,7 @@ from kernelscope.gui.pages import figures_page
 from kernelscope.gui.session import Session
 from kernelscope.gui.theme import Theme
 from kernelscope.gui.widgets import Choice, column, label, row
+from kernelscope.model.wording import output_titles
 
 
 class FiguresView(QWidget):
@@ -28,7 +29,7 @@ class FiguresView(QWidget):
             judgement, name = self._session.judgement, self.output.value
             if judgement and report.run.id != self._run_id:
                 self._run_id, name = report.run.id, judgement.output_to_show(name)
-            self.output.offer([output.name for output in report.run.outputs], name)
+            self.output.offer(output_titles(report.run, judgement), name)
             scrolled = self.page.verticalScrollBar().value()
             self.page.setHtml(figures_page(report, self.output.value, self._theme))
             self.page.verticalScrollBar().setValue(scrolled)

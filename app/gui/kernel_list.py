@@ -49,7 +49,9 @@ class KernelList(QWidget):
         self._mark()
 
     def _rebuild(self) -> None:
-        if list(self._items) == list(self._session.ops):
+        if {target: item.text(0) for target, item in self._items.items()} == {
+            target: op.name for target, op in self._session.ops.items()
+        }:
             return
         self.tree.blockSignals(True)
         self.tree.clear()
@@ -64,7 +66,7 @@ class KernelList(QWidget):
                 families[op.family].setFont(0, bold)
             item = self._items[op.target] = QTreeWidgetItem(families[op.family], [op.name])
             item.setData(0, _TARGET, op.target)
-            item.setToolTip(0, tip(op.summary or op.target))
+            item.setToolTip(0, tip(op.target if op.files else op.summary))
         self.tree.expandAll()
         self.tree.blockSignals(False)
         self.select(self._selected or "")

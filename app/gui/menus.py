@@ -6,12 +6,13 @@ from html import escape
 from importlib import metadata
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
-from PySide6.QtWidgets import QApplication, QFileDialog, QInputDialog, QMenu, QMessageBox
+from PySide6.QtWidgets import QApplication, QInputDialog, QMenu, QMessageBox
 
+from kernelscope.gui.dialogs import EITHER, ask_for_files, open_dialog
 from kernelscope.gui.pages import command
 from kernelscope.gui.theme import THEMES
+from kernelscope.model.targets import short
 
 if TYPE_CHECKING:
     from kernelscope.gui.window import MainWindow
@@ -25,15 +26,21 @@ _MOUSE = (
 
 
 def build(window: "MainWindow") -> None:
-    results, heatmap = window.results, window.results.heatmap
+    results, heatmap, preferences = window.results, window.results.heatmap, window.settings.preferences
     menu = window.menuBar().addMenu("&File")
-    _add(menu, "&Open an op's file…", partial(_ask_for_file, window), "Ctrl+O")
+    title = "Open a kernel's file, a pair of them, or two files of tensors (opening a .py file runs it)"
+    _add(menu, "&Open…", partial(ask_for_files, window, title, EITHER, window.opener.open_files, many=True), "Ctrl+O")
+    recent = menu.addMenu("Open &recent")
+    recent.aboutToShow.connect(partial(_list_recent, window, recent))
     _add(menu, "&Copy this run as a command", partial(_copy_command, window), "Ctrl+Shift+C")
     menu.addSeparator()
     _add(menu, "&Quit", window.close, "Ctrl+Q")
 
     menu = window.menuBar().addMenu("&Run")
     menu.addActions([window.run_action, window.stop_action])
+    live = _add(menu, "Run again when a file is sa&ved", lambda: setattr(preferences, "live", live.isChecked()))
+    live.setCheckable(True)
+    live.setChecked(preferences.live)
     _add(menu, "Time &limit…", partial(_ask_for_time_limit, window))
     _add(menu, "Reset the &tolerance", results.tolerance.use_own_rule, "Ctrl+Shift+T")
     menu.addSeparator()
@@ -63,7 +70,7 @@ def build(window: "MainWindow") -> None:
     for name in THEMES:
         action = themes.addAction(_add(menu, f"{name.title()} theme", partial(window.set_theme, name)))
         action.setCheckable(True)
-        action.setChecked(name == window.settings.preferences.theme)
+        action.setChecked(name == preferences.theme)
 
     menu = window.menuBar().addMenu("Hel&p")
     _add(menu, "&Shortcuts", partial(_show_shortcuts, window), "F1")
@@ -77,17 +84,13 @@ def _add(menu: QMenu, text: str, slot: Callable[[], object], *keys: str) -> QAct
     return action
 
 
-# Dialogs are opened, never exec'd: that would nest an event loop inside asyncio's.
-def _open(dialog: QFileDialog | QInputDialog | QMessageBox) -> None:
-    dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-    dialog.open()
-
-
-def _ask_for_file(window: "MainWindow") -> None:
-    dialog = QFileDialog(window, "Open a file that declares an op (this runs it)", filter="Python files (*.py)")
-    dialog.setFileMode(QFileDialog.FileMode.ExistingFile)
-    dialog.fileSelected.connect(window.open_target)
-    _open(dialog)
+def _list_recent(window: "MainWindow", menu: QMenu) -> None:
+    menu.clear()
+    for case in window.settings.preferences.recent:
+        text = " + ".join([case.target, *(short(name) for name in case.candidates)])
+        _add(menu, text.replace("&", "&&"), partial(window.opener.open, case))
+    if menu.isEmpty():
+        menu.addAction("No files yet").setEnabled(False)
 
 
 def _ask_for_time_limit(window: "MainWindow") -> None:
@@ -97,7 +100,7 @@ def _ask_for_time_limit(window: "MainWindow") -> None:
     dialog.setIntRange(1, 86_400)
     dialog.setIntValue(round(window.session.timeout))
     dialog.intValueSelected.connect(lambda seconds: setattr(window.session, "timeout", float(seconds)))
-    _open(dialog)
+    open_dialog(dialog)
 
 
 def _copy_command(window: "MainWindow") -> None:
@@ -112,11 +115,11 @@ def _show_shortcuts(window: "MainWindow") -> None:
     rows = "".join(
         f"<tr><td><b>{escape(key)}</b>&nbsp;&nbsp;</td><td>{text}</td></tr>" for key, text in (*keys, *_MOUSE)
     )
-    _open(QMessageBox(QMessageBox.Icon.NoIcon, "Shortcuts", f"<table>{rows}</table>", parent=window))
+    open_dialog(QMessageBox(QMessageBox.Icon.NoIcon, "Shortcuts", f"<table>{rows}</table>", parent=window))
 
 
 def _show_about(window: "MainWindow") -> None:
     machine = window.session.machine
     versions = {"Kernelscope": metadata.version("kernelscope")} | (machine.versions if machine else {})
     text = "\n".join(f"{name} {version}" for name, version in versions.items())
-    _open(QMessageBox(QMessageBox.Icon.NoIcon, "About", text, parent=window))
+    open_dialog(QMessageBox(QMessageBox.Icon.NoIcon, "About", text, parent=window))

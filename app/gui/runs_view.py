@@ -23,7 +23,7 @@ class RunsView(QWidget):
         super().__init__()
         self._session, self._theme = session, theme
         self._items: dict[Entry, QTreeWidgetItem] = {}
-        self.tree = table("run", "verdict", "kernel", "mismatched", "dtype", "device", "seed", "sizes")
+        self.tree = table("run", "verdict", "kernel", "mismatched", "dtype", "device", "seed", "case")
         self.tree.setIconSize(_THUMBNAIL)
         self.setLayout(column(self.tree))
         self.tree.itemSelectionChanged.connect(self._picked)
@@ -46,7 +46,8 @@ class RunsView(QWidget):
             " (tuned)" if report and report.tolerance else ""
         )
         share = wording.percent(worst.figures.share) if worst else ""
-        cells = entry.number, verdict, entry.name, share, case.dtype, case.device, case.seed, case.sizes_text()
+        settings = ", ".join(filter(None, (case.preset, case.sizes_text(), case.extras_text())))
+        cells = entry.number, verdict, entry.name, share, entry.dtype, case.device, case.seed, settings
         for place, cell in enumerate(cells):
             item.setText(place, "" if cell is None else str(cell))
         item.setForeground(1, QColor(self._theme.verdicts[entry.verdict]))

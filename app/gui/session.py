@@ -2,7 +2,8 @@
 
 import collections
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,13 +11,15 @@ from pathlib import Path
 from PySide6.QtCore import QObject, Signal
 
 from kernelscope.gui.tasks import Latest, Tasks
+from kernelscope.model import wording
 from kernelscope.model.case import DEFAULT_TIMEOUT, Case
 from kernelscope.model.faults import Fault
 from kernelscope.model.machine import AUTO, Machine
-from kernelscope.model.ops import OpInfo, cached_catalog
+from kernelscope.model.ops import OpInfo, cached_catalog, handed_over
 from kernelscope.model.progress import Progress
-from kernelscope.model.report import Judgement, Report, Verdict
+from kernelscope.model.report import Judgement, Report, Verdict, gravest
 from kernelscope.model.rules import Tolerance
+from kernelscope.model.targets import short
 from kernelscope.worker.client import Engines
 from kernelscope.worker.postmortem import is_stack_dump
 from kernelscope.worker.protocol import Judge
@@ -36,6 +39,10 @@ class Entry:
     @property
     def report(self) -> Report | None:
         return self.result if isinstance(self.result, Report) else None
+
+    @property
+    def dtype(self) -> str | None:
+        return wording.dtype(self.report.run) if self.report else None
 
     @property
     def verdict(self) -> Verdict:
@@ -64,7 +71,10 @@ class Session(QObject):
         self.shown: Entry | None = None
         self.candidate: str | None = None
         self.timeout = DEFAULT_TIMEOUT
+        self.outdated: Fault | None = None  # why the result that is shown is not that of the files as they are now
+        self._tuned: dict[tuple[str, str | None], Tolerance | None] = {}  # by target and dtype
         self._stop: threading.Event | None = None
+        self._waiting: collections.deque[Callable[[], None]] = collections.deque()
         self._judging = self.latest()
 
     @property
@@ -95,12 +105,22 @@ class Session(QObject):
     def start(self) -> None:
         self.tasks.start(self._meet_engine())
 
-    def open(self, target: str, then: Callable[[OpInfo], None]) -> None:
-        """Makes a target known. A file is read again, which runs it."""
-        if target in self.ops and not target.endswith(".py"):
-            then(self.ops[target])
-        elif not self.busy:
-            self.tasks.start(self._open(target, then, self._begin(f"Loading {Path(target).name}")))
+    def open(self, case: Case, then: Callable[[OpInfo], None], keep_result: bool = False) -> None:
+        """Makes the case's op known. Its files are read again, which runs them."""
+        if self.busy:
+            self._waiting.append(partial(self.open, case, then, keep_result))
+        elif case.target in self.ops and not (case.files() or case.reference or self.ops[case.target].files):
+            then(self.ops[case.target])
+        else:
+            self.tasks.start(self._open(case, then, keep_result, self._begin(f"Loading {short(case.target)}")))
+
+    def adopt(self, run_id: str, tolerance: Tolerance | None, then: Callable[[OpInfo, Case], None]) -> None:
+        """Shows a run that a script has put in the store."""
+        self.tasks.start(self._adopt(Judge(run_id, tolerance), then, self._begin("Opening the run")))
+
+    def set_tolerance(self, case: Case, tolerance: Tolerance | None) -> None:
+        """It stays while the same kernel is run again in the same dtype."""
+        self._tuned[case.target, case.dtype] = tolerance
 
     def run(self, case: Case) -> None:
         if not self.busy:
@@ -111,11 +131,11 @@ class Session(QObject):
             self._stop.set()
 
     def show(self, entry: Entry | None) -> None:
-        self.shown = entry
+        self.shown, self.outdated = entry, None
         # The candidate that most needs looking at; among equals, the one that was being looked at.
         report = self.report
-        gravest = [each.candidate for each in report.judgements if each.verdict == report.verdict] if report else []
-        self.candidate = self.candidate if self.candidate in gravest else next(reversed(gravest), None)
+        worst = [each.candidate for each in report.judgements if each.verdict == report.verdict] if report else []
+        self.candidate = self.candidate if self.candidate in worst else next(reversed(worst), None)
         self.shown_changed.emit()
 
     def choose_candidate(self, name: str) -> None:
@@ -124,13 +144,15 @@ class Session(QObject):
 
     def next_candidate(self) -> None:
         if self.report and self.candidate:
-            names = self.report.run.case.candidates
+            names = self.report.run.candidates
             self.choose_candidate(names[(names.index(self.candidate) + 1) % len(names)])
 
     def tune(self, tolerance: Tolerance | None) -> None:
         """Judges the shown run again, from its kept tensors. None goes back to the op's rule."""
         entry, report = self.shown, self.report
         if entry and report:
+            self._tuned.pop((entry.case.target, None), None)
+            self.set_tolerance(entry.case, tolerance)
             look = partial(self.engines.look, report.run.case.device, Judge(report.run.id, tolerance), Report)
             self._judging.ask(look, partial(self._judged, entry))
 
@@ -158,33 +180,49 @@ class Session(QObject):
         self.machine_changed.emit()
         catalog = await self.tasks.call(self.engines.describe)
         if not isinstance(catalog, Fault):
-            files = {target: op for target, op in self.ops.items() if target.endswith(".py")}
-            self.ops = {op.target: op for op in catalog.ops} | files
+            opened = {target: op for target, op in self.ops.items() if op.files or op.problem}
+            self.ops = {op.target: op for op in catalog.ops} | opened
             self.ops_changed.emit()
 
-    async def _open(self, target: str, then: Callable[[OpInfo], None], stop: threading.Event) -> None:
-        try:
-            catalog = await self.tasks.call(partial(self.engines.describe, target, AUTO, self.timeout, stop))
-        finally:
-            self._end()
-        if isinstance(catalog, Fault):
-            self._record(Case(target), catalog, show=True)
-        else:
-            self.ops[target] = catalog.ops[0]
+    async def _open(self, case: Case, then: Callable[[OpInfo], None], keep_result: bool, stop: threading.Event) -> None:
+        with self._ending():
+            catalog = await self.tasks.call(partial(self.engines.describe, case, AUTO, self.timeout, stop))
+        if not isinstance(catalog, Fault):
+            self.ops[case.target] = catalog.ops[0]
             self.ops_changed.emit()
             then(catalog.ops[0])
+        elif keep_result and self.report and catalog.kind != "stopped":
+            self.outdated = catalog
+            self.shown_changed.emit()
+        else:
+            self._record(case, catalog, show=True)
+
+    async def _adopt(self, look: Judge, then: Callable[[OpInfo, Case], None], _: threading.Event) -> None:
+        with self._ending():
+            report = await self.tasks.call(partial(self.engines.look, AUTO, look, Report))
+        case = Case("A script's run") if isinstance(report, Fault) else report.run.case
+        if isinstance(report, Report):
+            self.ops[case.target] = handed_over(case, report.run.name, report.run.candidates)
+            self.ops_changed.emit()
+            then(self.ops[case.target], case)
+        self._record(case, report, show=True)
 
     async def _run(self, case: Case, stop: threading.Event) -> None:
-        # A tolerance that is being tuned stays while the same kernel is run again in the same dtype.
-        shown = self.report
-        same = shown and (shown.run.case.target, shown.run.case.dtype) == (case.target, case.dtype)
-        tolerance = shown.tolerance if shown and same else None
-        try:
-            run = partial(self.engines.run, case, tolerance, self.timeout, self.progressed.emit, stop)
-            result = await self.tasks.call(run)
-        finally:
-            self._end()
-        self._record(result.run.case if isinstance(result, Report) else case, result, show=case.target == self.target)
+        op = self.ops[case.target]
+        dtype = case.dtype or op.presets[case.preset or op.default_preset(case.device)].dtype
+        tolerance = self._tuned.get((case.target, dtype)) or self._tuned.get((case.target, None))
+        with self._ending():
+            run = partial(self.engines.run_every_case, case, tolerance, self.timeout, self.progressed.emit, stop)
+            results = await self.tasks.call(run)
+        results = [results] if isinstance(results, Fault) else results
+        entries = [self._record(each.run.case if isinstance(each, Report) else case, each) for each in results]
+        if ended := [entry for entry in entries if entry]:
+            worst = next(entry for entry in ended if entry.verdict == gravest(each.verdict for each in ended))
+            if case.target == self.target:
+                self.show(worst)
+            if case.target != self.target or len(ended) > 1:
+                count = f"{sum(entry.verdict == 'pass' for entry in ended)} of {len(ended)} cases pass"
+                self.noticed.emit(f"{worst.name} has finished: {count if len(ended) > 1 else worst.verdict}.")
         self.engines.connection(case.device)  # if the run cost an engine, the next one warms up now
 
     def _begin(self, text: str) -> threading.Event:
@@ -193,15 +231,24 @@ class Session(QObject):
         self.progressed.emit(Progress(text))
         return self._stop
 
-    def _end(self) -> None:
-        self._stop = None
-        self.busy_changed.emit()
+    @contextmanager
+    def _ending(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self._stop = None
+            self.busy_changed.emit()
+        self.tasks.start(self._take_waiting())
 
-    def _record(self, case: Case, result: Report | Fault, show: bool) -> None:
+    async def _take_waiting(self) -> None:
+        while self._waiting and not self.busy:
+            self._waiting.popleft()()
+
+    def _record(self, case: Case, result: Report | Fault, show: bool = False) -> Entry | None:
         if isinstance(result, Fault) and result.kind == "stopped":
             self.noticed.emit(result.message)
-            return
-        name = self.ops[case.target].name if case.target in self.ops else Path(case.target).name
+            return None
+        name = self.ops[case.target].name if case.target in self.ops else short(case.target)
         entry = Entry(len(self.entries) + 1, name, case, result)
         self.entries.append(entry)
         heading = f"Run {entry.number}, {name}"
@@ -212,5 +259,4 @@ class Session(QObject):
         self.entry_changed.emit(entry)
         if show:
             self.show(entry)
-        else:
-            self.noticed.emit(f"{heading}, has finished: {entry.verdict}.")
+        return entry

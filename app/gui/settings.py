@@ -15,6 +15,8 @@ class Preferences(msgspec.Struct):
     theme: str = "system"
     timeout: float = DEFAULT_TIMEOUT
     case: Case | None = None
+    recent: list[Case] = msgspec.field(default_factory=list)
+    live: bool = True  # run again when a file is saved
 
 
 class Settings:

@@ -3,12 +3,19 @@
 from collections.abc import Mapping, Sequence
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QCheckBox, QGridLayout, QLabel, QLineEdit, QSizePolicy, QWidget
+from PySide6.QtWidgets import QBoxLayout, QCheckBox, QGridLayout, QLabel, QLineEdit, QSizePolicy, QWidget
 
-from kernelscope.gui.widgets import COMPLAINT, DIM, label, tip
+from kernelscope.gui.widgets import COMPLAINT, DIM, label, row, tip
 from kernelscope.model.sizes import Require, Size, Value, read_sizes
 
 NAME_WIDTH = 72
+
+
+def named_row(name: str, field: QWidget | QBoxLayout) -> QWidget:
+    title, widget = label(name), QWidget()
+    title.setFixedWidth(NAME_WIDTH)
+    widget.setLayout(row(title, field, grow=field if isinstance(field, QWidget) else None))
+    return widget
 
 
 class SizeFields(QWidget):

@@ -35,7 +35,8 @@ class VerdictBar(QWidget):
         self.run_button, self.stop_button = _button_for(run), _button_for(stop)
         top = row(self.badge, self.title, self._candidates, self.run_button, self.stop_button, grow=self.title)
         top.setSpacing(8)
-        self.setLayout(column(top, row(self.sentence, self.show_me, grow=self.sentence)))
+        self.outdated, self.warnings = label(wrap=True), label(wrap=True)
+        self.setLayout(column(self.outdated, top, row(self.sentence, self.show_me, grow=self.sentence), self.warnings))
         session.shown_changed.connect(self._refresh)
         session.busy_changed.connect(self._refresh)
         self._refresh()
@@ -53,6 +54,7 @@ class VerdictBar(QWidget):
             f"QToolButton:enabled {{background: {theme.accent}; color: {theme.base}; border-radius: 3px;}}"
         )
         self._offer_candidates()
+        self._show_cautions()
         if entry is None:
             self.title.setText("Running…" if session.busy else "Not run yet")
             self.sentence.setText("" if session.busy else "Set up the case on the left, then press Run.")
@@ -63,10 +65,19 @@ class VerdictBar(QWidget):
             f"background: {theme.verdicts[verdict]}; color: {theme.base}; border-radius: 4px; padding: 2px 10px;"
         )
         device = wording.device(entry.report.run.environment) if entry.report else None
-        self.title.setText(" · ".join(filter(None, (entry.name, session.candidate, entry.case.dtype, device))))
+        self.title.setText(" · ".join(filter(None, (entry.name, session.candidate, entry.dtype, device))))
         sentence = session.fault.message if session.fault else judgement.summary if judgement else ""
         tuned = entry.report and entry.report.tolerance and not session.fault
         self.sentence.setText(f"Under your tolerance: {sentence}" if tuned else sentence)
+
+    def _show_cautions(self) -> None:
+        fault, judgement, amber = self._session.outdated, self._session.judgement, self._theme.verdicts["error"]
+        self.outdated.setText(f"{fault}\nThe result below is from before that save." if fault else "")
+        self.outdated.setStyleSheet(f"border: 2px solid {amber}; border-radius: 4px; padding: 4px;")
+        self.warnings.setText("\n".join(f"⚠ {each}" for each in (judgement.warnings if judgement else ())))
+        self.warnings.setStyleSheet(f"color: {amber};")
+        for widget in (self.outdated, self.warnings):
+            widget.setVisible(bool(widget.text()))
 
     def _offer_candidates(self) -> None:
         report = self._session.report

@@ -1,15 +1,17 @@
 """The main window: lays the views out, and joins the kernel list and the form to the session."""
 
-from pathlib import Path
+from collections.abc import Sequence
+from os.path import isfile
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QAction, QCloseEvent, QKeySequence
+from PySide6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDropEvent, QKeySequence
 from PySide6.QtWidgets import QDockWidget, QMainWindow, QProgressBar, QTabWidget, QWidget
 
 from kernelscope.gui import menus, theme
 from kernelscope.gui.case_form import CaseForm
 from kernelscope.gui.kernel_list import KernelList
 from kernelscope.gui.log_view import LogView
+from kernelscope.gui.opener import Opener
 from kernelscope.gui.results import Results
 from kernelscope.gui.runs_view import RunsView
 from kernelscope.gui.session import Entry, Session
@@ -18,6 +20,7 @@ from kernelscope.gui.widgets import DIM, label, tip
 from kernelscope.model.case import Case
 from kernelscope.model.ops import OPENING_EXAMPLE, OpInfo
 from kernelscope.model.progress import Progress
+from kernelscope.model.rules import Tolerance
 
 _LEFT, _BOTTOM = Qt.DockWidgetArea.LeftDockWidgetArea, Qt.DockWidgetArea.BottomDockWidgetArea
 
@@ -27,18 +30,21 @@ class MainWindow(QMainWindow):
         super().__init__()
         self.setWindowTitle("Kernelscope")
         self.session, self.settings = session, settings
+        self._drafts: dict[str, Case] = {}  # each kernel's form, as it was left
         session.timeout = settings.preferences.timeout
         colours = theme.apply(settings.preferences.theme)
         self.run_action, self.stop_action = QAction("&Run", self), QAction("&Stop", self)
         self.run_action.setShortcuts([QKeySequence("Ctrl+R"), QKeySequence("F5")])
         self.stop_action.setShortcut(QKeySequence("Esc"))
         self.kernels = KernelList(session, colours)
-        self.form = CaseForm(session.ops[OPENING_EXAMPLE])
+        self.form = CaseForm(session.ops[OPENING_EXAMPLE], [op.name for op in session.ops.values() if not op.gallery])
+        self.opener = Opener(session, self.form, settings.preferences, self.show_case)
         self.results = Results(session, colours, self.run_action, self.stop_action)
         self.runs, self.log = RunsView(session, colours), LogView(session)
         self.progress = QProgressBar(maximum=1000, textVisible=False)
         self.progress.setFixedSize(220, 14)
         self.engine_state = label("Starting the engine…", DIM)
+        self.setAcceptDrops(True)
         self._lay_out()
         menus.build(self)
 
@@ -57,21 +63,23 @@ class MainWindow(QMainWindow):
         self._show_busy()
         self.kernels.tree.setFocus()  # not the search field, which would take the one-letter shortcuts
 
-    def start(self, target: str | None = None) -> None:
-        """Opens on the target, else on the last case, else on the example. The last case may hang, so it is not run."""
+    def start(self, cases: Sequence[Case] = (), tolerance: Tolerance | None = None) -> None:
+        """Opens on the cases, else on the last one, else on the example. The last may hang, so it is not run."""
         self.session.start()
         last = self.settings.preferences.case
-        if target is None and last and (last.target in self.session.ops or Path(last.target).is_file()):
-            self.session.open(last.target, lambda op: self.show_case(op, last))
-        else:
-            self.open_target(target or OPENING_EXAMPLE)
+        if not cases and last and (last.files() or last.target in self.session.ops) and all(map(isfile, last.files())):
+            self.opener.open(last, run=False)
+            return
+        for case in cases or [Case(OPENING_EXAMPLE)]:
+            self.session.set_tolerance(case.anywhere().changed(dtype=None), tolerance)
+            self.opener.open(case)
 
-    def open_target(self, target: str) -> None:
-        def show_and_run(op: OpInfo) -> None:
-            self.show_case(op)
-            self.session.run(Case(op.target, device=self.form.device.value))
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        if any(url.isLocalFile() for url in event.mimeData().urls()):
+            event.acceptProposedAction()
 
-        self.session.open(str(Path(target).resolve()) if target.endswith(".py") else target, show_and_run)
+    def dropEvent(self, event: QDropEvent) -> None:
+        self.opener.open_files([url.toLocalFile() for url in event.mimeData().urls() if url.isLocalFile()])
 
     def set_theme(self, name: str) -> None:
         self.settings.preferences.theme = name
@@ -137,6 +145,7 @@ class MainWindow(QMainWindow):
             self.session.run(self.form.case)
 
     def show_case(self, op: OpInfo, case: Case | None = None) -> None:
+        self._drafts[self.form.op.target] = self.form.draft
         self.session.target = op.target
         self.kernels.select(op.target)
         self.form.show_op(op, case)
@@ -145,7 +154,7 @@ class MainWindow(QMainWindow):
     def _choose_kernel(self, target: str) -> None:
         """What is shown always belongs to the kernel that was chosen."""
         entry = self.session.last_entry(target)
-        self.show_case(self.session.ops[target], entry.case if entry else None)
+        self.show_case(self.session.ops[target], self._drafts.get(target))
         self.session.show(entry)
 
     def _go_back_to(self, entry: Entry) -> None:
@@ -155,7 +164,7 @@ class MainWindow(QMainWindow):
 
     def _refresh_op(self) -> None:
         if (op := self.session.ops.get(self.form.op.target)) and op != self.form.op:
-            self.show_case(op, self.form.case)
+            self.show_case(op, self.form.draft)
 
     def _show_machine(self) -> None:
         if machine := self.session.machine:

@@ -2,14 +2,18 @@
 
 import shlex
 from collections.abc import Collection
+from typing import Any, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from kernelscope.model import targets
 from kernelscope.model.dtypes import short_name
 from kernelscope.model.faults import refusal
 from kernelscope.model.machine import AUTO, Machine
 from kernelscope.model.ops import OpInfo
 from kernelscope.model.sizes import Size, Value, read_sizes
+from kernelscope.model.variants import AS_GIVEN, LAYOUTS, VALUES
 
 SEED = Size("Fixes the inputs; a seed gives the same ones every time", minimum=0, maximum=2**63 - 1)
 DEFAULT_TIMEOUT = 120.0
@@ -24,20 +28,49 @@ class Case(Struct, frozen=True):
     dtype: str | None = None
     seed: int | None = None
     device: str = AUTO
-    candidates: tuple[str, ...] = ()
+    candidates: tuple[str, ...] = ()  # names in the target, FILE or FILE:NAME
+    reference: str | None = None  # likewise, or a built-in op
+    backward: bool = False
+    inputs: str | None = None  # a file of tensors that replace the op's own
+    values: str = AS_GIVEN
+    layout: str = AS_GIVEN
+
+    def changed(self, **fields: Any) -> Self:
+        return replace(self, **fields)
+
+    def files(self) -> list[str]:
+        specs = (self.target, self.reference, self.inputs, *self.candidates)
+        return [file for spec in specs if spec and (file := targets.split(spec)[0])]
+
+    def anywhere(self) -> Self:
+        """With absolute paths."""
+        reference, inputs = (spec and targets.absolute(spec) for spec in (self.reference, self.inputs))
+        named = tuple(map(targets.absolute, self.candidates))
+        return replace(self, target=targets.absolute(self.target), reference=reference, inputs=inputs, candidates=named)
 
     def sizes_text(self) -> str:
         return " ".join(f"{name}={value}" for name, value in self.sizes.items() if value is not False)
 
     def command(self) -> str:
         """The command line that runs a resolved case again."""
+        if targets.is_tensors(self.target):
+            return shlex.join(["kernelscope", "diff", self.reference or self.target, *self.candidates])
         words = ["kernelscope", "check", self.target, "--preset", str(self.preset)]
         words += ["--dtype", str(self.dtype), "--seed", str(self.seed), "--device", self.device]
         for name, value in self.sizes.items():
             words += ["--set", f"{name}={value}"]
         for candidate in self.candidates:
             words += ["--candidate", candidate]
-        return shlex.join(words)
+        for option in ("reference", "inputs", "values", "layout"):
+            if (value := getattr(self, option)) not in (None, AS_GIVEN):
+                words += [f"--{option}", value]
+        return shlex.join(words + ["--backward"] * self.backward)
+
+    def extras_text(self) -> str:
+        """What sets it apart, beyond its sizes."""
+        extras = [f"{name}: {value}" for name in ("values", "layout") if (value := getattr(self, name)) != AS_GIVEN]
+        extras += [f"inputs: {targets.short(self.inputs)}"] if self.inputs else []
+        return ", ".join(extras + ["backward"] * self.backward)
 
 
 def resolve_device(device: str, machine: Machine) -> str:
@@ -50,6 +83,10 @@ def resolve_device(device: str, machine: Machine) -> str:
 
 def resolve(case: Case, op: OpInfo, machine: Machine) -> Case:
     """The case with nothing left out, or a refusal that names what is wrong with it."""
+    if op.problem:
+        raise refusal(op.problem)
+    _one_of("values", case.values, VALUES, "Kernelscope")
+    _one_of("layout", case.layout, LAYOUTS, "Kernelscope")
     device = resolve_device(case.device, machine)
     preset_name = _one_of("preset", case.preset or op.default_preset(device), op.presets, op.name)
     preset = op.presets[preset_name]
@@ -61,15 +98,21 @@ def resolve(case: Case, op: OpInfo, machine: Machine) -> Case:
     if problems:
         raise refusal(next(iter(problems.values())))
     dtype = _one_of("dtype", short_name(case.dtype or preset.dtype), op.dtypes, op.name)
-    return Case(case.target, preset_name, dict(sizes), dtype, seed, device, _candidates(case, op, machine, device))
+    chosen = _candidates(case, op, machine, device)
+    return replace(
+        case, preset=preset_name, sizes=dict(sizes), dtype=dtype, seed=seed, device=device, candidates=chosen
+    )
 
 
 def _candidates(case: Case, op: OpInfo, machine: Machine, device: str) -> tuple[str, ...]:
     reasons = {name: machine.why_not(needs, device) for name, needs in op.candidates.items()}
     asked = tuple(dict.fromkeys(_one_of("candidate", name, op.candidates, op.name) for name in case.candidates))
-    if chosen := asked or tuple(name for name, reason in reasons.items() if reason is None):
+    usual = {name: reason for name, reason in reasons.items() if name not in op.spare}
+    if chosen := asked or tuple(name for name, reason in usual.items() if reason is None):
         return chosen
-    raise refusal("; ".join(f"{name} cannot run here: {reason}" for name, reason in reasons.items()) + ".")
+    if not usual:
+        raise refusal(op.no_candidate)
+    raise refusal("; ".join(f"{name} cannot run here: {reason}" for name, reason in usual.items()) + ".")
 
 
 def _one_of(what: str, name: str, known: Collection[str], owner: str) -> str:

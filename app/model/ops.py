@@ -1,12 +1,16 @@
 """An op as the window and the command line see it: a description with no code in it."""
 
 from importlib.resources import files
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct
 
 from kernelscope.model.machine import CPU, Need
 from kernelscope.model.sizes import Require, Size, Value
+
+if TYPE_CHECKING:
+    from kernelscope.model.case import Case
 
 SMALL_PRESET = "small"
 OPENING_EXAMPLE = "lost_tail"
@@ -31,9 +35,37 @@ class OpInfo(Struct, frozen=True):
     presets: dict[str, PresetInfo]
     candidates: dict[str, tuple[Need, ...]]
     gallery: bool  # faulty on purpose
+    spare: tuple[str, ...] = ()  # candidates that run only when asked for
+    references: tuple[str, ...] = ()  # what else in its files can play the reference
+    reference: str | None = None  # what does
+    every_preset: bool = False  # the presets are the cases of one test, and all run unless one is chosen
+    files: tuple[str, ...] = ()  # those that were read for it
+    problem: str | None = None  # why it cannot run as it is
+    no_candidate: str = "Choose at least one candidate."
 
     def default_preset(self, device: str) -> str:
         return SMALL_PRESET if device == CPU and SMALL_PRESET in self.presets else next(iter(self.presets))
+
+
+def handed_over(case: "Case", name: str, candidates: tuple[str, ...]) -> OpInfo:
+    """The op of a run that was made in another process, where its code has stayed."""
+    preset = PresetInfo("", {}, str(case.dtype), case.seed or 0)
+    problem = "A script made this run, so only that script can run it again."
+    presets = {str(case.preset): preset}
+    return OpInfo(
+        case.target,
+        name,
+        "From a script",
+        "",
+        "",
+        (preset.dtype,),
+        {},
+        (),
+        presets,
+        dict.fromkeys(candidates, ()),
+        False,
+        problem=problem,
+    )
 
 
 class Catalog(Struct, frozen=True, tag=True):

@@ -11,6 +11,7 @@ from kernelscope.model.faults import Fault
 from kernelscope.model.rules import Limit, Rule, Tolerance
 
 Verdict = Literal["pass", "unsure", "fail", "error"]
+Kind = Literal["stage", "output", "gradient"]
 _GRAVITY: tuple[Verdict, ...] = ("pass", "unsure", "fail", "error")
 
 
@@ -50,6 +51,7 @@ class OutputInfo(Struct, frozen=True):
     dtype: str
     axes: tuple[str, ...]
     step_axis: int | None = None
+    kind: Kind = "output"
 
 
 class Finding(Struct, frozen=True):
@@ -66,6 +68,8 @@ class Side(Struct, frozen=True):
     fault: Fault | None = None
     findings: tuple[Finding, ...] = ()  # these fail it whatever the tolerance
     outputs: tuple[str, ...] = ()  # those that it delivered in the right shape
+    warnings: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()  # warnings that matter only if it fails
 
 
 class Environment(Struct, frozen=True):
@@ -87,6 +91,10 @@ class RunInfo(Struct, frozen=True):
     outputs: tuple[OutputInfo, ...]
     sides: dict[str, Side]
     environment: Environment
+    candidates: tuple[str, ...]  # the sides that are judged
+    files: tuple[str, ...] = ()  # those that the run read
+    further: tuple[str, ...] = ()  # presets that belong to the same test, and have yet to run
+    narrowest: str | None = None  # the main dtype of its inputs
 
     def output(self, name: str) -> OutputInfo:
         return next(output for output in self.outputs if output.name == name)
@@ -114,12 +122,16 @@ class Judgement(Struct, frozen=True):
     checks: tuple[Check, ...] = ()
     findings: tuple[Finding, ...] = ()
     fault: Fault | None = None
+    warnings: tuple[str, ...] = ()
+    first_stage: str | None = None  # the first one that diverges
 
     def check(self, output: str) -> Check | None:
         return next((check for check in self.checks if check.output == output), None)
 
     def worst_check(self) -> Check | None:
-        return max(self.checks, key=lambda check: check.figures.worst_ratio, default=None)
+        """What follows a stage that diverges is only a symptom, however large."""
+        first = self.check(self.first_stage) if self.first_stage else None
+        return first or max(self.checks, key=lambda check: check.figures.worst_ratio, default=None)
 
     def output_to_show(self, current: str) -> str:
         """A view stays on its output from run to run, unless the fault is in another."""
@@ -149,6 +161,9 @@ class Report(Struct, frozen=True, tag=True):
     @property
     def verdict(self) -> Verdict:
         return gravest(judgement.verdict for judgement in self.judgements)
+
+    def gravest_judgement(self) -> Judgement:
+        return next(each for each in self.judgements if each.verdict == self.verdict)
 
     def judgement(self, candidate: str) -> Judgement | None:
         return next((each for each in self.judgements if each.candidate == candidate), None)

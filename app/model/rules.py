@@ -27,6 +27,11 @@ class Tolerance(Struct, frozen=True, tag=True):
         return f"|error| ≤ {self.atol:g} + {self.rtol:g}·|{self.relative_to}|"
 
 
+def given_tolerance(atol: float | None, rtol: float | None) -> Tolerance | None:
+    """Given one, the other is 0."""
+    return None if atol is rtol is None else Tolerance(float(atol or 0), float(rtol or 0))
+
+
 class RelativeMax(Struct, frozen=True, tag=True):
     """The largest error, over the largest value of the result named `against`, is below `limit`."""
 
@@ -48,7 +53,14 @@ class NoWorseThan(Struct, frozen=True, tag=True):
         return f"rel_max(candidate, truth) ≤ {self.factor:g}·rel_max({self.baseline}, truth) + {self.slack:g}"
 
 
-SingleRule = Tolerance | RelativeMax | NoWorseThan
+class ByDtype(Struct, frozen=True, tag=True):
+    """A tolerance for the coarser dtype of the two results, whose atol follows the scale of the reference."""
+
+    def __str__(self) -> str:
+        return "a tolerance by dtype that follows the output's scale"
+
+
+SingleRule = Tolerance | RelativeMax | NoWorseThan | ByDtype
 
 
 class AllOf(Struct, frozen=True, tag=True):

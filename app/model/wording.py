@@ -1,10 +1,11 @@
 """Numbers and verdicts as people read them, the same in the window and the terminal."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from kernelscope.model.report import Check, Environment, Figures, OutputInfo, Verdict
+from kernelscope.model.report import Check, Environment, Figures, Judgement, OutputInfo, RunInfo, Verdict
+from kernelscope.model.variants import AS_GIVEN
 
 MARKS: dict[Verdict, str] = {"pass": "✓", "fail": "✗", "error": "!", "unsure": "?"}
 _NO_LIMIT = 1e12  # ratios this large come from a limit of zero
@@ -52,8 +53,34 @@ def place(output: OutputInfo, index: tuple[int, ...]) -> str:
     return f"{output.name}[{named}]" if named else output.name
 
 
+def dtype(run: RunInfo) -> str:
+    if run.case.dtype != AS_GIVEN:
+        return str(run.case.dtype)
+    return run.narrowest or next(output.dtype for output in run.outputs if output.kind == "output")
+
+
 def device(environment: Environment) -> str:
     return environment.device + (", Triton interpreted" if environment.interpreted else "")
+
+
+def some(names: Sequence[str], most: int = 4) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def output_titles(run: RunInfo, judgement: Judgement | None) -> dict[str, str]:
+    """For a list of outputs: among several, each with its outcome."""
+    titles = {}
+    for output in run.outputs:
+        check = judgement.check(output.name) if judgement and len(run.outputs) > 1 else None
+        mark = f"{MARKS['fail' if check.figures.mismatched else 'pass']} " if check else ""
+        titles[output.name] = mark + "stage " * (output.kind == "stage") + output.name
+    return titles
+
+
+def stage_sentence(stages: Sequence[Check], first: Check | None) -> str:
+    if first:
+        return f"The first stage to diverge is {first.output} ({stages.index(first) + 1} of {len(stages)}): "
+    return f"Every stage matches, up to {stages[-1].output}, but " if stages else ""
 
 
 def mismatch_sentence(output: OutputInfo, check: Check) -> str:

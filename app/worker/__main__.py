@@ -20,12 +20,13 @@ def main() -> None:
     faulthandler.enable(all_threads=True)
     if sys.platform != "win32":
         faulthandler.register(signal.SIGUSR1, all_threads=True)
+    os.environ.pop("TRITON_INTERPRET", None)  # the engine decides, by whether it has a GPU
     store_folder = Path(sys.argv.pop()) if len(sys.argv) > 1 else None
 
-    from kernelscope.engine import loading
+    from kernelscope.engine.sources.built_in import built_in
     from kernelscope.worker.server import Server
 
-    loading.built_in()
+    built_in()
     # Python checks cached bytecode to the second, so a quick edit of a user's module could be missed.
     sys.dont_write_bytecode = True
     Server(requests, replies, store_folder).serve(on_hangup=lambda: os._exit(0))

@@ -68,12 +68,12 @@ class Engines:
 
     def describe(
         self,
-        target: str | None = None,
+        case: Case | None = None,
         device: str = AUTO,
         timeout: float = DEFAULT_TIMEOUT,
         stop: threading.Event | None = None,
     ) -> Catalog:
-        return _expect(Catalog, self._do(Describe(target), device, timeout, lambda _: None, stop))
+        return _expect(Catalog, self._do(Describe(case), device, timeout, lambda _: None, stop))
 
     def run(
         self,
@@ -94,6 +94,26 @@ class Engines:
             assert reply.side is not None
             known[reply.side] = reply
             on_progress(Progress(f"Restarting the engine after {reply.side}"))
+
+    def run_every_case(
+        self,
+        case: Case,
+        tolerance: Tolerance | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        on_progress: OnProgress = lambda _: None,
+        stop: threading.Event | None = None,
+    ) -> list[Report | Fault]:
+        """A file may list several cases. All run, unless one was chosen; after the first, a fault costs one case."""
+        first = self.run(case, tolerance, timeout, on_progress, stop)
+        results: list[Report | Fault] = [first]
+        for preset in first.run.further:
+            try:
+                results.append(self.run(replace(case, preset=preset), tolerance, timeout, on_progress, stop))
+            except FaultError as error:
+                if error.fault == STOPPED:
+                    raise
+                results.append(replace(error.fault, message=f"In {preset}: {error.fault.message}"))
+        return results
 
     def look(self, device: str, look: Look, answer: type[T]) -> T:
         reply = self._look_once(device, look)

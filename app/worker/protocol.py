@@ -22,7 +22,7 @@ HELLO = 0
 
 
 class Describe(Struct, frozen=True, tag=True):
-    target: str | None = None  # None for every built-in op
+    case: Case | None = None  # None for every built-in op
 
 
 class RunCase(Struct, frozen=True, tag=True):

@@ -1,8 +1,10 @@
 """The folder in which a window's engines keep its runs."""
 
+import contextlib
 import os
 import shutil
 import tempfile
+import time
 from pathlib import Path
 from platform import node
 
@@ -10,13 +12,17 @@ import platformdirs
 import psutil
 
 
-def new_store_folder() -> Path:
-    """Also clears away the folders of windows that were killed before they could."""
+def new_store_folder(for_another: bool = False) -> Path:
+    """Also clears away the folders of windows that were killed before they could.
+
+    One that is made for another process has no owner, and is cleared away once that has had time to take it.
+    """
     # Not the temporary folder, which is often memory. By host, since a home folder may be shared.
     root = platformdirs.user_cache_path("kernelscope") / "runs" / node()
     root.mkdir(parents=True, exist_ok=True)
     for folder in root.iterdir():
         owner = folder.name.partition("-")[0]
-        if owner.isdigit() and not psutil.pid_exists(int(owner)):
-            shutil.rmtree(folder, ignore_errors=True)
-    return Path(tempfile.mkdtemp(prefix=f"{os.getpid()}-", dir=root))
+        with contextlib.suppress(OSError):  # another window may be clearing it too
+            if not psutil.pid_exists(int(owner)) if owner.isdigit() else time.time() - folder.stat().st_mtime > 3600:
+                shutil.rmtree(folder)
+    return Path(tempfile.mkdtemp(prefix=f"{'handed' if for_another else os.getpid()}-", dir=root))

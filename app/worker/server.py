@@ -2,6 +2,7 @@
 
 import queue
 import threading
+import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -13,6 +14,7 @@ from kernelscope.engine.explain import explain
 from kernelscope.engine.judging import judge
 from kernelscope.engine.progress import Monitor, Stopped
 from kernelscope.engine.runner import run_case
+from kernelscope.engine.sources import built_in
 from kernelscope.engine.store import Store
 from kernelscope.model.faults import STOPPED, FaultError, refusal
 from kernelscope.model.ops import Catalog
@@ -72,6 +74,8 @@ class Server:
             reply = error.fault
         except (Exception, SystemExit) as error:
             reply = explain(error)
+            if not reply.location and reply.kind == "exception":  # on no line of the user's, so it is a bug of ours
+                traceback.print_exception(error)
         self._send(message_id, reply)
 
     def _do_job(self, job: Job, monitor: Monitor) -> Result:
@@ -80,8 +84,8 @@ class Server:
             monitor.note("Saving the previous run", timed=False)
         progress.current.set(monitor)
         if isinstance(job, Describe):
-            monitor.note(f"Loading {job.target or 'the kernels'}")
-            return Catalog((loading.load(job.target).info,)) if job.target else loading.catalog()
+            monitor.note(f"Loading {job.case.target if job.case else 'the kernels'}")
+            return Catalog((loading.load(job.case).info,)) if job.case else built_in.catalog()
         run = run_case(job.case, monitor, job.known_faults, self._store.make_room if self._store else lambda _: None)
         report = judge(run, job.tolerance)
         if self._store:

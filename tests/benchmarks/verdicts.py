@@ -5,10 +5,11 @@ Usage: verdicts.py [SEEDS [PRESET_PREFIX ...]]
 
 import sys
 
-from kernelscope.engine import loading, machine
+from kernelscope.engine import machine
 from kernelscope.engine.judging import judge
 from kernelscope.engine.progress import Monitor
 from kernelscope.engine.runner import run_case
+from kernelscope.engine.sources.built_in import catalog
 from kernelscope.model.case import Case
 from kernelscope.model.wording import milliseconds, ratio
 
@@ -31,7 +32,7 @@ def rows(op, preset, dtype, seeds):
 if __name__ == "__main__":
     print(machine.prepare().devices[0].name, machine.prepare().versions)
     print("| op | preset | dtype | candidate | passed | error over limit | time | reference |")
-    for op in loading.catalog().ops:
+    for op in catalog().ops:
         for preset in op.presets:
             if preset.startswith(tuple(sys.argv[2:]) or ""):
                 for dtype in op.dtypes:

@@ -4,6 +4,7 @@ import pty
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 COMMAND = [sys.executable, "-m", "kernelscope"]
@@ -132,3 +133,19 @@ def test_doctor(device):
 def test_clients_load_no_torch(module, absent):
     code = f"import sys, {module}; print(*sys.modules)"
     assert not absent & set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+
+
+def test_diff_and_a_pair_of_model_files(tmp_path):
+    np.save(tmp_path / "e.npy", np.ones(4))
+    np.save(tmp_path / "a.npy", np.array([1, 1, 2, 1], "f2"))
+    done = kernelscope("diff", "e.npy", "a.npy", "--json", cwd=tmp_path)
+    (record,) = strict(done.stdout)
+    assert (done.returncode, record["target"], record["outputs"][0]["worst_index"]) == (1, "e.npy", [2])
+    assert kernelscope("diff", "e.npy", "a.txt").returncode == 2
+
+    forward = "(torch.nn.Module):\n  def forward(self, x): return "
+    (tmp_path / "ref.py").write_text(f"import torch\nclass Model{forward}x + x\nget_inputs = lambda: [torch.ones(2)]")
+    (tmp_path / "new.py").write_text(f"import torch\nclass ModelNew{forward}2 * x")
+    done = kernelscope("check", "ref.py", "new.py", "--backward", "--values", "ties", "--json", cwd=tmp_path)
+    (record,) = strict(done.stdout)
+    assert (record["verdict"], [each["name"] for each in record["outputs"]]) == ("pass", ["out", "x.grad"])

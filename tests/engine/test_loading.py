@@ -1,6 +1,6 @@
 import pytest
 
-from kernelscope.engine.loading import catalog
+from kernelscope.engine.sources.built_in import catalog
 from kernelscope.model.faults import FaultError
 from kernelscope.model.ops import OPENING_EXAMPLE, cached_catalog
 

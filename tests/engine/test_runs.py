@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from kernelscope.engine.inputs import copy_inputs, make_inputs
+from kernelscope.engine.case_inputs import make_inputs
+from kernelscope.engine.inputs import copy_inputs
 from kernelscope.engine.judging import judge
 from kernelscope.engine.loading import load
 from kernelscope.engine.machine import prepare
@@ -11,8 +12,8 @@ from kernelscope.model.rules import Tolerance
 
 
 def inputs_of(target, device, **case):
-    op, info = load(target)
-    made = make_inputs(op, resolve(Case(target, **case), info, prepare()), torch.device(device))
+    loaded = load(Case(target))
+    made = make_inputs(loaded, resolve(Case(target, **case), loaded.info, prepare()), torch.device(device))
     return copy_inputs(made, torch.device(device))
 
 

@@ -69,7 +69,7 @@ class User:
 
     def load(self, path, *candidates):
         """Sets a file's op up in the form, with only these candidates ticked."""
-        self.session.open(path, lambda op: self.window.show_case(op, Case(path, candidates=candidates)))
+        self.window.opener.open(Case(path, candidates=candidates), run=False)
         self.settle()
 
     def point_at(self, view, box, x, y):

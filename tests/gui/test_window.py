@@ -53,12 +53,12 @@ def test_an_invalid_size_is_explained_beside_its_field(user, text, words):
 def test_the_form_makes_the_case(user, device):
     user.choose_kernel("ttt_infer_step")
     assert user.form.preset.value == ("small" if device == "cpu" else "published")
-    assert user.form.candidates["cuda"].isEnabled() == (device != "cpu")
+    assert user.form.parts.candidates["cuda"].isEnabled() == (device != "cpu")
     user.pick(user.form.device, "cpu")
-    assert user.form.preset.value == "small" and "needs a GPU" in user.form.unavailable.text()
+    assert user.form.preset.value == "small" and "needs a GPU" in user.form.parts.unavailable.text()
     user.pick(user.form.dtype, "bf16")
     user.type(user.form.seed.fields["seed"], "11")
-    user.form.candidates["torch"].click()
+    user.form.parts.candidates["torch"].click()
     user.run(L=5)
     case = user.session.report.run.case
     assert (case.dtype, case.seed, case.device, case.candidates, case.sizes["L"]) == ("bf16", 11, "cpu", ("triton",), 5)
@@ -99,7 +99,7 @@ def test_a_case_too_large_and_a_broken_file_are_errors(user, tmp_path):
     user.run("linear", M=10**7, N=10**7)
     assert user.verdict[0] == "ERROR" and "needs at least" in user.verdict[1]
     (tmp_path / "bad.py").write_text("import nonesuch")
-    user.window.open_target(str(tmp_path / "bad.py"))
+    user.window.opener.open_files([str(tmp_path / "bad.py")])
     user.settle()
     assert "No module named 'nonesuch'" in user.verdict[1] and "line 1" in user.results.fault.toPlainText()
 

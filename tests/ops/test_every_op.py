@@ -6,7 +6,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from kernelscope.engine.judging import judge
-from kernelscope.engine.loading import built_in, catalog
+from kernelscope.engine.sources.built_in import built_in, catalog
 from kernelscope.model.expressions import evaluate
 from kernelscope.model.sizes import read_sizes
 

@@ -1,5 +1,6 @@
 """Compares two tensors: figures and an overview map, in one pass."""
 
+from importlib import import_module
 from importlib.util import find_spec
 
 import torch
@@ -13,7 +14,7 @@ _HAS_TRITON = find_spec("triton") is not None
 
 def compare(expected: torch.Tensor, actual: torch.Tensor, limit: Limit) -> Comparison:
     """Both tensors are contiguous, of one shape and on one device. Their dtypes may differ."""
-    if expected.is_cuda and _HAS_TRITON and expected.numel():
+    if expected.is_cuda and _HAS_TRITON and expected.numel() and not import_module("triton").knobs.runtime.interpret:
         from kernelscope.engine.compare.fused import compare_fused
 
         with torch.cuda.device(expected.device):

@@ -1,4 +1,4 @@
-"""Every private name of Triton's interpreter that we touch.
+"""Mends the interpreter's arithmetic. Only this package touches Triton's private names.
 
 As shipped it does bf16 and fp8 arithmetic on their raw bits. Each patch decodes to fp32, computes, and rounds once.
 selftest.py proves the result before any kernel is trusted to it.
@@ -114,7 +114,7 @@ def _tensor_methods(original: Any, tensor: Any, scope: Any) -> None:
     scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))  # a loop bound
 
 
-def _wrap(owner: Any, name: str, patch: Callable[..., Any]) -> None:
+def wrap(owner: Any, name: str, patch: Callable[..., Any]) -> None:
     original = getattr(owner, name)
     setattr(owner, name, lambda *arguments, **named: patch(original, *arguments, **named))
 
@@ -125,24 +125,23 @@ def _constant(dtype: Any, value: float) -> Any:
 
 @cache
 def install() -> None:
-    np.seterr(all="ignore")  # a GPU overflows silently, and masked lanes divide by zero all the time
     for name in ("binary_op", "unary_op", "create_clampf"):
-        _wrap(Builder, name, _elementwise)
-    _wrap(Builder, "create_fma", _fma)
-    _wrap(Builder, "cast_impl", _cast)
-    _wrap(Builder, "create_fp_to_fp", _convert)
-    _wrap(Builder, "create_dot", _dot)
-    _wrap(Builder, "create_atomic_rmw", _atomic)
+        wrap(Builder, name, _elementwise)
+    wrap(Builder, "create_fma", _fma)
+    wrap(Builder, "cast_impl", _cast)
+    wrap(Builder, "create_fp_to_fp", _convert)
+    wrap(Builder, "create_dot", _dot)
+    wrap(Builder, "create_atomic_rmw", _atomic)
     for name in _NARROW:
         setattr(Builder, f"get_{name}", staticmethod(partial(_constant, tl.dtype(name))))
     Builder.create_maxnumf = lambda builder, a, b: builder.binary_op(a, b, np.fmax)
     Builder.create_minnumf = lambda builder, a, b: builder.binary_op(a, b, np.fmin)
     for name in ("sum", "min_max"):
-        _wrap(interpreter.ReduceOps, name, _fold)
+        wrap(interpreter.ReduceOps, name, _fold)
     for name in ("cumsum", "cumprod"):
-        _wrap(interpreter.ScanOps, name, _fold)
-    _wrap(interpreter, "_implicit_cvt", _argument)
-    _wrap(interpreter, "_patch_lang_tensor", _tensor_methods)
+        wrap(interpreter.ScanOps, name, _fold)
+    wrap(interpreter, "_implicit_cvt", _argument)
+    wrap(interpreter, "_patch_lang_tensor", _tensor_methods)
 
 
 def watch_programs(watcher: Callable[[int, int], None]) -> None:
@@ -153,4 +152,4 @@ def watch_programs(watcher: Callable[[int, int], None]) -> None:
         watcher((x * height + y) * depth + z, width * height * depth)
         original(builder, x, y, z)
 
-    _wrap(Builder, "set_grid_idx", set_grid_idx)
+    wrap(Builder, "set_grid_idx", set_grid_idx)

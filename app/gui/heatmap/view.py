@@ -105,15 +105,18 @@ class HeatmapView(QSplitter):
             self._judged = None
             self._set_subject(None)
         elif self._judged == (report.run.id, judgement.candidate):  # only the tolerance has moved
+            self.controls.output.offer(wording.output_titles(report.run, judgement), self._output.name)
             self._update_subject(follow_rule=True)
         else:
             self._judged = report.run.id, judgement.candidate
             self._device = report.run.case.device
             self.plot.blank()
-            names = [output.name for output in report.run.outputs]
+            names = wording.output_titles(report.run, judgement)
             self.controls.output.offer(names)
             name = judgement.output_to_show(self._output.name)
-            self._show_output(name if name in names else names[0])
+            self._show_output(
+                name if name in names else next(each.name for each in report.run.outputs if each.kind == "output")
+            )
 
     def _show_output(self, name: str) -> None:
         report, judgement = self._session.report, self._session.judgement

@@ -1,0 +1,71 @@
+"""Launches that work on a GPU and would not in the interpreter: autotuning, list grids, questions to the driver."""
+
+import inspect
+from functools import cache
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.runtime import interpreter
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.jit import JITFunction
+
+from kernelscope.engine import progress
+from kernelscope.engine.interpreter.patches import wrap
+from kernelscope.engine.no_gpu import PROPERTIES, not_emulated
+
+_DRIVER = SimpleNamespace(
+    get_active_torch_device=lambda: torch.device("cuda", 0),
+    get_current_device=lambda: 0,
+    get_current_target=lambda: GPUTarget("cuda", 10 * PROPERTIES.major, PROPERTIES.warp_size),
+    get_benchmarker=lambda: not_emulated("Timing a Triton kernel"),
+    utils=SimpleNamespace(
+        get_device_properties=lambda device: {
+            "multiprocessor_count": PROPERTIES.multi_processor_count,
+            "max_shared_mem": PROPERTIES.shared_memory_per_block_optin,
+            "max_num_regs": PROPERTIES.regs_per_multiprocessor,
+            "warpSize": PROPERTIES.warp_size,
+        }
+    ),
+)
+
+
+def _launch(original: Any, kernel: Any, *arguments: Any, grid: Any, warmup: bool, **named: Any) -> Any:
+    if warmup:
+        not_emulated("Compiling a kernel ahead of its launch (warmup)")
+    if callable(grid):  # with the arguments as they were given, not yet turned into Triton's tensors
+        defaults = {name: each.default for name, each in inspect.signature(kernel.fn).parameters.items()}
+        grid = grid(defaults | dict(zip(kernel.arg_names, arguments, strict=False)) | named)
+    with np.errstate(all="ignore"):  # a GPU overflows silently, and masked lanes divide by zero all the time
+        return original(kernel, *arguments, grid=tuple(map(int, grid)), warmup=False, **named)
+
+
+def _first_config_wins(tuner: Any, *arguments: Any, **named: Any) -> list[float]:
+    if monitor := progress.current.get():
+        monitor.warn(f"{tuner.base_fn.__name__} ran with its first autotune config only; a GPU may choose another.")
+    return [0.0, 0.0, 0.0]
+
+
+def _interpret_compiled_kernels() -> None:
+    """A caller's script may have imported Triton, and defined its kernels, before it called us."""
+    twin = cache(lambda function: interpreter.InterpretedFunction(function))
+    JITFunction.run = lambda kernel, *arguments, **named: twin(kernel.fn).run(*arguments, **named)
+    JITFunction.__call__ = lambda kernel, *arguments, **named: twin(kernel.fn)(*arguments, **named)
+    for name, member in list(vars(tl.tensor).items()):
+        if isinstance(member, JITFunction):  # such as x.sum(), which the compiler would bind
+            setattr(tl.tensor, name, lambda *arguments, member=member, **named: member(*arguments, **named))
+
+
+def install() -> None:
+    wrap(interpreter.InterpretedFunction, "run", _launch)
+    Autotuner._bench = _first_config_wins
+    interpreter.InterpreterBuilder.create_inline_asm = lambda *_: not_emulated("Inline assembly")
+    interpreter.InterpreterBuilder.create_extern_elementwise = lambda *_: not_emulated("An external function")
+    if not torch.cuda.is_available():
+        triton.runtime.driver.set_active(_DRIVER)
+    if isinstance(tl.sum, JITFunction):
+        _interpret_compiled_kernels()

@@ -1,0 +1,98 @@
+"""An op that is ready to run, wherever it came from, and its description as plain data."""
+
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import msgspec
+
+from kernelscope.engine.declaration import Candidate, Code, Op
+from kernelscope.engine.switches import Switches
+from kernelscope.model import targets
+from kernelscope.model.dtypes import short_name
+from kernelscope.model.faults import refusal
+from kernelscope.model.ops import OpInfo, PresetInfo
+from kernelscope.model.rules import REFERENCE, TRUTH, Rule, results_needed
+from kernelscope.model.sizes import Value
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Loaded:
+    op: Op
+    info: OpInfo
+    switches: Switches = field(default_factory=Switches)  # as its file, or its caller, set them
+    saved: bool = False  # the results come from files: nothing is timed, and the two may differ in dtype
+    in_place: bool = False  # the caller's own tensors and modules, which stay on their devices
+    axis_names: tuple[str, ...] = ()  # sizes after which an output's axis of that length is named
+    argument_names: tuple[str, ...] = ()  # for replayed inputs, where the op makes none
+
+    def code(self, name: str) -> Code:
+        if name in (REFERENCE, TRUTH):
+            return self.op.reference
+        given = self.op.candidates[name]
+        run = given.run if isinstance(given, Candidate) else given
+        code: Code = pkgutil.resolve_name(run) if isinstance(run, str) else run
+        return code
+
+    def label(self, name: str) -> str:
+        """What a side is called in a report: a file loses its folder, unless only that tells two apart."""
+        alike = [each for each in self.op.candidates if targets.short(each) == targets.short(name)]
+        return name if len(alike) > 1 else targets.short(name)
+
+    def rule(self, preset: str, dtype: str, sizes: Mapping[str, Value]) -> Rule:
+        rules = self.op.presets[preset].rule or self.op.rule
+        if isinstance(rules, Mapping):
+            rules = {short_name(name): rule for name, rule in rules.items()}.get(dtype, rules)
+        rule = rules(dtype, sizes) if callable(rules) else rules
+        if not isinstance(rule, Rule):
+            raise refusal(f"{self.op.name} has no rule for {dtype}.")
+        if unknown := results_needed(rule) - {REFERENCE, TRUTH, *self.op.candidates}:
+            raise refusal(f"The rule of {self.op.name} names {min(unknown)!r}, which is none of its candidates.")
+        return _checked(self.op, rule)
+
+
+def describe(op: Op, target: str, gallery: bool = False, **more: Any) -> OpInfo:
+    for part in ("presets", "dtypes"):
+        if not getattr(op, part):
+            raise refusal(f"{op.name} declares no {part}.")
+    if op.steps and not op.outputs:
+        raise refusal(f"{op.name} is a stepped op, so it must declare its outputs.")
+    if reserved := {REFERENCE, TRUTH} & set(op.candidates):
+        raise refusal(f"A candidate cannot be named {min(reserved)!r}.")
+    if op.baseline and op.baseline not in op.candidates:
+        raise refusal(f"The baseline {op.baseline!r} is none of the candidates of {op.name}.")
+    first = next(iter(op.presets.values())).sizes
+    presets = {}
+    for name, preset in op.presets.items():
+        sizes = {**first, **preset.sizes}
+        if odd := set(sizes) ^ set(op.sizes):
+            raise refusal(f"Preset {name!r} and the sizes of {op.name} disagree about {', '.join(sorted(odd))}.")
+        in_order = {size: sizes[size] for size in op.sizes}
+        presets[name] = PresetInfo(preset.about, in_order, short_name(preset.dtype or op.dtypes[0]), preset.seed)
+    more.setdefault("no_candidate", f"{op.name} declares no candidates.")
+    info = OpInfo(
+        target=target,
+        name=op.name,
+        family=op.family,
+        summary=op.summary,
+        formula=op.formula,
+        dtypes=tuple(map(short_name, op.dtypes)),
+        sizes=dict(op.sizes),
+        requires=tuple(op.requires),
+        presets=presets,
+        candidates={name: each.needs if isinstance(each, Candidate) else () for name, each in op.candidates.items()},
+        gallery=gallery,
+        **more,
+    )
+    return _checked(op, info)
+
+
+def _checked(op: Op, declared: T) -> T:
+    """Here a wrong type gets a name; in the pipe it would only break the connection. NumPy's numbers are fine."""
+    try:
+        return msgspec.convert(msgspec.to_builtins(declared, enc_hook=lambda number: number.item()), type(declared))
+    except (AttributeError, msgspec.ValidationError) as error:
+        raise refusal(f"The declaration of {op.name} holds a wrong type: {error}") from None

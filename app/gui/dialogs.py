@@ -1,0 +1,25 @@
+"""Dialogs are opened, never exec'd: that would nest an event loop inside asyncio's."""
+
+from collections.abc import Callable
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QDialog, QFileDialog, QWidget
+
+from kernelscope.model.targets import TENSOR_SUFFIXES
+
+_TENSORS = " ".join(f"*{suffix}" for suffix in TENSOR_SUFFIXES)
+CODE, TENSORS, EITHER = "Python files (*.py)", f"Saved tensors ({_TENSORS})", f"Kernels and tensors (*.py {_TENSORS})"
+
+
+def open_dialog(dialog: QDialog) -> None:
+    dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+    dialog.open()
+
+
+def ask_for_files(
+    parent: QWidget, title: str, kinds: str, then: Callable[[list[str]], None], many: bool = False
+) -> None:
+    dialog = QFileDialog(parent, title, filter=kinds)
+    dialog.setFileMode(QFileDialog.FileMode.ExistingFiles if many else QFileDialog.FileMode.ExistingFile)
+    dialog.filesSelected.connect(then)
+    open_dialog(dialog)

@@ -1,0 +1,71 @@
+"""Opens the user's files, remembers the recent ones, and runs the case again when one is saved."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from kernelscope.gui.case_form import CaseForm
+from kernelscope.gui.session import Session
+from kernelscope.gui.settings import Preferences
+from kernelscope.gui.watching import FileWatcher
+from kernelscope.model import targets
+from kernelscope.model.case import Case
+from kernelscope.model.machine import AUTO
+from kernelscope.model.ops import OpInfo
+
+_MOST_RECENT = 10
+
+
+class Opener:
+    def __init__(
+        self, session: Session, form: CaseForm, preferences: Preferences, show: Callable[[OpInfo, Case], None]
+    ) -> None:
+        self._session, self._form, self._preferences, self._show = session, form, preferences, show
+        self._unopened: Case | None = None  # one that did not load; saving its file tries again
+        self._watcher = FileWatcher()
+        self._watcher.saved.connect(self._reload)
+        form.parts_changed.connect(partial(self.open, run=False))
+        for signal in (form.changed, session.shown_changed):
+            signal.connect(self._watch)
+
+    def open_files(self, specs: Sequence[str]) -> None:
+        """Two halves of a comparison are one case, and a lone file completes one that still lacks its candidate."""
+        if pair := targets.as_pair(specs):
+            self.open(Case(pair[0], candidates=(pair[1],)))
+        elif len(specs) == 1 and not self._form.draft.candidates and targets.as_pair([self._form.op.target, *specs]):
+            self.open_files([self._form.op.target, *specs])
+        else:
+            for spec in specs:
+                self.open(Case(spec))
+
+    def open(self, case: Case, run: bool = True) -> None:
+        case = case.anywhere()
+        if case.files():
+            others = [each for each in self._preferences.recent if each.target != case.target]
+            self._preferences.recent = [case, *others][:_MOST_RECENT]
+        self._unopened = case
+        self._watcher.mark_read(case.files())
+        self._session.open(case, partial(self._opened, case, run))
+
+    def _opened(self, case: Case, run: bool, op: OpInfo) -> None:
+        self._unopened = None
+        self._show(op, case)
+        if run:  # not the form's case, whose preset is only a guess until the engine has found its devices
+            sizes = {name: value for name, value in case.sizes.items() if name in op.sizes}
+            self._session.run(case.changed(sizes=sizes, device=self._form.device.value or AUTO))
+
+    def _reload(self) -> None:
+        if self._preferences.live:
+            case = self._current()
+            self._session.stop()
+            self._session.open(case, partial(self._opened, case, True), keep_result=True)
+
+    def _current(self) -> Case:
+        failed = self._unopened and self._session.shown and self._session.shown.case.target == self._unopened.target
+        return self._unopened if self._unopened and failed else self._form.draft
+
+    def _watch(self) -> None:
+        case, session = self._current(), self._session
+        op, report = session.ops.get(case.target), session.report
+        read = report.run.files if report and report.run.case.target == case.target else ()
+        blamed = [fault.location.file for fault in (session.fault, session.outdated) if fault and fault.location]
+        self._watcher.watch([*case.files(), *(op.files if op else ()), *read, *blamed] if case.files() else [])
