@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from kernelscope.engine.declaration import Candidate, Op, Preset, Stepped, Steps
     from kernelscope.engine.draw import Draw
     from kernelscope.engine.stages import stage
+    from kernelscope.engine.truth.shadow import rounded
     from kernelscope.model.rules import AllOf, NoWorseThan, RelativeMax, Tolerance
     from kernelscope.model.sizes import Require, Size
 
@@ -30,6 +31,7 @@ __all__ = [
     "assert_matches",
     "check",
     "compare",
+    "rounded",
     "show",
     "stage",
 ]
@@ -40,6 +42,7 @@ _HOMES = (
     "engine.draw",
     "engine.declaration",
     "engine.stages",
+    "engine.truth.shadow",
     "api.checks",
     "api.showing",
 )

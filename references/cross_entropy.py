@@ -44,5 +44,5 @@ OP = Op(
     reference=cross_entropy,
     candidates={"triton": Candidate("kernelscope.kernels.cross_entropy:cross_entropy", needs=("triton",))},
     outputs={"loss": ("B", "T")},
-    rule={"fp32": Tolerance(1e-5, 1e-5), "fp16": Tolerance(1e-3, 1e-2), "bf16": Tolerance(1e-2, 2e-2)},
+    published={"fp32": Tolerance(1e-5, 1e-5), "fp16": Tolerance(1e-3, 1e-2), "bf16": Tolerance(1e-2, 2e-2)},
 )

@@ -39,5 +39,5 @@ OP = Op(
     outputs={"y": ("M", "K")},
     # No rule is published for the block. The reference rounds four times on the way to l3, which leaves an error
     # that follows the scale of y and not each element; these limits are three 16-bit steps at the largest value.
-    rule={"bf16": RelativeMax(2.4e-2), "fp16": RelativeMax(3e-3), "fp32": RelativeMax(5e-5)},
+    published={"bf16": RelativeMax(2.4e-2), "fp16": RelativeMax(3e-3), "fp32": RelativeMax(5e-5)},
 )

@@ -38,5 +38,5 @@ OP = Op(
     reference=linear,
     candidates={"triton": Candidate("kernelscope.kernels.linear:linear", needs=("triton",))},
     outputs={"y": ("M", "N")},
-    rule={"bf16": _PUBLISHED, "fp16": _PUBLISHED, "fp32": Tolerance(5e-5, 5e-5)},
+    published={"bf16": _PUBLISHED, "fp16": _PUBLISHED, "fp32": Tolerance(5e-5, 5e-5)},
 )

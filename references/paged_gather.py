@@ -91,5 +91,5 @@ OP = Op(
     reference=paged_gather,
     candidates={"triton": Candidate("kernelscope.kernels.paged_gather:paged_gather", needs=("triton",))},
     outputs={"out": ("K", "D")},
-    rule=Tolerance(3e-3, 3e-3),
+    published=Tolerance(3e-3, 3e-3),
 )

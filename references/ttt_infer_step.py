@@ -219,8 +219,8 @@ OP = Op(
     presets={
         "published": Preset(_PUBLISHED, "The three-way check in fp32", inputs=published_inputs),
         "published-bf16": Preset({}, "The three-way check in bf16", dtype="bf16", inputs=published_inputs),
-        "sweep-d32": Preset({"B": 4, "d": 32}, "From the wider sweep", inputs=published_inputs, rule=sweep_rule),
-        "sweep-d128": Preset({"B": 2, "d": 128}, "From the wider sweep", inputs=published_inputs, rule=sweep_rule),
+        "sweep-d32": Preset({"B": 4, "d": 32}, "From the wider sweep", inputs=published_inputs, published=sweep_rule),
+        "sweep-d128": Preset({"B": 2, "d": 128}, "From the wider sweep", inputs=published_inputs, published=sweep_rule),
         "learning": Preset({"C": 32, "unit_norm": False, "learn": True}, "Eight updates of the fast weights"),
         "ragged": Preset(
             _SMALL | {"B": 2, "L": 11, "H": 3, "d": 20, "C": 4, "Tc": 5, "inter_multi": 4, "learn": True},
@@ -245,5 +245,5 @@ OP = Op(
         "w1": _FAST_AXES | {"inner": "d * inter_multi", "out": "d"},
         "w2": _FAST_AXES | {"in": "d", "inner": "d * inter_multi"},
     },
-    rule=rule,
+    published=rule,
 )

@@ -1,8 +1,10 @@
 """compare, check and assert_matches."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+
+import torch
 
 from kernelscope.api.report import Report
 from kernelscope.engine import machine, switches
@@ -18,14 +20,16 @@ from kernelscope.engine.weights import parameters
 from kernelscope.model.case import Case
 from kernelscope.model.faults import FaultError
 from kernelscope.model.machine import AUTO, CPU
-from kernelscope.model.rules import REFERENCE, TRUTH, Tolerance, given_tolerance
+from kernelscope.model.rules import NOISE, REFERENCE, TRUTH, Choice, given_choice
 from kernelscope.model.sizes import Value
 from kernelscope.model.variants import AS_GIVEN
 
 _DTYPES = (AS_GIVEN, "fp32", "fp16", "bf16", "fp64")
 
 
-def compare(expected: Any, actual: Any, *, atol: float | None = None, rtol: float | None = None) -> Report:
+def compare(
+    expected: Any, actual: Any, *, rule: str | None = None, atol: float | None = None, rtol: float | None = None
+) -> Report:
     """Two tensors or NumPy arrays, or dicts, lists or tuples of them. Their dtypes and devices may differ."""
     op = Op(
         name="compare",
@@ -35,13 +39,14 @@ def compare(expected: Any, actual: Any, *, atol: float | None = None, rtol: floa
         dtypes=(AS_GIVEN,),
     )
     case = Case(op.name, device=_device_of([expected, actual]))
-    return _run(op, case, given_tolerance(atol, rtol), saved=True, in_place=True)
+    return _run(op, case, given_choice(rule, atol, rtol), saved=True, in_place=True)
 
 
 def check(
     reference: Callable[..., Any] | Op,
     candidate: Callable[..., Any] | None = None,
     *inputs: Any,
+    rule: str | None = None,
     atol: float | None = None,
     rtol: float | None = None,
     backward: bool = False,
@@ -49,6 +54,10 @@ def check(
     dtype: Any = None,
     values: str = AS_GIVEN,
     layout: str = AS_GIVEN,
+    precision: str | None = None,
+    in_place: Sequence[str] = (),
+    padding: Any = (),
+    ties: Mapping[str, Callable[..., Any]] | None = None,
     preset: str | None = None,
     sizes: Mapping[str, Value] | None = None,
     device: Any = None,
@@ -73,20 +82,31 @@ def check(
         chosen = ()
     where = str(device or _device_of([inputs, parameters(candidate)]))
     case = Case(op.name, preset, dict(sizes or {}), dtype and str(dtype), seed, where, chosen, None, backward)
-    case = case.changed(values=values, layout=layout)
-    return _run(op, case, given_tolerance(atol, rtol), in_place=device is None)
+    # Slices as on the command line; or masks, by output or for the first one.
+    masks = (
+        {"": padding}
+        if torch.is_tensor(padding) or callable(padding)
+        else padding
+        if isinstance(padding, Mapping)
+        else {}
+    )
+    op = replace(op, padding={**op.padding, **masks}, ties={**op.ties, **(ties or {})})
+    declared = {"precision": precision, "in_place": _several(in_place), "padding": () if masks else _several(padding)}
+    case = case.changed(values=values, layout=layout, **declared)
+    return _run(op, case, given_choice(rule, atol, rtol), in_place=device is None)
 
 
-def assert_matches(reference: Callable[..., Any] | Op, candidate: Any = None, *inputs: Any, **options: Any) -> Report:
-    """As `check`, but raises an AssertionError that holds the report unless the verdict is "pass"."""
+def assert_matches(reference: Any, candidate: Any = None, *inputs: Any, **options: Any) -> Report:
+    """As `check`, or `compare` for two tensors, but raises an AssertionError with the report unless it passes."""
     __tracebackhide__ = True
-    report = check(reference, candidate, *inputs, **options)
+    runs = callable(reference) or isinstance(reference, Op | str)
+    report = check(reference, candidate, *inputs, **options) if runs else compare(reference, candidate, **options)
     if not report:
         raise AssertionError(str(report)) from report._error
     return report
 
 
-def _run(op: Op, case: Case, tolerance: Tolerance | None, **traits: bool) -> Report:
+def _run(op: Op, case: Case, choice: Choice, **traits: bool) -> Report:
     machine.prepare()
     with switches.restored():
         try:
@@ -96,9 +116,14 @@ def _run(op: Op, case: Case, tolerance: Tolerance | None, **traits: bool) -> Rep
             raise ValueError(str(error)) from None
         try:
             run = runner.run({})
+            result = judge(run, choice)
         except Exception as error:
             return Report(op.name, explain(error), None, next(reversed(runner.errors.values()), error))
-        return Report(op.name, judge(run, tolerance), run, next(iter(runner.errors.values()), None))
+        return Report(op.name, result, run, next(iter(runner.errors.values()), None))
+
+
+def _several(names: Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
 
 
 def _device_of(value: Any) -> str:
@@ -108,4 +133,4 @@ def _device_of(value: Any) -> str:
 
 def _name(code: Any) -> str:
     name = str(getattr(getattr(code, "func", code), "__name__", type(code).__name__))
-    return "candidate" if name in (REFERENCE, TRUTH, "<lambda>") else name
+    return "candidate" if name in (REFERENCE, TRUTH, NOISE, "<lambda>") else name

@@ -25,6 +25,7 @@ def show(report: Report) -> subprocess.Popen[bytes] | None:
     case = run.info.case.changed(target=f"script/{run.info.name}")
     write_run(Run(replace(run.info, case=case), run.tensors), path)
     tuned = ["--atol", repr(result.tolerance.atol), "--rtol", repr(result.tolerance.rtol)] if result.tolerance else []
+    tuned += ["--rule", result.choice] if isinstance(result.choice, str) else []
     command = [sys.executable, "-P", "-m", "kernelscope", "window", "--handed", str(path), *tuned]
     # Off the caller's streams and session: a debugger keeps its prompt, and Ctrl+C there does not close the window.
     nowhere = subprocess.DEVNULL

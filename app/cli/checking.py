@@ -12,7 +12,7 @@ from kernelscope.model.case import DEFAULT_TIMEOUT, SEED, Case
 from kernelscope.model.faults import Fault, FaultError, refusal
 from kernelscope.model.machine import AUTO
 from kernelscope.model.report import Report, Verdict, gravest
-from kernelscope.model.rules import Tolerance, given_tolerance
+from kernelscope.model.rules import Choice, given_choice
 from kernelscope.model.sizes import Value, parse
 from kernelscope.model.targets import TENSOR_SUFFIXES, as_pair, is_tensors
 from kernelscope.model.variants import AS_GIVEN
@@ -40,13 +40,17 @@ class Options:
     inputs: str | None = None
     values: str = AS_GIVEN
     layout: str = AS_GIVEN
+    rule: str | None = None
+    precision: str | None = None
+    in_place: tuple[str, ...] = ()
+    padding: tuple[str, ...] = ()
 
     def pairing(self, targets: list[str]) -> tuple[list[str], "Options"]:
         """A reference's file and a candidate's, named side by side, are one target."""
         pair = None if self.candidates else as_pair(targets)
         return ([pair[0]], replace(self, candidates=[pair[1]])) if pair else (targets, self)
 
-    def request(self, target: str) -> tuple[Case, Tolerance | None]:
+    def request(self, target: str) -> tuple[Case, Choice]:
         sizes: dict[str, Value | str] = {}
         for setting in self.settings:
             name, equals, value = setting.partition("=")
@@ -57,12 +61,12 @@ class Options:
             raise refusal("--timeout must be above 0.")
         try:
             parse("The seed", SEED, self.seed or 0)
-            tolerance = given_tolerance(self.atol, self.rtol)
+            choice = given_choice(self.rule, self.atol, self.rtol)
         except ValueError as error:
             raise refusal(str(error)) from None
         case = Case(target, self.preset, sizes, self.dtype, self.seed, self.device, tuple(self.candidates))
-        more = {name: getattr(self, name) for name in ("reference", "backward", "inputs", "values", "layout")}
-        return case.changed(**more), tolerance
+        more = ("reference", "backward", "inputs", "values", "layout", "precision", "in_place", "padding")
+        return case.changed(**{name: getattr(self, name) for name in more}), choice
 
 
 def diff(expected: str, actual: str, options: Options, as_json: bool) -> int:
@@ -94,11 +98,11 @@ def check(
 
 def _check_one(engines: Engines, target: str, options: Options, in_process: bool, as_json: bool) -> Verdict:
     try:
-        case, tolerance = options.request(target)
+        case, choice = options.request(target)
         # A debugger needs the terminal to itself, and all the time it likes.
         with progress_bar(target, wanted=not in_process) as on_progress, redirect_stdout(sys.stderr):
             timeout = float("inf") if in_process else options.timeout
-            results = engines.run_every_case(case, tolerance, timeout, on_progress)
+            results = engines.run_every_case(case, choice, timeout, on_progress)
     except FaultError as error:
         results = [error.fault]
     return gravest([_print(target, result, as_json) for result in results])

@@ -8,6 +8,7 @@ import typer
 
 from kernelscope.model.case import DEFAULT_TIMEOUT, SEED
 from kernelscope.model.machine import AUTO, CPU
+from kernelscope.model.rules import RULES
 from kernelscope.model.variants import AS_GIVEN, LAYOUTS, VALUES
 
 ERROR = 2
@@ -17,6 +18,12 @@ app = typer.Typer(
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line, and nothing else.")]
 Atol = Annotated[float | None, typer.Option(help="Replaces the rule. Alone, rtol is 0.")]
 Rtol = Annotated[float | None, typer.Option(help="Replaces the rule. Alone, atol is 0.")]
+RuleName = Annotated[str | None, typer.Option(metavar="NAME", help=", ".join(RULES) + ".")]
+Precision = Annotated[str | None, typer.Option(metavar="NAME", help="tf32, fp16 or bf16, used inside on purpose.")]
+InPlace = Annotated[list[str] | None, typer.Option(metavar="INPUT", help="It may be overwritten; may repeat.")]
+Padding = Annotated[
+    list[str] | None, typer.Option(metavar="SLICE", help="Elements that do not count: 'out[:, 100:]', or 'unwritten'.")
+]
 Candidates = Annotated[list[str] | None, typer.Option(metavar="X", help="NAME, FILE or FILE:NAME; may repeat.")]
 Reference = Annotated[str | None, typer.Option(metavar="X", help="NAME, FILE, FILE:NAME or a built-in kernel.")]
 Sizes = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A size; may repeat.")]
@@ -35,6 +42,7 @@ def kernelscope() -> None:
 def window(
     targets: Annotated[list[str] | None, typer.Argument(help="A built-in name, or one or two files.")] = None,
     handed: Annotated[Path | None, typer.Option(hidden=True)] = None,  # by kernelscope.show
+    rule: RuleName = None,
     atol: Atol = None,
     rtol: Rtol = None,
     candidate: Candidates = None,
@@ -43,6 +51,9 @@ def window(
     dtype: Dtype = None,
     inputs: InputsFile = None,
     backward: Backward = False,
+    precision: Precision = None,
+    in_place: InPlace = None,
+    padding: Padding = None,
 ) -> int:
     """Open the window."""
     from kernelscope.cli.checking import Options
@@ -58,6 +69,10 @@ def window(
         reference=reference,
         inputs=inputs,
         backward=backward,
+        rule=rule,
+        precision=precision,
+        in_place=tuple(in_place or ()),
+        padding=tuple(padding or ()),
     )
     return open_window(targets or [], options, handed)
 
@@ -86,7 +101,11 @@ def check(
     layout: Annotated[str, typer.Option(metavar="NAME", help=", ".join(LAYOUTS) + ".")] = AS_GIVEN,
     inputs: InputsFile = None,
     backward: Backward = False,
+    precision: Precision = None,
+    in_place: InPlace = None,
+    padding: Padding = None,
     device: Device = AUTO,
+    rule: RuleName = None,
     atol: Atol = None,
     rtol: Rtol = None,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For each target.")] = DEFAULT_TIMEOUT,
@@ -111,6 +130,10 @@ def check(
         inputs,
         values,
         layout,
+        rule,
+        precision,
+        tuple(in_place or ()),
+        tuple(padding or ()),
     )
     return checking.check(targets or [], options, every=every, in_process=in_process, as_json=json)
 
@@ -119,15 +142,21 @@ def check(
 def diff(
     expected: Annotated[str, typer.Argument(help="A .npy, .npz, .pt or .safetensors file, or FILE:NAME in one.")],
     actual: Annotated[str, typer.Argument(help="Likewise.")],
+    rule: RuleName = None,
     atol: Atol = None,
     rtol: Rtol = None,
+    precision: Precision = None,
+    padding: Padding = None,
     device: Device = CPU,
     json: Json = False,
 ) -> int:
     """Compare saved tensors. Exit status: 0 pass, 1 fail, 2 error, 3 unsure."""
     from kernelscope.cli import checking
 
-    return checking.diff(expected, actual, checking.Options(device=device, atol=atol, rtol=rtol), as_json=json)
+    options = checking.Options(
+        device=device, atol=atol, rtol=rtol, rule=rule, precision=precision, padding=tuple(padding or ())
+    )
+    return checking.diff(expected, actual, options, as_json=json)
 
 
 @app.command()

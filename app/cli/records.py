@@ -10,7 +10,22 @@ from kernelscope.model.report import Check, Figures, Judgement, OutputInfo, Repo
 from kernelscope.model.rules import REFERENCE
 
 Record = dict[str, Any]
-_CASE_FIELDS = ("preset", "sizes", "dtype", "seed", "device", "reference", "backward", "inputs", "values", "layout")
+_CASE_FIELDS = (
+    "preset",
+    "sizes",
+    "dtype",
+    "seed",
+    "device",
+    "reference",
+    "backward",
+    "inputs",
+    "values",
+    "layout",
+    "precision",
+    "in_place",
+    "padding",
+)
+_JUDGED = ("verdict", "against", "atol", "rtol", "noise_limit", "bits", "reference_bits")
 
 
 def plain(record: Record) -> Record:
@@ -26,14 +41,15 @@ def error_record(target: str | None, fault: Fault) -> Record:
 
 def record(target: str, report: Report, judgement: Judgement) -> Record:
     run = report.run
+    outputs = [each for each in run.outputs if each.kind != "input" or judgement.check(each.name)]
     return {
         "target": target,
         "candidate": judgement.candidate,
         "verdict": judgement.verdict,
         "summary": judgement.summary,
         "case": {name: getattr(run.case, name) for name in _CASE_FIELDS},
-        "rule": str(report.rule),
-        "outputs": [] if judgement.fault else [_output(each, judgement.check(each.name)) for each in run.outputs],
+        "rule": report.rule,
+        "outputs": [] if judgement.fault else [_output(each, judgement.check(each.name)) for each in outputs],
         "findings": judgement.findings,
         "warnings": judgement.warnings,
         "first_stage": judgement.first_stage,
@@ -66,6 +82,8 @@ def _output(output: OutputInfo, check: Check | None) -> Record:
         "kind": output.kind,
     }
     if check is None:  # it is missing, or has the wrong shape
-        return described | dict.fromkeys((*Figures.__struct_fields__, "share", "against", "atol", "rtol", "first_step"))
-    judged = {"against": check.against, "atol": check.limit.atol, "rtol": check.limit.rtol}
+        return described | dict.fromkeys((*Figures.__struct_fields__, "share", "first_step", *_JUDGED))
+    tolerance = (None, None) if check.limit.noise else (check.limit.atol, check.limit.rtol)
+    values = check.outcome, check.against, *tolerance, check.limit.noise or None, *(check.bits or (None, None))
+    judged = dict(zip(_JUDGED, values, strict=True))
     return described | asdict(check.figures) | {"share": check.figures.share, "first_step": check.first_step} | judged

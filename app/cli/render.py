@@ -24,7 +24,7 @@ def render(report: Report) -> Iterator[RenderableType]:
         title = f"{run.name} · {judgement.candidate} · {wording.dtype(run)} · {wording.device(run.environment)}"
         yield _headline(judgement.verdict, title)
         yield from map(_indent, _judgement(report, judgement))
-    if report.pairs:
+    if report.run.baseline:
         yield _indent(_pairs(report))
     if case.sizes or case.extras_text():
         settings = ", ".join(filter(None, (case.sizes_text(), f"seed {case.seed}", case.extras_text())))
@@ -54,15 +54,17 @@ def _judgement(report: Report, judgement: Judgement) -> Iterator[RenderableType]
         yield from _fault(judgement.fault)
         return
     yield Text(judgement.summary)
-    yield from (Text(finding.summary) for finding in judgement.findings[1:])
+    yield from (Text(finding.summary) for finding in judgement.findings if finding.summary != judgement.summary)
     yield from (Text(f"Warning: {warning}", "yellow") for warning in judgement.warnings)
     sides = report.run.sides
     if (time_ms := sides[judgement.candidate].time_ms) is not None:
         yield Text(f"time: {wording.milliseconds(time_ms)}; reference {wording.milliseconds(sides[REFERENCE].time_ms)}")
     for check in judgement.checks:
         figures = ", ".join(f"{figure.label} {figure.text(check.figures)}" for figure in wording.PAIR_FIGURES)
-        yield Text(f"{check.output}: {check.basis}; {figures}", "dim")
-    if (worst := judgement.worst_check()) and worst.figures.mismatched:
+        yield Text(
+            f"{check.output}: {check.basis}; {figures}" + (f"; {wording.bits(check)}" if check.bits else ""), "dim"
+        )
+    if (worst := judgement.worst_check()) and worst.failed:
         yield _figures(worst)
         yield from _map(report.run.output(worst.output), worst)
 

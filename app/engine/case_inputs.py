@@ -8,6 +8,7 @@ import torch
 from kernelscope.engine import variants
 from kernelscope.engine.draw import Draw
 from kernelscope.engine.inputs import Inputs, cast_inputs, copy_inputs, is_castable, main_dtype, tensors_in
+from kernelscope.engine.nested import leaves
 from kernelscope.engine.sources import tensor_files
 from kernelscope.engine.sources.loaded import Loaded
 from kernelscope.model.case import Case
@@ -20,6 +21,7 @@ class CaseInputs(NamedTuple):
     inputs: Inputs
     dtype: torch.dtype | None  # what a module's weights are cast to; None leaves them as written
     warnings: list[str]
+    tracked: set[str]  # those that required a gradient
 
 
 def dtype_of(case: Case) -> torch.dtype | None:
@@ -53,13 +55,14 @@ def prepare_inputs(loaded: Loaded, case: Case, device: torch.device, captured: A
         inputs = cast_inputs(inputs, dtype)
     if captured is not None:
         inputs = _replay(loaded, inputs, cast_inputs(captured, dtype) if dtype else captured, str(case.inputs))
+    tracked = {name for name, leaf in leaves(inputs) if isinstance(leaf, torch.Tensor) and leaf.requires_grad}
     inputs = copy_inputs(inputs, None if loaded.in_place else device)
     if case.values != AS_GIVEN and not variants.redraw(inputs, case.values, case.seed or 0):
         warnings.append(f"No input holds floats, so the values {case.values!r} changed nothing.")
     if case.layout != AS_GIVEN:
         inputs, changed = variants.lay_out(inputs, case.layout)
         warnings += [] if changed else [f"No input can take the layout {case.layout!r}, so it changed nothing."]
-    return CaseInputs(inputs, dtype, warnings)
+    return CaseInputs(inputs, dtype, warnings, tracked)
 
 
 def read_captured(case: Case) -> Any:

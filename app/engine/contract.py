@@ -1,19 +1,21 @@
 """What the reference delivered, and so what every other side must: names, shapes, dtypes and changed buffers."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import torch
 
 from kernelscope.engine import weights
 from kernelscope.engine.calling import Outputs, step_axis
-from kernelscope.engine.nested import OUT
+from kernelscope.engine.guards.watch import Watch
+from kernelscope.engine.inputs import is_plain
+from kernelscope.engine.nested import OUT, comparable
 from kernelscope.engine.sources.loaded import Loaded
 from kernelscope.engine.stages import Stages
+from kernelscope.model.case import Case
 from kernelscope.model.dtypes import short_name
 from kernelscope.model.faults import refusal
 from kernelscope.model.report import Finding, Kind, OutputInfo
-from kernelscope.model.sizes import Value
+from kernelscope.model.wording import some
 
 _GRADIENT = ".grad"
 
@@ -24,10 +26,13 @@ class Outcome:
 
     outputs: Outputs
     arguments: Outputs  # its input tensors, after the call
-    changed: list[str]  # those among them that it changed
-    stages: Stages = field(default_factory=dict)
-    gradients: Outputs = field(default_factory=dict)
-    weights: Outputs = field(default_factory=dict)  # before the call
+    stages: Stages
+    gradients: Outputs
+    weights: Outputs
+    # What the guards saw.
+    changed: list[str] = field(default_factory=list)  # arguments
+    findings: list[Finding] = field(default_factory=list)
+    watch: Watch = field(default_factory=Watch)
 
 
 @dataclass
@@ -35,19 +40,26 @@ class Delivery:
     tensors: Outputs = field(default_factory=dict)  # under the reference's names
     findings: list[Finding] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    mutated: list[str] = field(default_factory=list)  # inputs that it should have left alone
 
 
 class Contract:
-    def __init__(self, loaded: Loaded, sizes: Mapping[str, Value], reference: Outcome, backward: bool) -> None:
-        self._loaded, self._sizes = loaded, sizes
+    def __init__(self, loaded: Loaded, case: Case, reference: Outcome) -> None:
+        self._loaded, self._sizes = loaded, case.sizes
+        self._free = {*loaded.op.in_place, *case.in_place}
+        if unknown := self._free - {name.partition("[")[0] for name in reference.arguments} - set(reference.arguments):
+            raise refusal(f"No input is named {min(unknown)!r}. There are: {', '.join(reference.arguments)}.")
         if missing := [name for name in loaded.op.outputs if name not in reference.outputs]:
             raise refusal(f"The reference did not return {', '.join(missing)}.")
-        if backward and not reference.gradients:
+        if case.backward and not reference.gradients:
             raise refusal("The reference gives no gradients: no output follows from a float input or a parameter.")
         self.weights = reference.weights
         self._returned = list(loaded.op.outputs or reference.outputs)
         # A buffer that the reference changes is an output, declared or not.
-        self._buffers = [name for name in reference.changed if name not in loaded.op.outputs]
+        self._buffers = [
+            name for name in reference.changed if name not in loaded.op.outputs and not self._is_free(name)
+        ]
         self._stacked = {self._stage_name(name) for name, handed in reference.stages.items() if len(handed) > 1}
         groups: dict[Kind, Outputs] = {
             "stage": self._stages(reference),
@@ -55,7 +67,10 @@ class Contract:
             "gradient": {name + _GRADIENT: each for name, each in reference.gradients.items()},
         }
         if not groups["output"]:
-            raise refusal("The reference returned no tensor and changed none, so there is nothing to compare.")
+            empty = [name for name, each in reference.arguments.items() if not each.numel()]
+            why = f" ({some(empty)} is empty)" if empty else ""
+            raise refusal(f"The reference returned no tensor and changed none{why}, so there is nothing to compare.")
+        self._forms = [(each.shape, each.dtype) for each in groups["output"].values() if is_plain(each)]
         self.outputs = {
             name: self._describe(name, tensor, kind) for kind, group in groups.items() for name, tensor in group.items()
         }
@@ -71,12 +86,21 @@ class Contract:
             )
         return outputs
 
-    def receive(self, outcome: Outcome) -> Delivery:
-        delivery = Delivery()
-        matched = weights.counterparts(self.weights, outcome.weights)
+    def blanks(self, device: torch.device) -> list[torch.Tensor]:
+        return [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in self._forms]
+
+    def gather(self, outcome: Outcome) -> Outputs:
+        """Its results under the reference's names."""
+        matched = weights.counterparts(self.weights, outcome.weights) if outcome.gradients else {}
         theirs = {own: name for name, own in matched.items()}
         gradients = {theirs.get(name, name) + _GRADIENT: each for name, each in outcome.gradients.items()}
         given = self._stages(outcome) | outcome.outputs | self._changed_buffers(outcome) | gradients
+        return {name: given[name] for name in self.outputs if name in given}
+
+    def receive(self, outcome: Outcome, device: torch.device) -> Delivery:
+        """Copies of its results, and what is wrong with their form."""
+        delivery = Delivery(findings=list(outcome.findings), warnings=list(outcome.watch.warnings))
+        matched, given = weights.counterparts(self.weights, outcome.weights), self.gather(outcome)
         self._count(outcome, delivery)
         for name, info in self.outputs.items():
             source = name.removesuffix(_GRADIENT)
@@ -85,29 +109,35 @@ class Contract:
             elif info.kind == "stage":
                 delivery.warnings.append(f"It did not hand over the stage {name}, so that was not compared.")
             elif info.kind == "gradient" and source in self.weights and source not in matched:
-                delivery.warnings.append(f"It has no parameter like {source}, so that gradient was not compared.")
+                delivery.unchecked.append(f"It has no parameter like {source}, so that gradient was not compared.")
             elif info.kind == "gradient":
                 lacking = "" if outcome.gradients else " Its outputs have no backward pass."
                 delivery.findings.append(Finding("other", f"It gave no gradient for {source}.{lacking}"))
             else:
                 delivery.findings.append(Finding("other", f"It did not return {name}."))
         for name in outcome.changed:
-            if name not in self._buffers and name not in self._loaded.op.outputs:
+            if name not in self._buffers and name not in self._loaded.op.outputs and not self._is_free(name):
                 summary = f"It changed its input {name}, which the reference leaves alone."
-                delivery.findings.append(Finding("input-mutated", summary))
+                hint = f"If that is intended, declare it with --in-place {name}."
+                delivery.findings.append(Finding("input-mutated", f"{summary} {hint}", confirmed=True))
+                delivery.mutated.append(name)
         for name in outcome.arguments.keys() & outcome.gradients.keys():
             if name + _GRADIENT not in self.outputs and outcome.gradients[name].any():
                 delivery.findings.append(Finding("other", f"It gave a gradient for {name}, and the reference none."))
         delivery.warnings += filter(None, [weights.warning(self.weights, outcome.weights)])
+        delivery.tensors = {name: comparable(each, device) for name, each in delivery.tensors.items()}
         return delivery
+
+    def _is_free(self, name: str) -> bool:
+        return name in self._free or name.partition("[")[0] in self._free
 
     def _count(self, outcome: Outcome, delivery: Delivery) -> None:
         given, wanted = list(outcome.outputs), self._returned
         extra = [name for name in given if name not in wanted]
         if self._loaded.saved and len(extra) == len(given):
             raise refusal(
-                f"The files have no name in common: one holds {', '.join(wanted)}, and the other {', '.join(given)}. "
-                "Choose a tensor of each as FILE:NAME."
+                f"The two have no name in common: one holds {some(wanted)}, and the other {some(given)}."
+                + " Choose a tensor of each as FILE:NAME." * (not self._loaded.in_place)
             )
         if self._loaded.saved:
             delivery.warnings += [f"Only this file holds {', '.join(extra)}: not compared."] * bool(extra)
@@ -124,6 +154,8 @@ class Contract:
             delivery.findings.append(Finding("other", summary))
             return
         delivery.tensors[info.name] = tensor
+        if {dtype, info.dtype} in ({"bf16", "uint16"}, {"bf16", "int16"}):
+            delivery.warnings.append(f"{info.name} is bf16 on one side and integers on the other. Are those raw bits?")
         # A kernel may well hold a stage in fp32, and saved tensors come in whatever the chip wrote.
         if dtype != info.dtype and info.kind != "stage" and not self._loaded.saved:
             delivery.findings.append(Finding("other", f"{info.name} has the dtype {dtype}, not {info.dtype}."))
@@ -160,7 +192,7 @@ class Contract:
         """A size's name, where its value leaves no doubt."""
         axes = []
         for position, length in enumerate(shape):
-            named = [name for name in self._loaded.axis_names if self._sizes[name] == length > 1]
+            named = [name for name in self._loaded.axis_names if length > 1 and self._sizes[name] == length]
             axes.append(named[0] if len(named) == 1 == shape.count(length) else f"axis {position}")
         return axes
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kernelscope.model.machine import Need
-from kernelscope.model.rules import ByDtype, Rule
+from kernelscope.model.rules import Rule
 from kernelscope.model.sizes import Require, Size, Value
 
 # Called as `inputs(draw, **sizes)`. Each side gets the values, in order, as its arguments.
@@ -61,7 +61,7 @@ class Preset:
     dtype: str | None = None  # by default the op's first
     seed: int = 0
     inputs: MakeInputs | None = None  # in place of the op's
-    rule: Rules | None = None
+    published: Rules | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +74,14 @@ class Op:
     # buffer after the call; one named after an entry of a stepped side's state is that entry, step by step.
     # Left out, they are whatever the reference returns, however nested.
     outputs: Mapping[str, Sequence[str] | Mapping[str, str]] = field(default_factory=dict)
-    rule: Rules = field(default_factory=ByDtype)
+    rule: Rules | None = None  # decides in place of the noise rule
+    published: Rules | None = None  # can be chosen in its place
+    precision: str | None = None  # "tf32", "fp16" or "bf16", where candidates may use that inside
+    in_place: Sequence[str] = ()  # inputs that candidates may overwrite
+    # For an output, a mask of the elements that do not count, or `mask(*inputs)`.
+    padding: Mapping[str, Any] = field(default_factory=dict)
+    # For an integer output, `score(chosen, *inputs)`. Choices whose scores are equal but for rounding are both right.
+    ties: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
     sizes: Mapping[str, Size] = field(default_factory=dict)
     requires: Sequence[Require] = ()
     # The first is the default on a GPU, and "small" on a CPU. Each takes the sizes that it omits from the first.
@@ -82,8 +89,7 @@ class Op:
     dtypes: Sequence[str] = ("fp32", "fp16", "bf16")
     steps: Steps | None = None
     baseline: str | None = None  # a candidate that the others are also set against
-    # Turns the inputs into those on which the reference gives the truth: `truth(inputs, draw, **sizes)`.
-    # By default every float is cast to float64.
+    # For a rule that defines a truth of its own: `truth(inputs, draw, **sizes)` gives the reference's inputs for it.
     truth: MakeInputs | None = None
     family: str = "My files"
     summary: str = ""

@@ -20,6 +20,7 @@ _NO_GPU = (
     "'CUDA' backend",
     "dummy base class",
     "CUDA_HOME",
+    "No viable backend",
 )
 
 

@@ -1,14 +1,13 @@
 """The backward pass of one side, under an upstream gradient that is the same for all."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import torch
 from torch.autograd.graph import get_gradient_edge
-from torch.utils._pytree import tree_map_only
 
 from kernelscope.engine.draw import Draw
-from kernelscope.engine.inputs import Inputs, view_like
+from kernelscope.engine.inputs import Inputs, map_tensors, view_like
 from kernelscope.engine.nested import leaves
 
 Tensors = dict[str, torch.Tensor]
@@ -26,12 +25,26 @@ class _Alias(torch.autograd.Function):
         return gradient
 
 
-def track(inputs: Inputs) -> tuple[Inputs, Tensors]:
+def track(inputs: Inputs, only: Collection[str] | None = None) -> tuple[Inputs, Tensors]:
     """The arguments for the side, and the leaves at which their gradients arrive."""
     found = {name: leaf for name, leaf in leaves(inputs) if isinstance(leaf, torch.Tensor) and _differentiable(leaf)}
+    found = {name: leaf for name, leaf in found.items() if only is None or name in only}
     alias: Any = _Alias.apply
     aliases = {id(leaf): alias(leaf.requires_grad_()) for leaf in found.values()}
-    return tree_map_only(torch.Tensor, lambda each: aliases.get(id(each), each), inputs), found
+    return map_tensors(inputs, lambda each: aliases.get(id(each), each)), found
+
+
+def captured(outputs: Mapping[str, torch.Tensor], known: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    """Other leaves that the outputs follow from: parameters which a function has closed over."""
+    skipped, found = set(map(id, known)), []
+    nodes, seen = [each.grad_fn for each in outputs.values()], set()
+    while nodes:
+        if (node := nodes.pop()) is not None and node not in seen:
+            seen.add(node)
+            nodes += [each for each, _ in reversed(node.next_functions)]
+            if (leaf := getattr(node, "variable", None)) is not None and id(leaf) not in skipped:
+                found.append(leaf)
+    return found
 
 
 class Upstream:

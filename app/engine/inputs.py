@@ -1,17 +1,20 @@
 """Copies and casts inputs whole storage by whole storage, so that strides, offsets, padding and aliasing survive."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map
+
+from kernelscope.engine.nested import is_holder, leaves
 
 T = TypeVar("T")
 Inputs = dict[str, Any]
 
 
 def tensors_in(inputs: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(inputs) if isinstance(leaf, torch.Tensor)]
+    return [leaf for _, leaf in leaves(inputs) if isinstance(leaf, torch.Tensor)]
 
 
 def view_like(tensor: torch.Tensor, storage: torch.UntypedStorage, dtype: torch.dtype | None = None) -> torch.Tensor:
@@ -25,14 +28,18 @@ def whole_storage(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 def map_tensors(inputs: T, change: Callable[[torch.Tensor], torch.Tensor]) -> T:
     """A tensor that is passed twice stays one tensor."""
-    changed: dict[int, torch.Tensor] = {}
+    changed: dict[int, Any] = {}
 
-    def once(tensor: torch.Tensor) -> torch.Tensor:
-        if id(tensor) not in changed:
-            changed[id(tensor)] = change(tensor)
-        return changed[id(tensor)]
+    def once(value: Any) -> Any:
+        if id(value) not in changed:
+            if isinstance(value, torch.Tensor):
+                changed[id(value)] = change(value)
+            elif is_holder(value):
+                changed[id(value)] = copy.copy(value)
+                vars(changed[id(value)]).update(tree_map(once, vars(value)))
+        return changed.get(id(value), value)
 
-    mapped: T = tree_map_only(torch.Tensor, once, inputs)
+    mapped: T = tree_map(once, inputs)
     return mapped
 
 
@@ -40,14 +47,14 @@ def copy_inputs(inputs: T, device: torch.device | None = None) -> T:
     """With no device, each tensor stays on its own."""
     copies: dict[torch.UntypedStorage, torch.UntypedStorage] = {}
 
-    def copy(tensor: torch.Tensor) -> torch.Tensor:
+    def duplicate(tensor: torch.Tensor) -> torch.Tensor:
         if not is_plain(tensor):
             return tensor.detach().to(device or tensor.device, copy=True)
         if (storage := tensor.untyped_storage()) not in copies:
             copies[storage] = whole_storage(tensor, torch.uint8).to(device, copy=True).untyped_storage()
         return view_like(tensor, copies[storage])
 
-    return map_tensors(inputs, copy)
+    return map_tensors(inputs, duplicate)
 
 
 def is_plain(tensor: torch.Tensor) -> bool:

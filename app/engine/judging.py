@@ -1,75 +1,113 @@
-"""Judges a run under its op's rule or the user's tolerance. No kernel runs again."""
+"""Judges a run under a rule or the user's tolerance. No kernel runs again."""
 
 from msgspec.structs import replace
 
 from kernelscope.engine.compare import compare
-from kernelscope.engine.limits import Criterion, criteria
 from kernelscope.engine.looks import first_over
+from kernelscope.engine.rules.choosing import criteria
+from kernelscope.engine.rules.criterion import Criterion
+from kernelscope.engine.rules.noise_rule import bits
 from kernelscope.engine.run import Run
 from kernelscope.model import wording
 from kernelscope.model.arrays import Array
-from kernelscope.model.report import Check, Judgement, Pair, Report
-from kernelscope.model.rules import REFERENCE, TRUTH, Tolerance
+from kernelscope.model.report import Check, Judgement, Pair, Report, Side
+from kernelscope.model.rules import NOISE, OWN_TRUTH, REFERENCE, TRUTH, Choice, Tolerance
 from kernelscope.model.views import Subject
 
 
-def judge(run: Run, tolerance: Tolerance | None = None) -> Report:
-    judgements = tuple(_judgement(run, tolerance, candidate) for candidate in run.info.candidates)
-    return Report(run.info, tolerance, judgements, _pairs(run))
+def judge(run: Run, choice: Choice = None) -> Report:
+    judgements = tuple(_judgement(run, choice, run.info.sides[candidate]) for candidate in run.info.candidates)
+    return Report(run.info, choice, judgements, _pairs(run))
 
 
-def _judgement(run: Run, tolerance: Tolerance | None, candidate: str) -> Judgement:
-    side = run.info.sides[candidate]
+def strictest_check(run: Run, choice: Choice, candidate: str, output: str) -> Check:
+    checks = (_check(run, each, candidate, output) for each in criteria(run, choice, candidate, output))
+    return max(checks, key=lambda check: (check.failed, check.figures.worst_ratio))
+
+
+def _judgement(run: Run, choice: Choice, side: Side) -> Judgement:
     if side.fault:
-        return Judgement(candidate, "error", side.fault.message, fault=side.fault)
-    checks = tuple(_strictest_check(run, tolerance, candidate, output) for output in side.outputs)
-    failed = sorted((check for check in checks if check.figures.mismatched), key=lambda c: -c.figures.worst_ratio)
-    if not (failed or side.findings):
-        if not any(check.figures.elements for check in checks):
-            summary = "Every output is empty, so nothing was compared."
-            return Judgement(candidate, "unsure", summary, checks, warnings=side.warnings)
-        return Judgement(candidate, "pass", wording.match_sentence(checks), checks, warnings=side.warnings)
-    stages = [check for check in checks if run.info.output(check.output).kind == "stage"]
-    first = next((check for check in stages if check.figures.mismatched), None)
-    if side.findings:
-        summary = side.findings[0].summary
-    else:
-        lead = first or failed[0]
-        summary = wording.stage_sentence(stages, first) + wording.mismatch_sentence(run.info.output(lead.output), lead)
-        if others := [check.output for check in failed if check is not lead]:
-            summary += f" Also wrong: {wording.some(others)}."
-    warnings = side.warnings + side.doubts
-    return Judgement(candidate, "fail", summary, checks, side.findings, None, warnings, first.output if first else None)
+        return Judgement(side.name, "error", side.fault.message, fault=side.fault)
+    checks = tuple(_detailed(run, side.name, strictest_check(run, choice, side.name, each)) for each in side.outputs)
+    judgement = Judgement(side.name, "pass", "", checks, warnings=side.warnings + _cautions(run, choice, checks))
+    if side.findings or any(check.failed for check in checks):
+        return _failure(run, side, judgement)
+    if doubt := next((check.remark for check in checks if check.outcome == "unsure"), None) or _gap(side, checks):
+        return replace(judgement, verdict="unsure", summary=doubt)
+    return replace(judgement, summary=wording.match_sentence(checks))
 
 
-def _strictest_check(run: Run, tolerance: Tolerance | None, candidate: str, output: str) -> Check:
-    found = criteria(run, tolerance or run.info.rule, tolerance is not None, candidate, output)
-    check = max((_check(run, each, candidate, output) for each in found), key=lambda c: c.figures.worst_ratio)
-    axis = run.info.output(output).step_axis
-    if axis is None or not check.figures.mismatched:
-        return check
-    subject = Subject(run.info.id, output, candidate, check.against, check.limit)
-    return replace(check, first_step=first_over(run, subject, axis))
+def _failure(run: Run, side: Side, judgement: Judgement) -> Judgement:
+    stages = [check for check in judgement.checks if run.info.output(check.output).kind == "stage"]
+    first = next((check for check in stages if check.failed), None)
+    judgement = replace(
+        judgement,
+        verdict="fail",
+        findings=side.findings + side.suspicions,
+        warnings=judgement.warnings + side.doubts,
+        first_stage=first.output if first else None,
+    )
+    lead = judgement.worst_check()
+    if side.findings or lead is None:
+        return replace(judgement, summary=side.findings[0].summary)
+    summary = wording.stage_sentence(stages, first)
+    summary += lead.remark or wording.mismatch_sentence(run.info.output(lead.output), lead)
+    if others := [check.output for check in judgement.checks if check.failed and check is not lead]:
+        summary += f" Also wrong: {wording.some(others)}."
+    return replace(judgement, summary=summary)
+
+
+def _gap(side: Side, checks: tuple[Check, ...]) -> str | None:
+    """Why finding nothing wrong proves nothing."""
+    if not any(check.figures.elements for check in checks):
+        return "Every output is empty, so nothing was compared."
+    if all(check.figures.expected_nan == check.figures.elements for check in checks):
+        return "Every element is NaN on both sides, so nothing was compared."
+    return next(iter(side.unchecked), None)
+
+
+def _cautions(run: Run, choice: Choice, checks: tuple[Check, ...]) -> tuple[str, ...]:
+    cautions = []
+    if run.info.no_truth and choice in (None, NOISE) and not run.info.rule and any(each.limit.rtol for each in checks):
+        cautions.append(f"Judged by a tolerance for the dtype, since there is no truth: {run.info.no_truth}.")
+    if isinstance(choice, Tolerance) or choice not in (None, NOISE) or run.info.rule:
+        cautions += [
+            f"All zeros would pass for {check.output} under this limit."
+            for check in checks
+            if 0 < check.figures.max_expected * (1 - check.limit.rtol * (not check.limit.of_actual)) <= check.limit.atol
+            or (check.figures.max_expected and check.limit.rtol >= 1 and not check.limit.of_actual)
+        ]
+    return tuple(cautions)
 
 
 def _check(run: Run, criterion: Criterion, candidate: str, output: str) -> Check:
     expected, actual = run.tensors[criterion.against, output], run.tensors[candidate, output]
-    figures, overview = compare(expected, actual, criterion.limit)
+    figures, overview = compare(expected, actual, criterion.limit, run.tensors.get((NOISE, output)))
+    picture = Array.of(overview.astype("float32"))
     return Check(
-        output, criterion.against, criterion.limit, criterion.basis, figures, Array.of(overview.astype("float32"))
+        output, criterion.against, criterion.limit, criterion.basis, figures, picture, *criterion.decide(figures)
     )
 
 
+def _detailed(run: Run, candidate: str, check: Check) -> Check:
+    if check.output in run.info.noise:
+        check = replace(check, bits=(bits(run, candidate, check.output), bits(run, REFERENCE, check.output)))
+    axis = run.info.output(check.output).step_axis
+    if axis is None or not check.failed:
+        return check
+    subject = Subject(run.info.id, check.output, candidate, check.against, check.limit)
+    return replace(check, first_step=first_over(run, subject, axis))
+
+
 def _pairs(run: Run) -> tuple[Pair, ...]:
-    """Each result against the reference, the baseline and the truth; nothing where that says no more than a check."""
-    if len(run.info.sides) == 2:
-        return ()
+    """Each result against the reference, the baseline and the truth."""
     pairs = []
+    truth = OWN_TRUTH if OWN_TRUTH in run.info.sides else TRUTH
     for output in run.info.outputs:
         sides = run.info.sides_with(output.name)
-        for expected in (side for side in (REFERENCE, run.info.baseline, TRUTH) if side in sides):
+        for expected in (side for side in (REFERENCE, run.info.baseline, truth) if side in sides):
             assert expected is not None
-            skipped = {expected, TRUTH} if expected == TRUTH else {expected, TRUTH, REFERENCE}
+            skipped = {expected, TRUTH, OWN_TRUTH} | (set() if expected == truth else {REFERENCE})
             for actual in (side for side in sides if side not in skipped):
                 pairs.append(Pair(output.name, actual, expected, run.figures(output.name, actual, expected)))
-    return tuple(pairs)
+    return tuple(pairs) if len(run.info.sides) > 2 else ()

@@ -9,6 +9,7 @@ from kernelscope.engine.compare.errors import Errors
 from kernelscope.engine.readings import reading
 from kernelscope.engine.run import Run
 from kernelscope.model.arrays import Array
+from kernelscope.model.rules import ELEMENT_LIMIT, NOISE, unwritten_by
 from kernelscope.model.views import (
     Curve,
     Drift,
@@ -33,17 +34,21 @@ def tile(run: Run, request: TileRequest) -> Tile:
     height, width = extent((rows, columns))
     steps = max(1, -(-height // request.max_rows)), max(1, -(-width // request.max_columns))
     device = run.tensors[subject.actual, subject.output].device
-    highest, lowest, over = (MaxPicture((height, width), steps, device) for _ in range(3))
+    highest, lowest, over, blank = (MaxPicture((height, width), steps, device) for _ in range(4))
+    unwritten = run.tensors.get((unwritten_by(subject.actual), subject.output))
     for block, errors in _errors(run, subject, region):
         at = [0 if axis is None else block[axis][0] - region[axis][0] for axis in axes]
         values = errors.of(subject.metric)
         highest.add(_worst_of_others(values, *axes), *at)
         over.add(_worst_of_others(errors.mismatched.view(torch.uint8), *axes), *at)
+        if unwritten is not None:
+            blank.add(_worst_of_others(cut(unwritten, block).view(torch.uint8), *axes), *at)
         if subject.metric in _SIGNED:
             lowest.add(_worst_of_others(-values, *axes), *at)
     values = torch.where(lowest.cells > highest.cells, -lowest.cells, highest.cells)
     arrays = (Array.of(each.cpu().numpy()) for each in (values, over.cells > 0))
-    return Tile(next(arrays), next(arrays), rows, columns, *steps, _peak(run, subject))
+    marked = None if unwritten is None or subject.metric == "expected" else Array.of((blank.cells > 0).cpu().numpy())
+    return Tile(next(arrays), next(arrays), rows, columns, *steps, _peak(run, subject), marked)
 
 
 def worst(run: Run, request: WorstRequest) -> Elements:
@@ -91,8 +96,14 @@ def _refine(run: Run, subject: Subject, axis: int, along: Tile) -> int | None:
 
 def _errors(run: Run, subject: Subject, region: Region) -> Iterator[tuple[Region, Errors]]:
     expected, actual = (run.tensors[side, subject.output] for side in (subject.expected, subject.actual))
+    noise = run.tensors.get((NOISE, subject.output))
     for block in blocks(region, actual.device):
-        yield block, Errors(cut(expected, block), cut(actual, block), subject.limit)
+        yield (
+            block,
+            Errors(
+                cut(expected, block), cut(actual, block), subject.limit, None if noise is None else cut(noise, block)
+            ),
+        )
 
 
 def _worst_of_others(values: torch.Tensor, row_axis: int | None, column_axis: int | None) -> torch.Tensor:
@@ -105,6 +116,9 @@ def _worst_of_others(values: torch.Tensor, row_axis: int | None, column_axis: in
 
 
 def _peak(run: Run, subject: Subject) -> float:
+    if subject.metric == "noise":  # where the colours turn warm
+        info = run.info.noise.get(subject.output)
+        return subject.limit.noise or (ELEMENT_LIMIT * info.slack if info else 1.0)
     if subject.metric in ("ratio", "relative"):  # these have a natural scale
         return 1.0
     figures = run.figures(subject.output, subject.actual, subject.expected)
@@ -115,14 +129,25 @@ def _peak(run: Run, subject: Subject) -> float:
 def _elements(run: Run, subject: Subject, indices: list[tuple[int, ...]]) -> tuple[Element, ...]:
     if not indices:
         return ()
-    picked = {}
-    for side in run.info.sides_with(subject.output):
-        tensor = run.tensors[side, subject.output]
+
+    def pick(name: str) -> torch.Tensor | None:
+        tensor = run.tensors.get((name, subject.output))
+        if tensor is None:
+            return None
         as_bytes = [tensor[index].reshape(1).view(torch.uint8) for index in indices]  # any dtype can be joined so
-        picked[side] = torch.cat(as_bytes).cpu().view(tensor.dtype)
-    errors = Errors(picked[subject.expected], picked[subject.actual], subject.limit)
+        return torch.cat(as_bytes).cpu().view(tensor.dtype)
+
+    picked = {side: values for side in run.info.sides_with(subject.output) if (values := pick(side)) is not None}
+    noise, unwritten = pick(NOISE), pick(unwritten_by(subject.actual))
+    errors = Errors(picked[subject.expected], picked[subject.actual], subject.limit, noise)
     measures = torch.stack([errors.signed, errors.relative, errors.ulp, errors.allowed.double(), errors.ratio], 1)
     return tuple(
-        Element(index, tuple(reading(side, values[i]) for side, values in picked.items()), *measures[i].tolist())
+        Element(
+            index,
+            tuple(reading(side, values[i]) for side, values in picked.items()),
+            *measures[i].tolist(),
+            None if noise is None else errors.noise[i].item(),
+            unwritten is not None and bool(unwritten[i]),
+        )
         for i, index in enumerate(indices)
     )

@@ -65,9 +65,9 @@ def _ready_triton(interpret: bool) -> str | None:
         launches.watch_compiled()
         return None
     try:
-        from kernelscope.engine.interpreter import launching, libdevice, patches, selftest
+        from kernelscope.engine.interpreter import accesses, launching, libdevice, patches, selftest
 
-        for part in (patches, launching, libdevice):
+        for part in (patches, accesses, launching, libdevice):
             part.install()
         wrong = ", ".join(selftest.failures())
         launches.watch_interpreted()

@@ -141,6 +141,8 @@ def _patches() -> Iterator[Any]:
     }
     for name, answer in answers.items():
         yield _for_users(torch.cuda, name, lambda *_, answer=answer, **__: answer)
+    for name in ("range_push", "range_pop", "mark", "range"):
+        yield patch.object(torch.cuda.nvtx, name, lambda *_, **__: _Stream())
     for name in ("device", "device_of", "Stream", "Event"):
         yield _class_for_users(torch.cuda, name, _Stream)
     yield _class_for_users(torch.cuda, "CUDAGraph", lambda *_, **__: not_emulated("A CUDA graph"))
@@ -156,6 +158,18 @@ def _patches() -> Iterator[Any]:
         )
 
     yield patch.object(torch.autocast, "__init__", autocast)
+
+    register: Any = torch.library.Library.impl
+
+    def impl(library: Any, op: Any, function: Any, dispatch_key: str = "", **named: Any) -> Any:
+        """A custom op's CUDA kernel takes the place of its CPU one, since it is the one under test."""
+        moved, key = vars(library).setdefault("_moved_to_cpu", set()), dispatch_key or library.dispatch_key
+        if library.ns != "aten" and key == "CUDA":
+            moved.add(op)
+            return register(library, op, function, "CPU", **named | {"allow_override": True})
+        return None if key == "CPU" and op in moved else register(library, op, function, dispatch_key, **named)
+
+    yield patch.object(torch.library.Library, "impl", impl)
 
     def is_cuda(tensor: torch.Tensor) -> bool:
         return sys._getframe(1).f_globals.get("__name__", "").partition(".")[0] not in _HONEST

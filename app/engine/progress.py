@@ -21,8 +21,7 @@ class Monitor:
     def __init__(self, send: Callable[[Progress], None] = lambda _: None) -> None:
         self.stop = threading.Event()
         self.last_launch: Location | None = None
-        self.launches = 0
-        self.warnings: list[str] = []  # about the side that is running
+        self.interpreted = False
         self.stages = 1
         self.stepping = False  # steps then measure the stage, and the programs of each launch do not
         self._send = send
@@ -30,18 +29,18 @@ class Monitor:
         self._progress = Progress("Starting")
         self._sent_at = 0.0
 
-    def note(self, text: str, timed: bool = True) -> None:
+    @property
+    def side(self) -> str | None:
+        return self._progress.side
+
+    def note(self, text: str, timed: bool = True, side: str | None = None) -> None:
         """Says what is going on, without moving the bar."""
-        self._update(replace(self._progress, text=text, timed=timed))
+        self._update(replace(self._progress, text=text, timed=timed, side=side))
 
-    def begin(self, text: str, side: str | None = None) -> None:
+    def begin(self, text: str, side: str | None = None, timed: bool = True) -> None:
         self._stage += 1
-        self.last_launch, self.warnings = None, []
-        self._update(Progress(text, self._stage / self.stages, side))
-
-    def warn(self, text: str) -> None:
-        if text not in self.warnings:
-            self.warnings.append(text)
+        self.last_launch = None
+        self._update(Progress(text, self._stage / self.stages, side, timed=timed))
 
     def advance(self, done: int, total: int) -> None:
         """Progress within the stage. A stop request takes effect here."""

@@ -2,13 +2,14 @@
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from kernelscope.engine.declaration import Built, Code, Stepped
-from kernelscope.engine.inputs import cast_dtype, main_dtype
+from kernelscope.engine.inputs import cast_dtype, main_dtype, same_bits
 from kernelscope.engine.sources.parts import as_code
 from kernelscope.model.wording import some
 
@@ -45,6 +46,21 @@ def parameters(side: Any) -> Weights:
 def snapshot(side: Any) -> Weights:
     held = parameters(side) | (_named(side.named_buffers()) if isinstance(side, torch.nn.Module) else {})
     return {name: each.detach().clone() for name, each in held.items() if not torch.nn.parameter.is_lazy(each)}
+
+
+@contextmanager
+def buffers_restored(side: Any) -> Iterator[None]:
+    """A side is called many times, and a running mean must neither move on nor change the caller's module."""
+    modules = side.modules() if isinstance(side, torch.nn.Module) else ()
+    held = [(part, name, each) for part in modules for name, each in part.named_buffers(recurse=False)]
+    copies = [each.detach().clone() for _, _, each in held]
+    try:
+        yield
+    finally:
+        for (part, name, buffer), before in zip(held, copies, strict=True):
+            part._buffers[name] = buffer
+            if buffer.shape == before.shape and not same_bits(before, buffer):
+                buffer.detach().copy_(before)
 
 
 def _named(tensors: Any) -> Weights:

@@ -31,7 +31,7 @@ def figures_page(report: Report, output: str, theme: Theme) -> str:
     ]
     rules = [
         (f"{dtype} (this run)" if dtype == run.case.dtype else dtype, str(rule))
-        for dtype, rule in run.rules_by_dtype.items()
+        for dtype, rule in run.published.items()
     ]
     left = (
         _section("Side by side", _table(["", *(each.label for each in wording.PAIR_FIGURES)], pairs, theme))

@@ -17,6 +17,8 @@ from kernelscope.model.variants import AS_GIVEN, LAYOUTS, VALUES
 
 SEED = Size("Fixes the inputs; a seed gives the same ones every time", minimum=0, maximum=2**63 - 1)
 DEFAULT_TIMEOUT = 120.0
+PRECISIONS = ("tf32", "fp16", "bf16")
+UNWRITTEN = "unwritten"  # as padding: whatever it leaves unwritten where the reference holds a filler
 
 
 class Case(Struct, frozen=True):
@@ -34,6 +36,9 @@ class Case(Struct, frozen=True):
     inputs: str | None = None  # a file of tensors that replace the op's own
     values: str = AS_GIVEN
     layout: str = AS_GIVEN
+    precision: str | None = None  # a narrower type that the candidate uses on purpose
+    in_place: tuple[str, ...] = ()  # inputs that it may overwrite
+    padding: tuple[str, ...] = ()  # slices of outputs that it need not fill, or UNWRITTEN
 
     def changed(self, **fields: Any) -> Self:
         return replace(self, **fields)
@@ -61,15 +66,19 @@ class Case(Struct, frozen=True):
             words += ["--set", f"{name}={value}"]
         for candidate in self.candidates:
             words += ["--candidate", candidate]
-        for option in ("reference", "inputs", "values", "layout"):
+        for option in ("reference", "inputs", "values", "layout", "precision"):
             if (value := getattr(self, option)) not in (None, AS_GIVEN):
                 words += [f"--{option}", value]
+        for option, values in (("--in-place", self.in_place), ("--padding", self.padding)):
+            words += [word for value in values for word in (option, value)]
         return shlex.join(words + ["--backward"] * self.backward)
 
     def extras_text(self) -> str:
         """What sets it apart, beyond its sizes."""
         extras = [f"{name}: {value}" for name in ("values", "layout") if (value := getattr(self, name)) != AS_GIVEN]
         extras += [f"inputs: {targets.short(self.inputs)}"] if self.inputs else []
+        declared = {"precision": self.precision, "in place": " ".join(self.in_place), "padding": " ".join(self.padding)}
+        extras += [f"{name}: {value}" for name, value in declared.items() if value]
         return ", ".join(extras + ["backward"] * self.backward)
 
 
@@ -87,6 +96,7 @@ def resolve(case: Case, op: OpInfo, machine: Machine) -> Case:
         raise refusal(op.problem)
     _one_of("values", case.values, VALUES, "Kernelscope")
     _one_of("layout", case.layout, LAYOUTS, "Kernelscope")
+    _one_of("precision", case.precision or PRECISIONS[0], PRECISIONS, "Kernelscope")
     device = resolve_device(case.device, machine)
     preset_name = _one_of("preset", case.preset or op.default_preset(device), op.presets, op.name)
     preset = op.presets[preset_name]
@@ -100,7 +110,14 @@ def resolve(case: Case, op: OpInfo, machine: Machine) -> Case:
     dtype = _one_of("dtype", short_name(case.dtype or preset.dtype), op.dtypes, op.name)
     chosen = _candidates(case, op, machine, device)
     return replace(
-        case, preset=preset_name, sizes=dict(sizes), dtype=dtype, seed=seed, device=device, candidates=chosen
+        case,
+        preset=preset_name,
+        sizes=dict(sizes),
+        dtype=dtype,
+        seed=seed,
+        device=device,
+        candidates=chosen,
+        precision=case.precision or op.precision,
     )
 
 

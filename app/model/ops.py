@@ -41,6 +41,7 @@ class OpInfo(Struct, frozen=True):
     every_preset: bool = False  # the presets are the cases of one test, and all run unless one is chosen
     files: tuple[str, ...] = ()  # those that were read for it
     problem: str | None = None  # why it cannot run as it is
+    precision: str | None = None
     no_candidate: str = "Choose at least one candidate."
 
     def default_preset(self, device: str) -> str:

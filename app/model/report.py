@@ -8,10 +8,10 @@ from msgspec import Struct
 from kernelscope.model.arrays import Array
 from kernelscope.model.case import Case
 from kernelscope.model.faults import Fault
-from kernelscope.model.rules import Limit, Rule, Tolerance
+from kernelscope.model.rules import NOISE, PUBLISHED, REFERENCE, RULES, ByDtype, Choice, Limit, Rule, Tolerance
 
 Verdict = Literal["pass", "unsure", "fail", "error"]
-Kind = Literal["stage", "output", "gradient"]
+Kind = Literal["stage", "output", "gradient", "input"]
 _GRAVITY: tuple[Verdict, ...] = ("pass", "unsure", "fail", "error")
 
 
@@ -34,6 +34,7 @@ class Figures(Struct, frozen=True):
     max_ulp: float
     cosine: float | None
     max_expected: float
+    rms_expected: float
     expected_nan: int
     expected_inf: int
     actual_nan: int
@@ -60,6 +61,21 @@ class Finding(Struct, frozen=True):
     confirmed: bool = False
 
 
+class NoiseInfo(Struct, frozen=True):
+    """What goes with an output's noise."""
+
+    slack: float  # the noise rule's limits are this many times wider, for the order of fp32 sums
+    exact: bool  # the reference only moves values
+    zero: bool  # the truth is zero but for float64's rounding
+
+
+class Probe(Struct, frozen=True):
+    """A 16-bit kernel's run in fp32, where that proved anything."""
+
+    faulty: str | None  # the output that is still wrong
+    summary: str = ""
+
+
 class Side(Struct, frozen=True):
     """The reference, the truth or a candidate, as it ran."""
 
@@ -70,6 +86,9 @@ class Side(Struct, frozen=True):
     outputs: tuple[str, ...] = ()  # those that it delivered in the right shape
     warnings: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()  # warnings that matter only if it fails
+    suspicions: tuple[Finding, ...] = ()  # and findings likewise
+    probe: Probe | None = None
+    unchecked: tuple[str, ...] = ()  # what was asked for and could not be compared, so that it cannot pass
 
 
 class Environment(Struct, frozen=True):
@@ -85,8 +104,8 @@ class RunInfo(Struct, frozen=True):
     id: str
     name: str
     case: Case
-    rule: Rule
-    rules_by_dtype: dict[str, Rule]
+    rule: Rule | None  # the op's own default, in place of the noise rule
+    published: dict[str, Rule]  # by dtype
     baseline: str | None
     outputs: tuple[OutputInfo, ...]
     sides: dict[str, Side]
@@ -95,12 +114,14 @@ class RunInfo(Struct, frozen=True):
     files: tuple[str, ...] = ()  # those that the run read
     further: tuple[str, ...] = ()  # presets that belong to the same test, and have yet to run
     narrowest: str | None = None  # the main dtype of its inputs
+    noise: dict[str, NoiseInfo] = {}  # by output
+    no_truth: str | None = None  # why not
 
     def output(self, name: str) -> OutputInfo:
         return next(output for output in self.outputs if output.name == name)
 
     def sides_with(self, output: str) -> list[str]:
-        return [name for name, side in self.sides.items() if output in side.outputs]
+        return [name for name, side in self.sides.items() if output in side.outputs or name == REFERENCE]
 
 
 class Check(Struct, frozen=True):
@@ -112,7 +133,14 @@ class Check(Struct, frozen=True):
     basis: str  # the rule with this run's numbers in it
     figures: Figures
     overview: Array  # error over limit, by maximum; the last axis across, all others down
+    outcome: Verdict  # a rule may allow some mismatches, or judge the whole
+    remark: str = ""  # what decided it, where that is not the count of mismatches
     first_step: int | None = None  # the first one past the limit, in a stepped output
+    bits: tuple[float, float] | None = None  # that the candidate and the reference get right
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome == "fail"
 
 
 class Judgement(Struct, frozen=True):
@@ -131,12 +159,12 @@ class Judgement(Struct, frozen=True):
     def worst_check(self) -> Check | None:
         """What follows a stage that diverges is only a symptom, however large."""
         first = self.check(self.first_stage) if self.first_stage else None
-        return first or max(self.checks, key=lambda check: check.figures.worst_ratio, default=None)
+        return first or max(self.checks, key=lambda check: (check.failed, check.figures.worst_ratio), default=None)
 
     def output_to_show(self, current: str) -> str:
         """A view stays on its output from run to run, unless the fault is in another."""
         worst, own = self.worst_check(), self.check(current)
-        return worst.output if worst and worst.figures.mismatched and not (own and own.figures.mismatched) else current
+        return worst.output if worst and worst.failed and not (own and own.failed) else current
 
 
 class Pair(Struct, frozen=True):
@@ -150,13 +178,22 @@ class Pair(Struct, frozen=True):
 
 class Report(Struct, frozen=True, tag=True):
     run: RunInfo
-    tolerance: Tolerance | None  # the user's, in place of the op's rule
+    choice: Choice  # the user's tolerance, or the rule that they named
     judgements: tuple[Judgement, ...]
     pairs: tuple[Pair, ...]
 
     @property
-    def rule(self) -> Rule:
-        return self.tolerance or self.run.rule
+    def tolerance(self) -> Tolerance | None:
+        return self.choice if isinstance(self.choice, Tolerance) else None
+
+    @property
+    def rule(self) -> str:
+        """In words."""
+        if self.choice == PUBLISHED:
+            return str(self.run.published[str(self.run.case.dtype)])
+        if isinstance(self.choice, str):
+            return RULES[self.choice]
+        return str(self.choice or self.run.rule or (ByDtype() if self.run.no_truth else RULES[NOISE]))
 
     @property
     def verdict(self) -> Verdict:

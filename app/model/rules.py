@@ -1,4 +1,4 @@
-"""Rules say what passes. The engine turns each into a Limit on every element (engine/limits.py)."""
+"""Rules say what passes. The engine turns each into a Limit on every element (engine/rules)."""
 
 import math
 from typing import Literal
@@ -6,7 +6,28 @@ from typing import Literal
 from msgspec import Struct
 
 REFERENCE = "reference"
-TRUTH = "truth"
+TRUTH = "truth"  # the reference in float64
+OWN_TRUTH = "op's truth"  # where the op's rule defines another
+NOISE = "noise"  # both the default rule, and the tensor of expected rounding errors
+PUBLISHED = "published"
+RULES = {
+    NOISE: "the noise rule: no more error than rounding explains",
+    PUBLISHED: "the op's published rule",
+    "torch": "torch.testing.assert_close, with its defaults",
+    "allclose": "torch.allclose with atol and rtol of 1e-2",
+    "kernelbench": "KernelBench: atol and rtol of 1e-4 in fp32, 1e-2 in 16 bits",
+    "akg": "AKG, master: relative error by dtype, with as large a share of outliers",
+    "akg-agents": "AKG, br_agents: a tolerance by dtype, with a few outliers of up to 10 times it",
+    "flash-attention": "FlashAttention: the largest error against the truth is at most twice the reference's",
+    "fla": "flash-linear-attention: the RMS error is under 0.005 of the reference's RMS",
+}
+# The noise rule's limits, in units of the noise times its slack.
+ELEMENT_LIMIT, RMS_LIMIT, BIAS_LIMIT = 8.0, 1.2, 0.5
+
+
+def unwritten_by(candidate: str) -> str:
+    """The name under which a run keeps the mask of the elements that a candidate never wrote."""
+    return f"unwritten by {candidate}"
 
 
 class Tolerance(Struct, frozen=True, tag=True):
@@ -27,9 +48,15 @@ class Tolerance(Struct, frozen=True, tag=True):
         return f"|error| ≤ {self.atol:g} + {self.rtol:g}·|{self.relative_to}|"
 
 
-def given_tolerance(atol: float | None, rtol: float | None) -> Tolerance | None:
-    """Given one, the other is 0."""
-    return None if atol is rtol is None else Tolerance(float(atol or 0), float(rtol or 0))
+def given_choice(rule: str | None, atol: float | None, rtol: float | None) -> "Choice":
+    """Given one of atol and rtol, the other is 0."""
+    if rule is not None and rule not in RULES:
+        raise ValueError(f"There is no rule {rule!r}. There are: {', '.join(RULES)}.")
+    if atol is rtol is None:
+        return rule
+    if rule is not None:
+        raise ValueError("Give a rule or a tolerance, not both.")
+    return Tolerance(float(atol or 0), float(rtol or 0))
 
 
 class RelativeMax(Struct, frozen=True, tag=True):
@@ -71,14 +98,19 @@ class AllOf(Struct, frozen=True, tag=True):
 
 
 Rule = SingleRule | AllOf
+Choice = Tolerance | str | None  # the user's tolerance, one of RULES, or the op's default
 
 
 class Limit(Struct, frozen=True):
-    """What one element may differ by: `atol + rtol * |expected|`, or `|actual|` where `of_actual` is set."""
+    """What one element may differ by: `atol + rtol * |expected|`, or `|actual|` where `of_actual` is set.
+
+    Under the noise rule it is `noise` times the element's expected rounding error instead.
+    """
 
     atol: float = 0.0
     rtol: float = 0.0
     of_actual: bool = False
+    noise: float = 0.0
 
 
 def parts(rule: Rule) -> tuple[SingleRule, ...]:

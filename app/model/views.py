@@ -7,7 +7,7 @@ from msgspec import Struct
 from kernelscope.model.arrays import Array
 from kernelscope.model.rules import Limit
 
-Metric = Literal["ratio", "absolute", "relative", "signed", "ulp", "actual", "expected"]
+Metric = Literal["noise", "ratio", "absolute", "relative", "signed", "ulp", "actual", "expected"]
 Span = tuple[int, int]  # start and stop along one axis
 Region = tuple[Span, ...]
 
@@ -42,6 +42,7 @@ class Tile(Struct, frozen=True, tag=True):
     row_step: int  # elements to a cell
     column_step: int
     peak: float  # of the whole output, so that colours hold still while panning
+    unwritten: Array | None = None  # whether the cell holds an element that was never written
 
 
 class WorstRequest(Struct, frozen=True, tag=True):
@@ -65,6 +66,8 @@ class Element(Struct, frozen=True):
     ulps: float
     allowed: float
     ratio: float
+    noise: float | None = None  # the error over the expected rounding
+    unwritten: bool = False
 
 
 class Elements(Struct, frozen=True, tag=True):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from kernelscope.model.report import Check, Environment, Figures, Judgement, OutputInfo, RunInfo, Verdict
+from kernelscope.model.rules import Limit
 from kernelscope.model.variants import AS_GIVEN
 
 MARKS: dict[Verdict, str] = {"pass": "✓", "fail": "✗", "error": "!", "unsure": "?"}
@@ -49,7 +50,9 @@ def milliseconds(time_ms: float | None) -> str:
 
 def place(output: OutputInfo, index: tuple[int, ...]) -> str:
     """As in "y[M=3, N=129]"."""
-    named = ", ".join(f"{axis}={at}" for axis, at in zip(output.axes, index, strict=True))
+    named = ", ".join(
+        f"{at}" if axis.startswith("axis ") else f"{axis}={at}" for axis, at in zip(output.axes, index, strict=True)
+    )
     return f"{output.name}[{named}]" if named else output.name
 
 
@@ -72,7 +75,7 @@ def output_titles(run: RunInfo, judgement: Judgement | None) -> dict[str, str]:
     titles = {}
     for output in run.outputs:
         check = judgement.check(output.name) if judgement and len(run.outputs) > 1 else None
-        mark = f"{MARKS['fail' if check.figures.mismatched else 'pass']} " if check else ""
+        mark = f"{MARKS[check.outcome]} " if check else ""
         titles[output.name] = mark + "stage " * (output.kind == "stage") + output.name
     return titles
 
@@ -86,7 +89,7 @@ def stage_sentence(stages: Sequence[Check], first: Check | None) -> str:
 def mismatch_sentence(output: OutputInfo, check: Check) -> str:
     figures = check.figures
     assert figures.worst_index is not None
-    exact = check.limit.atol == check.limit.rtol == 0
+    exact = check.limit == Limit()
     one = figures.mismatched == 1
     state = ("differs" if one else "differ") if exact else f"{'is' if one else 'are'} past the limit"
     text = f"{figures.mismatched:,} of {figures.elements:,} elements of {output.name} {state}"
@@ -106,11 +109,21 @@ def match_sentence(checks: tuple[Check, ...]) -> str:
     every = "The one element is" if total == 1 else f"All {total:,} elements are"
     if not any(check.figures.max_abs for check in checks):
         text = f"{every} equal to the {checks[0].against}"
+    elif remarks := [check.remark for check in checks if check.figures.mismatched]:
+        return " ".join(remarks)
+    elif all(check.limit.noise or not check.figures.max_abs for check in checks):
+        text = f"{every} within what rounding explains; the worst uses {percent(worst)} of its limit"
     else:
         text = f"{every} within the limit; the worst uses {percent(worst)} of it"
     if nonfinite := sum(check.figures.expected_nan + check.figures.expected_inf for check in checks):
         text += f" ({nonfinite:,} are NaN or infinite on both sides)"
-    return text + "."
+    behind = [check for check in checks if check.bits and check.bits[0] >= check.bits[1] + 0.5]
+    return f"{text}." + (f" The reference is the less exact side: {bits(behind[0])}." if behind else "")
+
+
+def bits(check: Check) -> str:
+    own, reference = ("all" if each >= 53 else f"{each:.1f}" for each in check.bits or (0, 0))
+    return f"the candidate gets {own} bits right, and the reference {reference}"
 
 
 class Figure(NamedTuple):

@@ -17,7 +17,7 @@ from kernelscope.model.machine import AUTO, CPU, Machine
 from kernelscope.model.ops import Catalog
 from kernelscope.model.progress import Progress
 from kernelscope.model.report import Report
-from kernelscope.model.rules import REFERENCE, TRUTH, Tolerance
+from kernelscope.model.rules import OWN_TRUTH, REFERENCE, Choice
 from kernelscope.worker.connection import Call, Connection
 from kernelscope.worker.process import EngineProcess
 from kernelscope.worker.protocol import Describe, Job, Look, Result, RunCase
@@ -78,7 +78,7 @@ class Engines:
     def run(
         self,
         case: Case,
-        tolerance: Tolerance | None = None,
+        choice: Choice = None,
         timeout: float = DEFAULT_TIMEOUT,
         on_progress: OnProgress = lambda _: None,
         stop: threading.Event | None = None,
@@ -87,8 +87,8 @@ class Engines:
         case = replace(case, device=resolve_device(case.device, self.machine(case.device, stop)))
         known: dict[str, Fault] = {}
         while True:
-            reply = self._do(RunCase(case, tolerance, known), case.device, timeout, on_progress, stop)
-            if not (isinstance(reply, Fault) and reply.fatal) or reply.side in (None, REFERENCE, TRUTH, *known):
+            reply = self._do(RunCase(case, choice, known), case.device, timeout, on_progress, stop)
+            if not (isinstance(reply, Fault) and reply.fatal) or reply.side in (None, REFERENCE, OWN_TRUTH, *known):
                 return _expect(Report, reply)
             # A candidate took the engine with it. The others still get their verdicts, from a new one.
             assert reply.side is not None
@@ -98,22 +98,31 @@ class Engines:
     def run_every_case(
         self,
         case: Case,
-        tolerance: Tolerance | None = None,
+        choice: Choice = None,
         timeout: float = DEFAULT_TIMEOUT,
         on_progress: OnProgress = lambda _: None,
         stop: threading.Event | None = None,
     ) -> list[Report | Fault]:
-        """A file may list several cases. All run, unless one was chosen; after the first, a fault costs one case."""
-        first = self.run(case, tolerance, timeout, on_progress, stop)
-        results: list[Report | Fault] = [first]
-        for preset in first.run.further:
+        """A file may list several cases. All run, unless one was chosen; a fault costs one case."""
+
+        def attempt(preset: str | None) -> Report | Fault:
             try:
-                results.append(self.run(replace(case, preset=preset), tolerance, timeout, on_progress, stop))
+                return self.run(replace(case, preset=preset), choice, timeout, on_progress, stop)
             except FaultError as error:
                 if error.fault == STOPPED:
                     raise
-                results.append(replace(error.fault, message=f"In {preset}: {error.fault.message}"))
-        return results
+                return error.fault
+
+        first = attempt(case.preset)
+        further = first.run.further if isinstance(first, Report) else ()
+        if isinstance(first, Fault) and first.side and not case.preset and case.files():  # so the file did load
+            (op,) = self.describe(case, case.device, timeout, stop).ops
+            further = tuple(op.presets)[1:] if op.every_preset else ()
+        results = [first, *map(attempt, further)]
+        return [
+            replace(each, message=f"In case {number}: {each.message}") if further and isinstance(each, Fault) else each
+            for number, each in enumerate(results, 1)
+        ]
 
     def look(self, device: str, look: Look, answer: type[T]) -> T:
         reply = self._look_once(device, look)

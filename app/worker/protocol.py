@@ -15,7 +15,7 @@ from kernelscope.model.machine import Machine
 from kernelscope.model.ops import Catalog
 from kernelscope.model.progress import Progress
 from kernelscope.model.report import Report
-from kernelscope.model.rules import Tolerance
+from kernelscope.model.rules import Choice
 from kernelscope.model.views import Drift, DriftRequest, Elements, Tile, TileRequest, WorstRequest
 
 HELLO = 0
@@ -27,13 +27,13 @@ class Describe(Struct, frozen=True, tag=True):
 
 class RunCase(Struct, frozen=True, tag=True):
     case: Case
-    tolerance: Tolerance | None = None
+    choice: Choice = None
     known_faults: dict[str, Fault] = {}
 
 
 class Judge(Struct, frozen=True, tag=True):
     run: str
-    tolerance: Tolerance | None
+    choice: Choice
 
 
 class Stop(Struct, frozen=True, tag=True):

@@ -87,7 +87,7 @@ class Server:
             monitor.note(f"Loading {job.case.target if job.case else 'the kernels'}")
             return Catalog((loading.load(job.case).info,)) if job.case else built_in.catalog()
         run = run_case(job.case, monitor, job.known_faults, self._store.make_room if self._store else lambda _: None)
-        report = judge(run, job.tolerance)
+        report = judge(run, job.choice)
         if self._store:
             self._store.add(run)
         return report
@@ -97,7 +97,7 @@ class Server:
             raise refusal("This engine keeps no runs.")
         match look:
             case Judge():
-                return judge(self._store.get(look.run), look.tolerance)
+                return judge(self._store.get(look.run), look.choice)
             case TileRequest():
                 return looks.tile(self._store.get(look.subject.run), look)
             case WorstRequest():

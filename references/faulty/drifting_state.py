@@ -43,5 +43,5 @@ OP = Op(
         "out": {"step": "T", "head": "H", "channel": "D"},
         "state": {"step": "T", "head": "H", "key": "D", "value": "D"},
     },
-    rule={"fp32": RelativeMax(2e-3), "fp16": RelativeMax(2e-3), "bf16": RelativeMax(2**-7)},
+    published={"fp32": RelativeMax(2e-3), "fp16": RelativeMax(2e-3), "bf16": RelativeMax(2**-7)},
 )

@@ -12,11 +12,13 @@ from kernelscope.model.rules import Limit
 _HAS_TRITON = find_spec("triton") is not None
 
 
-def compare(expected: torch.Tensor, actual: torch.Tensor, limit: Limit) -> Comparison:
+def compare(
+    expected: torch.Tensor, actual: torch.Tensor, limit: Limit, noise: torch.Tensor | None = None
+) -> Comparison:
     """Both tensors are contiguous, of one shape and on one device. Their dtypes may differ."""
     if expected.is_cuda and _HAS_TRITON and expected.numel() and not import_module("triton").knobs.runtime.interpret:
         from kernelscope.engine.compare.fused import compare_fused
 
         with torch.cuda.device(expected.device):
-            return compare_fused(expected, actual, limit)
-    return compare_plain(expected, actual, limit)
+            return compare_fused(expected, actual, limit, noise)
+    return compare_plain(expected, actual, limit, noise)

@@ -58,6 +58,7 @@ def careful_pass(
     actual_ptr: tl.tensor,
     expected_table_ptr: tl.tensor,
     actual_table_ptr: tl.tensor,
+    noise_ptr: tl.tensor,
     totals_ptr: tl.tensor,
     rows: tl.tensor,
     columns: tl.tensor,
@@ -118,7 +119,10 @@ def careful_pass(
                 exponent = tl.maximum(size, _wide(TINY)).to(tl.int64, bitcast=True) & 0x7FF0000000000000
                 ulp = error / exponent.to(tl.float64, bitcast=True) * _wide(1 / EPS)
             relative = error / (size + _wide(RELATIVE_FLOOR))
-            allowed = tl.where(of_actual != 0, tl.abs(actual), size).to(JUDGED_IN) * rtol + atol
+            if noise_ptr is not None:
+                allowed = tl.load(noise_ptr + offsets, inside, 0.0).to(JUDGED_IN) * rtol
+            else:
+                allowed = tl.where(of_actual != 0, tl.abs(actual), size).to(JUDGED_IN) * rtol + atol
             past = error.to(JUDGED_IN) > allowed
             ratio = error / (allowed.to(tl.float64) + _wide(LIMIT_FLOOR))
             ratio = tl.where(ratio == ratio, ratio, 0.0)

@@ -43,9 +43,11 @@ def _halves(integers: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 class Errors:
     """Each measure of two tensors of one shape, worked out when first asked for."""
 
-    def __init__(self, expected: torch.Tensor, actual: torch.Tensor, limit: Limit) -> None:
+    def __init__(
+        self, expected: torch.Tensor, actual: torch.Tensor, limit: Limit, noise: torch.Tensor | None = None
+    ) -> None:
         self._given = expected, actual
-        self._limit = limit
+        self._limit, self._noise = limit, noise
         self._spacing = spacing(expected.dtype, actual.dtype)
         dtype = judging_dtype(expected.dtype, actual.dtype)
         self._judged = expected.to(dtype), actual.to(dtype)
@@ -90,6 +92,8 @@ class Errors:
 
     @cached_property
     def allowed(self) -> torch.Tensor:
+        if self._limit.noise and self._noise is not None:
+            return self._noise.to(self._judged[0].dtype) * self._limit.noise
         return self._judged[self._limit.of_actual].abs() * self._limit.rtol + self._limit.atol
 
     @cached_property
@@ -103,6 +107,11 @@ class Errors:
         ratio = (self.absolute / (self.allowed.double() + LIMIT_FLOOR)).nan_to_num_(nan=0.0)
         ratio = torch.where(self.mismatched, ratio.clamp(JUST_OVER, LARGEST_RATIO), ratio.clamp_max(1.0))
         return torch.where(self.finite, ratio, self.absolute)
+
+    @cached_property
+    def noise(self) -> torch.Tensor:
+        """Error over expected rounding. Integers have none, so for them it is the error over the limit."""
+        return self.ratio if self._noise is None else self._over(self._noise.double())
 
     def of(self, metric: Metric) -> torch.Tensor:
         values: torch.Tensor = getattr(self, metric)

@@ -24,7 +24,11 @@ _Geometry = tuple[int, int, int, int]  # rows and columns of the matrix, then of
 
 
 def compare_fused(
-    expected: torch.Tensor, actual: torch.Tensor, limit: Limit, quick_from: int = QUICK_FROM
+    expected: torch.Tensor,
+    actual: torch.Tensor,
+    limit: Limit,
+    noise: torch.Tensor | None = None,
+    quick_from: int = QUICK_FROM,
 ) -> Comparison:
     rows, columns = matrix_shape(expected)
     cell_rows, cell_columns = cell_shape(rows, columns)
@@ -33,6 +37,7 @@ def compare_fused(
     count = down * across
     totals = torch.empty(_ROWS * (count + 1), dtype=torch.float64, device=expected.device)
     quick = rows * columns >= quick_from and expected.dtype in _QUICK_DTYPES and actual.dtype in _QUICK_DTYPES
+    quick &= not limit.noise
 
     def gathered() -> torch.Tensor:
         """The overview, then one value for each row of the totals."""
@@ -55,7 +60,7 @@ def compare_fused(
         _quick(expected, actual, limit, totals, count, geometry)
         result = gathered().numpy()
     if not quick or result[count + _FLAGGED]:
-        _careful(expected, actual, limit, totals, count, geometry, every_cell=not quick)
+        _careful(expected, actual, limit, noise, totals, count, geometry, every_cell=not quick)
         result = gathered().numpy()
     values = result[count:].tolist()
     figures = figures_from(expected, values[:_FLAGGED], values[_OFFSET + 1 :], int(values[_OFFSET]))
@@ -88,6 +93,7 @@ def _careful(
     expected: torch.Tensor,
     actual: torch.Tensor,
     limit: Limit,
+    noise: torch.Tensor | None,
     totals: torch.Tensor,
     count: int,
     geometry: _Geometry,
@@ -99,9 +105,12 @@ def _careful(
         _loadable(actual),
         _fp8_table(expected.dtype, expected.device),
         _fp8_table(actual.dtype, actual.device),
+        noise if limit.noise else None,
         totals,
         *geometry,
-        *struct.unpack("2q", struct.pack("2d", limit.atol, limit.rtol)),  # a float argument would be cut to fp32
+        *struct.unpack(
+            "2q", struct.pack("2d", limit.atol, limit.noise or limit.rtol)
+        ),  # a float argument would be cut to fp32
         int(limit.of_actual),
         int(every_cell),
         EXPECTED_BY_TABLE=_is_fp8(expected.dtype),

@@ -8,7 +8,9 @@ from kernelscope.engine.compare.totals import Comparison, Maxima, Sums, cell_sha
 from kernelscope.model.rules import Limit
 
 
-def compare_plain(expected: torch.Tensor, actual: torch.Tensor, limit: Limit) -> Comparison:
+def compare_plain(
+    expected: torch.Tensor, actual: torch.Tensor, limit: Limit, noise: torch.Tensor | None = None
+) -> Comparison:
     rows, columns = matrix_shape(expected)
     matrices = expected.view(rows, columns), actual.view(rows, columns)
     overview = MaxPicture((rows, columns), cell_shape(rows, columns), expected.device)
@@ -16,7 +18,12 @@ def compare_plain(expected: torch.Tensor, actual: torch.Tensor, limit: Limit) ->
     maxima = Maxima(0.0, 0.0, 0.0, 0.0)
     worst_offset = 0
     for block in blocks(whole(matrices[0]), expected.device):
-        errors = Errors(cut(matrices[0], block), cut(matrices[1], block), limit)
+        errors = Errors(
+            cut(matrices[0], block),
+            cut(matrices[1], block),
+            limit,
+            None if noise is None else cut(noise.view(rows, columns), block),
+        )
         ratio = errors.ratio.nan_to_num(nan=torch.inf, posinf=torch.inf)
         overview.add(ratio, block[0][0], block[1][0])
         block_sums, block_maxima = _totals(errors, ratio)

@@ -76,6 +76,7 @@ def figures_from(tensor: torch.Tensor, summed: Sequence[float], largest: Sequenc
         max_ulp=maxima.ulp,
         cosine=max(-1.0, min(1.0, sums.product / lengths)) if 0 < lengths < math.inf else None,
         max_expected=maxima.expected,
+        rms_expected=math.sqrt(sums.squared_expected / finite),
         expected_nan=int(sums.expected_nan),
         expected_inf=int(sums.expected_inf),
         actual_nan=int(sums.actual_nan),

@@ -1,7 +1,11 @@
 """Launches that work on a GPU and would not in the interpreter: autotuning, list grids, questions to the driver."""
 
+import ast
+import dis
 import inspect
-from functools import cache
+import sys
+import textwrap
+from functools import cache, lru_cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,7 +18,8 @@ from triton.runtime import interpreter
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
-from kernelscope.engine import progress
+from kernelscope.engine.guards import watch
+from kernelscope.engine.interpreter.accesses import checking
 from kernelscope.engine.interpreter.patches import wrap
 from kernelscope.engine.no_gpu import PROPERTIES, not_emulated
 
@@ -23,6 +28,7 @@ _DRIVER = SimpleNamespace(
     get_current_device=lambda: 0,
     get_current_target=lambda: GPUTarget("cuda", 10 * PROPERTIES.major, PROPERTIES.warp_size),
     get_benchmarker=lambda: not_emulated("Timing a Triton kernel"),
+    get_device_interface=lambda: not_emulated("Timing a Triton kernel (do_bench)"),
     utils=SimpleNamespace(
         get_device_properties=lambda device: {
             "multiprocessor_count": PROPERTIES.multi_processor_count,
@@ -37,16 +43,36 @@ _DRIVER = SimpleNamespace(
 def _launch(original: Any, kernel: Any, *arguments: Any, grid: Any, warmup: bool, **named: Any) -> Any:
     if warmup:
         not_emulated("Compiling a kernel ahead of its launch (warmup)")
+    if (seen := watch.current()) and (reason := _would_not_compile(kernel.fn)):
+        seen.warn(f"{kernel.fn.__name__} {reason}, so it will probably not compile for a GPU.")
+    given = dict(zip(kernel.arg_names, arguments, strict=False)) | named
     if callable(grid):  # with the arguments as they were given, not yet turned into Triton's tensors
-        defaults = {name: each.default for name, each in inspect.signature(kernel.fn).parameters.items()}
-        grid = grid(defaults | dict(zip(kernel.arg_names, arguments, strict=False)) | named)
-    with np.errstate(all="ignore"):  # a GPU overflows silently, and masked lanes divide by zero all the time
+        grid = grid({name: each.default for name, each in inspect.signature(kernel.fn).parameters.items()} | given)
+    # A GPU overflows silently, and masked lanes divide by zero all the time.
+    with np.errstate(all="ignore"), checking(kernel, given):
         return original(kernel, *arguments, grid=tuple(map(int, grid)), warmup=False, **named)
 
 
+def _outside_compiler(launch: Any, *arguments: Any, **named: Any) -> Any:
+    """torch.compile would trace into the interpreter. Disabling it imports it, so that waits until someone has."""
+    return (torch.compiler.disable(launch) if "torch._dynamo" in sys.modules else launch)(*arguments, **named)
+
+
+@lru_cache(256)
+def _would_not_compile(function: Any) -> str | None:
+    """Plain Python that the interpreter accepts, and Triton's compiler does not."""
+    tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
+    if jump := next((node for node in ast.walk(tree) if isinstance(node, ast.Break | ast.Continue)), None):
+        return f"uses `{ast.unparse(jump)}`"
+    names, annotated = function.__globals__, function.__globals__.get("__annotations__", {})
+    loaded = (each.argval for each in dis.get_instructions(function) if each.opname == "LOAD_GLOBAL")
+    plain = (name for name in loaded if type(names.get(name)) in (int, float) and name not in annotated)
+    return next((f"reads the global {name}, which is not a tl.constexpr" for name in plain), None)
+
+
 def _first_config_wins(tuner: Any, *arguments: Any, **named: Any) -> list[float]:
-    if monitor := progress.current.get():
-        monitor.warn(f"{tuner.base_fn.__name__} ran with its first autotune config only; a GPU may choose another.")
+    if seen := watch.current():
+        seen.warn(f"{tuner.base_fn.__name__} ran with its first autotune config only; a GPU may choose another.")
     return [0.0, 0.0, 0.0]
 
 
@@ -62,6 +88,7 @@ def _interpret_compiled_kernels() -> None:
 
 def install() -> None:
     wrap(interpreter.InterpretedFunction, "run", _launch)
+    wrap(interpreter.InterpretedFunction, "run", _outside_compiler)
     Autotuner._bench = _first_config_wins
     interpreter.InterpreterBuilder.create_inline_asm = lambda *_: not_emulated("Inline assembly")
     interpreter.InterpreterBuilder.create_extern_elementwise = lambda *_: not_emulated("An external function")

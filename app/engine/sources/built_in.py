@@ -1,4 +1,4 @@
-"""The ops that ship with the program: every module of `references` that defines OP."""
+"""The ops that ship with the program: every module of `references` that defines OP, or several as OPS."""
 
 import difflib
 import pkgutil
@@ -12,14 +12,15 @@ from kernelscope.model.ops import Catalog
 from kernelscope.model.targets import TENSOR_SUFFIXES
 
 _PACKAGE = "kernelscope.references"
-_GALLERY = f"{_PACKAGE}.faulty."
+_GALLERY = f"{_PACKAGE}.faulty.", f"{_PACKAGE}.awkward."
 
 
 @cache
 def built_in() -> dict[str, Loaded]:
     found = {}
     for module in pkgutil.walk_packages(import_module(_PACKAGE).__path__, f"{_PACKAGE}."):
-        if isinstance(op := getattr(import_module(module.name), "OP", None), Op):
+        names = vars(import_module(module.name))
+        for op in (each for each in (names.get("OP"), *names.get("OPS", ())) if isinstance(each, Op)):
             found[op.name] = Loaded(op, describe(op, op.name, gallery=module.name.startswith(_GALLERY)))
     return dict(sorted(found.items(), key=lambda item: (item[1].info.gallery, item[1].info.family, item[0])))
 

@@ -1,6 +1,7 @@
 """The integer constants at the top of a file. They are changed in its syntax tree, so derived ones follow."""
 
 import ast
+import copy
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -16,10 +17,10 @@ class Constant(NamedTuple):
 def find(tree: ast.Module) -> list[Constant]:
     """Of a name that is given several values, only the last counts."""
     found: list[Constant] = []
+    tree.body = [each for statement in tree.body for each in _unchained(statement)]
     for statement in tree.body:
         match statement:
             case ast.Assign(names, value):
-                # In `height = width = 32` one number has two names; the first stands for both.
                 found += _assigned(names[0], value)
             case ast.AnnAssign(name, _, value) if value:
                 found += _assigned(name, value)
@@ -36,6 +37,14 @@ def substitute(tree: ast.Module, values: dict[ast.expr, int]) -> ast.Module:
 
     Substitution().visit(tree)
     return tree
+
+
+def _unchained(statement: ast.stmt) -> list[ast.stmt]:
+    """In `height = width = 32` each name gets a number of its own."""
+    match statement:
+        case ast.Assign(names, value) if len(names) > 1 and list(_integer("", value)):
+            return [ast.copy_location(ast.Assign([name], copy.deepcopy(value)), statement) for name in names]
+    return [statement]
 
 
 def _assigned(target: ast.expr, value: ast.expr) -> Iterator[Constant]:

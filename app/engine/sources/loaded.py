@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import msgspec
+import torch
 
-from kernelscope.engine.declaration import Candidate, Code, Op
+from kernelscope.engine.declaration import Built, Candidate, Code, Op, Rules
 from kernelscope.engine.switches import Switches
 from kernelscope.model import targets
 from kernelscope.model.dtypes import short_name
 from kernelscope.model.faults import refusal
 from kernelscope.model.ops import OpInfo, PresetInfo
-from kernelscope.model.rules import REFERENCE, TRUTH, Rule, results_needed
+from kernelscope.model.rules import NOISE, REFERENCE, TRUTH, Rule, results_needed
 from kernelscope.model.sizes import Value
 
 T = TypeVar("T")
@@ -30,7 +31,7 @@ class Loaded:
     argument_names: tuple[str, ...] = ()  # for replayed inputs, where the op makes none
 
     def code(self, name: str) -> Code:
-        if name in (REFERENCE, TRUTH):
+        if name == REFERENCE:
             return self.op.reference
         given = self.op.candidates[name]
         run = given.run if isinstance(given, Candidate) else given
@@ -42,8 +43,13 @@ class Loaded:
         alike = [each for each in self.op.candidates if targets.short(each) == targets.short(name)]
         return name if len(alike) > 1 else targets.short(name)
 
-    def rule(self, preset: str, dtype: str, sizes: Mapping[str, Value]) -> Rule:
-        rules = self.op.presets[preset].rule or self.op.rule
+    def can_rebuild(self, name: str) -> bool:
+        code = self.code(name)
+        return isinstance(code, Built | type) or (isinstance(code, torch.nn.Module) and not self.in_place)
+
+    def rule(self, rules: Rules | None, dtype: str, sizes: Mapping[str, Value]) -> Rule | None:
+        if rules is None:
+            return None
         if isinstance(rules, Mapping):
             rules = {short_name(name): rule for name, rule in rules.items()}.get(dtype, rules)
         rule = rules(dtype, sizes) if callable(rules) else rules
@@ -60,7 +66,7 @@ def describe(op: Op, target: str, gallery: bool = False, **more: Any) -> OpInfo:
             raise refusal(f"{op.name} declares no {part}.")
     if op.steps and not op.outputs:
         raise refusal(f"{op.name} is a stepped op, so it must declare its outputs.")
-    if reserved := {REFERENCE, TRUTH} & set(op.candidates):
+    if reserved := {REFERENCE, TRUTH, NOISE} & set(op.candidates):
         raise refusal(f"A candidate cannot be named {min(reserved)!r}.")
     if op.baseline and op.baseline not in op.candidates:
         raise refusal(f"The baseline {op.baseline!r} is none of the candidates of {op.name}.")
@@ -85,6 +91,7 @@ def describe(op: Op, target: str, gallery: bool = False, **more: Any) -> OpInfo:
         presets=presets,
         candidates={name: each.needs if isinstance(each, Candidate) else () for name, each in op.candidates.items()},
         gallery=gallery,
+        precision=op.precision,
         **more,
     )
     return _checked(op, info)

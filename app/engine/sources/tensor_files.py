@@ -56,6 +56,8 @@ def _why_not(file: str, error: Exception) -> str:
     if needed or "Object arrays" in text or "TorchScript" in text:
         what = f"a pickled Python object ({needed[1]})" if needed else "Python objects"
         return f"{file} holds {what}, and loading that could run code. Save plain tensors, or a dict or list of them."
+    if "Unsupported operand 149" in text:  # FRAME
+        return f"{file} uses pickle protocol 4 or later, which PyTorch cannot read safely. Save it with the default."
     # For a file that is no archive, both libraries advise loading it unsafely, which would not help.
     reason = "" if "pickle" in text or "weights_only" in text else text.partition("\n")[0].partition(". ")[0]
     return f"{file} is truncated, damaged or not a {Path(file).suffix} file" + (f" ({reason})." if reason else ".")

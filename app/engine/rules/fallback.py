@@ -22,10 +22,10 @@ def typical_size(tensor: torch.Tensor) -> float:
     return min(sizes.square().mean().sqrt().item(), 8 * sizes.quantile(0.25).item()) if len(sizes) else 0.0
 
 
-def by_dtype(expected: torch.Tensor, actual: torch.Tensor, inputs_dtype: str | None) -> Tolerance:
-    """An fp32 result of 16-bit inputs may have been rounded to 16 bits on the way."""
+def by_dtype(expected: torch.Tensor, actual: torch.Tensor, *narrower: str | None) -> Tolerance:
+    """An fp32 result of 16-bit inputs may have been rounded to 16 bits on the way; `narrower` names such dtypes."""
     dtypes = [each.dtype for each in (expected, actual) if each.is_floating_point()]
-    dtypes += [getattr(torch, TORCH_NAMES[inputs_dtype])] if inputs_dtype else []
+    dtypes += [getattr(torch, TORCH_NAMES.get(name, "float16")) for name in narrower if name]  # TF32 has fp16's bits
     rtol = max(map(relative_tolerance, dtypes))
     subnormal_step = max(torch.finfo(dtype).smallest_normal * torch.finfo(dtype).eps for dtype in dtypes[:2])
     return Tolerance(float(f"{max(rtol * typical_size(expected), subnormal_step):.2g}"), float(f"{rtol:.2g}"))

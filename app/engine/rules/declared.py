@@ -1,13 +1,14 @@
-"""Turns a rule into a limit on every element, so that counts, heatmap and drift follow from any rule alike."""
-
-from typing import NamedTuple
+"""The rules that an op or a user can declare."""
 
 import numpy as np
 
 from kernelscope.engine.compare.totals import REL_MAX_FLOOR
-from kernelscope.engine.fallback import by_dtype
+from kernelscope.engine.rules.criterion import Criterion
+from kernelscope.engine.rules.fallback import by_dtype
 from kernelscope.engine.run import Run
+from kernelscope.model.faults import refusal
 from kernelscope.model.rules import (
+    OWN_TRUTH,
     REFERENCE,
     TRUTH,
     ByDtype,
@@ -22,17 +23,7 @@ from kernelscope.model.rules import (
 from kernelscope.model.wording import number
 
 
-class Criterion(NamedTuple):
-    against: str
-    limit: Limit
-    basis: str
-
-
-def criteria(run: Run, rule: Rule, by_user: bool, candidate: str, output: str) -> list[Criterion]:
-    if not run.tensors[REFERENCE, output].is_floating_point():
-        # One percent of a token id is another token. Only an atol that the user gave can loosen this.
-        exact = Tolerance(rule.atol if by_user and isinstance(rule, Tolerance) else 0.0, 0.0)
-        return [Criterion(REFERENCE, Limit(exact.atol), f"{exact} (integers)")]
+def criteria(run: Run, rule: Rule, candidate: str, output: str) -> list[Criterion]:
     found = [_criterion(run, part, candidate, output) for part in parts(rule)]
     return [each for each in found if each.against != candidate] or found
 
@@ -42,10 +33,16 @@ def _criterion(run: Run, rule: SingleRule, candidate: str, output: str) -> Crite
         case Tolerance():
             return Criterion(REFERENCE, Limit(rule.atol, rule.rtol, rule.relative_to == "candidate"), str(rule))
         case ByDtype():
-            tolerance = by_dtype(run.tensors[REFERENCE, output], run.tensors[candidate, output], run.info.narrowest)
+            tolerance = by_dtype(
+                run.tensors[REFERENCE, output],
+                run.tensors[candidate, output],
+                run.info.narrowest,
+                run.info.case.precision,
+            )
             return Criterion(REFERENCE, Limit(tolerance.atol, tolerance.rtol), f"{tolerance}, by dtype and scale")
         case RelativeMax():
-            against = rule.against if output in run.info.sides[rule.against].outputs else REFERENCE
+            against = _truth(run) if rule.against == TRUTH else rule.against
+            against = against if (against, output) in run.tensors else REFERENCE
             figures = run.figures(output, candidate, against)
             # The rule is strict, and limits are not: step down by one fp32.
             atol = rule.limit * (figures.max_expected + REL_MAX_FLOOR) * (1 - float(np.finfo(np.float32).eps))
@@ -53,13 +50,19 @@ def _criterion(run: Run, rule: SingleRule, candidate: str, output: str) -> Crite
             return Criterion(against, Limit(atol), basis)
         case NoWorseThan():
             baseline = rule.baseline if _vouched_for(run, rule, candidate, output) else REFERENCE
-            own, other = (run.figures(output, side, TRUTH) for side in (candidate, baseline))
+            own, other = (run.figures(output, side, _truth(run)) for side in (candidate, baseline))
             allowed = rule.factor * other.rel_max + rule.slack
             basis = (
                 f"rel_max({candidate}, truth) = {number(own.rel_max)}, must be ≤ {rule.factor:g}·"
                 f"rel_max({baseline}, truth) + {rule.slack:g} = {number(allowed)}"
             )
-            return Criterion(TRUTH, Limit(allowed * (own.max_expected + REL_MAX_FLOOR)), basis)
+            return Criterion(_truth(run), Limit(allowed * (own.max_expected + REL_MAX_FLOOR)), basis)
+
+
+def _truth(run: Run) -> str:
+    if not {OWN_TRUTH, TRUTH} & set(run.info.sides):
+        raise refusal(f"The rule needs the truth, and there is none: {run.info.no_truth}.")
+    return OWN_TRUTH if OWN_TRUTH in run.info.sides else TRUTH
 
 
 def _vouched_for(run: Run, rule: NoWorseThan, candidate: str, output: str) -> bool:
@@ -69,5 +72,5 @@ def _vouched_for(run: Run, rule: NoWorseThan, candidate: str, output: str) -> bo
     """
     if candidate == rule.baseline or output not in run.info.sides[rule.baseline].outputs:
         return False
-    baseline, reference = (run.figures(output, side, TRUTH) for side in (rule.baseline, REFERENCE))
+    baseline, reference = (run.figures(output, side, _truth(run)) for side in (rule.baseline, REFERENCE))
     return not baseline.nonfinite_mismatched and baseline.rel_max <= rule.factor * reference.rel_max + rule.slack

@@ -1,0 +1,1 @@
+"""Each rule, as limits on the elements of one output."""

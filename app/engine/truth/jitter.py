@@ -1,0 +1,30 @@
+"""Disturbs float64 values by about as much as rounding would, to see how far that moves the result."""
+
+import torch
+
+_SMALL_INTEGERS = 256
+
+
+class Jitter:
+    """Relative, and uniform within ±`size`. The same seed with the opposite size disturbs the other way."""
+
+    def __init__(self, size: float = 0.0, seed: int = 0, every_op: bool = False) -> None:
+        self._size, self._seed, self._every_op = size, seed, every_op
+        self._generators: dict[torch.device, torch.Generator] = {}
+
+    def input(self, values: torch.Tensor) -> None:
+        """Small whole numbers are masks, labels and counts, and are exact."""
+        if self._size:
+            self._disturb(values, (values.frac().abs() > 0) | (values.abs().nan_to_num(posinf=0) > _SMALL_INTEGERS))
+
+    def result(self, values: torch.Tensor) -> None:
+        """Whole numbers have come from positions, and are exact: whatever follows from jittered data is not whole."""
+        if self._size and self._every_op:
+            self._disturb(values, values.frac().abs() > 0)
+
+    def _disturb(self, values: torch.Tensor, inexact: torch.Tensor) -> None:
+        if values.device not in self._generators:
+            self._generators[values.device] = torch.Generator(values.device).manual_seed(self._seed)
+        draw = torch.empty(values.shape, dtype=torch.float32, device=values.device)
+        draw.uniform_(-1, 1, generator=self._generators[values.device])
+        values.mul_(draw.mul_(inexact.any()).double().mul_(self._size).add_(1))

@@ -1,0 +1,1 @@
+"""The tolerance controls, and the Tolerance tab."""

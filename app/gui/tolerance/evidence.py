@@ -1,0 +1,75 @@
+"""The Tolerance tab's text. Links apply what they name."""
+
+from html import escape
+
+from kernelscope.gui.theme import Theme
+from kernelscope.model import wording
+from kernelscope.model.report import Verdict
+from kernelscope.model.rules import RULES, Choice, Tolerance
+from kernelscope.model.tuning import MARGIN, Damages, Study, Suggestion
+
+_MOST_PAIRS = 4
+
+
+def choice_of(link: str) -> Choice:
+    return link if link in RULES else Tolerance(*map(float, link.split("/")))  # type: ignore[arg-type]
+
+
+def let_through(damages: Damages, theme: Theme) -> str:
+    def outcome(verdict: Verdict) -> str:
+        return _coloured("✓ caught", "pass", theme) if verdict == "fail" else _coloured("✗ let through", "fail", theme)
+
+    rows = [(each.name, outcome(each.verdict), f"{wording.ratio(each.ratio)}×") for each in damages.faults]
+    page = _heading("What would this let through?") + _table(rows)
+    if damages.honest and damages.faults:
+        smallest = min(damages.faults, key=lambda each: each.ratio)
+        page += (
+            f"<div style='color: {theme.dim}'>Honest rounding is at {wording.ratio(damages.honest.ratio)}× the limit, "
+            f"and the smallest fault at {wording.ratio(smallest.ratio)}×.</div>"
+        )
+    return page
+
+
+def passing(study: Study, suggestion: Suggestion | str, theme: Theme) -> str:
+    pairs = study.needs.pairs()[:_MOST_PAIRS]
+    page = _heading("Tightest passing pairs")
+    page += "<br>".join(map(_link, pairs)) if pairs else "None: a NaN or an infinity is unmatched."
+    if isinstance(suggestion, Suggestion):
+        seeds = suggestion.seeds
+        text = f"{MARGIN:g}× what {seeds} seeds need. It passes {suggestion.passed} of {seeds} other seeds."
+        suggestion = f"{_link(suggestion.tolerance)}<div style='color: {theme.dim}'>{text}</div>"
+    else:
+        suggestion = escape(suggestion)
+    return page + (_heading("Suggestion") + suggestion if suggestion else "")
+
+
+def rivals(study: Study, theme: Theme) -> str:
+    rows = [
+        (
+            f"<a href='{each.rule}' title='{escape(RULES[each.rule])}'>{each.rule}</a>",
+            _coloured(f"{wording.MARKS[each.verdict]} {each.verdict}", each.verdict, theme),
+            f"{each.mismatched:,}",
+        )
+        for each in study.rivals
+        if each.verdict
+    ]
+    return _heading("Each rule on this result, and its mismatches") + _table(rows)
+
+
+def _link(tolerance: Tolerance) -> str:
+    return f"<a href='{tolerance.atol!r}/{tolerance.rtol!r}'>atol {tolerance.atol:g}, rtol {tolerance.rtol:g}</a>"
+
+
+def _coloured(text: str, verdict: Verdict, theme: Theme) -> str:
+    return f"<span style='color: {theme.verdicts[verdict]}'>{text}</span>"
+
+
+def _heading(text: str) -> str:
+    return f"<div style='margin-top: 5px'><b>{text}</b></div>"
+
+
+def _table(rows: list[tuple[str, str, str]]) -> str:
+    lines = (
+        f"<tr><td>{name}</td><td>{outcome}</td><td align=right>{figure}</td></tr>" for name, outcome, figure in rows
+    )
+    return f"<table width=100% cellspacing=0>{''.join(lines)}</table>"

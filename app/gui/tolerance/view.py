@@ -1,0 +1,178 @@
+"""The Tolerance tab: tuning atol and rtol by hand, with the evidence for and against."""
+
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import Signal
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QApplication, QFileDialog, QSpinBox, QTextBrowser, QWidget
+
+from kernelscope.gui.dialogs import CODE, open_dialog
+from kernelscope.gui.session import Session
+from kernelscope.gui.theme import Theme
+from kernelscope.gui.tolerance import evidence
+from kernelscope.gui.tolerance.bar import nearest_tolerance
+from kernelscope.gui.tolerance.plot import DensityPlot
+from kernelscope.gui.widgets import DIM, Choice, button, column, label, row
+from kernelscope.model import exporting, wording
+from kernelscope.model.report import Check
+from kernelscope.model.rules import REFERENCE, Tolerance
+from kernelscope.model.targets import is_tensors
+from kernelscope.model.tuning import DamageRequest, Damages, Study, StudyRequest, Suggestion
+
+
+class ToleranceView(QWidget):
+    chosen = Signal(object)  # a tolerance, or a rule's name
+
+    def __init__(self, session: Session, theme: Theme) -> None:
+        super().__init__()
+        self._session, self._studying, self._damaging = session, session.latest(), session.latest()
+        self._subject: StudyRequest | None = None
+        self.study: Study | None = None
+        self.damages: Damages | None = None
+        self.suggestion: Suggestion | str = ""
+        self.output, self.plot = Choice("Output"), DensityPlot()
+        self.count, self.alarm = label(role=DIM, wrap=True), label(wrap=True)
+        self.pages = QTextBrowser(openLinks=False), QTextBrowser(openLinks=False)
+        self.seeds = QSpinBox(minimum=2, maximum=200, value=5, suffix=" seeds")
+        self.seeds.setAccessibleName("Seeds to calibrate on")
+        self.calibrate = button("Suggest", "Run this many seeds for a tolerance, and as many again to test it")
+        self.copy = button("Copy assert_close", "Copy the curve's tolerance as a line of Python")
+        self.export = button(
+            "Export test…", "Write a pytest file that runs this case under the rule or tolerance in force"
+        )
+        self._lay_out()
+        self.output.activated.connect(self._refresh)
+        self.plot.dragged.connect(self.chosen)
+        for page in self.pages:
+            page.anchorClicked.connect(lambda link: self.chosen.emit(evidence.choice_of(link.toString())))
+        self.calibrate.clicked.connect(self._calibrate)
+        self.copy.clicked.connect(self._copy)
+        self.export.clicked.connect(self._ask_where)
+        session.shown_changed.connect(self._refresh)
+        session.busy_changed.connect(self._enable)
+        self.set_theme(theme)
+
+    def set_theme(self, theme: Theme) -> None:
+        self._theme = theme
+        self.plot.set_theme(theme)
+        colours = f"background: {theme.verdicts['fail']}; color: {theme.base}"
+        self.alarm.setStyleSheet(f"{colours}; font-weight: bold; border-radius: 4px; padding: 4px;")
+        self._draw()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self._refresh()
+
+    def write_test(self, path: str) -> None:
+        report, candidate = self._session.report, self._session.candidate
+        if report and candidate:
+            try:
+                Path(path).write_text(exporting.pytest_file(report, candidate), encoding="utf-8")
+                self._session.noticed.emit(f"Wrote {path}.")
+            except OSError as error:
+                self._session.noticed.emit(f"{path} could not be written: {error.strerror}.")
+
+    def _lay_out(self) -> None:
+        left, body = QWidget(), QWidget()
+        left.setLayout(column(self.plot, self.count, grow=self.plot))
+        for page, width in zip(self.pages, (21, 17), strict=True):
+            page.setFixedWidth(width * self.fontMetrics().height())
+        body.setLayout(row(left, *self.pages, grow=left))
+        top = row(label("output"), self.output, None, self.seeds, self.calibrate, self.copy, self.export)
+        self.setLayout(column(top, self.alarm, body, margin=6, grow=body))
+
+    @property
+    def _check(self) -> Check | None:
+        return self._session.judgement.check(self.output.value) if self._session.judgement else None
+
+    def _refresh(self) -> None:
+        report, judgement = self._session.report, self._session.judgement
+        if not (report and judgement and self.isVisible()):
+            return
+        anew = not self._subject or (self._subject.run, self._subject.candidate) != (report.run.id, judgement.candidate)
+        name = judgement.output_to_show(self.output.value) if anew else self.output.value
+        self.output.offer(wording.output_titles(report.run, judgement), name)
+        subject = StudyRequest(report.run.id, self.output.value, judgement.candidate)
+        look, check = partial(self._session.engines.look, report.run.case.device), self._check
+        usable = check is not None and check.figures.elements > 0
+        if subject != self._subject:
+            self._subject, self.study, self.damages = subject, None, None
+            self.suggestion = "" if anew else self.suggestion
+            self._studying.forget()
+            self._damaging.forget()
+            self.plot.draw(None)
+            if usable:
+                self._studying.ask(partial(look, subject, Study), self._take_study)
+        if usable:
+            request = DamageRequest(subject.run, subject.output, subject.candidate, report.choice)
+            self._damaging.ask(partial(look, request, Damages), self._take_damages)
+        self._draw()
+
+    def _take_study(self, study: Study) -> None:
+        self.study = study
+        self.plot.draw(study)
+        self._draw()
+
+    def _take_damages(self, damages: Damages) -> None:
+        self.damages = damages
+        self._draw()
+
+    def _tolerance(self) -> Tolerance | None:
+        report, check = self._session.report, self._check
+        return nearest_tolerance(report, check) if report and check else None
+
+    def _draw(self) -> None:
+        check, tolerance, study, damages, theme = self._check, self._tolerance(), self.study, self.damages, self._theme
+        zeros = damages and any(each.name == "all zeros" and each.verdict != "fail" for each in damages.faults)
+        self.alarm.setText("⚠ All zeros would pass. This limit cannot tell a kernel from one that does nothing.")
+        self.alarm.setVisible(bool(zeros))
+        first = evidence.let_through(damages, theme) if damages else ""
+        self.pages[0].setHtml(first + (evidence.passing(study, self.suggestion, theme) if study else ""))
+        self.pages[1].setHtml(evidence.rivals(study, theme) if study else "")
+        self._enable()
+        if not (check and tolerance and study):
+            self.count.setText(
+                "" if check and check.figures.elements else "There is nothing to compare in this output."
+            )
+            return
+        in_force = check.against == REFERENCE and not (check.limit.noise or check.limit.of_actual)
+        if not (self.plot.atol.moving or self.plot.rtol.moving):  # an answer that lags must not pull the handle back
+            self.plot.show_tolerance(tolerance, in_force)
+        figures = check.figures
+        past = f"{figures.mismatched:,} of {figures.elements:,} past the limit; {study.equal:,} exact, and not drawn. "
+        self.count.setText(past + ("Drag a handle." if in_force else "Drag a handle to use this curve as the limit."))
+
+    def _enable(self) -> None:
+        report = self._session.report
+        op = report and self._session.ops.get(report.run.case.target)
+        can_run = bool(op and not op.problem and self._check)
+        self.calibrate.setEnabled(can_run and not self._session.busy and not is_tensors(op.target if op else ""))
+        self.export.setEnabled(can_run)
+        self.copy.setEnabled(self._check is not None)
+
+    def _calibrate(self) -> None:
+        subject = self._subject
+
+        def show(suggestion: Suggestion | None) -> None:
+            if (
+                self._subject
+                and subject
+                and (self._subject.run, self._subject.candidate) == (subject.run, subject.candidate)
+            ):
+                self.suggestion = suggestion or "None: on some seed a NaN or an infinity is unmatched."
+                self._draw()
+
+        self._session.calibrate(self.seeds.value(), show)
+
+    def _copy(self) -> None:
+        if (tolerance := self._tolerance()) and (check := self._check):
+            line = exporting.assert_close_line(tolerance, has_nan=check.figures.expected_nan > 0)
+            QApplication.clipboard().setText(line)
+            self._session.noticed.emit(f"Copied: {line}")
+
+    def _ask_where(self) -> None:
+        dialog = QFileDialog(self, "Export a pytest file", "test_kernel.py", CODE)
+        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+        dialog.setDefaultSuffix("py")
+        dialog.fileSelected.connect(self.write_test)
+        open_dialog(dialog)

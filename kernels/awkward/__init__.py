@@ -1,0 +1,1 @@
+"""Right kernels that fixed tolerances, or careless guards, take for wrong."""

@@ -1,0 +1,1 @@
+"""Contracts of the gallery's right but awkward kernels."""

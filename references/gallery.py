@@ -1,0 +1,88 @@
+"""What the gallery's contracts share: plain references, inputs, and a short way to declare an entry."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from kernelscope import Candidate, Draw, Op, Preset, Size
+
+Tensor = torch.Tensor
+Sizes = Mapping[str, tuple[int, int]]  # each on a GPU, and in the interpreter
+FAULTY, AWKWARD = "Faulty", "Right but awkward"
+ROWS: Sizes = {"rows": (512, 16), "width": (1000, 1000)}
+MATRICES: Sizes = {"M": (256, 32), "K": (2048, 512), "N": (256, 32)}
+TOKENS: Sizes = {"T": (512, 80), "D": (48, 48)}
+_MEANINGS = {
+    "rows": "Rows",
+    "width": "Length of a row",
+    "M": "Rows of x",
+    "K": "Length of each dot product",
+    "N": "Columns of y",
+    "T": "Tokens",
+    "D": "Width of the head",
+}
+_AXES = {"rows": ("rows", "width"), "M": ("M", "N"), "T": ("T", "D")}
+
+
+def entries(contracts: str) -> Callable[..., Op]:
+    """For the module of that name. Each op's kernel has the op's name, in the module that mirrors it."""
+
+    def entry(
+        name: str, summary: str, reference: Callable[..., Tensor], inputs: Callable[..., Any], sizes: Sizes, **more: Any
+    ) -> Op:
+        return Op(
+            name=name,
+            family=FAULTY if ".faulty." in contracts else AWKWARD,
+            summary=summary,
+            sizes={size: Size(_MEANINGS[size], maximum=256 if size == "D" else 2**15) for size in sizes},
+            presets={
+                "default": Preset({size: values[0] for size, values in sizes.items()}),
+                "small": Preset({size: values[1] for size, values in sizes.items()}, "Quick in the interpreter"),
+            },
+            inputs=inputs,
+            reference=reference,
+            candidates={"triton": Candidate(f"{contracts.replace('references', 'kernels')}:{name}", needs=("triton",))},
+            **{"outputs": {"y": _AXES[next(iter(sizes))]}} | more,
+        )
+
+    return entry
+
+
+def rows_of(mean: float = 0.0, std: float = 1.0, weight: bool = False) -> Callable[..., dict[str, Tensor]]:
+    def inputs(draw: Draw, rows: int, width: int) -> dict[str, Tensor]:
+        x = (draw.normal(rows, width, std=std, dtype=torch.float32) + mean).to(draw.dtype)
+        return {"x": x, "weight": draw.uniform(width, low=0.5, high=1.5)} if weight else {"x": x}
+
+    return inputs
+
+
+def tokens(draw: Draw, T: int, D: int) -> dict[str, Tensor]:
+    return {name: draw.normal(T, D) for name in "qkv"}
+
+
+def layer_norm(x: Tensor) -> Tensor:
+    return torch.nn.functional.layer_norm(x, x.shape[-1:])
+
+
+def rms_norm(x: Tensor, weight: Tensor) -> Tensor:
+    wide = x.float()
+    return (wide * (wide.square().mean(-1, keepdim=True) + 1e-5).rsqrt() * weight).to(x.dtype)
+
+
+def centred(x: Tensor) -> Tensor:
+    return x - x.mean(-1, keepdim=True)
+
+
+def softmax(x: Tensor) -> Tensor:
+    return x.softmax(-1)
+
+
+def running_total(x: Tensor) -> Tensor:
+    return x.float().cumsum(-1).to(x.dtype)
+
+
+def causal_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    scores = q.float() @ k.float().T * q.shape[-1] ** -0.5
+    future = torch.ones_like(scores, dtype=torch.bool).triu(1)
+    return (scores.masked_fill(future, -torch.inf).softmax(-1) @ v.float()).to(q.dtype)

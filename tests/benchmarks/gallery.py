@@ -1,0 +1,66 @@
+"""Every rule on every kernel of the gallery: faults caught, missed or unsure, and false alarms.
+
+Usage: gallery.py [SEEDS [PROCESSES]]. Other rules get the first call's values, as they would in their own harness.
+"""
+
+import multiprocessing
+import sys
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+from kernelscope.engine import machine
+from kernelscope.engine.judging import judge, strictest_check
+from kernelscope.engine.progress import Monitor
+from kernelscope.engine.rules.rivals import RIVALS
+from kernelscope.engine.runner import run_case
+from kernelscope.engine.sources.built_in import catalog
+from kernelscope.model.case import Case
+from kernelscope.references.gallery import FAULTY
+
+RULES = ("noise", *RIVALS)
+
+
+def verdicts(seeds, name, dtype):
+    counts = {rule: Counter() for rule in RULES}
+    for seed in range(seeds):
+        run = run_case(Case(name, dtype=dtype, seed=seed), Monitor())
+        (judgement,) = judge(run).judgements
+        assert not judgement.fault, judgement.fault
+        counts["noise"][judgement.verdict] += 1
+        # Our guards are no part of another's rule, though the poison that they leave in an output is seen by all.
+        outputs = [each.name for each in run.info.outputs if each.kind == "output"]
+        for rule in RIVALS:
+            failed = any(strictest_check(run, rule, judgement.candidate, output).failed for output in outputs)
+            counts[rule]["fail" if failed else "pass"] += 1
+    return counts
+
+
+def cell(counts, faulty):
+    right, wrong = ("fail", "pass") if faulty else ("pass", "fail")
+    words = [f"{counts[wrong]} {'missed' if faulty else 'false'}"] * bool(counts[wrong])
+    return ", ".join(words + [f"{counts['unsure']} unsure"] * bool(counts["unsure"])) or "✓" * bool(counts[right])
+
+
+if __name__ == "__main__":
+    seeds, processes = [*map(int, sys.argv[1:]), None, None][:2]
+    cases = [(op, dtype) for op in catalog().ops if op.gallery for dtype in op.dtypes]
+    with ProcessPoolExecutor(processes or 1, multiprocessing.get_context("spawn")) as pool:
+        results = list(
+            pool.map(partial(verdicts, seeds or 1), *zip(*((op.name, dtype) for op, dtype in cases), strict=True))
+        )
+    print(machine.prepare().devices[0].name, machine.prepare().versions, f"{seeds or 1} seeds\n")
+    print("| kernel | dtype |", " | ".join(RULES), "|")
+    totals = Counter()
+    for (op, dtype), counts in zip(cases, results, strict=True):
+        print(f"| {op.name} | {dtype} |", " | ".join(cell(counts[rule], op.family == FAULTY) for rule in RULES), "|")
+        for rule in RULES:
+            totals.update({(rule, dtype, op.family == FAULTY, verdict): n for verdict, n in counts[rule].items()})
+    print("\n| rule | dtype | caught | missed | unsure | false alarms |")
+    for rule in RULES:
+        for dtype in ("fp32", "fp16", "bf16"):
+            caught, missed, false = (
+                totals[rule, dtype, *key] for key in ((True, "fail"), (True, "pass"), (False, "fail"))
+            )
+            unsure = totals[rule, dtype, True, "unsure"] + totals[rule, dtype, False, "unsure"]
+            print(f"| {rule} | {dtype} | {caught} | {missed} | {unsure} | {false} |")
