@@ -31,6 +31,7 @@ def entries(contracts: str) -> Callable[..., Op]:
     def entry(
         name: str, summary: str, reference: Callable[..., Tensor], inputs: Callable[..., Any], sizes: Sizes, **more: Any
     ) -> Op:
+        more.setdefault("outputs", {"y": _AXES[next(iter(sizes))]})
         return Op(
             name=name,
             family=FAULTY if ".faulty." in contracts else AWKWARD,
@@ -43,7 +44,7 @@ def entries(contracts: str) -> Callable[..., Op]:
             inputs=inputs,
             reference=reference,
             candidates={"triton": Candidate(f"{contracts.replace('references', 'kernels')}:{name}", needs=("triton",))},
-            **{"outputs": {"y": _AXES[next(iter(sizes))]}} | more,
+            **more,
         )
 
     return entry
@@ -85,4 +86,5 @@ def running_total(x: Tensor) -> Tensor:
 def causal_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     scores = q.float() @ k.float().T * q.shape[-1] ** -0.5
     future = torch.ones_like(scores, dtype=torch.bool).triu(1)
-    return (scores.masked_fill(future, -torch.inf).softmax(-1) @ v.float()).to(q.dtype)
+    weights: Tensor = scores.masked_fill(future, -torch.inf).softmax(-1)
+    return (weights @ v.float()).to(q.dtype)

@@ -13,6 +13,7 @@ from kernelscope.gui.session import Session
 from kernelscope.gui.settings import Settings
 from kernelscope.gui.window import MainWindow
 from kernelscope.model.case import Case
+from kernelscope.model.rules import Tolerance
 
 ONE_WRONG = Path(__file__).resolve().parents[1] / "tests/files/one_wrong.py"
 
@@ -37,8 +38,12 @@ async def tour(window: MainWindow, folder: Path) -> None:
 
     window.start()
     await save("heatmap")
-    await run(Case("ttt_infer_step", "published-bf16"), tab=2)
+    await run(Case("ttt_infer_step", "published-bf16"), tab=3)
     await save("figures")
+    await run(Case("tanh_gelu", dtype="fp16"), tab=2)
+    results.tuning.chosen.emit(Tolerance(1e-2, 1e-2))
+    results.tuning.calibrate.click()
+    await save("tolerance")
     window.set_theme("dark")
     await run(Case("drifting_state"), tab=1)
     await save("drift")

@@ -1,10 +1,12 @@
 """compare, check and assert_matches."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import torch
+from msgspec.structs import replace as replace_fields
 
 from kernelscope.api.report import Report
 from kernelscope.engine import machine, switches
@@ -12,6 +14,7 @@ from kernelscope.engine.declaration import Op
 from kernelscope.engine.explain import explain
 from kernelscope.engine.inputs import tensors_in
 from kernelscope.engine.judging import judge
+from kernelscope.engine.loading import load
 from kernelscope.engine.progress import Monitor
 from kernelscope.engine.runner import Runner
 from kernelscope.engine.sources import parts
@@ -39,12 +42,12 @@ def compare(
         dtypes=(AS_GIVEN,),
     )
     case = Case(op.name, device=_device_of([expected, actual]))
-    return _run(op, case, given_choice(rule, atol, rtol), saved=True, in_place=True)
+    return _run(lambda: (_own(op, in_place=True, saved=True), case), given_choice(rule, atol, rtol))
 
 
 def check(
-    reference: Callable[..., Any] | Op,
-    candidate: Callable[..., Any] | None = None,
+    reference: Callable[..., Any] | Op | str | os.PathLike[str],
+    candidate: Callable[..., Any] | str | None = None,
     *inputs: Any,
     rule: str | None = None,
     atol: float | None = None,
@@ -60,66 +63,83 @@ def check(
     ties: Mapping[str, Callable[..., Any]] | None = None,
     preset: str | None = None,
     sizes: Mapping[str, Value] | None = None,
+    against: str | None = None,
+    replay: str | None = None,
     device: Any = None,
 ) -> Report:
-    """Runs both on copies of the inputs. Given an Op, runs its own candidates, or this one, on its own inputs."""
-    if isinstance(reference, Op):
+    """Runs both on copies of the inputs. An Op, or a target as on the command line, makes its own inputs."""
+    # Padding is slices as on the command line; or masks, by output or for the first one.
+    masks = {"": padding} if torch.is_tensor(padding) or callable(padding) else padding
+    masks, slices = (masks, ()) if isinstance(masks, Mapping) else ({}, _several(padding))
+    named = {_name(candidate): candidate} if callable(candidate) else {}
+    case = Case("", preset, dict(sizes or {}), dtype and str(dtype), seed, str(device or AUTO), (), against, backward)
+    case = case.changed(inputs=replay, values=values, layout=layout, precision=precision, padding=slices)
+    case = case.changed(in_place=_several(in_place), candidates=(candidate,) if isinstance(candidate, str) else ())
+    source: Op | str
+    if isinstance(reference, Op | str | os.PathLike):
         if inputs:
-            raise TypeError("An Op makes its own inputs; choose them with preset= and sizes=.")
-        own = {_name(candidate): candidate} if candidate is not None else {}
-        op = replace(reference, candidates={**reference.candidates, **own})
-        chosen, device = tuple(own), device or AUTO
-    else:
-        if not (callable(reference) and callable(candidate)):
-            raise TypeError("check takes two callables and then their inputs. For two tensors, use compare.")
-        op = Op(
+            raise TypeError("An op makes its own inputs; choose them with preset= and sizes=.")
+        source = reference if isinstance(reference, Op) else os.fspath(reference)
+    elif callable(reference) and named:
+        source = Op(
             name=_name(reference),
             inputs=lambda draw: parts.by_name(inputs, reference),
             reference=reference,
-            candidates={_name(candidate): candidate},
+            candidates={},
             dtypes=_DTYPES,
         )
-        chosen = ()
-    where = str(device or _device_of([inputs, parameters(candidate)]))
-    case = Case(op.name, preset, dict(sizes or {}), dtype and str(dtype), seed, where, chosen, None, backward)
-    # Slices as on the command line; or masks, by output or for the first one.
-    masks = (
-        {"": padding}
-        if torch.is_tensor(padding) or callable(padding)
-        else padding
-        if isinstance(padding, Mapping)
-        else {}
-    )
-    op = replace(op, padding={**op.padding, **masks}, ties={**op.ties, **(ties or {})})
-    declared = {"precision": precision, "in_place": _several(in_place), "padding": () if masks else _several(padding)}
-    case = case.changed(values=values, layout=layout, **declared)
-    return _run(op, case, given_choice(rule, atol, rtol), in_place=device is None)
+        case = case.changed(device=str(device or _device_of([inputs, parameters(candidate)])))
+    else:
+        raise TypeError("check takes two callables and then their inputs. For two tensors, use compare.")
+    case = case.changed(target=source if isinstance(source, str) else source.name)
+
+    def prepare() -> tuple[Loaded, Case]:
+        loaded = load(case) if isinstance(source, str) else _own(source, in_place=callable(reference) and not device)
+        op = loaded.op
+        op = replace(
+            op, candidates={**op.candidates, **named}, padding={**op.padding, **masks}, ties={**op.ties, **(ties or {})}
+        )
+        info = replace_fields(loaded.info, candidates=loaded.info.candidates | dict.fromkeys(named, ()))
+        return replace(loaded, op=op, info=info), case.changed(candidates=tuple(named) or case.candidates)
+
+    return _run(prepare, given_choice(rule, atol, rtol))
 
 
 def assert_matches(reference: Any, candidate: Any = None, *inputs: Any, **options: Any) -> Report:
     """As `check`, or `compare` for two tensors, but raises an AssertionError with the report unless it passes."""
     __tracebackhide__ = True
-    runs = callable(reference) or isinstance(reference, Op | str)
+    runs = callable(reference) or isinstance(reference, Op | str | os.PathLike)
     report = check(reference, candidate, *inputs, **options) if runs else compare(reference, candidate, **options)
     if not report:
         raise AssertionError(str(report)) from report._error
     return report
 
 
-def _run(op: Op, case: Case, choice: Choice, **traits: bool) -> Report:
+def _own(op: Op, in_place: bool, saved: bool = False) -> Loaded:
+    return Loaded(op, describe(op, op.name), switches.Switches.current(), saved, in_place)
+
+
+def _run(prepare: Callable[[], tuple[Loaded, Case]], choice: Choice) -> Report:
     machine.prepare()
     with switches.restored():
         try:
-            loaded = Loaded(op, describe(op, op.name), switches.Switches.current(), **traits)  # type: ignore[arg-type]
-            runner = Runner(loaded, case, Monitor())
+            loaded, case = prepare()
+            runners = [Runner(loaded, case, Monitor())]
+            runners += [Runner(loaded, case.changed(preset=each), Monitor()) for each in runners[0].further]
         except FaultError as error:
             raise ValueError(str(error)) from None
-        try:
-            run = runner.run({})
-            result = judge(run, choice)
-        except Exception as error:
-            return Report(op.name, explain(error), None, next(reversed(runner.errors.values()), error))
-        return Report(op.name, result, run, next(iter(runner.errors.values()), None))
+        for runner in runners:  # of several cases, the first that does not pass
+            if not (report := _report(runner, choice)):
+                break
+        return report
+
+
+def _report(runner: Runner, choice: Choice) -> Report:
+    try:
+        run = runner.run({})
+        return Report(runner.op.name, judge(run, choice), run, next(iter(runner.errors.values()), None))
+    except Exception as error:
+        return Report(runner.op.name, explain(error), None, next(reversed(runner.errors.values()), error))
 
 
 def _several(names: Sequence[str]) -> tuple[str, ...]:

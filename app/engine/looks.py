@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import torch
+from msgspec.structs import replace
 
 from kernelscope.engine.compare.blocks import MaxPicture, blocks, cut, extent, index_in, whole
 from kernelscope.engine.compare.errors import Errors
@@ -69,7 +70,8 @@ def drift(run: Run, request: DriftRequest) -> Drift:
     for subject in request.subjects:
         along = _along(run, subject, request.axis)
         curves.append(Curve(subject.actual, along, _refine(run, subject, request.axis, along)))
-    return Drift(tuple(curves))
+    band, baseline = (_along(run, each, request.axis) if each else None for each in (request.band, request.baseline))
+    return Drift(tuple(curves), band, baseline)
 
 
 def first_over(run: Run, subject: Subject, axis: int) -> int | None:
@@ -142,12 +144,10 @@ def _elements(run: Run, subject: Subject, indices: list[tuple[int, ...]]) -> tup
     errors = Errors(picked[subject.expected], picked[subject.actual], subject.limit, noise)
     measures = torch.stack([errors.signed, errors.relative, errors.ulp, errors.allowed.double(), errors.ratio], 1)
     return tuple(
-        Element(
-            index,
-            tuple(reading(side, values[i]) for side, values in picked.items()),
-            *measures[i].tolist(),
-            None if noise is None else errors.noise[i].item(),
-            unwritten is not None and bool(unwritten[i]),
+        replace(
+            Element(index, tuple(reading(side, values[i]) for side, values in picked.items()), *measures[i].tolist()),
+            noise=None if noise is None else errors.noise[i].item(),
+            unwritten=unwritten is not None and bool(unwritten[i]),
         )
         for i, index in enumerate(indices)
     )

@@ -72,8 +72,8 @@ class _Redirect(TorchFunctionMode):
         result = function(*args, **kwargs)
         if isinstance(result, torch.device) and not torch.compiler.is_compiling():
             caller = sys._getframe(1)
-            while caller.f_code.co_name == "__torch_function__" and caller.f_back:
-                caller = caller.f_back
+            while getattr(caller.f_locals.get("function"), "__name__", "") == "__get__" and caller.f_back:
+                caller = caller.f_back  # another mode, which has only passed the question on
             if args and isinstance(args[0], torch.Tensor) and _expects_cuda(caller):
                 return _CUDA
         return result
@@ -164,7 +164,10 @@ def _patches() -> Iterator[Any]:
     def impl(library: Any, op: Any, function: Any, dispatch_key: str = "", **named: Any) -> Any:
         """A custom op's CUDA kernel takes the place of its CPU one, since it is the one under test."""
         moved, key = vars(library).setdefault("_moved_to_cpu", set()), dispatch_key or library.dispatch_key
-        if library.ns != "aten" and key == "CUDA":
+        caller = sys._getframe(1)
+        while caller.f_globals.get("__name__", "").startswith("torch") and caller.f_back:
+            caller = caller.f_back
+        if key == "CUDA" and is_users(caller.f_code.co_filename):
             moved.add(op)
             return register(library, op, function, "CPU", **named | {"allow_override": True})
         return None if key == "CPU" and op in moved else register(library, op, function, dispatch_key, **named)

@@ -14,11 +14,11 @@ from kernelscope.gui.session import Session
 from kernelscope.gui.settings import Settings
 from kernelscope.gui.window import MainWindow
 from kernelscope.model.case import Case
-from kernelscope.model.rules import Tolerance
+from kernelscope.model.rules import Choice
 from kernelscope.worker.scratch import new_store_folder
 
 
-def run(cases: list[Case], tolerance: Tolerance | None, handed: Path | None) -> int:
+def run(cases: list[Case], choice: Choice, handed: Path | None) -> int:
     """`handed` is a run that a script wrote for this window, alone in its folder."""
     application = QApplication(sys.argv[:1])
     application.setApplicationName("Kernelscope")
@@ -26,11 +26,11 @@ def run(cases: list[Case], tolerance: Tolerance | None, handed: Path | None) -> 
     # Quitting with the last window would end the loop before the cleanup below has run.
     application.setQuitOnLastWindowClosed(False)
     with asyncio.Runner(loop_factory=qasync.QEventLoop) as runner:
-        runner.run(_show(application, cases, tolerance, handed))
+        runner.run(_show(application, cases, choice, handed))
     return 0
 
 
-async def _show(application: QApplication, cases: list[Case], tolerance: Tolerance | None, handed: Path | None) -> None:
+async def _show(application: QApplication, cases: list[Case], choice: Choice, handed: Path | None) -> None:
     closed = asyncio.Event()
     application.lastWindowClosed.connect(closed.set)
     folder = new_store_folder()
@@ -45,9 +45,9 @@ async def _show(application: QApplication, cases: list[Case], tolerance: Toleran
             with contextlib.suppress(OSError):
                 handed.parent.rmdir()
             session.start()
-            session.adopt(handed.stem, tolerance, window.show_case)
+            session.adopt(handed.stem, choice, window.show_case)
         else:
-            window.start(cases, tolerance)
+            window.start(cases, choice)
         await closed.wait()
     finally:
         session.close()

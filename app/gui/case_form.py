@@ -4,19 +4,26 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QCheckBox, QScrollArea, QSizePolicy, QWidget
+from PySide6.QtWidgets import QCheckBox, QLineEdit, QScrollArea, QSizePolicy, QWidget
 
 from kernelscope.gui import dialogs
 from kernelscope.gui.part_fields import PartFields
 from kernelscope.gui.size_fields import SizeFields, named_row
 from kernelscope.gui.widgets import COMPLAINT, DIM, Choice, clear, column, label, tip
 from kernelscope.model import targets
-from kernelscope.model.case import SEED, Case
+from kernelscope.model.case import PRECISIONS, SEED, Case
 from kernelscope.model.machine import AUTO, CPU, Machine
 from kernelscope.model.ops import OpInfo, PresetInfo
 from kernelscope.model.variants import LAYOUTS, VALUES
 
 _FROM_FILE = "from a file…"
+
+
+def _declaration(example: str, meaning: str) -> QLineEdit:
+    field = QLineEdit(placeholderText=example)
+    field.setToolTip(meaning)
+    field.setAccessibleName(meaning)
+    return field
 
 
 class CaseForm(QScrollArea):
@@ -41,6 +48,10 @@ class CaseForm(QScrollArea):
         self.values = Choice("Values for the first float input, and any others of its shape", list(VALUES))
         self.layout_choice = Choice("How the float inputs lie in memory", list(LAYOUTS))
         self.backward = QCheckBox("also compare gradients")
+        precisions = {None: "full"} | {name: f"{name} inside" for name in PRECISIONS}
+        self.precision = Choice("A narrower type that the candidate uses inside on purpose", precisions)
+        self.in_place = _declaration("inputs it may overwrite", "Names of inputs, with spaces between them")
+        self.padding = _declaration("out[:, 100:]; unwritten", "Slices that do not count, with ; between them")
         self._sizes_box = column()
         for choice, meanings in ((self.values, VALUES), (self.layout_choice, LAYOUTS)):
             for place, meaning in enumerate(meanings.values()):
@@ -50,9 +61,14 @@ class CaseForm(QScrollArea):
         self.device.activated.connect(lambda: self._move_to(self.device.value))
         self.inputs.activated.connect(self._inputs_picked)
         self.parts.recast.connect(lambda reference, named: self._recast(reference=reference, candidates=named))
-        for signal in (self.dtype.activated, self.values.activated, self.layout_choice.activated):
+        for signal in (
+            self.dtype.activated,
+            self.values.activated,
+            self.layout_choice.activated,
+            self.precision.activated,
+        ):
             signal.connect(self._read)
-        for signal in (self.backward.clicked, self.parts.edited):
+        for signal in (self.backward.clicked, self.parts.edited, self.in_place.textEdited, self.padding.textEdited):
             signal.connect(self._read)
         self._listen_to(self.seed)
         self.show_op(op)
@@ -78,6 +94,9 @@ class CaseForm(QScrollArea):
         self.values.choose(case.values)
         self.layout_choice.choose(case.layout)
         self.backward.setChecked(case.backward)
+        self.precision.choose(case.precision or op.precision)
+        self.in_place.setText(" ".join(case.in_place))
+        self.padding.setText("; ".join(case.padding))
         runs = not targets.is_tensors(op.target) and bool(op.files or not op.problem)
         for widget in self._for_runs:
             widget.setVisible(runs)
@@ -103,7 +122,9 @@ class CaseForm(QScrollArea):
         self._preset_row, dtype = named_row("preset", self.preset), named_row("dtype", self.dtype)
         named = {"inputs": self.inputs, "values": self.values, "layout": self.layout_choice, "backward": self.backward}
         extras = [named_row(name, field) for name, field in named.items()]
+        extras.append(named_row("in place", self.in_place))
         self._for_runs = [dtype, self.seed, *extras]
+        extras += [named_row("precision", self.precision), named_row("padding", self.padding)]
         top = self._about, self._preset_row, self._preset_note, dtype, named_row("device", self.device)
         content = QWidget()
         content.setLayout(
@@ -180,5 +201,8 @@ class CaseForm(QScrollArea):
             inputs=self.inputs.value,
             values=self.values.value,
             layout=self.layout_choice.value,
+            precision=self.precision.value,
+            in_place=tuple(self.in_place.text().replace(",", " ").split()),
+            padding=tuple(filter(None, map(str.strip, self.padding.text().split(";")))),
         )
         self.changed.emit()

@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 from PySide6.QtCore import Qt, Signal
 
 from kernelscope.gui.theme import Theme, style_plot
-from kernelscope.gui.widgets import IndexAxis
-from kernelscope.model import wording
-from kernelscope.model.views import Curve, Drift
+from kernelscope.gui.widgets import IndexAxis, LogAxis
+from kernelscope.model.views import Curve, Drift, Tile
 
 # Curves often lie on top of each other, and colour must not be all that tells them apart.
 _STYLES = (Qt.PenStyle.SolidLine, Qt.PenStyle.DashLine, Qt.PenStyle.DotLine, Qt.PenStyle.DashDotLine)
@@ -21,24 +20,11 @@ _FEW_POINTS = 70
 _DECADES = 9
 
 
-class _ErrorAxis(pg.AxisItem):
-    """In log mode it is given exponents."""
-
-    log = False
-
-    def tickSpacing(self, low: float, high: float, size: float) -> Any:
-        return [(max(1, round((high - low) / 8)), 0)] if self.log else super().tickSpacing(low, high, size)
-
-    def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
-        return [wording.number(10.0 ** min(value, 300) if self.log else value) for value in values]
-
-
 class DriftPlot(pg.PlotWidget):
     step_clicked = Signal(int)
 
     def __init__(self) -> None:
-        super().__init__(axisItems={"bottom": IndexAxis("bottom"), "left": _ErrorAxis("left")}, enableMenu=False)
-        self.getAxis("left").enableAutoSIPrefix(False)
+        super().__init__(axisItems={"bottom": IndexAxis("bottom"), "left": LogAxis("left")}, enableMenu=False)
         self.setMouseEnabled(x=True, y=False)
         self.hideButtons()
         self._legend = self.addLegend(offset=(10, 6), colCount=4)
@@ -57,7 +43,8 @@ class DriftPlot(pg.PlotWidget):
         self.getAxis("left").setLabel(measure + (" (log; less lies on the floor)" if log else ""))
         self.getAxis("left").log = log
         self.getAxis("left").picture = None
-        every = np.concatenate([*(curve.tile.values.numpy()[0] for curve in drift.curves), list(limits.values())])
+        tiles = [*(curve.tile for curve in drift.curves), *filter(None, (drift.band, drift.baseline))]
+        every = np.concatenate([*(tile.values.numpy()[0] for tile in tiles), list(limits.values())])
         sizable = every[np.isfinite(every) & (every > 0)]
         high = sizable.max() if len(sizable) else 1.0
         # A few near-exact steps, often the first, must not squeeze the rest against the top.
@@ -70,6 +57,8 @@ class DriftPlot(pg.PlotWidget):
             clipped = np.nan_to_num(values, nan=top, posinf=top).clip(low, top)
             return np.asarray(np.log10(clipped) if log else clipped)
 
+        if drift.baseline:
+            self._draw_noise(drift.baseline, drift.band, min(limits.values(), default=None), height)
         for number, curve in enumerate(drift.curves):
             self._draw_curve(number, curve, axis, height)
         for limit in set(limits.values()):
@@ -86,6 +75,18 @@ class DriftPlot(pg.PlotWidget):
 
     def fit(self) -> None:
         self.setXRange(-0.5, self._length - 0.5, padding=0)
+
+    def _draw_noise(self, baseline: Tile, band: Tile | None, limit: float | None, height: Any) -> None:
+        """The band that rounding explains, and the reference's own error in it."""
+        values = baseline.values.numpy()[0]
+        steps = np.arange(len(values)) * baseline.column_step
+        if band or limit:
+            top = band.values.numpy()[0] if band else np.full(len(values), limit)
+            colour = self._theme.calm[1]
+            self.plot(
+                steps, height(top), name="noise band", pen=colour, fillLevel=float(height(0.0)), brush=f"{colour}90"
+            )
+        self.plot(steps, height(values), name="reference", pen=pg.mkPen(self._theme.dim))
 
     def _draw_curve(self, number: int, curve: Curve, axis: str, height: Any) -> None:
         values = curve.tile.values.numpy()[0]

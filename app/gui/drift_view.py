@@ -2,15 +2,17 @@
 
 from functools import partial
 
+from msgspec.structs import replace
 from PySide6.QtCore import Signal
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QWidget
 
 from kernelscope.gui.drift_plot import DriftPlot
-from kernelscope.gui.heatmap.choices import METRICS
+from kernelscope.gui.heatmap.choices import METRICS, usual_metric
 from kernelscope.gui.session import Session
 from kernelscope.gui.theme import Theme
 from kernelscope.gui.widgets import DIM, Choice, column, label, log_switch, row
+from kernelscope.model.rules import REFERENCE, TRUTH
 from kernelscope.model.views import Drift, DriftRequest, Subject
 from kernelscope.model.wording import output_titles
 
@@ -24,9 +26,10 @@ class DriftView(QWidget):
         self._asking = session.latest()
         self._showing: tuple[str, str] | None = None  # target and output
         self._run_id: str | None = None
+        self._by_noise = True
         self.output, self.axis = Choice("Output"), Choice("The axis to follow; the worst is taken over the others")
         self.measure = Choice(
-            "What to plot", {name: METRICS[name] for name in ("ratio", "absolute", "relative", "ulp")}
+            "What to plot", {name: METRICS[name] for name in ("noise", "ratio", "absolute", "relative", "ulp")}
         )
         self.log = log_switch()
         self.plot = DriftPlot()
@@ -69,15 +72,22 @@ class DriftView(QWidget):
         if not checks or not output.shape or 0 in output.shape:
             self._say(f"{output.name} has no axis to follow." if checks else f"No candidate delivered {output.name}.")
             return
+        first = next(iter(checks.values()))
+        if self._by_noise != (by_noise := bool(first.limit.noise)):
+            self._by_noise = by_noise
+            self.measure.choose(usual_metric(self.measure.value, by_noise))
         metric = self.measure.value
         subjects = tuple(Subject(run.id, output.name, name, c.against, c.limit, metric) for name, c in checks.items())
         # With an rtol each element has a limit of its own, which only the ratio can show as one line.
         limits = {
-            name: 1.0 if metric == "ratio" else check.limit.atol
+            name: {"ratio": 1.0, "noise": check.limit.noise, "absolute": check.limit.atol}[metric]
             for name, check in checks.items()
-            if metric == "ratio" or (metric == "absolute" and not check.limit.rtol)
+            if metric == "ratio" or (metric == ("noise" if check.limit.noise else "absolute") and not check.limit.rtol)
         }
-        look = partial(self._session.engines.look, run.case.device, DriftRequest(subjects, self.axis.value), Drift)
+        baseline = Subject(run.id, output.name, REFERENCE, TRUTH, first.limit, metric) if by_noise else None
+        band = replace(baseline, metric="allowed") if baseline and metric == "absolute" else None
+        request = DriftRequest(subjects, self.axis.value, band, baseline)
+        look = partial(self._session.engines.look, run.case.device, request, Drift)
         self._asking.ask(look, partial(self._draw, limits, output.axes[self.axis.value]))
 
     def _say(self, text: str) -> None:

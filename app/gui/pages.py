@@ -7,22 +7,25 @@ from kernelscope.gui.theme import Theme
 from kernelscope.model import wording
 from kernelscope.model.faults import Fault
 from kernelscope.model.report import Report
-from kernelscope.model.rules import REFERENCE, TRUTH
+from kernelscope.model.rules import REFERENCE
 from kernelscope.model.views import Element
 
 _MEANINGS = {figure.label: figure.meaning for figure in wording.FIGURES}
+_MEANINGS["bits right"] = _MEANINGS["reference's bits"] = "log2 of the truth's RMS over the RMS error against it"
 
 
 def figures_page(report: Report, output: str, theme: Theme) -> str:
     run = report.run
     checks = {each.candidate: check for each in report.judgements if (check := each.check(output))}
     outcomes = [
-        (name, "✗ past the limit" if check.figures.mismatched else "✓ within the limit", check.basis)
+        (name, f"{wording.MARKS[check.outcome]} {check.outcome}", f"{check.basis}. {check.remark}")
         for name, check in checks.items()
     ]
     page = _section(f"Verdicts on {output}", _table([], outcomes, theme))
     if findings := [(each.candidate, finding.summary) for each in report.judgements for finding in each.findings]:
-        page += _section("Wrong whatever the tolerance", _table([], findings, theme))
+        page += _section("Findings", _table([], findings, theme))
+    if warnings := [(each.candidate, warning) for each in report.judgements for warning in each.warnings]:
+        page += _section("Warnings", _table([], warnings, theme))
 
     pairs = [
         (f"{pair.actual} against {pair.expected}", *(figure.text(pair.figures) for figure in wording.PAIR_FIGURES))
@@ -38,28 +41,29 @@ def figures_page(report: Report, output: str, theme: Theme) -> str:
         if pairs
         else ""
     )
-    left += _section(
-        "The op's rules" + (", replaced by your tolerance" if report.tolerance else ""), _table([], rules, theme)
-    )
+    left += _section("The op's published rules", _table([], rules, theme)) if rules else ""
 
     figures = [("against", *(check.against for check in checks.values()))]
     figures += [(each.label, *(each.text(check.figures) for check in checks.values())) for each in wording.FIGURES]
+    if all(check.bits for check in checks.values()):
+        for place, title in enumerate(("bits right", "reference's bits")):
+            figures += [(title, *(f"{check.bits[place]:.1f}" for check in checks.values() if check.bits))]
     if run.sides[REFERENCE].time_ms is not None:
         figures += [("run time", *(wording.milliseconds(run.sides[name].time_ms) for name in checks))]
-        figures += [("reference's", *[wording.milliseconds(run.sides[REFERENCE].time_ms)] * len(checks))]
+        figures += [("reference's time", *[wording.milliseconds(run.sides[REFERENCE].time_ms)] * len(checks))]
     right = _section("Figures", _table(["", *checks], figures, theme))
     page += f"<table width=100%><tr><td style='padding-right: 24px'>{right}</td><td>{left}</td></tr></table>"
 
     versions = ", ".join(f"{name} {version}" for name, version in run.environment.versions.items())
     about = [("device", wording.device(run.environment)), ("versions", versions), ("command", command(report))]
-    if TRUTH in run.sides:
-        about.insert(0, ("truth", "the reference, run in a wider dtype"))
+    about.insert(0, ("truth", f"none: {run.no_truth}" if run.no_truth else "the reference, run in float64"))
     return page + _section("This run", _table([], about, theme))
 
 
 def command(report: Report) -> str:
     tuned = report.tolerance
-    return report.run.case.command() + (f" --atol {tuned.atol} --rtol {tuned.rtol}" if tuned else "")
+    judged = f" --atol {tuned.atol} --rtol {tuned.rtol}" if tuned else f" --rule {report.choice}" * bool(report.choice)
+    return report.run.case.command() + judged
 
 
 def fault_page(fault: Fault, theme: Theme) -> str:
@@ -87,11 +91,13 @@ def element_page(title: str, element: Element, theme: Theme, pair: tuple[str, st
     for name, text in (
         ("error", f"{wording.number(element.error)} ({wording.number(element.ulps)} ULPs)"),
         ("relative", wording.number(element.relative)),
+        *([] if element.noise is None else [("rounding", f"{wording.number(element.noise)}× the expected")]),
         ("limit", wording.number(element.allowed)),
     ):
         rows += f"<tr><td>{name}</td><td colspan=2>{text}</td></tr>"
     outcome = f"{'✓ within' if within else '✗ past'} the limit ({escape(wording.ratio(element.ratio))}×)"
-    colour = theme.verdicts["pass" if within else "fail"]
+    outcome = "✗ never written" if element.unwritten else outcome
+    colour = theme.verdicts["pass" if within and not element.unwritten else "fail"]
     return f"<b>{escape(title)}</b><br><span style='color: {colour}'>{outcome}</span><table width=100%>{rows}</table>"
 
 

@@ -10,7 +10,8 @@ from kernelscope.gui.heatmap.view import HeatmapView
 from kernelscope.gui.pages import fault_page
 from kernelscope.gui.session import Session
 from kernelscope.gui.theme import Theme
-from kernelscope.gui.tolerance_bar import ToleranceBar
+from kernelscope.gui.tolerance.bar import ToleranceBar
+from kernelscope.gui.tolerance.view import ToleranceView
 from kernelscope.gui.verdict_bar import VerdictBar
 from kernelscope.gui.widgets import DIM, column, label
 from kernelscope.model.progress import Progress
@@ -25,8 +26,10 @@ class Results(QWidget):
         self.heatmap = HeatmapView(session, theme)
         self.drift = DriftView(session, theme)
         self.figures = FiguresView(session, theme)
+        self.tuning = ToleranceView(session, theme)
         self.tabs = QTabWidget()
-        for view, name in ((self.heatmap, "Heatmap"), (self.drift, "Drift"), (self.figures, "Figures")):
+        views = {"Heatmap": self.heatmap, "Drift": self.drift, "Tolerance": self.tuning, "Figures": self.figures}
+        for name, view in views.items():
             self.tabs.addTab(view, name)
         self.fault = QTextBrowser()
         self._nothing = label(role=DIM)
@@ -38,6 +41,7 @@ class Results(QWidget):
 
         self.verdict.show_asked.connect(self.show_worst)
         self.heatmap.output_changed.connect(self.tolerance.follow_output)
+        self.tuning.chosen.connect(self.tolerance.use)
         self.drift.step_chosen.connect(self._show_step)
         session.shown_changed.connect(self._refresh)
         session.busy_changed.connect(self._refresh)
@@ -46,7 +50,7 @@ class Results(QWidget):
 
     def set_theme(self, theme: Theme) -> None:
         self._theme = theme
-        for view in (self.verdict, self.heatmap, self.drift, self.figures):
+        for view in (self.verdict, self.heatmap, self.drift, self.tuning, self.figures):
             view.set_theme(theme)
         self._refresh()
 

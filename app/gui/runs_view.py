@@ -41,10 +41,8 @@ class RunsView(QWidget):
             self.tree.insertTopLevelItem(0, self._items[entry])
         item, case, report = self._items[entry], entry.case, entry.report
         checks = [check for judgement in report.judgements for check in judgement.checks] if report else []
-        worst = max(checks, key=lambda check: check.figures.worst_ratio, default=None)
-        verdict = f"{wording.MARKS[entry.verdict]} {entry.verdict}" + (
-            " (tuned)" if report and report.tolerance else ""
-        )
+        worst = max(checks, key=lambda check: (check.failed, check.figures.worst_ratio), default=None)
+        verdict = f"{wording.MARKS[entry.verdict]} {entry.verdict}" + (" (tuned)" if report and report.choice else "")
         share = wording.percent(worst.figures.share) if worst else ""
         settings = ", ".join(filter(None, (case.preset, case.sizes_text(), case.extras_text())))
         cells = entry.number, verdict, entry.name, share, entry.dtype, case.device, case.seed, settings

@@ -18,8 +18,9 @@ from kernelscope.model.machine import AUTO, Machine
 from kernelscope.model.ops import OpInfo, cached_catalog, handed_over
 from kernelscope.model.progress import Progress
 from kernelscope.model.report import Judgement, Report, Verdict, gravest
-from kernelscope.model.rules import Tolerance
+from kernelscope.model.rules import Choice, Tolerance
 from kernelscope.model.targets import short
+from kernelscope.model.tuning import Suggestion
 from kernelscope.worker.client import Engines
 from kernelscope.worker.postmortem import is_stack_dump
 from kernelscope.worker.protocol import Judge
@@ -72,7 +73,8 @@ class Session(QObject):
         self.candidate: str | None = None
         self.timeout = DEFAULT_TIMEOUT
         self.outdated: Fault | None = None  # why the result that is shown is not that of the files as they are now
-        self._tuned: dict[tuple[str, str | None], Tolerance | None] = {}  # by target and dtype
+        self.tolerances: dict[str, Tolerance] = {}  # tuned by hand, and kept between starts; by dtype and target
+        self._choices: dict[str, Choice] = {}  # other rules, and the command line's tolerance; by target
         self._stop: threading.Event | None = None
         self._waiting: collections.deque[Callable[[], None]] = collections.deque()
         self._judging = self.latest()
@@ -114,13 +116,18 @@ class Session(QObject):
         else:
             self.tasks.start(self._open(case, then, keep_result, self._begin(f"Loading {short(case.target)}")))
 
-    def adopt(self, run_id: str, tolerance: Tolerance | None, then: Callable[[OpInfo, Case], None]) -> None:
+    def adopt(self, run_id: str, choice: Choice, then: Callable[[OpInfo, Case], None]) -> None:
         """Shows a run that a script has put in the store."""
-        self.tasks.start(self._adopt(Judge(run_id, tolerance), then, self._begin("Opening the run")))
+        self.tasks.start(self._adopt(Judge(run_id, choice), then, self._begin("Opening the run")))
 
-    def set_tolerance(self, case: Case, tolerance: Tolerance | None) -> None:
-        """It stays while the same kernel is run again in the same dtype."""
-        self._tuned[case.target, case.dtype] = tolerance
+    def set_choice(self, target: str, choice: Choice) -> None:
+        self._choices[target] = choice
+
+    def calibrate(self, seeds: int, then: Callable[[Suggestion | None], None]) -> None:
+        if self.report and self.candidate and not self.busy:
+            run = self.report.run
+            case = run.case.changed(candidates=(run.case.candidates[run.candidates.index(self.candidate)],))
+            self.tasks.start(self._calibrate(case, seeds, then, self._begin("Calibrating")))
 
     def run(self, case: Case) -> None:
         if not self.busy:
@@ -147,13 +154,11 @@ class Session(QObject):
             names = self.report.run.candidates
             self.choose_candidate(names[(names.index(self.candidate) + 1) % len(names)])
 
-    def tune(self, tolerance: Tolerance | None) -> None:
+    def tune(self, choice: Choice) -> None:
         """Judges the shown run again, from its kept tensors. None goes back to the op's rule."""
         entry, report = self.shown, self.report
         if entry and report:
-            self._tuned.pop((entry.case.target, None), None)
-            self.set_tolerance(entry.case, tolerance)
-            look = partial(self.engines.look, report.run.case.device, Judge(report.run.id, tolerance), Report)
+            look = partial(self.engines.look, report.run.case.device, Judge(report.run.id, choice), Report)
             self._judging.ask(look, partial(self._judged, entry))
 
     def close(self) -> None:
@@ -166,7 +171,11 @@ class Session(QObject):
             self.log.append(line)
 
     def _judged(self, entry: Entry, report: Report) -> None:
-        entry.result = report
+        entry.result, key = report, f"{entry.case.dtype} {entry.case.target}"
+        self.tolerances.pop(key, None)
+        if report.tolerance and not self.ops[entry.case.target].problem:  # a script's run will not come again
+            self.tolerances[key] = report.tolerance
+        self.set_choice(entry.case.target, None if report.tolerance else report.choice)
         self.entry_changed.emit(entry)
         if entry is self.shown:
             self.shown_changed.emit()
@@ -207,12 +216,23 @@ class Session(QObject):
             then(self.ops[case.target], case)
         self._record(case, report, show=True)
 
+    async def _calibrate(
+        self, case: Case, seeds: int, then: Callable[[Suggestion | None], None], stop: threading.Event
+    ) -> None:
+        with self._ending():
+            work = partial(self.engines.calibrate, case, seeds, self.timeout, self.progressed.emit, stop)
+            found = await self.tasks.call(work)
+        if isinstance(found, Fault):
+            self.noticed.emit(found.message)
+        else:
+            then(found)
+
     async def _run(self, case: Case, stop: threading.Event) -> None:
         op = self.ops[case.target]
         dtype = case.dtype or op.presets[case.preset or op.default_preset(case.device)].dtype
-        tolerance = self._tuned.get((case.target, dtype)) or self._tuned.get((case.target, None))
+        choice = self._choices.get(case.target) or self.tolerances.get(f"{dtype} {case.target}")
         with self._ending():
-            run = partial(self.engines.run_every_case, case, tolerance, self.timeout, self.progressed.emit, stop)
+            run = partial(self.engines.run_every_case, case, choice, self.timeout, self.progressed.emit, stop)
             results = await self.tasks.call(run)
         results = [results] if isinstance(results, Fault) else results
         entries = [self._record(each.run.case if isinstance(each, Report) else case, each) for each in results]

@@ -7,6 +7,7 @@ import platformdirs
 from PySide6.QtCore import QByteArray, QSettings
 
 from kernelscope.model.case import DEFAULT_TIMEOUT, Case
+from kernelscope.model.rules import Tolerance
 
 VERSION = 1
 
@@ -16,6 +17,7 @@ class Preferences(msgspec.Struct):
     timeout: float = DEFAULT_TIMEOUT
     case: Case | None = None
     recent: list[Case] = msgspec.field(default_factory=list)
+    tolerances: dict[str, Tolerance] = msgspec.field(default_factory=dict)  # by "DTYPE TARGET"
     live: bool = True  # run again when a file is saved
 
 

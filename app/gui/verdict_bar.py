@@ -10,6 +10,7 @@ from kernelscope.gui.widgets import Choice, button, clear, column, label, row
 from kernelscope.model import wording
 
 _MOST_BUTTONS = 4
+_MOST_NOTES = 2
 
 
 class VerdictBar(QWidget):
@@ -48,7 +49,7 @@ class VerdictBar(QWidget):
     def _refresh(self) -> None:
         session, theme = self._session, self._theme
         entry, judgement = session.shown, session.judgement
-        self.show_me.setVisible(bool(judgement and any(check.figures.mismatched for check in judgement.checks)))
+        self.show_me.setVisible(bool(judgement and any(check.failed for check in judgement.checks)))
         self.badge.setVisible(entry is not None)
         self.run_button.setStyleSheet(
             f"QToolButton:enabled {{background: {theme.accent}; color: {theme.base}; border-radius: 3px;}}"
@@ -67,14 +68,19 @@ class VerdictBar(QWidget):
         device = wording.device(entry.report.run.environment) if entry.report else None
         self.title.setText(" · ".join(filter(None, (entry.name, session.candidate, entry.dtype, device))))
         sentence = session.fault.message if session.fault else judgement.summary if judgement else ""
-        tuned = entry.report and entry.report.tolerance and not session.fault
-        self.sentence.setText(f"Under your tolerance: {sentence}" if tuned else sentence)
+        if entry.report and entry.report.choice and not session.fault:
+            under = "your tolerance" if entry.report.tolerance else f"the rule {entry.report.choice!r}"
+            sentence = f"Under {under}: {sentence}"
+        self.sentence.setText(sentence)
 
     def _show_cautions(self) -> None:
         fault, judgement, amber = self._session.outdated, self._session.judgement, self._theme.verdicts["error"]
         self.outdated.setText(f"{fault}\nThe result below is from before that save." if fault else "")
         self.outdated.setStyleSheet(f"border: 2px solid {amber}; border-radius: 4px; padding: 4px;")
-        self.warnings.setText("\n".join(f"⚠ {each}" for each in (judgement.warnings if judgement else ())))
+        found = [each.summary for each in judgement.findings if each.summary != judgement.summary] if judgement else []
+        notes = [*found, *(judgement.warnings if judgement else ())]
+        more = [f"… and {len(notes) - _MOST_NOTES} more, under Figures."] if len(notes) > _MOST_NOTES else []
+        self.warnings.setText("\n".join([*(f"⚠ {each}" for each in notes[:_MOST_NOTES]), *more]))
         self.warnings.setStyleSheet(f"color: {amber};")
         for widget in (self.outdated, self.warnings):
             widget.setVisible(bool(widget.text()))

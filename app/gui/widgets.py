@@ -1,5 +1,6 @@
 """Small pieces that several views use."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
@@ -18,6 +19,8 @@ from PySide6.QtWidgets import (
     QVBoxLayout,
     QWidget,
 )
+
+from kernelscope.model.wording import number
 
 DIM = QPalette.ColorRole.PlaceholderText
 COMPLAINT = QPalette.ColorRole.BrightText
@@ -112,6 +115,24 @@ class Choice(QComboBox):
     @property
     def value(self) -> Any:
         return self._values[self.currentIndex()] if self._values else None
+
+
+class LogAxis(pg.AxisItem):
+    """While `log` is set, it is given exponents."""
+
+    log = True
+
+    def __init__(self, orientation: str) -> None:
+        super().__init__(orientation)
+        self.enableAutoSIPrefix(False)
+
+    def tickSpacing(self, low: float, high: float, size: float) -> Any:
+        room = 32 if self.orientation == "left" else 50
+        steps = max(1, math.ceil((high - low) * room / max(size, 1)))
+        return [(steps, 0)] if self.log else super().tickSpacing(low, high, size)
+
+    def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
+        return [number(10.0 ** min(value, 300) if self.log else value) for value in values]
 
 
 class IndexAxis(pg.AxisItem):

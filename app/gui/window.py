@@ -20,7 +20,7 @@ from kernelscope.gui.widgets import DIM, label, tip
 from kernelscope.model.case import Case
 from kernelscope.model.ops import OPENING_EXAMPLE, OpInfo
 from kernelscope.model.progress import Progress
-from kernelscope.model.rules import Tolerance
+from kernelscope.model.rules import Choice
 
 _LEFT, _BOTTOM = Qt.DockWidgetArea.LeftDockWidgetArea, Qt.DockWidgetArea.BottomDockWidgetArea
 
@@ -31,7 +31,7 @@ class MainWindow(QMainWindow):
         self.setWindowTitle("Kernelscope")
         self.session, self.settings = session, settings
         self._drafts: dict[str, Case] = {}  # each kernel's form, as it was left
-        session.timeout = settings.preferences.timeout
+        session.timeout, session.tolerances = settings.preferences.timeout, settings.preferences.tolerances
         colours = theme.apply(settings.preferences.theme)
         self.run_action, self.stop_action = QAction("&Run", self), QAction("&Stop", self)
         self.run_action.setShortcuts([QKeySequence("Ctrl+R"), QKeySequence("F5")])
@@ -63,7 +63,7 @@ class MainWindow(QMainWindow):
         self._show_busy()
         self.kernels.tree.setFocus()  # not the search field, which would take the one-letter shortcuts
 
-    def start(self, cases: Sequence[Case] = (), tolerance: Tolerance | None = None) -> None:
+    def start(self, cases: Sequence[Case] = (), choice: Choice = None) -> None:
         """Opens on the cases, else on the last one, else on the example. The last may hang, so it is not run."""
         self.session.start()
         last = self.settings.preferences.case
@@ -71,7 +71,7 @@ class MainWindow(QMainWindow):
             self.opener.open(last, run=False)
             return
         for case in cases or [Case(OPENING_EXAMPLE)]:
-            self.session.set_tolerance(case.anywhere().changed(dtype=None), tolerance)
+            self.session.set_choice(case.anywhere().target, choice)
             self.opener.open(case)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:

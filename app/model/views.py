@@ -7,7 +7,7 @@ from msgspec import Struct
 from kernelscope.model.arrays import Array
 from kernelscope.model.rules import Limit
 
-Metric = Literal["noise", "ratio", "absolute", "relative", "signed", "ulp", "actual", "expected"]
+Metric = Literal["noise", "ratio", "absolute", "relative", "signed", "ulp", "actual", "expected", "allowed"]
 Span = tuple[int, int]  # start and stop along one axis
 Region = tuple[Span, ...]
 
@@ -77,6 +77,8 @@ class Elements(Struct, frozen=True, tag=True):
 class DriftRequest(Struct, frozen=True, tag=True):
     subjects: tuple[Subject, ...]
     axis: int
+    band: Subject | None = None  # how far rounding may reach
+    baseline: Subject | None = None  # the reference against the truth
 
 
 class Curve(Struct, frozen=True):
@@ -87,3 +89,5 @@ class Curve(Struct, frozen=True):
 
 class Drift(Struct, frozen=True, tag=True):
     curves: tuple[Curve, ...]
+    band: Tile | None = None
+    baseline: Tile | None = None

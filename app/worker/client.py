@@ -18,9 +18,10 @@ from kernelscope.model.ops import Catalog
 from kernelscope.model.progress import Progress
 from kernelscope.model.report import Report
 from kernelscope.model.rules import OWN_TRUTH, REFERENCE, Choice
+from kernelscope.model.tuning import Needs, Suggestion, suggest
 from kernelscope.worker.connection import Call, Connection
 from kernelscope.worker.process import EngineProcess
-from kernelscope.worker.protocol import Describe, Job, Look, Result, RunCase
+from kernelscope.worker.protocol import Describe, Job, Look, Measure, Result, RunCase
 
 T = TypeVar("T", bound=Result)
 OnProgress = Callable[[Progress], None]
@@ -123,6 +124,17 @@ class Engines:
             replace(each, message=f"In case {number}: {each.message}") if further and isinstance(each, Fault) else each
             for number, each in enumerate(results, 1)
         ]
+
+    def calibrate(
+        self, case: Case, seeds: int, timeout: float, on_progress: OnProgress, stop: threading.Event | None = None
+    ) -> Suggestion | None:
+        """A tolerance from this many seeds, beginning with the case's own, and tested on as many more."""
+        needs = []
+        for number in range(2 * seeds):
+            on_progress(Progress(f"Running seed {number + 1} of {2 * seeds}", number / (2 * seeds)))
+            job = Measure(replace(case, seed=((case.seed or 0) + number) % 2**63))
+            needs.append(_expect(Needs, self._do(job, case.device, timeout, lambda _: None, stop)))
+        return suggest(needs[:seeds], needs[seeds:])
 
     def look(self, device: str, look: Look, answer: type[T]) -> T:
         reply = self._look_once(device, look)

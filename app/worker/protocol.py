@@ -16,6 +16,7 @@ from kernelscope.model.ops import Catalog
 from kernelscope.model.progress import Progress
 from kernelscope.model.report import Report
 from kernelscope.model.rules import Choice
+from kernelscope.model.tuning import DamageRequest, Damages, Needs, Study, StudyRequest
 from kernelscope.model.views import Drift, DriftRequest, Elements, Tile, TileRequest, WorstRequest
 
 HELLO = 0
@@ -40,10 +41,17 @@ class Stop(Struct, frozen=True, tag=True):
     """Sent under the id of the request that is to stop."""
 
 
-Job = Describe | RunCase  # these run the user's code, one at a time
-Look = Judge | TileRequest | WorstRequest | DriftRequest  # these are answered even while a job runs
+class Measure(Struct, frozen=True, tag=True):
+    """Runs a case with one candidate, once and without the truth, only for the tolerance that it needs."""
+
+    case: Case
+
+
+Job = Describe | RunCase | Measure  # these run the user's code, one at a time
+# These are answered even while a job runs.
+Look = Judge | TileRequest | WorstRequest | DriftRequest | StudyRequest | DamageRequest
 Request = Job | Look | Stop
-Result = Machine | Catalog | Report | Tile | Elements | Drift
+Result = Machine | Catalog | Report | Tile | Elements | Drift | Study | Damages | Needs
 Reply = Result | Progress | Fault
 Body = TypeVar("Body")
 

@@ -9,18 +9,19 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from kernelscope.engine import loading, looks, machine, progress
+from kernelscope.engine import loading, looks, machine, progress, studies
 from kernelscope.engine.explain import explain
 from kernelscope.engine.judging import judge
 from kernelscope.engine.progress import Monitor, Stopped
 from kernelscope.engine.runner import run_case
 from kernelscope.engine.sources import built_in
 from kernelscope.engine.store import Store
-from kernelscope.model.faults import STOPPED, FaultError, refusal
+from kernelscope.model.faults import STOPPED, Fault, FaultError, refusal
 from kernelscope.model.ops import Catalog
+from kernelscope.model.tuning import DamageRequest, StudyRequest
 from kernelscope.model.views import DriftRequest, TileRequest, WorstRequest
 from kernelscope.worker import protocol
-from kernelscope.worker.protocol import Describe, Job, Judge, Look, Reply, Result, RunCase, Stop
+from kernelscope.worker.protocol import Describe, Job, Judge, Look, Measure, Reply, Result, Stop
 
 
 class Server:
@@ -54,7 +55,7 @@ class Server:
             if isinstance(message.body, Stop):
                 if monitor := self._monitors.get(message.id):
                     monitor.stop.set()
-            elif isinstance(message.body, Describe | RunCase):
+            elif isinstance(message.body, Job):
                 self._monitors[message.id] = Monitor(partial(self._send, message.id))
                 self._jobs.put((message.id, message.body))
             else:
@@ -86,6 +87,12 @@ class Server:
         if isinstance(job, Describe):
             monitor.note(f"Loading {job.case.target if job.case else 'the kernels'}")
             return Catalog((loading.load(job.case).info,)) if job.case else built_in.catalog()
+        if isinstance(job, Measure):
+            run = run_case(job.case, monitor, thorough=False)
+            side = run.info.sides[run.info.candidates[0]]
+            if side.fault or side.findings:
+                raise FaultError(side.fault or Fault("exception", side.findings[0].summary))
+            return studies.needs(run, side.name)
         run = run_case(job.case, monitor, job.known_faults, self._store.make_room if self._store else lambda _: None)
         report = judge(run, job.choice)
         if self._store:
@@ -102,5 +109,9 @@ class Server:
                 return looks.tile(self._store.get(look.subject.run), look)
             case WorstRequest():
                 return looks.worst(self._store.get(look.subject.run), look)
+            case StudyRequest():
+                return studies.study(self._store.get(look.run), look)
+            case DamageRequest():
+                return studies.damages(self._store.get(look.run), look)
             case DriftRequest():
                 return looks.drift(self._store.get(look.subjects[0].run), look)

@@ -55,7 +55,7 @@ def test_assert_matches_says_what_and_where(x):
 
     with pytest.raises(AssertionError) as caught:
         kernelscope.assert_matches(torch.exp, tail_lost, x)
-    assert all(words in str(caught.value) for words in ("FAIL", "96 of 384", "out[axis 0=", "·" * 24 + "#" * 8))
+    assert all(words in str(caught.value) for words in ("FAIL", "96 of 384", "worst is out[", "·" * 24 + "#" * 8))
     assert kernelscope.assert_matches(torch.exp, lambda x: 1 / (-x).exp(), x).verdict == "pass"
 
 
@@ -114,3 +114,29 @@ def test_a_declared_op():
     report = kernelscope.check(op, sizes={"n": 9}, dtype=torch.bfloat16)
     assert report and (report.tensor().shape, report.tensor().dtype) == ((9,), torch.bfloat16)
     assert kernelscope.check(op, lambda x: x).verdict == "fail"
+
+
+def test_parameters_that_a_function_closes_over_get_their_gradients_compared(x):
+    layer = torch.nn.Linear(32, 4, device=x.device)
+
+    def doubled_gradient(x):
+        return torch.nn.functional.linear(x, 2 * layer.weight - layer.weight.detach(), layer.bias)
+
+    for reference in (layer, layer.forward, lambda x: layer(x)):
+        assert kernelscope.check(reference, lambda x: x @ layer.weight.T + layer.bias, x, backward=True)
+        assert kernelscope.check(reference, doubled_gradient, x, backward=True).verdict == "fail"
+    frozen = [each.detach() for each in layer.parameters()]
+    assert (
+        kernelscope.check(layer, lambda x: torch.nn.functional.linear(x, *frozen), x, backward=True).verdict == "unsure"
+    )
+
+
+def test_a_function_may_take_gradients_inside(x):
+    with torch.enable_grad():
+        assert kernelscope.check(lambda x: torch.autograd.grad(x.sin().sum(), x), torch.cos, x.requires_grad_())
+
+
+def test_two_tensors_can_be_asserted_and_all_nan_proves_nothing(x):
+    kernelscope.assert_matches(x, x.half())
+    with pytest.raises(AssertionError, match="Every element is NaN"):
+        kernelscope.assert_matches(x * torch.nan, x * torch.nan)

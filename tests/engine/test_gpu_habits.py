@@ -1,5 +1,7 @@
 """Files written for a GPU. With one these tests run on it; without, they prove the pretence."""
 
+import textwrap
+
 import pytest
 import torch
 
@@ -127,3 +129,22 @@ def test_a_backward_kernel_runs_and_is_judged(check, model):
     """
     (judgement,) = check(model("return x * x", "return Square.apply(x)", more=more), backward=True).judgements
     assert {each.output: each.figures.actual_nan for each in judgement.checks} == {"out": 0, "x.grad": 8}
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        "op = torch.library.custom_op('mine::double', launch, mutates_args=(), device_types='cuda', "
+        "schema='(Tensor x) -> Tensor')",
+        "op = torch.compile(lambda x: launch(x + 0), backend='eager')",
+    ],
+)
+def test_a_launch_inside_a_custom_op_or_compiled_code(check, model, wrapper):
+    more = textwrap.dedent(KERNEL.format(expression="2 * x", decorator="")).replace('"cuda"', "x.device") + wrapper
+    report = check(model("return 2 * x", "return op(x)", more=more))
+    assert report.verdict == "pass", report.judgements[0].summary
+
+
+@no_gpu
+def test_python_that_triton_would_not_compile_gets_a_warning(check, kernel):
+    assert "global TWO" in check(kernel("2 * x", "TWO * x", "TWO = 2.0")).judgements[0].warnings[0]

@@ -42,7 +42,7 @@ def test_a_file_saved_on_windows(check, write):
 
 
 def test_numpy_numbers_in_a_rule(check, write):
-    assert check(write("rule=Tolerance(__import__('numpy').float32(0.5), 0)")).rule.atol == 0.5
+    assert check(write("rule=Tolerance(__import__('numpy').float32(0.5), 0)")).run.rule.atol == 0.5
 
 
 def test_nothing_to_compare_is_unsure(check, write):

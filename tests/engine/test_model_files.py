@@ -93,7 +93,7 @@ def test_who_plays_which_part(run, source, classes, asked, roles):
     text = "".join(f"class {name}(nn.Module):\n  forward = lambda _: {len(name)}\n" for name in classes.split())
     result = run(source(text + "get_inputs = lambda: []"), **asked)
     assert result.info.candidates == roles[1:]
-    assert [each.item() for each in result.tensors.values()] == [len(name) for name in roles]
+    assert [result.tensors[side, "out"].item() for side in ("reference", *roles[1:])] == [len(name) for name in roles]
 
 
 def test_a_files_class_against_a_built_in_reference(check, source):
@@ -171,6 +171,17 @@ def test_what_is_missing_is_named(check, source, text, asked, words):
         check(source(text), **asked)
     fault = explain(caught.value)
     assert words in fault.message and "kernelscope" not in fault.details.replace("kernelscope_", "")
+
+
+def test_chained_constants_are_separate_sizes(check, model):
+    path = model("return x", "return x", "torch.randn(height, width)", more="height = width = 4")
+    assert check(path, sizes={"width": 3}).run.outputs[0].shape == (4, 3)
+
+
+def test_a_case_that_cannot_run_costs_only_itself(engines, model):
+    more = "def get_inputs_dyn_list():\n    return [[torch.randn(n)] for n in (0, 5)]"
+    first, second = engines.run_every_case(Case(model("x.mul_(2)", "x.mul_(3)", more=more)))
+    assert "In case 1" in first.message and "x is empty" in first.message and second.verdict == "fail"
 
 
 def test_a_huge_problem_is_refused_until_it_is_shrunk(check, model):

@@ -94,7 +94,9 @@ def test_only_the_users_atol_loosens_integers(run, file):
 
 def test_run_times_are_given_on_a_gpu_only(check, device):
     sides = check("linear", preset="small").run.sides
-    assert [side.time_ms is not None and side.time_ms > 0 for side in sides.values()] == [device != "cpu"] * 2
+    assert [side.time_ms is not None and side.time_ms > 0 for side in (sides["reference"], sides["triton"])] == [
+        device != "cpu"
+    ] * 2
 
 
 @pytest.mark.parametrize(

@@ -69,6 +69,7 @@ def test_every_rank_dtype_measure_and_scale_draws(user, file):
 def test_axes_are_chosen_by_name_and_the_others_sliced_or_reduced(user):
     user.run("drifting_state")
     controls = user.heatmap.controls
+    user.pick(controls.output, "out")
     assert (controls.rows.currentText(), controls.columns.currentText()) == ("step (48)", "channel (16)")
     worst, slices = user.plot.tile.values.numpy(), []
     for head in range(4):
@@ -99,7 +100,7 @@ def test_hover_click_the_worst_list_and_flipping(user):
     for _ in range(2):
         user.press(Qt.Key.Key_F)
         seen.append((user.heatmap.controls.measure.currentText(), bool(user.plot.tile.values.numpy()[:, -1].any())))
-    assert seen == [("values of reference", True), ("values of triton", False)] and user.plot.visible() == view
+    assert seen == [("values of truth", True), ("values of triton", False)] and user.plot.visible() == view
 
 
 def test_any_pair_of_results(user):
@@ -129,7 +130,7 @@ def test_the_tolerance_changes_verdict_counts_and_heatmap_without_a_run(user):
     user.type(bar.rtol.field, "-1")
     assert "0 or more" in bar.rule.text() and user.verdict[0] == "PASS"
     user.click(bar.reset)
-    assert user.verdict == before and warm(user).any() and bar.atol.field.text() == "0.001"
+    assert user.verdict == before and warm(user).any() and bar.atol.field.text() == ""
     assert user.session.report.run == run and len(user.session.entries) == 1
 
 

@@ -62,7 +62,7 @@ def test_the_form_makes_the_case(user, device):
     user.run(L=5)
     case = user.session.report.run.case
     assert (case.dtype, case.seed, case.device, case.candidates, case.sizes["L"]) == ("bf16", 11, "cpu", ("triton",), 5)
-    user.press(Qt.Key.Key_3, Qt.KeyboardModifier.ControlModifier)
+    user.press(Qt.Key.Key_4, Qt.KeyboardModifier.ControlModifier)
     page = user.results.figures.page.toPlainText()
     assert user.results.figures.isVisible()
     for words in ("torch against reference", "triton against reference", "triton against torch", "< 0.001", "≤ 1.5·"):

@@ -9,9 +9,11 @@ from kernelscope.engine.judging import judge
 from kernelscope.engine.sources.built_in import built_in, catalog
 from kernelscope.model.expressions import evaluate
 from kernelscope.model.sizes import read_sizes
+from kernelscope.references.gallery import FAULTY
 
 OPS = catalog().ops
 RIGHT = [op for op in OPS if not op.gallery]
+MISSED = {("one_pass_variance", "bf16")}  # as docs/verdicts.md says
 
 
 def cases(ops):
@@ -24,11 +26,14 @@ def cases(ops):
 
 
 @pytest.mark.parametrize(("op", "preset", "dtype"), list(cases(OPS)))
-def test_right_ops_pass_and_the_gallery_fails(check, device, op, preset, dtype):
-    report = check(op.name, preset=preset, dtype=dtype)
+def test_right_ops_pass_and_faulty_ones_fail(run, device, op, preset, dtype):
+    report = judge(result := run(op.name, preset=preset, dtype=dtype))
     runnable = [name for name, needs in op.candidates.items() if device != "cpu" or "gpu" not in needs]
     verdicts = {each.candidate: each.verdict for each in report.judgements}
-    assert verdicts == dict.fromkeys(runnable, "fail" if op.gallery else "pass"), [j.summary for j in report.judgements]
+    expected = "fail" if op.family == FAULTY and (op.name, dtype) not in MISSED else "pass"
+    assert verdicts == dict.fromkeys(runnable, expected), [each.summary for each in report.judgements]
+    if not op.gallery:
+        assert judge(result, "published").verdict == "pass"
 
 
 @pytest.mark.parametrize("op", RIGHT, ids=lambda op: op.name)

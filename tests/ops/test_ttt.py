@@ -5,6 +5,7 @@ from kernelscope import Draw
 from kernelscope.engine.judging import judge
 from kernelscope.kernels.ttt_infer_step.steps import IN_PYTORCH
 from kernelscope.model.case import Case
+from kernelscope.model.rules import OWN_TRUTH
 from kernelscope.references import ttt_infer_step as ttt
 
 SIZES = ttt.OP.presets["published"].sizes
@@ -51,7 +52,7 @@ def test_frozen_weights_fail_from_the_second_chunk(check, dtype):
 
 def test_the_three_way_table_and_the_bf16_rule(run):
     result = run("ttt_infer_step", preset="small", dtype="bf16", candidates=("triton",))
-    report = judge(result)
+    report = judge(result, "published")
     table = {(pair.actual, pair.expected): pair.figures for pair in report.pairs if pair.output == "y"}
     assert {("torch", "reference"), ("triton", "reference"), ("triton", "torch")} <= set(table)
     y = {side: result.tensors[side, "y"].float() for side in result.info.sides}
@@ -60,9 +61,9 @@ def test_the_three_way_table_and_the_bf16_rule(run):
         want = error.max(), error.max() / y[expected].abs().max(), (error / (y[expected].abs() + 1e-6)).mean()
         assert (figures.max_abs, figures.rel_max, figures.mean_rel) == pytest.approx([w.item() for w in want], rel=1e-4)
     check = report.judgement("triton").check("y")
-    assert result.tensors["truth", "y"].dtype == torch.float32 and check.against == "truth"
-    allowed = 1.5 * table["torch", "truth"].rel_max + 1e-6
-    assert check.limit.atol == pytest.approx(allowed * y["truth"].abs().max().item())
+    assert result.tensors[OWN_TRUTH, "y"].dtype == torch.float32 and check.against == OWN_TRUTH
+    allowed = 1.5 * table["torch", OWN_TRUTH].rel_max + 1e-6
+    assert check.limit.atol == pytest.approx(allowed * y[OWN_TRUTH].abs().max().item())
 
 
 def test_with_learning_an_early_token_reaches_the_last_chunk():

@@ -72,8 +72,8 @@ def test_a_kernel_that_does_not_compile_names_its_line(engines, case, line_of, d
 
 def test_a_stray_store_in_the_interpreter_names_its_line(engines, file, line_of):
     path = file("misbehaving.py")
-    fault = engines.run(Case(path, device="cpu", candidates=("stray",))).judgements[0].fault
-    assert (fault.kind, fault.location.line) == ("crash", line_of(path, "stray store"))
+    (finding,) = engines.run(Case(path, device="cpu", candidates=("stray",))).judgements[0].findings
+    assert finding.cause == "out-of-bounds" and f"line {line_of(path, 'stray store')}" in finding.summary
 
 
 @pytest.mark.gpu

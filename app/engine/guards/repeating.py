@@ -33,7 +33,10 @@ def repeat(bench: Bench, name: str, side: Any, first: Delivery) -> Repeated:
         other = repeated.second.tensors.get(key)
         if other is None or same_bits(one, other):
             continue
-        if (mask := holds_fill(one, FIRST.fill) & holds_fill(other, SECOND.fill)).any():
+        poisoned = holds_fill(one, FIRST.fill)
+        mask = poisoned & holds_fill(other, SECOND.fill)
+        # A NaN that was read keeps its bits, and among many of those one may meet the second pattern by chance.
+        if mask.any() and (not one.is_floating_point() or mask.sum() > poisoned.sum() / 20):
             repeated.unwritten[key] = mask
     return repeated
 

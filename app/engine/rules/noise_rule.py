@@ -56,7 +56,7 @@ def criterion(run: Run, candidate: str, output: str) -> Criterion:
             limit, remark = scores.rms, f"{output} is cut toward zero, and not rounded to the nearest."
         elif probe and probe.faulty == output:
             limit, remark = scores.rms, probe.summary
-        elif not wide and probe is None and abs(scores.bias) > _DOUBTFUL_BIAS:
+        elif not (wide or probe or run.info.case.precision) and abs(scores.bias) > _DOUBTFUL_BIAS:
             doubt = f"{biased} A rounded constant would do that, and a run in fp32 cannot tell."
         elif scores.zeros_rms <= rms_limit and scores.zeros_largest <= ELEMENT_LIMIT and not info.zero:
             doubt = f"On these inputs rounding could explain all of {output}: zeros would pass. Try other values."
@@ -86,13 +86,13 @@ def _scores(run: Run, candidate: str, output: str) -> Scores:
     step = max(1, _BLOCK // matrices[0].shape[1])
     parts = [_by_row(slack, *block) for block in zip(*(each.split(step) for each in matrices), strict=True)]
     sums, maxima = (torch.cat(each) for each in zip(*parts, strict=True))
-    count, squares, _, _, along, zeros, inexact, cut = sums.sum(0).tolist()
+    count, squares, _, _, along, zeros, away, uncut = sums.sum(0).tolist()
     count = max(1, int(count))
     rows = sums[sums[:, 0] > 0]
     bias = max((_agreed(rows[:, column] / rows[:, 0]) for column in (2, 3)), key=abs)
     largest, zeros_largest = maxima.amax(0).tolist()
     scale = along / zeros if zeros else 0.0
-    truncated = inexact >= 32 and cut > 0.9 * inexact
+    truncated = away >= 32 and uncut < 0.05 * away
     return Scores(
         count, largest, math.sqrt(squares / count), bias, scale, truncated, math.sqrt(zeros / count), zeros_largest
     )
@@ -102,19 +102,20 @@ def _by_row(
     slack: float, truth: torch.Tensor, noise: torch.Tensor, given: torch.Tensor, reference: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor]:
     actual, unit = given.double(), noise.double() * slack
-    # Exact zeros, such as a mask's, would only dilute the rest.
-    counted = truth.isfinite() & actual.isfinite() & ((truth != 0) | (actual != 0))
-    truth, error = torch.where(counted, truth, 0.0), torch.where(counted, actual - truth, 0.0)
-    z, zeros = (error / unit).nan_to_num(), (truth / unit).nan_to_num()
-    # Of the elements that should round away from zero, as the reference's do, those that are one step short.
+    finite = truth.isfinite() & actual.isfinite()
+    z, zeros = (torch.where(finite, each / unit, 0.0).nan_to_num() for each in (actual - truth, truth))
+    maxima = torch.stack([z.abs().amax(1), zeros.abs().amax(1)], 1)
+    # Values that vanish in the noise, such as a mask's zeros, would only dilute the rest.
+    counted = zeros.abs() > 1
+    z, zeros = z * counted, zeros * counted
+    # Elements that should round away from zero, as the reference's do; and those that are not the truth, cut short.
     nearest = truth.to(given.dtype).double()
-    away = counted & (nearest.abs() > truth.abs()) & (reference.double() == nearest) & (given.element_size() <= 2)
-    cut = (
-        away & (actual.abs() < truth.abs()) & ((actual - nearest).abs() <= nearest.abs() * torch.finfo(given.dtype).eps)
-    )
-    columns = counted, z.square(), z * truth.sign(), z, z * zeros, zeros.square(), away, cut
-    sums = torch.stack([each.sum(1, dtype=torch.float64) for each in columns], 1)
-    return sums, torch.stack([z.abs().amax(1), zeros.abs().amax(1)], 1)
+    upward, short = nearest.abs() > truth.abs(), nearest.abs() - actual.abs()
+    away = counted & upward & (reference.double() == nearest) & (given.element_size() <= 2)
+    one_step_short = (short > 0) & (short <= nearest.abs() * torch.finfo(given.dtype).eps)
+    uncut = counted & ~torch.where(upward, one_step_short, actual == nearest)
+    columns = counted, z.square(), z * truth.sign(), z, z * zeros, zeros.square(), away, uncut
+    return torch.stack([each.sum(1, dtype=torch.float64) for each in columns], 1), maxima
 
 
 def _agreed(means: torch.Tensor) -> float:

@@ -16,6 +16,7 @@ from kernelscope.model.sizes import Size, Value, parse
 
 _folders: list[Path] = []  # those that we put on sys.path
 _ours: list[str] = []  # modules that we made
+_callers: set[str] = set()  # those that were there before, as when a test beside the file checks it
 _read: dict[str, None] = {}
 
 
@@ -80,6 +81,8 @@ def forget() -> None:
     while _ours:
         sys.modules.pop(_ours.pop(), None)
     _read.clear()
+    _callers.clear()
+    _callers.update(sys.modules)
     invalidate_caches()
     linecache.checkcache()
 
@@ -121,7 +124,7 @@ def _beside(folder: Path) -> dict[str, str]:
 
 
 def _drop_modules(folder: Path, only_if_in: Path | None = None) -> None:
-    for name in _beside(folder):
+    for name in _beside(folder).keys() - _callers:
         top = name.partition(".")[0]
         if only_if_in is None or (only_if_in / top).is_dir() or (only_if_in / f"{top}.py").is_file():
             del sys.modules[name]

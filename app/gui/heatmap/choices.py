@@ -7,6 +7,7 @@ from kernelscope.model.report import OutputInfo
 from kernelscope.model.views import Metric, Region, Span
 
 METRICS: dict[Metric, str] = {
+    "noise": "error / expected rounding",
     "ratio": "error / limit",
     "absolute": "absolute error",
     "relative": "relative error",
@@ -16,6 +17,11 @@ METRICS: dict[Metric, str] = {
     "expected": "values of",
 }
 VALUES: tuple[Metric, ...] = ("actual", "expected")
+
+
+def usual_metric(current: Metric, by_noise: bool) -> Metric:
+    """The default measure follows the rule, so that its colours turn warm at that rule's limit."""
+    return current if current not in ("noise", "ratio") else "noise" if by_noise else "ratio"
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from kernelscope.gui.theme import Theme
 from kernelscope.model import wording
 from kernelscope.model.views import Metric
 
-NAN_COLOUR, INF_COLOUR = "#ff2bd6", "#19e65a"
+NAN_COLOUR, INF_COLOUR, UNWRITTEN_COLOUR = "#ff2bd6", "#19e65a", "#00d5e6"
 _PAST_LIMIT = ("#ffc53d", "#f2711c", "#d11f1f")  # warm colours mean this and nothing else on an error scale
 _MAGNITUDE = ("#3f7fc4", "#6a4bc4")
 _NEGATIVE, _POSITIVE = "#2a7de1", "#b9772b"
@@ -32,10 +32,15 @@ class ColourScale:
         return self.metric in _SIGNED
 
     @property
+    def limit(self) -> float | None:
+        """For the measures that have one. It lies at the middle of both scales."""
+        return self.peak if self.metric in ("ratio", "noise") else None
+
+    @property
     def top(self) -> float:
         """Fixed for error over limit, so that rounding noise is never stretched into alarm."""
-        if self.metric == "ratio":
-            return 1e3 if self.log else 2.0
+        if self.limit:
+            return self.limit * (1e3 if self.log else 2.0)
         peak = min(self.peak, 1e300) or 1.0
         return float(10.0 ** math.ceil(math.log10(max(peak, 1e-300))) if self.log else peak)
 
@@ -49,8 +54,8 @@ class ColourScale:
         magnitude, calm = self.magnitude(values), self.theme.calm
         if self.signed:
             rgb = _ramp((_NEGATIVE, calm[0], _POSITIVE), 0.5 + np.copysign(magnitude, values) / 2)
-        elif self.metric == "ratio":  # the limit is at the middle of both scales
-            past = (values > 1)[..., None]
+        elif self.limit:
+            past = (values > self.limit)[..., None]
             rgb = np.where(past, _ramp(_PAST_LIMIT, 2 * magnitude - 1), _ramp(calm, 2 * magnitude))
         else:
             rgb = _ramp((*calm, *_MAGNITUDE), magnitude)
@@ -71,8 +76,10 @@ class ColourScale:
         marks = [(float(self.magnitude(size)), wording.number(size)) for size in sizes]
         if self.signed:
             return [(0.5, "0"), *((0.5 + s * at / 2, f"{'-' * (s < 0)}{text}") for at, text in marks for s in (1, -1))]
-        if self.metric == "ratio":
-            marks = [(at, "1 limit" if text == "1" else f"≥{text}" if at == 1 else text) for at, text in marks]
+        if self.limit:
+            marks = [
+                (at, f"{text} limit" if abs(at - 0.5) < 0.01 else f"≥{text}" if at == 1 else text) for at, text in marks
+            ]
         return [(0.0, f"≤{wording.number(self.top / 10**_DECADES)}" if self.log else "0"), *marks]
 
     def text(self, value: float) -> str:

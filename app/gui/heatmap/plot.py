@@ -9,7 +9,7 @@ from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import QPainterPath
 from PySide6.QtWidgets import QGraphicsPathItem
 
-from kernelscope.gui.heatmap.colours import ColourScale
+from kernelscope.gui.heatmap.colours import UNWRITTEN_COLOUR, ColourScale
 from kernelscope.gui.heatmap.overlay import Overlay, cell_size, tile_rect
 from kernelscope.gui.theme import Theme, style_plot
 from kernelscope.gui.widgets import IndexAxis
@@ -93,6 +93,8 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
         self.tile = tile
         values, rect = tile.values.numpy(), tile_rect(tile)
         colours = scale.colours(values)
+        if tile.unwritten:
+            colours[tile.unwritten.numpy()] = pg.mkColor(UNWRITTEN_COLOUR).getRgb()[:3]
         self.image.setImage(colours, autoLevels=False, rect=rect)
         self.overlay.show_picture((tile, scale, colours))
         self._bar_image.setImage(scale.bar(), autoLevels=False, rect=QRectF(0, 0, 1, 1))
@@ -101,7 +103,7 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
         self._profiles[0].setPath(pg.arrayToQPath(*_stairs(magnitude.max(axis=1), rect.top(), rect.bottom())[::-1]))
         self._profiles[1].setPath(pg.arrayToQPath(*_stairs(magnitude.max(axis=0), rect.left(), rect.right())))
         for line in self._limit_lines:
-            line.setVisible(scale.metric == "ratio")
+            line.setVisible(scale.limit is not None)
 
     def blank(self) -> None:
         self.tile = None

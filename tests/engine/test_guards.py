@@ -1,0 +1,179 @@
+import pytest
+import torch
+
+import kernelscope
+from kernelscope.engine.judging import judge
+from kernelscope.engine.rules.rivals import RIVALS
+from kernelscope.model.rules import Tolerance
+
+
+@pytest.fixture
+def x(device):
+    return torch.randn(8, 16, generator=torch.Generator().manual_seed(0)).to(device)
+
+
+def causes(report):
+    return [each["cause"] for each in report.to_dict()["findings"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("short_grid", "unwritten"),
+        ("unzeroed_splits", "unwritten"),
+        ("unmasked_store", "out-of-bounds"),
+        ("overread_row", "out-of-bounds"),
+        ("scratch_in_input", "input-mutated"),
+        ("silent_tf32", "precision"),
+    ],
+)
+def test_each_guard_names_its_cause(run, name, cause):
+    result = run(name, preset="small")
+    assert judge(result).judgements[0].findings[0].cause == cause
+    assert judge(result, Tolerance(1e3, 0)).verdict == ("pass" if cause == "precision" else "fail")
+
+
+def test_a_lost_update_is_a_race(check):
+    assert check("racing_splits").judgements[0].findings[0].cause == "race"
+
+
+def test_a_harmless_load_is_a_warning_in_the_interpreter(check, device):
+    (judgement,) = check("harmless_load", preset="small").judgements
+    assert judgement.verdict == "pass" and ("past the end of x_ptr" in str(judgement.warnings)) == (device == "cpu")
+
+
+def test_tf32_passes_once_declared_and_the_probe_leaves_it_on(check):
+    assert check("silent_tf32", preset="small", precision="tf32").verdict == "pass"
+    assert check("short_reduction", preset="small", dtype="fp32", precision="tf32").verdict == "fail"
+
+
+def test_the_probe_does_not_change_how_a_kernel_compiles(device):
+    from kernelscope.kernels.faulty.matmul import silent_tf32
+
+    def scaled(x, weight):
+        return silent_tf32(x, weight) * 3 / 3
+
+    x, weight = torch.randn(2, 48, 112, generator=torch.Generator().manual_seed(0)).to(device)
+    assert kernelscope.check(torch.nn.functional.linear, scaled, x.half(), weight.half())
+    assert causes(kernelscope.check(torch.nn.functional.linear, scaled, x, weight)) == ["precision"]
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.uint8, torch.bool, torch.bfloat16], ids=str)
+def test_unwritten_is_caught_even_where_the_poison_is_the_answer(x, dtype):
+    def reference(x):
+        return torch.full_like(x, torch.nan if dtype.is_floating_point else -1).long().to(dtype) * (x[:, :1] < 9)
+
+    assert causes(kernelscope.check(reference, lambda x: torch.empty_like(x, dtype=dtype), x)) == ["unwritten"]
+
+
+def test_an_allocation_that_we_cannot_see_does_not_get_the_answer(x):
+    report = kernelscope.check(torch.exp, lambda x: torch.ops.aten.empty_like.default(x), x.repeat(8, 8))
+    assert report.verdict == "fail"
+
+
+def padded(x):
+    y = torch.empty_like(x)
+    y[:, :10] = x[:, :10].exp()
+    return y
+
+
+def zero_padded(x):
+    return x.exp() * (torch.arange(16, device=x.device) < 10)
+
+
+@pytest.mark.parametrize("padding", ["unwritten", "out[:, 10:]", "[..., -6:]", torch.arange(16) >= 10], ids=str)
+def test_padding_can_be_declared(x, padding):
+    assert "--padding unwritten" in kernelscope.check(zero_padded, padded, x).summary
+    assert kernelscope.check(zero_padded, padded, x, padding=padding)
+    assert not kernelscope.check(zero_padded, lambda x: padded(-x), x, padding=padding)
+
+
+def test_padding_excuses_no_real_result(x):
+    assert not kernelscope.check(torch.exp, padded, x, padding="unwritten")
+    assert kernelscope.check(padded, zero_padded, x)
+    assert "does not fit" in kernelscope.check(zero_padded, padded, x, padding="out[0, 0, 0]").summary
+
+
+def test_a_changed_input_has_a_heatmap_and_can_be_declared(x):
+    report = kernelscope.check(torch.relu, torch.relu_, x)
+    changed = report.to_dict()["outputs"][1]
+    assert (changed["name"], changed["mismatched"]) == ("input 0 (changed input)", int((x < 0).sum()))
+    assert kernelscope.check(torch.relu, torch.relu_, x, in_place="input 0")
+
+
+def test_a_write_between_strided_rows(x):
+    def sloppy(x):
+        x.as_strided((1,), (1,), 12).zero_()
+        return x.exp()
+
+    assert causes(kernelscope.check(torch.exp, sloppy, x[:, :10])) == ["out-of-bounds"]
+
+
+@pytest.mark.parametrize("bad_call", [0, 1])
+def test_every_call_must_be_right(x, bad_call):
+    calls = []
+
+    def flaky(x):
+        calls.append(None)
+        return x.exp() * (1 + (len(calls) - 1 == bad_call))
+
+    assert causes(kernelscope.check(torch.exp, flaky, x)) == ["race"]
+
+
+@pytest.mark.parametrize(
+    "candidate",
+    [
+        lambda x: torch.exp(x, out=torch.empty(0, device=x.device)),
+        lambda x: torch.exp(x, out=x.new_empty(1).resize_(x.shape)),
+        lambda x: torch.vmap(lambda row: torch.zeros_like(row) + row.clone().exp())(x),
+        lambda x: sum(torch.zeros_like(x) for _ in range(200)) + x.T.contiguous().T.exp(),
+    ],
+)
+def test_guards_disturb_no_ordinary_code(x, candidate):
+    report = kernelscope.check(torch.exp, candidate, x)
+    assert report, str(report)
+
+
+def test_a_model_with_state_and_a_cache_object(check, model):
+    counting = "self.calls = getattr(self, 'calls', 0) + 1; return x.exp() * self.calls"
+    report = check(model(counting, counting))
+    assert report.verdict == "pass" and not report.run.no_truth
+    cache = "class Cache:\n    def __init__(self): self.k = torch.zeros(6, 8)"
+    write = "cache.k += x; return cache.k.sum()"
+    for candidate, verdict in ((write, "pass"), ("return x.sum()", "fail")):
+        assert check(model(write, candidate, "torch.randn(6, 8), Cache()", "x, cache", cache)).verdict == verdict
+
+
+@pytest.mark.gpu
+def test_work_on_another_stream_is_waited_for(x):
+    def elsewhere(x):
+        y = torch.empty_like(x)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(50_000_000)
+            torch.exp(x, out=y)
+        return y
+
+    assert kernelscope.check(torch.exp, elsewhere, x)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "by", "passing"),
+    [
+        (1, 5e-5, {"allclose", "kernelbench", "akg", "akg-agents", "fla"}),
+        (1, 5e-4, {"allclose", "akg", "akg-agents", "fla"}),
+        (2, 5e-4, {"allclose", "akg", "fla"}),
+        (20, 9.0, {"akg"}),
+        (21, 9.0, set()),
+    ],
+)
+def test_other_peoples_rules(wrong, by, passing):
+    def candidate(x):
+        return x + by * (torch.arange(1000) < wrong)
+
+    x = torch.ones(1000)
+    assert {rule for rule in RIVALS if kernelscope.check(lambda x: x * 1, candidate, x, rule=rule)} == passing
+
+
+def test_a_tolerance_is_obeyed_with_a_warning_if_zeros_would_pass(x):
+    report = kernelscope.check(lambda x: x * 1e-6, torch.zeros_like, x, atol=1e-3, rtol=1e-3)
+    assert report and "All zeros would pass" in report.to_dict()["warnings"][0]

@@ -1,0 +1,131 @@
+"""The Tolerance tab, and the noise rule in the other views."""
+
+import math
+import subprocess
+import sys
+
+import pytest
+import torch
+from PySide6.QtCore import Qt, QUrl
+from PySide6.QtWidgets import QApplication
+
+from kernelscope.gui.heatmap.colours import UNWRITTEN_COLOUR
+from kernelscope.model.rules import Tolerance
+
+
+@pytest.fixture
+def tuning(user):
+    user.results.tabs.setCurrentWidget(user.results.tuning)
+    return user.results.tuning
+
+
+def follow(user, page, choice):
+    link = choice if isinstance(choice, str) else f"{choice.atol}/{choice.rtol}"
+    assert f'href="{link}"' in page.toHtml()
+    page.anchorClicked.emit(QUrl(link))
+    user.settle()
+
+
+def test_every_element_is_counted_and_the_pairs_are_tight(user, tuning):
+    user.run("gated_mlp")
+    assert tuning.study.density.numpy().sum() + tuning.study.equal == 32 * 64
+    for pair in tuning.study.needs.pairs()[:2]:
+        follow(user, tuning.pages[0], pair)
+        assert user.verdict[0] == "PASS" and user.results.tolerance.atol.field.text() == f"{pair.atol:.3g}"
+        user.type(user.results.tolerance.atol.field, str(pair.atol * 0.85))
+        assert user.verdict[0] == "FAIL" or pair.atol == 0
+
+
+def test_dragging_the_curve_moves_the_verdict_and_warns_when_zeros_pass(user, tuning):
+    user.run("lost_tail")
+    assert not tuning.alarm.isVisible() and all(each.verdict == "fail" for each in tuning.damages.faults)
+    plot, box = tuning.plot, tuning.plot.main.getViewBox()
+    start = user.point_at(plot, box, plot.atol.pos().x(), plot.atol.pos().y())
+    end = user.point_at(plot, box, plot.atol.pos().x(), math.log10(5))
+    user.qtbot.mouseMove(plot.viewport(), start)
+    user.qtbot.mousePress(plot.viewport(), Qt.MouseButton.LeftButton, pos=start)
+    for at in ((start + end) / 2, end):
+        user.qtbot.wait(30)
+        user.qtbot.mouseMove(plot.viewport(), at)
+    user.qtbot.mouseRelease(plot.viewport(), Qt.MouseButton.LeftButton, pos=end)
+    user.settle()
+    assert user.session.report.tolerance.atol == pytest.approx(5, rel=0.3) and user.verdict[0] == "PASS"
+    assert tuning.alarm.isVisible() and tuning.count.text().startswith("0 of 9,600")
+    assert "let through" in tuning.pages[0].toPlainText()
+
+
+def test_other_rules_side_by_side_and_in_force(user, tuning):
+    user.run("sample_variance")
+    verdicts = {each.rule: each.verdict for each in tuning.study.rivals}
+    assert (verdicts["noise"], verdicts["allclose"], verdicts["published"]) == ("fail", "pass", None)
+    follow(user, tuning.pages[1], "fla")
+    assert user.verdict[0] == "PASS" and user.results.tolerance.rules.value == "fla"
+    user.pick(user.results.tolerance.rules, None)
+    assert user.verdict[0] == "FAIL"
+
+
+def test_a_suggestion_is_tested_on_other_seeds_then_copied_and_exported(user, tuning, tmp_path):
+    user.run("gated_mlp")
+    user.click(tuning.calibrate)
+    assert (tuning.suggestion.seeds, tuning.suggestion.passed) == (5, 5)
+    tolerance = tuning.suggestion.tolerance
+    follow(user, tuning.pages[0], tolerance)
+    user.click(tuning.copy)
+    line = QApplication.clipboard().text()
+    exec(line, {"torch": torch, "actual": torch.tensor(tolerance.atol / 2), "expected": torch.tensor(0.0)})
+    assert f"atol={tolerance.atol}" in line
+
+    tuning.write_test(str(tmp_path / "test_passes.py"))
+    tuning.chosen.emit(Tolerance(0, 0))
+    user.settle()
+    tuning.write_test(str(tmp_path / "test_fails.py"))
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True, check=False
+    )
+    assert "3 failed, 3 passed" in done.stdout, done.stdout
+
+
+def test_a_tolerance_is_remembered_for_its_op_and_dtype_until_it_is_reset(open_window):
+    first = open_window()
+    first.session.start()
+    first.run("lost_tail")
+    first.type(first.results.tolerance.atol.field, "9")
+    first.window.close()
+    user = open_window()
+    user.window.start()
+    user.settle()
+    user.run()
+    assert user.verdict[0] == "PASS" and "Remembered for lost_tail in fp16" in user.results.tolerance.rule.text()
+    user.pick(user.form.dtype, "bf16")
+    user.run()
+    assert user.verdict[0] == "FAIL"
+    user.window.step_history(-1)
+    user.click(user.results.tolerance.reset)
+    assert user.verdict[0] == "FAIL" and not user.window.settings.preferences.tolerances
+
+
+def test_unwritten_elements_are_drawn_as_such_and_declarations_are_in_the_form(user):
+    user.run("short_grid")
+    assert user.heatmap.controls.measure.value == "noise" and "never written" in user.element
+    assert "#{:02x}{:02x}{:02x}".format(*user.plot.image.image[-1, -1]) == UNWRITTEN_COLOUR
+    user.type(user.form.padding, "y[15:]")
+    user.run()
+    assert user.verdict[0] == "PASS"
+    user.run("scratch_in_input")
+    assert user.heatmap.controls.output.value == "x (changed input)"
+    user.type(user.form.in_place, "x")
+    user.run()
+    assert user.verdict[0] == "PASS"
+    user.choose_kernel("silent_tf32")
+    user.pick(user.form.precision, "tf32")
+    user.run()
+    assert user.verdict[0] == "PASS"
+
+
+@pytest.mark.parametrize("measure", ["noise", "absolute"])
+def test_drift_has_a_noise_band(user, measure):
+    user.run("drifting_state")
+    user.results.tabs.setCurrentWidget(user.results.drift)
+    user.pick(user.results.drift.measure, measure)
+    curves = {each.name(): each.yData for each in user.results.drift.plot.listDataItems()}
+    assert (curves["reference"] < curves["noise band"]).all() and curves["triton"][-1] > curves["noise band"][-1]
