@@ -77,6 +77,16 @@ def _cautions(run: Run, choice: Choice, checks: tuple[Check, ...]) -> tuple[str,
             if 0 < check.figures.max_expected * (1 - check.limit.rtol * (not check.limit.of_actual)) <= check.limit.atol
             or (check.figures.max_expected and check.limit.rtol >= 1 and not check.limit.of_actual)
         ]
+    for check in checks:
+        if (
+            run.info.output(check.output).dtype.startswith(("int", "uint"))
+            and check.failed
+            and check.figures.share < 0.05
+        ):
+            near = (
+                "--atol 1 allows a quantiser its neighbours" if check.figures.max_abs == 1 else "an op can declare ties"
+            )
+            cautions.append(f"Integers such as {check.output} must be equal. If either may be right, {near}.")
     return tuple(cautions)
 
 

@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 from unittest.mock import patch
 
 import torch
-from torch.overrides import TorchFunctionMode
 
+from kernelscope.engine.modes import FunctionMode
 from kernelscope.model.blame import is_users
 from kernelscope.model.faults import Fault, FaultError
 
@@ -52,7 +52,7 @@ def _expects_cuda(frame: FrameType) -> bool:
     return any("cuda" in line or "get_active_torch_device" in line for line in linecache.getlines(file))
 
 
-class _Redirect(TorchFunctionMode):
+class _Redirect(FunctionMode):
     def __init__(self, to: str) -> None:
         super().__init__()
         self._to = to

@@ -178,7 +178,7 @@ class CaseForm(QScrollArea):
     def _read(self) -> None:
         (sizes, problems), (seed, seed_problems) = self.sizes.read(), self.seed.read()
         reference, candidates, any_ticked = self.parts.read(self._machine, self._device_id)
-        complaint = self.op.problem or ("" if any_ticked else "Tick a candidate, or add one with +.")
+        complaint = self.op.problem or ("" if any_ticked else "Tick a candidate, or add one.")
         self._complaint.setText(complaint)
         self._complaint.setVisible(bool(complaint))
         self.problem = next(iter([*problems, *seed_problems]), complaint)

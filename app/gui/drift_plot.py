@@ -40,7 +40,7 @@ class DriftPlot(pg.PlotWidget):
     def draw(self, drift: Drift, limits: Mapping[str, float], axis: str, measure: str, log: bool) -> None:
         self.clear()
         self.getAxis("bottom").name_axis(axis)
-        self.getAxis("left").setLabel(measure + (" (log; less lies on the floor)" if log else ""))
+        self.getAxis("left").setLabel(measure + (" (log)" if log else ""))
         self.getAxis("left").log = log
         self.getAxis("left").picture = None
         tiles = [*(curve.tile for curve in drift.curves), *filter(None, (drift.band, drift.baseline))]

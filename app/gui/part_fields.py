@@ -30,11 +30,10 @@ class PartFields(QWidget):
         self.candidates: dict[str, QCheckBox] = {}
         self.menu = QMenu(self)
         add = QToolButton(popupMode=QToolButton.ToolButtonPopupMode.InstantPopup)
-        add.setText("+")
+        add.setText("add ")
         add.setToolTip("Add a candidate")
         add.setAccessibleName("Add a candidate")
         add.setMenu(self.menu)
-        add.setStyleSheet("QToolButton::menu-indicator {image: none}")
         self.unavailable = label(role=DIM, wrap=True)
         self._boxes = row()
         self._reference_row = named_row("reference", self.reference)

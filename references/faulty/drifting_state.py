@@ -32,9 +32,10 @@ OP = Op(
     formula="state = exp(−rate)·state + kᵀv;  out = q·state",
     sizes={"T": Size("Steps"), "H": Size("Heads"), "D": Size("Width of a head", maximum=128)},
     presets={
-        "default": Preset({"T": 256, "H": 8, "D": 64}, "Long enough to drift far"),
+        "default": Preset({"T": 128, "H": 8, "D": 64}, "Long enough to drift far"),
         "small": Preset({"T": 48, "H": 4, "D": 16}, "Quick in the interpreter"),
     },
+    dtypes=("bf16", "fp16", "fp32"),
     inputs=inputs,
     reference=Stepped(start, step),
     candidates={"triton": Candidate("kernelscope.kernels.faulty.drifting_state:DECODE", needs=("triton",))},

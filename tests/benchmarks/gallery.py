@@ -7,7 +7,6 @@ import multiprocessing
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 
 from kernelscope.engine import machine
 from kernelscope.engine.judging import judge, strictest_check
@@ -21,9 +20,9 @@ from kernelscope.references.gallery import FAULTY
 RULES = ("noise", *RIVALS)
 
 
-def verdicts(seeds, name, dtype):
+def verdicts(name, dtype, seeds):
     counts = {rule: Counter() for rule in RULES}
-    for seed in range(seeds):
+    for seed in seeds:
         run = run_case(Case(name, dtype=dtype, seed=seed), Monitor())
         (judgement,) = judge(run).judgements
         assert not judgement.fault, judgement.fault
@@ -45,10 +44,10 @@ def cell(counts, faulty):
 if __name__ == "__main__":
     seeds, processes = [*map(int, sys.argv[1:]), None, None][:2]
     cases = [(op, dtype) for op in catalog().ops if op.gallery for dtype in op.dtypes]
+    batches = [range(seeds or 1)[start::4] for start in range(4)]
     with ProcessPoolExecutor(processes or 1, multiprocessing.get_context("spawn")) as pool:
-        results = list(
-            pool.map(partial(verdicts, seeds or 1), *zip(*((op.name, dtype) for op, dtype in cases), strict=True))
-        )
+        jobs = [[pool.submit(verdicts, op.name, dtype, batch) for batch in batches] for op, dtype in cases]
+        results = [{rule: sum((job.result()[rule] for job in each), Counter()) for rule in RULES} for each in jobs]
     print(machine.prepare().devices[0].name, machine.prepare().versions, f"{seeds or 1} seeds\n")
     print("| kernel | dtype |", " | ".join(RULES), "|")
     totals = Counter()

@@ -217,3 +217,21 @@ def test_one_wrong_element_fails_wherever_it_is(device, dtype, at):
     x, w = torch.randn(112, 256, generator=torch.Generator().manual_seed(0)).to(device, dtype).split([64, 48])
     (output,) = kernelscope.check(torch.matmul, wrong, x, w.T).to_dict()["outputs"]
     assert (output["mismatched"], output["worst_index"]) == (1, list(divmod(at, 48)))
+
+
+def test_a_reference_that_cancels_in_16_bits_keeps_its_truth(normal):
+    def loss(a, b):
+        return 1 - F.cosine_similarity(a, b)
+
+    a = normal(3, 512, dtype=torch.bfloat16)
+    report = kernelscope.check(loss, in_float64(loss), a, a + 0.01 * normal(3, 512, dtype=torch.bfloat16))
+    assert report and "less exact side" in report.summary
+
+
+def test_a_small_fault_in_an_fp32_result_of_16_bit_inputs(normal):
+    def loss(x, slip=1.0):
+        return x.float().logsumexp(-1) * slip
+
+    x = normal(32, 100, dtype=torch.bfloat16)
+    assert "Run in fp32" in kernelscope.check(loss, lambda x: loss(x, 1.00003), x).summary
+    assert kernelscope.check(loss, lambda x: x.float().exp().sum(-1).log(), x)

@@ -30,7 +30,7 @@ def test_every_element_is_counted_and_the_pairs_are_tight(user, tuning):
     user.run("gated_mlp")
     assert tuning.study.density.numpy().sum() + tuning.study.equal == 32 * 64
     for pair in tuning.study.needs.pairs()[:2]:
-        follow(user, tuning.pages[0], pair)
+        follow(user, tuning.page, pair)
         assert user.verdict[0] == "PASS" and user.results.tolerance.atol.field.text() == f"{pair.atol:.3g}"
         user.type(user.results.tolerance.atol.field, str(pair.atol * 0.85))
         assert user.verdict[0] == "FAIL" or pair.atol == 0
@@ -51,14 +51,14 @@ def test_dragging_the_curve_moves_the_verdict_and_warns_when_zeros_pass(user, tu
     user.settle()
     assert user.session.report.tolerance.atol == pytest.approx(5, rel=0.3) and user.verdict[0] == "PASS"
     assert tuning.alarm.isVisible() and tuning.count.text().startswith("0 of 9,600")
-    assert "let through" in tuning.pages[0].toPlainText()
+    assert "let through" in tuning.page.toPlainText()
 
 
 def test_other_rules_side_by_side_and_in_force(user, tuning):
     user.run("sample_variance")
     verdicts = {each.rule: each.verdict for each in tuning.study.rivals}
     assert (verdicts["noise"], verdicts["allclose"], verdicts["published"]) == ("fail", "pass", None)
-    follow(user, tuning.pages[1], "fla")
+    follow(user, tuning.page, "fla")
     assert user.verdict[0] == "PASS" and user.results.tolerance.rules.value == "fla"
     user.pick(user.results.tolerance.rules, None)
     assert user.verdict[0] == "FAIL"
@@ -69,7 +69,7 @@ def test_a_suggestion_is_tested_on_other_seeds_then_copied_and_exported(user, tu
     user.click(tuning.calibrate)
     assert (tuning.suggestion.seeds, tuning.suggestion.passed) == (5, 5)
     tolerance = tuning.suggestion.tolerance
-    follow(user, tuning.pages[0], tolerance)
+    follow(user, tuning.page, tolerance)
     user.click(tuning.copy)
     line = QApplication.clipboard().text()
     exec(line, {"torch": torch, "actual": torch.tensor(tolerance.atol / 2), "expected": torch.tensor(0.0)})

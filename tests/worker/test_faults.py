@@ -37,8 +37,10 @@ def earlier(engines, case):
     return still_there
 
 
-def when_running(candidate, action):
-    return lambda progress: action() if progress.side == candidate else None
+def when_running(side, action):
+    """Acts once, though a side reports several times."""
+    actions = [action]
+    return lambda progress: actions.pop()() if actions and progress.side == side else None
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import torch
-from torch.overrides import TorchFunctionMode
 
 from kernelscope.engine.inputs import Inputs, is_plain, map_tensors, view_like, whole_storage
+from kernelscope.engine.modes import FunctionMode
 from kernelscope.engine.nested import leaves
 from kernelscope.model.blame import users_line
 from kernelscope.model.report import Finding
@@ -54,7 +54,7 @@ class _Banded(NamedTuple):
     storage: weakref.ref[torch.UntypedStorage]
 
 
-class GuardedMemory(TorchFunctionMode):
+class GuardedMemory(FunctionMode):
     def __init__(self, fill: int, beside: int, bands: bool = True) -> None:
         """`fill` picks the pattern in fresh memory, and `beside` that in the bands."""
         super().__init__()

@@ -36,7 +36,7 @@ def criterion(run: Run, candidate: str, output: str) -> Criterion:
         return Criterion(TRUTH, Limit(), "the reference only moves values, so they must be equal")
     scores = run.remember(("scores", candidate, output), lambda: _scores(run, candidate, output))
     probe, wide = run.info.sides[candidate].probe, info.slack > 2
-    rms_limit = RMS_LIMIT * (1 + 4 / math.sqrt(max(1, scores.elements)))  # few elements may all be unlucky
+    rms_limit = RMS_LIMIT * (1 + 2 / math.sqrt(max(1, scores.elements)))  # few elements may all be unlucky
     rms, bias = (number(each * info.slack, 2) for each in (scores.rms, abs(scores.bias)))
     basis = (
         f"each error ≤ {ELEMENT_LIMIT * info.slack:g}× its expected rounding, "
@@ -53,9 +53,9 @@ def criterion(run: Run, candidate: str, output: str) -> Criterion:
         elif wide and abs(scores.bias) > BIAS_LIMIT:
             limit, remark = BIAS_LIMIT, biased
         elif scores.truncated:
-            limit, remark = scores.rms, f"{output} is cut toward zero, and not rounded to the nearest."
+            limit, remark = 0.99 * scores.rms, f"{output} is cut toward zero, and not rounded to the nearest."
         elif probe and probe.faulty == output:
-            limit, remark = scores.rms, probe.summary
+            limit, remark = 0.99 * scores.rms, probe.summary
         elif not (wide or probe or run.info.case.precision) and abs(scores.bias) > _DOUBTFUL_BIAS:
             doubt = f"{biased} A rounded constant would do that, and a run in fp32 cannot tell."
         elif scores.zeros_rms <= rms_limit and scores.zeros_largest <= ELEMENT_LIMIT and not info.zero:

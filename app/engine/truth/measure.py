@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -20,13 +21,14 @@ from kernelscope.engine.truth.shadow import NoEscape, NoTruth, Shadows
 from kernelscope.model.report import NoiseInfo
 from kernelscope.model.rules import REFERENCE
 
-_NARROW_RUNS, _WIDE_PAIRS = 4, 2
+_NARROW_RUNS, _STEPWISE_RUNS, _WIDE_PAIRS = 4, 2, 2
 _NO_ROOM = "the float64 run does not fit in memory"
 
 
 class Truth(NamedTuple):
     values: Outputs
     noise: Outputs  # for floats
+    strict: Outputs  # for fp32 results of 16-bit inputs: the noise times its slack, had the inputs been fp32
     info: dict[str, NoiseInfo]
     random: bool  # whether the reference draws random numbers
 
@@ -65,11 +67,18 @@ def _measure(bench: Bench, reference: Callable[[], Any], baseline: Outputs) -> T
     size = rounding.slack * rounding.wide / 2
     wide = spread([Jitter(sign * size, seed, every_op=True) for seed in range(_WIDE_PAIRS) for sign in (1, -1)])
     narrow = spread([Jitter(rounding.narrow / 2, seed) for seed in range(_NARROW_RUNS)]) if rounding.narrow else {}
-    result = Truth(truth, {}, {}, seen.random)
+    coarsest = max([rounding.narrow, *(torch.finfo(each).eps for each in seen.dtypes if each.itemsize == 2)])
+    stepwise = spread([Jitter(coarsest / 2, seed, every_op=True) for seed in range(_STEPWISE_RUNS)]) if coarsest else {}
+    result = Truth(truth, {}, {}, {}, seen.random)
     for name, values in floats.items():
-        spreads = Spreads(narrow.pop(name, None), wide.pop(name))
+        spreads = Spreads(narrow.pop(name, None), stepwise.pop(name, None), wide.pop(name))
         _vouch(values, baseline[name], spreads)
         result.noise[name], result.info[name] = expected_error(values, baseline[name], spreads, rounding)
+        if rounding.narrow and baseline[name].element_size() > 2:
+            noise, info = expected_error(
+                values, baseline[name], Spreads(None, None, spreads.wide), replace(rounding, narrow=0.0)
+            )
+            result.strict[name] = noise * info.slack
         truth[name] = _with_overflow(values, baseline[name])
     return result
 
@@ -95,7 +104,7 @@ def _vouch(truth: torch.Tensor, baseline: torch.Tensor, spreads: Spreads) -> Non
     def norm(squares: torch.Tensor) -> float:
         return math.sqrt(torch.where(both, squares, 0.0).sum().item())
 
-    explained = norm(spreads.wide) + (0 if spreads.narrow is None else norm(spreads.narrow))
+    explained = norm(spreads.wide) + (0 if spreads.stepwise is None else norm(spreads.stepwise))
     apart = norm((baseline.double() - rounded).square())
     if apart > 0.25 * norm(truth.square()) + 8 * explained and norm(truth.square()) > 1e-5 * explained:
         raise NoTruth("in float64 the reference gives quite another result, which rounding does not explain")

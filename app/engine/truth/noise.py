@@ -30,7 +30,8 @@ class Rounding:
 class Spreads:
     """Mean squared changes of the truth under jitter."""
 
-    narrow: torch.Tensor | None
+    narrow: torch.Tensor | None  # under one narrow rounding of each input
+    stepwise: torch.Tensor | None  # and of each op's result too
     wide: torch.Tensor  # under `slack` wide roundings at every op
 
 
@@ -83,6 +84,10 @@ def expected_error(
     if spreads.narrow is not None:
         narrow = _steadied(as_rows(spreads.narrow), size, counted)
         noise = torch.maximum(noise, narrow.clamp_max(rounding.narrow * cap))
+    # No kernel rounds at every step, but any one step may be where an element cancels.
+    if spreads.stepwise is not None and rounding.narrow:
+        stepwise = _steadied(as_rows(spreads.stepwise), size, counted)
+        noise = torch.maximum(noise, stepwise.clamp_max(2 * rounding.narrow * cap) / 3)
     # A kernel may be as inexact as the reference, though never by so much that zeros would do.
     if dtype.bits > 8:
         beyond_last = torch.where(slip > 1.01 * last_rounding, slip, 0.0)

@@ -13,10 +13,11 @@ from kernelscope.engine.truth.jitter import Jitter
 from kernelscope.engine.truth.measure import Truth
 from kernelscope.model.report import Probe
 from kernelscope.model.rules import ELEMENT_LIMIT, REFERENCE
-from kernelscope.model.wording import number, percent
+from kernelscope.model.wording import percent
 
 # In units of the 16-bit noise. Less than this could be a cheap approximation, chosen because 16 bits hide it.
 _SMALLEST_RMS, _SMALLEST_ELEMENT = 1 / 50, 0.5
+_STRICT_UNITS = 120
 _MISROUNDED = 0.005
 
 
@@ -49,6 +50,8 @@ def probe(bench: Bench, name: str, result: Outputs, truth: Truth) -> Probe | Non
     # Code that reads its inputs as 16 bits whatever they are computes something else altogether.
     if not names or not all(z(key, wide[key], result[key]).abs().max() <= ELEMENT_LIMIT for key in names):
         return None
+    # An fp32 result hides nothing behind its own rounding, so less counts there.
+    units |= {key: torch.minimum(units[key], _STRICT_UNITS * truth.strict[key]) for key in names if key in truth.strict}
     suspects = [key for key in names if _counts(z(key, wide[key], truth.values[key]))]
     if not suspects:
         return Probe(None)
@@ -68,7 +71,7 @@ def probe(bench: Bench, name: str, result: Outputs, truth: Truth) -> Probe | Non
     return Probe(
         key,
         f"Run in fp32, {key} is still off by {percent(size.item())} RMS, and in the same way for nearby inputs. "
-        f"That is a fault, which 16-bit rounding hides: it is {number(_rms(errors[key]), 2)}× the noise.",
+        "That is a fault, which the allowance for 16-bit rounding hides.",
     )
 
 

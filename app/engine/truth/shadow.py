@@ -11,11 +11,11 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 import torch
-from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
 from kernelscope.engine.inputs import is_plain, tensors_in, view_like, whole_storage
+from kernelscope.engine.modes import FunctionMode
 from kernelscope.engine.truth.jitter import Jitter
 
 # Ops that only move or choose values. Their results get no jitter, so that `x == x.max()` stays true.
@@ -50,7 +50,7 @@ def rounded(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
         _keeping.pop()
 
 
-class NoEscape(TorchFunctionMode):
+class NoEscape(FunctionMode):
     """A tensor that leaves PyTorch leaves its shadow behind."""
 
     def __torch_function__(

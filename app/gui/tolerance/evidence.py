@@ -5,7 +5,7 @@ from html import escape
 from kernelscope.gui.theme import Theme
 from kernelscope.model import wording
 from kernelscope.model.report import Verdict
-from kernelscope.model.rules import RULES, Choice, Tolerance
+from kernelscope.model.rules import NOISE, RULES, Choice, Tolerance
 from kernelscope.model.tuning import MARGIN, Damages, Study, Suggestion
 
 _MOST_PAIRS = 4
@@ -34,6 +34,8 @@ def passing(study: Study, suggestion: Suggestion | str, theme: Theme) -> str:
     pairs = study.needs.pairs()[:_MOST_PAIRS]
     page = _heading("Tightest passing pairs")
     page += "<br>".join(map(_link, pairs)) if pairs else "None: a NaN or an infinity is unmatched."
+    if any(each.rule == NOISE and each.verdict == "fail" for each in study.rivals):
+        page += f"<br>{_coloured('The noise rule fails this result: these only fit its fault.', 'fail', theme)}"
     if isinstance(suggestion, Suggestion):
         seeds = suggestion.seeds
         text = f"{MARGIN:g}× what {seeds} seeds need. It passes {suggestion.passed} of {seeds} other seeds."

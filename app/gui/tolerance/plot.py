@@ -29,7 +29,7 @@ class DensityPlot(pg.GraphicsLayoutWidget):
         self.image, self.histogram = pg.ImageItem(axisOrder="row-major"), pg.BarGraphItem(x0=0, y0=0, width=0, height=0)
         self.curve = pg.PlotCurveItem(antialias=True)
         self.atol, self.rtol = (pg.TargetItem(size=13, symbol="o", label=name) for name in ("atol", "rtol"))
-        self.rtol.label().setAnchor((1.5, 0.9))
+        self.rtol.label().setAnchor((2.0, 1.2))
         self.atol.label().setAnchor((0, 1))
         for item in (self.image, self.curve, self.atol, self.rtol):
             self.main.addItem(item, ignoreBounds=True)

@@ -33,7 +33,7 @@ class ToleranceView(QWidget):
         self.suggestion: Suggestion | str = ""
         self.output, self.plot = Choice("Output"), DensityPlot()
         self.count, self.alarm = label(role=DIM, wrap=True), label(wrap=True)
-        self.pages = QTextBrowser(openLinks=False), QTextBrowser(openLinks=False)
+        self.page = QTextBrowser(openLinks=False)
         self.seeds = QSpinBox(minimum=2, maximum=200, value=5, suffix=" seeds")
         self.seeds.setAccessibleName("Seeds to calibrate on")
         self.calibrate = button("Suggest", "Run this many seeds for a tolerance, and as many again to test it")
@@ -44,8 +44,7 @@ class ToleranceView(QWidget):
         self._lay_out()
         self.output.activated.connect(self._refresh)
         self.plot.dragged.connect(self.chosen)
-        for page in self.pages:
-            page.anchorClicked.connect(lambda link: self.chosen.emit(evidence.choice_of(link.toString())))
+        self.page.anchorClicked.connect(lambda link: self.chosen.emit(evidence.choice_of(link.toString())))
         self.calibrate.clicked.connect(self._calibrate)
         self.copy.clicked.connect(self._copy)
         self.export.clicked.connect(self._ask_where)
@@ -75,9 +74,8 @@ class ToleranceView(QWidget):
     def _lay_out(self) -> None:
         left, body = QWidget(), QWidget()
         left.setLayout(column(self.plot, self.count, grow=self.plot))
-        for page, width in zip(self.pages, (21, 17), strict=True):
-            page.setFixedWidth(width * self.fontMetrics().height())
-        body.setLayout(row(left, *self.pages, grow=left))
+        self.page.setFixedWidth(25 * self.fontMetrics().height())
+        body.setLayout(row(left, self.page, grow=left))
         top = row(label("output"), self.output, None, self.seeds, self.calibrate, self.copy, self.export)
         self.setLayout(column(top, self.alarm, body, margin=6, grow=body))
 
@@ -127,8 +125,10 @@ class ToleranceView(QWidget):
         self.alarm.setText("⚠ All zeros would pass. This limit cannot tell a kernel from one that does nothing.")
         self.alarm.setVisible(bool(zeros))
         first = evidence.let_through(damages, theme) if damages else ""
-        self.pages[0].setHtml(first + (evidence.passing(study, self.suggestion, theme) if study else ""))
-        self.pages[1].setHtml(evidence.rivals(study, theme) if study else "")
+        rest = evidence.passing(study, self.suggestion, theme) + evidence.rivals(study, theme) if study else ""
+        scrolled = self.page.verticalScrollBar().value()
+        self.page.setHtml(first + rest)
+        self.page.verticalScrollBar().setValue(scrolled)
         self._enable()
         if not (check and tolerance and study):
             self.count.setText(
