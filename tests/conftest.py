@@ -70,3 +70,25 @@ def engines(tmp_path_factory):
     pool = Engines(tmp_path_factory.mktemp("store"))
     yield pool
     pool.close()
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A user's folder: a crash, a hang, a right pair of files, and a wrong kernel with a helper."""
+
+    def model(name, body):
+        return f"class {name}(torch.nn.Module):\n  def forward(self, x): return {body}\n"
+
+    reference = "import torch\n" + model("Model", "2 * x") + "get_inputs = lambda: [torch.ones(3)]\n"
+    files = {
+        "a_crash": reference + model("ModelNew", "__import__('ctypes').string_at(0)"),
+        "b_hang": reference + model("ModelNew", "__import__('time').sleep(600)"),
+        "c_torch": reference,
+        "c_triton": "import torch\n" + model("ModelNew", "x + x"),
+        "d_wrong": reference + "import helper\n" + model("ModelNew", "helper.factor * x"),
+        "helper": "factor = 3",
+    }
+    (tmp_path / "mine").mkdir()
+    for name, text in files.items():
+        (tmp_path / "mine" / f"{name}.py").write_text(text)
+    return tmp_path / "mine"

@@ -1,72 +1,30 @@
 """`kernelscope check` and `diff`."""
 
 import sys
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import closing, redirect_stdout
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
+from rich.console import Console, RenderableType
 from rich.text import Text
 
-from kernelscope.cli import records, render
+from kernelscope.cli import junit, records, render
+from kernelscope.cli.journal import Journal
 from kernelscope.cli.output import err, out, print_json, progress_bar, usage_error
-from kernelscope.model.case import DEFAULT_TIMEOUT, SEED, Case
+from kernelscope.cli.planning import Options, Suite, plan
+from kernelscope.cli.records import Record
+from kernelscope.model.case import Case
 from kernelscope.model.faults import Fault, FaultError, refusal
-from kernelscope.model.machine import AUTO
 from kernelscope.model.report import Report, Verdict, gravest
-from kernelscope.model.rules import Choice, given_choice
-from kernelscope.model.sizes import Value, parse
-from kernelscope.model.targets import TENSOR_SUFFIXES, as_pair, is_tensors
-from kernelscope.model.variants import AS_GIVEN
+from kernelscope.model.rules import Choice
+from kernelscope.model.targets import TENSOR_SUFFIXES, is_tensors
 from kernelscope.worker.client import Engines
 from kernelscope.worker.in_process import EngineThread
 from kernelscope.worker.postmortem import is_stack_dump
 from kernelscope.worker.process import EngineProcess
 
 STATUS: dict[Verdict, int] = {"pass": 0, "fail": 1, "error": 2, "unsure": 3}
-
-
-@dataclass(frozen=True)
-class Options:
-    candidates: list[str] = field(default_factory=list)
-    preset: str | None = None
-    settings: list[str] = field(default_factory=list)
-    dtype: str | None = None
-    seed: int | None = None
-    device: str = AUTO
-    atol: float | None = None
-    rtol: float | None = None
-    timeout: float = DEFAULT_TIMEOUT
-    reference: str | None = None
-    backward: bool = False
-    inputs: str | None = None
-    values: str = AS_GIVEN
-    layout: str = AS_GIVEN
-    rule: str | None = None
-    precision: str | None = None
-    in_place: tuple[str, ...] = ()
-    padding: tuple[str, ...] = ()
-
-    def pairing(self, targets: list[str]) -> tuple[list[str], "Options"]:
-        """A reference's file and a candidate's, named side by side, are one target."""
-        pair = None if self.candidates else as_pair(targets)
-        return ([pair[0]], replace(self, candidates=[pair[1]])) if pair else (targets, self)
-
-    def request(self, target: str) -> tuple[Case, Choice]:
-        sizes: dict[str, Value | str] = {}
-        for setting in self.settings:
-            name, equals, value = setting.partition("=")
-            if not equals:
-                raise refusal(f"--set takes NAME=VALUE, not {setting!r}.")
-            sizes[name.strip()] = value
-        if not self.timeout > 0:
-            raise refusal("--timeout must be above 0.")
-        try:
-            parse("The seed", SEED, self.seed or 0)
-            choice = given_choice(self.rule, self.atol, self.rtol)
-        except ValueError as error:
-            raise refusal(str(error)) from None
-        case = Case(target, self.preset, sizes, self.dtype, self.seed, self.device, tuple(self.candidates))
-        more = ("reference", "backward", "inputs", "values", "layout", "precision", "in_place", "padding")
-        return case.changed(**{name: getattr(self, name) for name in more}), choice
 
 
 def diff(expected: str, actual: str, options: Options, as_json: bool) -> int:
@@ -77,52 +35,88 @@ def diff(expected: str, actual: str, options: Options, as_json: bool) -> int:
 
 
 def check(
-    targets: list[str], options: Options, every: bool = False, in_process: bool = False, as_json: bool = False
+    targets: list[str], options: Options, suite: Suite | None = None, in_process: bool = False, as_json: bool = False
 ) -> int:
-    if not targets and not every:
-        usage_error("Name a kernel to check, or give --all. `kernelscope list` shows the kernels.", as_json)
-        return STATUS["error"]
+    suite = suite or Suite()
     targets, options = options.pairing(targets)
     with closing(Engines(on_log=_echo, launch=EngineThread if in_process else EngineProcess)) as engines:
         try:
-            if every:
-                targets = [
-                    *targets,
-                    *(op.target for op in engines.describe(device=options.device).ops if not op.gallery),
-                ]
+            if not (targets or suite.every or suite.family):
+                raise refusal("Name a kernel to check, or give --all. `kernelscope list` shows the kernels.")
+            choice, cases = options.request("")[1], plan(engines, targets, options, suite)
+            journal = Journal(suite.resume) if suite.resume else None
+            _write_junit(suite, [])  # so that a bad path shows now, and not after an hour
+            timeout = float("inf") if in_process else options.timeout  # a debugger needs all the time it likes
+            checker = _Checker(engines, choice, timeout, journal, in_process, as_json, brief=len(cases) > 1)
+            done = [
+                each for number, case in enumerate(cases, 1) for each in checker.check(case, f"{number}/{len(cases)}")
+            ]
+            _write_junit(suite, done)
         except FaultError as error:
-            usage_error(str(error), as_json)
+            usage_error(str(error), as_json, targets[0] if len(targets) == 1 else None)
             return STATUS["error"]
-        return STATUS[gravest([_check_one(engines, target, options, in_process, as_json) for target in targets])]
+    if len(cases) != 1 and not as_json:
+        tally = Counter(each["verdict"] for each in done)
+        out.print(", ".join(f"{count} {verdict}" for verdict, count in tally.items()) or "This shard holds no case.")
+    return STATUS[gravest(["pass", *(each["verdict"] for each in done)])]
 
 
-def _check_one(engines: Engines, target: str, options: Options, in_process: bool, as_json: bool) -> Verdict:
-    try:
-        case, choice = options.request(target)
-        # A debugger needs the terminal to itself, and all the time it likes.
-        with progress_bar(target, wanted=not in_process) as on_progress, redirect_stdout(sys.stderr):
-            timeout = float("inf") if in_process else options.timeout
-            results = engines.run_every_case(case, choice, timeout, on_progress)
-    except FaultError as error:
-        results = [error.fault]
-    return gravest([_print(target, result, as_json) for result in results])
+@dataclass
+class _Checker:
+    engines: Engines
+    choice: Choice
+    timeout: float
+    journal: Journal | None
+    in_process: bool
+    as_json: bool
+    brief: bool  # a line for each pass
 
+    def check(self, case: Case, place: str) -> list[Record]:
+        if self.journal and (found := self.journal.find(case, self.choice)):
+            self._print(found, None, note="earlier")
+            return found
+        title = f"{place} {case.target}" if self.brief else case.target
+        with progress_bar(title, wanted=not self.in_process) as on_progress, redirect_stdout(sys.stderr):
+            try:
+                results = self.engines.run_every_case(case, self.choice, self.timeout, on_progress)
+            except FaultError as error:
+                results = [error.fault]
+        done = []
+        for result in results:
+            if isinstance(result, Fault):
+                found = [records.plain(records.error_record(case.target, result, case))]
+            else:
+                found = [records.plain(records.record(case.target, result, each)) for each in result.judgements]
+            self._print(found, result)
+            done += found
+        if self.journal:
+            files = [file for each in results if isinstance(each, Report) for file in each.run.files]
+            self.journal.add(case, self.choice, done, files)
+        return done
 
-def _print(target: str, report: Report | Fault, as_json: bool) -> Verdict:
-    if isinstance(report, Fault):
-        if as_json:
-            print_json(records.error_record(target, report))
+    def _print(self, found: list[Record], result: Report | Fault | None, note: str = "") -> None:
+        if self.as_json:
+            for record in found:
+                print_json(record)
+        elif isinstance(result, Fault):
+            _show(err, render.render_fault(found[0]["target"], result))
+        elif result and not (self.brief and all(each["verdict"] == "pass" and not each["warnings"] for each in found)):
+            _show(out, render.render(result))
         else:
-            for item in render.render_fault(target, report):
-                err.print(item, soft_wrap=True)
-        return "error"
-    if as_json:
-        for judgement in report.judgements:
-            print_json(records.record(target, report, judgement))
-    else:
-        for item in render.render(report):
-            out.print(item, soft_wrap=isinstance(item, Text))
-    return report.verdict
+            _show(out, (render.line(record, note) for record in found))
+
+
+def _write_junit(suite: Suite, done: list[Record]) -> None:
+    try:
+        if suite.junit:
+            junit.write(suite.junit, done)
+    except OSError as error:
+        raise refusal(f"{suite.junit} cannot be written: {error.strerror}.") from None
+
+
+def _show(console: Console, items: Iterable[RenderableType]) -> None:
+    for item in items:
+        console.print(item, soft_wrap=isinstance(item, Text))
 
 
 def _echo(line: str) -> None:

@@ -27,7 +27,7 @@ Padding = Annotated[
 Candidates = Annotated[list[str] | None, typer.Option(metavar="X", help="NAME, FILE or FILE:NAME; may repeat.")]
 Reference = Annotated[str | None, typer.Option(metavar="X", help="NAME, FILE, FILE:NAME or a built-in kernel.")]
 Sizes = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A size; may repeat.")]
-Dtype = Annotated[str | None, typer.Option(metavar="NAME", help="fp32, fp16 or bf16; for a model file also fp64.")]
+Dtype = Annotated[str | None, typer.Option(metavar="NAME", help="fp32, fp16, bf16 or 'all'; for a file also fp64.")]
 InputsFile = Annotated[str | None, typer.Option(metavar="FILE", help="Saved tensors, in place of random inputs.")]
 Backward = Annotated[bool, typer.Option("--backward", help="Also compare the gradients of inputs and parameters.")]
 Device = Annotated[str, typer.Option(metavar="NAME", help="cpu, cuda or cuda:N.")]
@@ -56,8 +56,8 @@ def window(
     padding: Padding = None,
 ) -> int:
     """Open the window."""
-    from kernelscope.cli.checking import Options
     from kernelscope.cli.opening import open_window
+    from kernelscope.cli.planning import Options
 
     options = Options(
         candidate or [],
@@ -88,12 +88,12 @@ def list_kernels(json: Json = False) -> int:
 @app.command()
 def check(
     targets: Annotated[
-        list[str] | None, typer.Argument(metavar="TARGET...", help="Built-in names or .py files.")
+        list[str] | None, typer.Argument(metavar="TARGET...", help="Built-in names, .py files or folders.")
     ] = None,
     every: Annotated[bool, typer.Option("--all", help="Every built-in kernel outside the faulty gallery.")] = False,
     candidate: Candidates = None,
     reference: Reference = None,
-    preset: Annotated[str | None, typer.Option(metavar="NAME", help="On a CPU the default is 'small'.")] = None,
+    preset: Annotated[str | None, typer.Option(metavar="NAME", help="A name, or 'all'. On a CPU: 'small'.")] = None,
     sizes: Sizes = None,
     dtype: Dtype = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help=f"{SEED.meaning}.")] = None,
@@ -109,13 +109,18 @@ def check(
     atol: Atol = None,
     rtol: Rtol = None,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For each target.")] = DEFAULT_TIMEOUT,
+    family: Annotated[str | None, typer.Option(metavar="NAME", help="Every built-in kernel of this family.")] = None,
+    seeds: Annotated[int, typer.Option(metavar="N", min=1, max=10_000, help="Run each case on N seeds in a row.")] = 1,
+    shard: Annotated[str | None, typer.Option(metavar="K/N", help="Only the K-th of N parts of the suite.")] = None,
+    resume: Annotated[Path | None, typer.Option(metavar="FILE", help="Note results here; skip those it has.")] = None,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the results as JUnit XML.")] = None,
     in_process: Annotated[bool, typer.Option("--in-process", help="For a debugger: no crash isolation.")] = False,
     json: Json = False,
 ) -> int:
     """Run kernels against their references. Exit status: 0 pass, 1 fail, 2 error, 3 unsure."""
-    from kernelscope.cli import checking
+    from kernelscope.cli import checking, planning
 
-    options = checking.Options(
+    options = planning.Options(
         candidate or [],
         preset,
         sizes or [],
@@ -135,7 +140,8 @@ def check(
         tuple(in_place or ()),
         tuple(padding or ()),
     )
-    return checking.check(targets or [], options, every=every, in_process=in_process, as_json=json)
+    suite = planning.Suite(every, family, seeds, shard, resume, junit)
+    return checking.check(targets or [], options, suite, in_process=in_process, as_json=json)
 
 
 @app.command()
@@ -151,9 +157,9 @@ def diff(
     json: Json = False,
 ) -> int:
     """Compare saved tensors. Exit status: 0 pass, 1 fail, 2 error, 3 unsure."""
-    from kernelscope.cli import checking
+    from kernelscope.cli import checking, planning
 
-    options = checking.Options(
+    options = planning.Options(
         device=device, atol=atol, rtol=rtol, rule=rule, precision=precision, padding=tuple(padding or ())
     )
     return checking.diff(expected, actual, options, as_json=json)

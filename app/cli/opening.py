@@ -5,11 +5,12 @@ from pathlib import Path
 from kernelscope.cli import checking
 from kernelscope.cli.display import why_no_display, why_qt_fails
 from kernelscope.cli.output import err, usage_error
+from kernelscope.cli.planning import Options
 from kernelscope.model.faults import FaultError
 from kernelscope.model.ops import OPENING_EXAMPLE
 
 
-def open_window(targets: list[str], options: checking.Options, handed: Path | None) -> int:
+def open_window(targets: list[str], options: Options, handed: Path | None) -> int:
     targets, options = options.pairing(targets)
     try:
         requests = [options.request(target) for target in targets or [OPENING_EXAMPLE]]

@@ -22,9 +22,9 @@ def print_json(record: object) -> None:
     sys.stdout.buffer.flush()
 
 
-def usage_error(message: str, as_json: bool) -> None:
+def usage_error(message: str, as_json: bool, target: str | None = None) -> None:
     if as_json:
-        print_json(error_record(None, Fault("usage", message)))
+        print_json(error_record(target, Fault("usage", message)))
     else:
         err.print(f"Error: {message}\nSee `kernelscope --help`.", soft_wrap=True)
 

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict
 
+from kernelscope.model.case import Case
 from kernelscope.model.faults import Fault
 from kernelscope.model.report import Check, Figures, Judgement, OutputInfo, Report
 from kernelscope.model.rules import REFERENCE
@@ -33,8 +34,9 @@ def plain(record: Record) -> Record:
     return msgspec.json.decode(msgspec.json.encode(record), type=Record)
 
 
-def error_record(target: str | None, fault: Fault) -> Record:
+def error_record(target: str | None, fault: Fault, case: Case | None = None) -> Record:
     empty = dict.fromkeys(("candidate", "case", "rule", "first_stage", "time_ms", "reference_time_ms", "environment"))
+    empty["case"] = case and _case(case)
     lists: Record = {"outputs": [], "findings": [], "warnings": [], "pairs": []}
     return {"target": target, "verdict": "error", "summary": fault.message} | empty | lists | _error(fault)
 
@@ -47,7 +49,7 @@ def record(target: str, report: Report, judgement: Judgement) -> Record:
         "candidate": judgement.candidate,
         "verdict": judgement.verdict,
         "summary": judgement.summary,
-        "case": {name: getattr(run.case, name) for name in _CASE_FIELDS},
+        "case": _case(run.case),
         "rule": report.rule,
         "outputs": [] if judgement.fault else [_output(each, judgement.check(each.name)) for each in outputs],
         "findings": judgement.findings,
@@ -63,6 +65,17 @@ def record(target: str, report: Report, judgement: Judgement) -> Record:
         "reference_time_ms": run.sides[REFERENCE].time_ms,
         "environment": run.environment,
     } | _error(judgement.fault)
+
+
+def title(record: Record) -> str:
+    """What tells it from the others of its target."""
+    case = record["case"] or {}
+    seed = None if case.get("seed") is None else f"seed {case['seed']}"
+    return " · ".join(filter(None, (record["candidate"], case.get("preset"), case.get("dtype"), seed))) or "default"
+
+
+def _case(case: Case) -> Record:
+    return {name: getattr(case, name) for name in _CASE_FIELDS}
 
 
 def _error(fault: Fault | None) -> Record:

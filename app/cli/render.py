@@ -8,6 +8,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from kernelscope.cli.records import Record, title
 from kernelscope.model import wording
 from kernelscope.model.arrays import shrink
 from kernelscope.model.faults import Fault
@@ -21,8 +22,8 @@ _MAP_ROWS, _MAP_COLUMNS = 10, 64
 def render(report: Report) -> Iterator[RenderableType]:
     run, case = report.run, report.run.case
     for judgement in report.judgements:
-        title = f"{run.name} · {judgement.candidate} · {wording.dtype(run)} · {wording.device(run.environment)}"
-        yield _headline(judgement.verdict, title)
+        heading = f"{run.name} · {judgement.candidate} · {wording.dtype(run)} · {wording.device(run.environment)}"
+        yield _headline(judgement.verdict, heading)
         yield from map(_indent, _judgement(report, judgement))
     if report.run.baseline:
         yield _indent(_pairs(report))
@@ -36,8 +37,20 @@ def render_fault(target: str, fault: Fault) -> Iterator[RenderableType]:
     yield from map(_indent, _fault(fault))
 
 
-def _headline(verdict: Verdict, title: str) -> Text:
-    return Text.assemble((f"{wording.MARKS[verdict]} {verdict.upper()}", f"bold {_COLOURS[verdict]}"), f"  {title}")
+def line(record: Record, note: str) -> Text:
+    """One result of a suite."""
+    used = [each["worst_ratio"] for each in record["outputs"] if each["worst_ratio"] is not None]
+    time_ms, reference_ms = record["time_ms"], record["reference_time_ms"]
+    figures = [f"error / limit {wording.ratio(max(used))}"] if used else []
+    figures += [wording.speed_up(time_ms, reference_ms)] if time_ms and reference_ms else []
+    text = record["summary"] if record["verdict"] != "pass" else ", ".join(figures)
+    return _headline(record["verdict"], f"{record['target']} · {title(record)}") + Text(
+        f"  {text}" + f" ({note})" * bool(note), "dim"
+    )
+
+
+def _headline(verdict: Verdict, heading: str) -> Text:
+    return Text.assemble((f"{wording.MARKS[verdict]} {verdict.upper()}", f"bold {_COLOURS[verdict]}"), f"  {heading}")
 
 
 def _indent(item: RenderableType) -> RenderableType:

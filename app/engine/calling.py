@@ -59,7 +59,7 @@ class Caller:
         if steps is None:
             raise refusal(f"{self._op.name} has a Stepped side, so it must declare `steps`.")
         count, every = evaluate(steps.count, self._sizes), evaluate(steps.state_every, self._sizes)
-        axes = {name: list(names) for name, names in self._op.outputs.items()}
+        axes = {name: list(self._op.axes(name, self._sizes)) for name in self._op.outputs}
         stepped = {name: axis for name in axes if (axis := step_axis(self._op, axes[name])) is not None}
         history: dict[str, list[torch.Tensor]] = {name: [] for name in stepped}
         self._monitor.stepping = True

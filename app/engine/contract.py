@@ -178,7 +178,7 @@ class Contract:
 
     def _describe(self, name: str, tensor: torch.Tensor, kind: Kind) -> OutputInfo:
         op = self._loaded.op
-        axes = tuple(op.outputs.get(name) or self._guess_axes(tensor.shape))
+        axes = tuple(op.axes(name, self._sizes) if name in op.outputs else self._guess_axes(tensor.shape))
         if len(axes) != tensor.dim():
             raise refusal(f"{name} is declared with {len(axes)} axes, but has the shape {list(tensor.shape)}.")
         steps = step_axis(op, axes)

@@ -8,6 +8,7 @@ from kernelscope.model.machine import Need
 from kernelscope.model.rules import Rule
 from kernelscope.model.sizes import Require, Size, Value
 
+Axes = Sequence[str] | Mapping[str, str]
 # Called as `inputs(draw, **sizes)`. Each side gets the values, in order, as its arguments.
 MakeInputs = Callable[..., Mapping[str, Any]]
 # One rule, one for each dtype, or a function of the dtype's name and the sizes.
@@ -72,8 +73,8 @@ class Op:
     candidates: Mapping[str, Candidate | Code]
     # Each output's axes: names, or names with their sizes as expressions. One named after an input is that
     # buffer after the call; one named after an entry of a stepped side's state is that entry, step by step.
-    # Left out, they are whatever the reference returns, however nested.
-    outputs: Mapping[str, Sequence[str] | Mapping[str, str]] = field(default_factory=dict)
+    # Axes that depend on the sizes come from `axes(**sizes)`. Left out, outputs are whatever the reference returns.
+    outputs: Mapping[str, Axes | Callable[..., Axes]] = field(default_factory=dict)
     rule: Rules | None = None  # decides in place of the noise rule
     published: Rules | None = None  # can be chosen in its place
     precision: str | None = None  # "tf32", "fp16" or "bf16", where candidates may use that inside
@@ -94,3 +95,7 @@ class Op:
     family: str = "My files"
     summary: str = ""
     formula: str = ""
+
+    def axes(self, output: str, sizes: Mapping[str, Any]) -> Axes:
+        declared = self.outputs[output]
+        return declared(**sizes) if callable(declared) else declared

@@ -29,6 +29,11 @@ class Draw:
             return torch.empty(shape, dtype=dtype, device="meta")
         return torch.randint(low, high, shape, dtype=dtype, generator=self._generator, device="cpu")
 
+    def permutation(self, count: int) -> torch.Tensor:
+        if self.device.type == "meta":
+            return torch.empty(count, dtype=torch.int64, device="meta")
+        return torch.randperm(count, generator=self._generator, device="cpu")
+
     def _fill(
         self, shape: tuple[int, ...], dtype: torch.dtype | None, fill: Callable[[torch.Tensor], torch.Tensor]
     ) -> torch.Tensor:

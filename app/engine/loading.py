@@ -41,7 +41,7 @@ def _load_file(case: Case) -> Loaded:
     file, name = targets.split(case.target)
     assert file is not None
     # Whether it declares an op, with sizes of its own, must be known before it is run with other constants.
-    declares = user_files.declares_op(file)
+    declares = targets.declares_op(file)
     files = UserFiles(None if declares else case.sizes)
     home = files.module(file)
     ops = {key: value for key, value in vars(home).items() if isinstance(value, Op)}

@@ -121,7 +121,7 @@ def _peak(run: Run, subject: Subject) -> float:
     if subject.metric == "noise":  # where the colours turn warm
         info = run.info.noise.get(subject.output)
         return subject.limit.noise or (ELEMENT_LIMIT * info.slack if info else 1.0)
-    if subject.metric in ("ratio", "relative"):  # these have a natural scale
+    if subject.metric in ("ratio", "relative", "differs"):  # these have a natural scale
         return 1.0
     figures = run.figures(subject.output, subject.actual, subject.expected)
     errors = {"absolute": figures.max_abs, "signed": figures.max_abs, "ulp": figures.max_ulp}

@@ -25,7 +25,7 @@ def needed(loaded: Loaded, case: Case, sides: int) -> dict[str, int]:
     """The fewest bytes that the run holds at once, by device. What a side allocates for itself comes on top."""
     inputs, largest = _input_bytes(loaded, case)
     elements, sizes = 0, cast(Mapping[str, Value], case.sizes)
-    for axes in loaded.op.outputs.values():
+    for axes in (loaded.op.axes(name, sizes) for name in loaded.op.outputs):
         lengths = axes.values() if isinstance(axes, Mapping) else [name for name in axes if name in sizes]
         elements += math.prod(int(evaluate(length, sizes)) for length in lengths)
     # The inputs and one side's copy of them; each side's outputs, and one set more while they are being kept.

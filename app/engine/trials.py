@@ -14,7 +14,7 @@ from kernelscope.engine.contract import Contract, Delivery
 from kernelscope.engine.explain import explain
 from kernelscope.engine.guards import padding, repeating
 from kernelscope.engine.guards.repeating import FIRST, Repeated
-from kernelscope.engine.inputs import copy_inputs, main_dtype
+from kernelscope.engine.inputs import copy_inputs, main_dtype, same_bits
 from kernelscope.engine.nested import comparable, named_tensors
 from kernelscope.engine.truth.measure import Truth, find_truth
 from kernelscope.engine.truth.probe import probe, worth_probing
@@ -167,7 +167,7 @@ class Trials:
             both = [values, *([runs.second.tensors[key]] if key in runs.second.tensors else [])]
             if key in ignored:
                 both = [padding.with_values(each, ignored[key], baseline) for each in both]
-            if key in op.ties:
+            if key in op.ties and not all(same_bits(each, baseline) for each in both):
                 ties = [padding.tied(op, key, self._bench.inputs, baseline, each) for each in both]
                 both = [padding.with_values(each, mask, baseline) for each, mask in zip(both, ties, strict=True)]
             settled[key] = repeating.worse(both[0], both[-1], expected)

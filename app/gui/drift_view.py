@@ -75,7 +75,7 @@ class DriftView(QWidget):
         first = next(iter(checks.values()))
         if self._by_noise != (by_noise := bool(first.limit.noise)):
             self._by_noise = by_noise
-            self.measure.choose(usual_metric(self.measure.value, by_noise))
+            self.measure.choose(usual_metric(self.measure.value, "noise" if by_noise else "ratio"))
         metric = self.measure.value
         subjects = tuple(Subject(run.id, output.name, name, c.against, c.limit, metric) for name, c in checks.items())
         # With an rtol each element has a limit of its own, which only the ratio can show as one line.

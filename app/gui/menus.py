@@ -38,6 +38,7 @@ def build(window: "MainWindow") -> None:
 
     menu = window.menuBar().addMenu("&Run")
     menu.addActions([window.run_action, window.stop_action])
+    _add(menu, "S&uite", window.show_suite, "Ctrl+U")
     live = _add(menu, "Run again when a file is sa&ved", lambda: setattr(preferences, "live", live.isChecked()))
     live.setCheckable(True)
     live.setChecked(preferences.live)

@@ -7,7 +7,7 @@ from kernelscope.gui.theme import Theme
 from kernelscope.model import wording
 from kernelscope.model.faults import Fault
 from kernelscope.model.report import Report
-from kernelscope.model.rules import REFERENCE
+from kernelscope.model.rules import REFERENCE, TRUTH
 from kernelscope.model.views import Element
 
 _MEANINGS = {figure.label: figure.meaning for figure in wording.FIGURES}
@@ -84,8 +84,11 @@ def element_page(title: str, element: Element, theme: Theme, pair: tuple[str, st
     rows = ""
     for side in dict.fromkeys([*pair, *readings]):
         reading = readings[side]
+        if side == TRUTH:  # its 64 bits would only crowd out the others
+            rows += f"<tr><td>{side}</td><td colspan=2><b>{reading.value}</b></td></tr>"
+            continue
         rows += f"<tr><td>{escape(side)}</td><td><b>{reading.value}</b></td><td align=right>{reading.hex}</td></tr>"
-        if side in pair:
+        if side in pair or (side == REFERENCE and TRUTH in pair):
             rows += f"<tr><td colspan=3 style='color: {theme.dim}; font-size: small'>{reading.bits}</td></tr>"
     within = element.ratio <= 1
     for name, text in (
@@ -96,6 +99,8 @@ def element_page(title: str, element: Element, theme: Theme, pair: tuple[str, st
     ):
         rows += f"<tr><td>{name}</td><td colspan=2>{text}</td></tr>"
     outcome = f"{'✓ within' if within else '✗ past'} the limit ({escape(wording.ratio(element.ratio))}×)"
+    if not element.allowed:
+        outcome = "✓ equal" if within else "✗ differs"
     outcome = "✗ never written" if element.unwritten else outcome
     colour = theme.verdicts["pass" if within and not element.unwritten else "fail"]
     return f"<b>{escape(title)}</b><br><span style='color: {colour}'>{outcome}</span><table width=100%>{rows}</table>"

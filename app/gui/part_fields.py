@@ -51,7 +51,7 @@ class PartFields(QWidget):
         shown = [name for name in op.candidates if name in (*self._usual, *self._wanted)]
         self.candidates = {name: QCheckBox(targets.short(name).replace("&", "&&")) for name in shown}
         # Side by side while they fit.
-        wide = sum(box.sizeHint().width() for box in self.candidates.values()) > 2.7 * NAME_WIDTH
+        wide = sum(box.sizeHint().width() for box in self.candidates.values()) > 2.1 * NAME_WIDTH
         self._boxes.setDirection(QHBoxLayout.Direction.TopToBottom if wide else QHBoxLayout.Direction.LeftToRight)
         for name, box in self.candidates.items():
             self._boxes.addWidget(box)

@@ -2,7 +2,7 @@
 
 import collections
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -13,7 +13,7 @@ from PySide6.QtCore import QObject, Signal
 from kernelscope.gui.tasks import Latest, Tasks
 from kernelscope.model import wording
 from kernelscope.model.case import DEFAULT_TIMEOUT, Case
-from kernelscope.model.faults import Fault
+from kernelscope.model.faults import STOPPED, Fault
 from kernelscope.model.machine import AUTO, Machine
 from kernelscope.model.ops import OpInfo, cached_catalog, handed_over
 from kernelscope.model.progress import Progress
@@ -48,6 +48,10 @@ class Entry:
     @property
     def verdict(self) -> Verdict:
         return self.report.verdict if self.report else "error"
+
+
+def _worst(entries: list[Entry]) -> Entry:
+    return next(entry for entry in entries if entry.verdict == gravest(each.verdict for each in entries))
 
 
 class Session(QObject):
@@ -133,6 +137,11 @@ class Session(QObject):
         if not self.busy:
             self.tasks.start(self._run(case, self._begin("Starting")))
 
+    def run_suite(self, cases: Sequence[Case], each: Callable[[int, Entry], None]) -> None:
+        """Under the default rule. `each` gets a case's position and its worst result, as that comes in."""
+        if not self.busy:
+            self.tasks.start(self._run_suite(cases, each, self._begin("Starting the suite")))
+
     def stop(self) -> None:
         if self._stop:
             self._stop.set()
@@ -173,7 +182,8 @@ class Session(QObject):
     def _judged(self, entry: Entry, report: Report) -> None:
         entry.result, key = report, f"{entry.case.dtype} {entry.case.target}"
         self.tolerances.pop(key, None)
-        if report.tolerance and not self.ops[entry.case.target].problem:  # a script's run will not come again
+        op = self.ops.get(entry.case.target)
+        if report.tolerance and not (op and op.problem):  # a script's run will not come again
             self.tolerances[key] = report.tolerance
         self.set_choice(entry.case.target, None if report.tolerance else report.choice)
         self.entry_changed.emit(entry)
@@ -227,6 +237,24 @@ class Session(QObject):
         else:
             then(found)
 
+    async def _run_suite(
+        self, cases: Sequence[Case], each: Callable[[int, Entry], None], stop: threading.Event
+    ) -> None:
+        with self._ending():
+            for done, case in enumerate(cases):
+                self.progressed.emit(Progress(f"{done + 1} of {len(cases)}: {short(case.target)}", done / len(cases)))
+                run = partial(self.engines.run_every_case, case, None, self.timeout, stop=stop)
+                results = STOPPED if stop.is_set() else await self.tasks.call(run)
+                if not (ended := self._record_all(case, results)):
+                    break
+                each(done, _worst(ended))
+        self.noticed.emit("Stopped." if stop.is_set() else "The suite has finished.")
+
+    def _record_all(self, case: Case, results: list[Report | Fault] | Fault) -> list[Entry]:
+        results = [results] if isinstance(results, Fault) else results
+        entries = [self._record(each.run.case if isinstance(each, Report) else case, each) for each in results]
+        return [entry for entry in entries if entry]
+
     async def _run(self, case: Case, stop: threading.Event) -> None:
         op = self.ops[case.target]
         dtype = case.dtype or op.presets[case.preset or op.default_preset(case.device)].dtype
@@ -234,10 +262,8 @@ class Session(QObject):
         with self._ending():
             run = partial(self.engines.run_every_case, case, choice, self.timeout, self.progressed.emit, stop)
             results = await self.tasks.call(run)
-        results = [results] if isinstance(results, Fault) else results
-        entries = [self._record(each.run.case if isinstance(each, Report) else case, each) for each in results]
-        if ended := [entry for entry in entries if entry]:
-            worst = next(entry for entry in ended if entry.verdict == gravest(each.verdict for each in ended))
+        if ended := self._record_all(case, results):
+            worst = _worst(ended)
             if case.target == self.target:
                 self.show(worst)
             if case.target != self.target or len(ended) > 1:

@@ -1,7 +1,7 @@
 """The main window: lays the views out, and joins the kernel list and the form to the session."""
 
 from collections.abc import Sequence
-from os.path import isfile
+from os.path import isdir, isfile
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDropEvent, QKeySequence
@@ -16,6 +16,7 @@ from kernelscope.gui.results import Results
 from kernelscope.gui.runs_view import RunsView
 from kernelscope.gui.session import Entry, Session
 from kernelscope.gui.settings import Settings
+from kernelscope.gui.suite_view import SuiteView
 from kernelscope.gui.widgets import DIM, label, tip
 from kernelscope.model.case import Case
 from kernelscope.model.ops import OPENING_EXAMPLE, OpInfo
@@ -41,6 +42,7 @@ class MainWindow(QMainWindow):
         self.opener = Opener(session, self.form, settings.preferences, self.show_case)
         self.results = Results(session, colours, self.run_action, self.stop_action)
         self.runs, self.log = RunsView(session, colours), LogView(session)
+        self.suite = SuiteView(session, colours, lambda: self.form.device.value)
         self.progress = QProgressBar(maximum=1000, textVisible=False)
         self.progress.setFixedSize(220, 14)
         self.engine_state = label("Starting the engine…", DIM)
@@ -55,6 +57,7 @@ class MainWindow(QMainWindow):
         self.form.entered.connect(self._run)
         self.form.changed.connect(self._enable_actions)
         self.runs.chosen.connect(self._go_back_to)
+        self.suite.chosen.connect(self._go_back_to)
         session.machine_changed.connect(self._show_machine)
         session.ops_changed.connect(self._refresh_op)
         session.busy_changed.connect(self._show_busy)
@@ -79,18 +82,28 @@ class MainWindow(QMainWindow):
             event.acceptProposedAction()
 
     def dropEvent(self, event: QDropEvent) -> None:
-        self.opener.open_files([url.toLocalFile() for url in event.mimeData().urls() if url.isLocalFile()])
+        paths = [url.toLocalFile() for url in event.mimeData().urls() if url.isLocalFile()]
+        if len(paths) == 1 and isdir(paths[0]):
+            self.show_suite()
+            self.suite.choose_folder(paths[0])
+        else:
+            self.opener.open_files(paths)
 
     def set_theme(self, name: str) -> None:
         self.settings.preferences.theme = name
         colours = theme.apply(name)
-        for view in (self.kernels, self.results, self.runs):
+        for view in (self.kernels, self.results, self.runs, self.suite):
             view.set_theme(colours)
 
     def find_kernel(self) -> None:
         self.docks["Kernels"].show()
         self.kernels.search.setFocus()
         self.kernels.search.selectAll()
+
+    def show_suite(self) -> None:
+        self.docks["Runs and log"].show()
+        self.bottom.setCurrentWidget(self.suite)
+        self.suite.scope.setFocus()
 
     def step_history(self, by: int) -> None:
         entries, shown = self.session.entries, self.session.shown
@@ -117,7 +130,9 @@ class MainWindow(QMainWindow):
         self.setCorner(Qt.Corner.BottomLeftCorner, _LEFT)
         self.bottom = QTabWidget(tabPosition=QTabWidget.TabPosition.West, documentMode=True, usesScrollButtons=False)
         self.bottom.addTab(self.runs, "Runs")
+        self.bottom.addTab(self.suite, "Suite")
         self.bottom.addTab(self.log, "Log")
+        self.bottom.currentChanged.connect(self._make_room)
         self.docks: dict[str, QDockWidget] = {}
         for name, widget in (("Kernels", self.kernels), ("Case", self.form), ("Runs and log", self.bottom)):
             self.docks[name] = QDockWidget(name, self)
@@ -131,6 +146,11 @@ class MainWindow(QMainWindow):
         self.restoreGeometry(self.settings.layout("geometry"))
         self.restoreState(self.settings.layout("docks"))
         self.results.heatmap.restoreState(self.settings.layout("heatmap"))
+
+    def _make_room(self) -> None:
+        """The suite is a table to read; the other two are strips."""
+        lines = 19 if self.bottom.currentWidget() is self.suite else 8
+        self.resizeDocks([self.docks["Runs and log"]], [lines * self.fontMetrics().height()], Qt.Orientation.Vertical)
 
     def _remember(self) -> None:
         preferences = self.settings.preferences
@@ -160,6 +180,8 @@ class MainWindow(QMainWindow):
     def _go_back_to(self, entry: Entry) -> None:
         if op := self.session.ops.get(entry.case.target):
             self.show_case(op, entry.case)
+        elif entry.report and not self.session.busy:  # a file that has only been run by a suite
+            self.opener.open(entry.case, run=False)
         self.session.show(entry)
 
     def _refresh_op(self) -> None:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kernelscope.model import targets
-from kernelscope.model.dtypes import short_name
+from kernelscope.model.dtypes import TORCH_NAMES, short_name
 from kernelscope.model.faults import refusal
 from kernelscope.model.machine import AUTO, Machine
 from kernelscope.model.ops import OpInfo
@@ -107,7 +107,10 @@ def resolve(case: Case, op: OpInfo, machine: Machine) -> Case:
     problems |= read_sizes({"The seed": SEED}, (), {"The seed": seed})[1]
     if problems:
         raise refusal(next(iter(problems.values())))
-    dtype = _one_of("dtype", short_name(case.dtype or preset.dtype), op.dtypes, op.name)
+    dtype = short_name(case.dtype or preset.dtype)
+    if dtype in TORCH_NAMES and not set(op.dtypes) & set(TORCH_NAMES):  # it has no floats to apply that to
+        dtype = preset.dtype
+    _one_of("dtype", dtype, op.dtypes, op.name)
     chosen = _candidates(case, op, machine, device)
     return replace(
         case,

@@ -46,7 +46,7 @@ def as_pair(specs: Sequence[str]) -> tuple[str, str] | None:
         return first, second
     if not all(is_code(spec) and Path(spec).is_file() for spec in specs):
         return None
-    one, other = (_model_classes(spec) for spec in specs)
+    one, other = (model_classes(spec) for spec in specs)
     if len(one) != 1 or not other:
         return (second, first) if len(other) == 1 and one and other <= {"Model", "ModelTorch"} else None
     if one <= {"Model", "ModelTorch"} and other != {"ModelTorch"}:
@@ -54,8 +54,13 @@ def as_pair(specs: Sequence[str]) -> tuple[str, str] | None:
     return (second, first) if other in ({"Model"}, {"ModelTorch"}) else None
 
 
-def _model_classes(path: str) -> set[str]:
+def model_classes(path: str) -> set[str]:
     return {name.decode() for name in re.findall(rb"\bclass\s+(\w+)", Path(path).read_bytes())} & set(MODEL_CLASSES)
+
+
+def declares_op(path: str) -> bool:
+    """By its text alone."""
+    return Path(path).is_file() and bool(re.search(rb"\bOp\(|^OP\b", Path(path).read_bytes(), re.MULTILINE))
 
 
 def _is_file_name(text: str) -> bool:

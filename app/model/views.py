@@ -7,7 +7,7 @@ from msgspec import Struct
 from kernelscope.model.arrays import Array
 from kernelscope.model.rules import Limit
 
-Metric = Literal["noise", "ratio", "absolute", "relative", "signed", "ulp", "actual", "expected", "allowed"]
+Metric = Literal["noise", "ratio", "absolute", "relative", "signed", "ulp", "actual", "expected", "allowed", "differs"]
 Span = tuple[int, int]  # start and stop along one axis
 Region = tuple[Span, ...]
 

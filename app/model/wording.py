@@ -48,6 +48,10 @@ def milliseconds(time_ms: float | None) -> str:
     return "–" if time_ms is None else f"{number(time_ms)} ms"
 
 
+def speed_up(time_ms: float, reference_ms: float) -> str:
+    return f"{number(reference_ms / time_ms, 2)}× speed"
+
+
 def place(output: OutputInfo, index: tuple[int, ...]) -> str:
     """As in "y[M=3, N=129]"."""
     named = ", ".join(

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from hypothesis import assume, given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from kernelscope.engine.judging import judge
@@ -17,11 +17,13 @@ MISSED = {("one_pass_variance", "bf16")}  # as docs/verdicts.md says
 
 
 def cases(ops):
-    """Presets too large for the interpreter need a GPU."""
+    """Presets too large for the interpreter need a GPU. To keep the run short, so do an edge's other dtypes."""
     for op in ops:
         for preset in op.presets:
-            marks = [] if preset.startswith(("small", "ragged", "strided", "published-tiny")) else [pytest.mark.gpu]
             for dtype in op.dtypes:
+                edge = preset.startswith("edge") and preset != "edge-long-run" and dtype == op.dtypes[0]
+                quick = edge or preset.startswith(("small", "ragged", "strided", "published-tiny"))
+                marks = [] if quick else [pytest.mark.gpu]
                 yield pytest.param(op, preset, dtype, marks=marks, id=f"{op.name}-{preset}-{dtype}")
 
 
@@ -32,42 +34,51 @@ def test_right_ops_pass_and_faulty_ones_fail(run, device, op, preset, dtype):
     verdicts = {each.candidate: each.verdict for each in report.judgements}
     expected = "fail" if op.family == FAULTY and (op.name, dtype) not in MISSED else "pass"
     assert verdicts == dict.fromkeys(runnable, expected), [each.summary for each in report.judgements]
-    if not op.gallery:
+    if result.info.published and not op.gallery:
         assert judge(result, "published").verdict == "pass"
 
 
 @pytest.mark.parametrize("op", RIGHT, ids=lambda op: op.name)
 def test_the_record_is_complete_and_true(run, op):
-    assert {"published", "ragged", "small"} <= set(op.presets) and set(op.dtypes) == {"fp32", "fp16", "bf16"}
+    assert {"published", "ragged", "small"} <= set(op.presets)
+    assert set(op.dtypes) in ({"fp32", "fp16", "bf16"}, {"int32"}, {"int64"})
     assert op.summary and op.formula
     info = run(op.name, preset="ragged").info
-    for name, axes in built_in()[op.name].op.outputs.items():
-        lengths = axes.values() if isinstance(axes, dict) else axes
-        assert info.output(name).shape == tuple(evaluate(length, info.case.sizes) for length in lengths)
+    declared, sizes = built_in()[op.name].op, info.case.sizes
+    assert not info.no_truth and [each.name for each in info.outputs] == list(declared.outputs)
+    for output in info.outputs:
+        axes = declared.axes(output.name, sizes)
+        for axis, length in zip(axes, output.shape, strict=True):
+            if isinstance(axes, dict) or axis in sizes:  # the others depend on the inputs' values
+                assert length == evaluate(axes[axis] if isinstance(axes, dict) else axis, sizes)
 
 
-@pytest.mark.parametrize("dtype", ["fp32", "fp16", "bf16"])
-@pytest.mark.parametrize("op", RIGHT, ids=lambda op: op.name)
+@pytest.mark.parametrize(
+    ("op", "dtype"), [pytest.param(op, each, id=f"{op.name}-{each}") for op in RIGHT for each in op.dtypes]
+)
 def test_a_damaged_output_fails(run, op, dtype):
     result = run(op.name, preset="small", dtype=dtype, candidates=("triton",))
     for output in result.info.outputs:
         right = result.tensors["triton", output.name]
         one_off = right.clone()
-        one_off.view(-1)[-1] += right.abs().max() / 2
+        finite = right.isfinite().view(-1)
+        by = right.view(-1)[finite].abs().max() / 2 if right.is_floating_point() else 1
+        one_off.view(-1)[finite.nonzero()[-1]] += by
         for damaged in (torch.zeros_like(right), one_off):
             tensors = result.tensors | {("triton", output.name): damaged}
             assert judge(type(result)(result.info, tensors)).verdict == "fail"
 
 
 @pytest.mark.parametrize("op", RIGHT, ids=lambda op: op.name)
-@settings(max_examples=6)
+@settings(max_examples=6, phases=[Phase.generate])  # shrinking would take minutes
 @given(data=st.data())
 def test_random_valid_sizes_pass(check, op, data):
     sizes = dict(op.presets["ragged"].sizes)
     for name, size in op.sizes.items():
         if size.kind == "int":
-            sizes[name] = data.draw(st.integers(size.minimum, sizes[name]), name)
-    assume(not read_sizes(op.sizes, op.requires, sizes)[1])
+            sizes[name] = data.draw(st.integers(size.minimum, max(sizes[name], min(size.maximum, 3))), name)
+            if read_sizes(op.sizes, op.requires, sizes)[1]:
+                sizes[name] = op.presets["ragged"].sizes[name]
     report = check(op.name, preset="ragged", sizes=sizes, dtype="fp32", seed=data.draw(st.integers(0, 99)))
     assert report.verdict == "pass", [each.summary for each in report.judgements]
 

@@ -113,6 +113,10 @@ class Errors:
         """Error over expected rounding. Integers have none, so for them it is the error over the limit."""
         return self.ratio if self._noise is None else self._over(self._noise.double())
 
+    @cached_property
+    def differs(self) -> torch.Tensor:
+        return (self.signed != 0).double()
+
     def of(self, metric: Metric) -> torch.Tensor:
         values: torch.Tensor = getattr(self, metric)
         return values

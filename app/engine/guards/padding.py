@@ -8,7 +8,7 @@ import torch
 
 from kernelscope.engine.calling import Outputs
 from kernelscope.engine.declaration import Op
-from kernelscope.engine.inputs import Inputs, cast_inputs, copy_inputs, main_dtype
+from kernelscope.engine.inputs import Inputs, copy_inputs
 from kernelscope.model.case import UNWRITTEN, Case
 from kernelscope.model.faults import refusal
 
@@ -42,15 +42,15 @@ def is_constant(reference: torch.Tensor, mask: torch.Tensor) -> bool:
 
 
 def tied(op: Op, name: str, inputs: Inputs, expected: torch.Tensor, actual: torch.Tensor) -> torch.Tensor:
-    """Where two choices score the same, but for rounding."""
+    """Where two choices score the same, but for a few steps of the score's dtype."""
     # On the CPU, where a wild index raises and does not ruin the GPU's context.
-    arguments = cast_inputs(copy_inputs(inputs, torch.device("cpu")), torch.float64).values()
-    wanted = op.ties[name](expected.cpu(), *arguments).double()
+    arguments = copy_inputs(inputs, torch.device("cpu")).values()
+    wanted = op.ties[name](expected.cpu(), *arguments)
     try:
-        got = op.ties[name](actual.cpu(), *arguments).double()
+        got = op.ties[name](actual.cpu(), *arguments)
     except (RuntimeError, IndexError):
         return torch.zeros_like(expected, dtype=torch.bool)
-    eps = torch.finfo(main_dtype(inputs) or torch.float32).eps
+    eps = torch.finfo(wanted.dtype).eps if wanted.is_floating_point() else 0
     close: torch.Tensor = (wanted == got) | ((wanted - got).abs() <= 2 * eps * wanted.abs())
     return close.reshape(expected.shape).to(expected.device)
 

@@ -3,7 +3,6 @@
 import ast
 import hashlib
 import linecache
-import re
 import sys
 from collections.abc import Mapping
 from importlib import invalidate_caches
@@ -57,11 +56,6 @@ class UserFiles:
                 except ValueError as error:
                     raise refusal(str(error)) from None
         return constants.substitute(tree, values)
-
-
-def declares_op(file: str) -> bool:
-    """By its text alone."""
-    return Path(file).is_file() and bool(re.search(rb"\bOp\(|^OP\b", Path(file).read_bytes(), re.MULTILINE))
 
 
 def files_read() -> tuple[str, ...]:

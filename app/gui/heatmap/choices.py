@@ -4,11 +4,13 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from kernelscope.model.report import OutputInfo
+from kernelscope.model.rules import Limit
 from kernelscope.model.views import Metric, Region, Span
 
 METRICS: dict[Metric, str] = {
     "noise": "error / expected rounding",
     "ratio": "error / limit",
+    "differs": "equal or not",
     "absolute": "absolute error",
     "relative": "relative error",
     "signed": "signed error",
@@ -19,9 +21,13 @@ METRICS: dict[Metric, str] = {
 VALUES: tuple[Metric, ...] = ("actual", "expected")
 
 
-def usual_metric(current: Metric, by_noise: bool) -> Metric:
+def fitting_metric(limit: Limit) -> Metric:
     """The default measure follows the rule, so that its colours turn warm at that rule's limit."""
-    return current if current not in ("noise", "ratio") else "noise" if by_noise else "ratio"
+    return "noise" if limit.noise else "differs" if limit == Limit() else "ratio"
+
+
+def usual_metric(current: Metric, fitting: Metric) -> Metric:
+    return fitting if current in ("noise", "ratio", "differs") else current
 
 
 @dataclass(frozen=True)

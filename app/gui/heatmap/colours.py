@@ -52,7 +52,9 @@ class ColourScale:
 
     def colours(self, values: NDArray[Any]) -> NDArray[np.uint8]:
         magnitude, calm = self.magnitude(values), self.theme.calm
-        if self.signed:
+        if self.metric == "differs":
+            rgb = _ramp((calm[0], _PAST_LIMIT[-1]), (values > 0).astype(float))
+        elif self.signed:
             rgb = _ramp((_NEGATIVE, calm[0], _POSITIVE), 0.5 + np.copysign(magnitude, values) / 2)
         elif self.limit:
             past = (values > self.limit)[..., None]
@@ -65,12 +67,16 @@ class ColourScale:
 
     def bar(self) -> NDArray[np.uint8]:
         """The colours from bottom to top, as a column."""
+        if self.metric == "differs":
+            return self.colours(np.array([[0.0], [1.0]]))
         places = np.linspace(-1 if self.signed else 0, 1, 256)
         sizes = self.top * (10 ** ((np.abs(places) - 1) * _DECADES) if self.log else np.abs(places))
         return self.colours(np.copysign(sizes, places)[:, None])
 
     def ticks(self) -> list[tuple[float, str]]:
         """Places on the bar, from 0 to 1, with their labels."""
+        if self.metric == "differs":
+            return [(0.25, "equal"), (0.75, "differs")]
         powers = range(0, _DECADES, 2 if self.signed else 1)
         sizes = [self.top / 10**power for power in powers] if self.log else [self.top * n / 4 for n in (4, 3, 2, 1)]
         marks = [(float(self.magnitude(size)), wording.number(size)) for size in sizes]
@@ -83,6 +89,8 @@ class ColourScale:
         return [(0.0, f"≤{wording.number(self.top / 10**_DECADES)}" if self.log else "0"), *marks]
 
     def text(self, value: float) -> str:
+        if self.metric == "differs":
+            return "≠" if value else "="
         if self.metric == "ratio" and math.isfinite(value):
             return wording.ratio(value)
         whole = value.is_integer() and abs(value) < 1e9  # token ids must not be rounded

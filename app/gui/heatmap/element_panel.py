@@ -30,7 +30,8 @@ class ElementPanel(QSplitter):
         self.worst.clear()
         for element in elements:
             mark = wording.MARKS["pass" if element.ratio <= 1 else "fail"]
-            QTreeWidgetItem(self.worst, [str(list(element.index)), f"{mark} {wording.ratio(element.ratio)}"])
+            figure = wording.ratio(element.ratio) if element.allowed else f"off by {wording.number(element.error)}"
+            QTreeWidgetItem(self.worst, [str(list(element.index)), f"{mark} {figure}"])
         if elements:  # or merely tabbing into the list would choose one
             self.worst.setCurrentIndex(self.worst.model().index(0, 0))
             self.worst.clearSelection()

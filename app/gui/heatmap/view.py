@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QLabel, QSizePolicy, QSplitter, QWidget
 
-from kernelscope.gui.heatmap.choices import VALUES, Plane, usual_metric
+from kernelscope.gui.heatmap.choices import VALUES, Plane, fitting_metric, usual_metric
 from kernelscope.gui.heatmap.colours import INF_COLOUR, NAN_COLOUR, UNWRITTEN_COLOUR, ColourScale
 from kernelscope.gui.heatmap.controls import HeatmapControls
 from kernelscope.gui.heatmap.element_panel import ElementPanel
@@ -40,7 +40,7 @@ class HeatmapView(QSplitter):
         self._session = session
         self._tiles, self._listing, self._hovering, self._pinning = (session.latest() for _ in range(4))
         self._device = ""
-        self._ruled_against, self._by_noise = REFERENCE, True
+        self._ruled_against, self._fitting = REFERENCE, "noise"
         self._judged: tuple[str, str] | None = None  # the run and candidate that the controls were set up for
         self._output = OutputInfo("", (), "", ())
         self._pinned: Element | None = None
@@ -163,9 +163,9 @@ class HeatmapView(QSplitter):
                 f"{name} is empty." if own else f"{judgement.candidate} gave no {name} of the right shape."
             )
             return
-        if self._by_noise != bool(own.limit.noise):
-            self._by_noise = bool(own.limit.noise)
-            controls.measure.choose(usual_metric(controls.measure.value, self._by_noise))
+        if self._fitting != (fitting := fitting_metric(own.limit)):
+            self._fitting = fitting
+            controls.measure.choose(usual_metric(controls.measure.value, fitting))
         # A candidate brings its own limit; the reference and the truth borrow that of the one being judged.
         chosen = report.judgement(controls.actual.value)
         limit = ((chosen and chosen.check(name)) or own).limit

@@ -1,0 +1,100 @@
+"""From the command line's options to the cases that are to run."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from kernelscope.model import suite
+from kernelscope.model.case import DEFAULT_TIMEOUT, SEED, Case
+from kernelscope.model.faults import FaultError, refusal
+from kernelscope.model.machine import AUTO
+from kernelscope.model.ops import cached_catalog
+from kernelscope.model.rules import Choice, given_choice
+from kernelscope.model.sizes import Value, parse
+from kernelscope.model.targets import as_pair
+from kernelscope.model.variants import AS_GIVEN
+from kernelscope.worker.client import Engines
+
+
+@dataclass(frozen=True)
+class Options:
+    candidates: list[str] = field(default_factory=list)
+    preset: str | None = None
+    settings: list[str] = field(default_factory=list)
+    dtype: str | None = None
+    seed: int | None = None
+    device: str = AUTO
+    atol: float | None = None
+    rtol: float | None = None
+    timeout: float = DEFAULT_TIMEOUT
+    reference: str | None = None
+    backward: bool = False
+    inputs: str | None = None
+    values: str = AS_GIVEN
+    layout: str = AS_GIVEN
+    rule: str | None = None
+    precision: str | None = None
+    in_place: tuple[str, ...] = ()
+    padding: tuple[str, ...] = ()
+
+    def pairing(self, targets: list[str]) -> tuple[list[str], "Options"]:
+        """A reference's file and a candidate's, named side by side, are one target."""
+        pair = None if self.candidates else as_pair(targets)
+        return ([pair[0]], replace(self, candidates=[pair[1]])) if pair else (targets, self)
+
+    def request(self, target: str) -> tuple[Case, Choice]:
+        sizes: dict[str, Value | str] = {}
+        for setting in self.settings:
+            name, equals, value = setting.partition("=")
+            if not equals:
+                raise refusal(f"--set takes NAME=VALUE, not {setting!r}.")
+            sizes[name.strip()] = value
+        if not self.timeout > 0:
+            raise refusal("--timeout must be above 0.")
+        try:
+            parse("The seed", SEED, self.seed or 0)
+            choice = given_choice(self.rule, self.atol, self.rtol)
+        except ValueError as error:
+            raise refusal(str(error)) from None
+        case = Case(target, self.preset, sizes, self.dtype, self.seed, self.device, tuple(self.candidates))
+        more = ("reference", "backward", "inputs", "values", "layout", "precision", "in_place", "padding")
+        return case.changed(**{name: getattr(self, name) for name in more}), choice
+
+
+@dataclass(frozen=True)
+class Suite:
+    every: bool = False
+    family: str | None = None
+    seeds: int = 1
+    shard: str | None = None
+    resume: Path | None = None
+    junit: Path | None = None
+
+
+def plan(engines: Engines, targets: list[str], options: Options, wanted: Suite) -> list[Case]:
+    template, _ = options.request("")
+    cases = []
+    for target in targets:
+        for found in suite.in_folder(target) if Path(target).is_dir() and not _is_built_in(target) else [Case(target)]:
+            cases.append(template.changed(target=found.target, candidates=template.candidates or found.candidates))
+    if wanted.every or wanted.family:
+        ops = suite.built_in(engines.describe(device=options.device).ops, wanted.family)
+        # In a suite, a preset that only some have picks those out.
+        ops = [op for op in ops if options.preset in (None, suite.EVERY, *op.presets)] or ops
+        cases += [template.changed(target=op.target) for op in ops]
+    cases = [each for case in cases for each in _spread(engines, case, options.timeout)]
+    if wanted.seeds > 1:
+        cases = [case.changed(seed=(case.seed or 0) + more) for case in cases for more in range(wanted.seeds)]
+    return suite.shard(cases, wanted.shard) if wanted.shard else cases
+
+
+def _is_built_in(target: str) -> bool:
+    return any(op.target == target for op in cached_catalog().ops)
+
+
+def _spread(engines: Engines, case: Case, timeout: float) -> list[Case]:
+    if suite.EVERY not in (case.preset, case.dtype):
+        return [case]
+    try:
+        return suite.spread(case, engines.describe(case, case.device, timeout).ops[0])
+    except FaultError:  # running it gives the same fault, as its result
+        return [case]

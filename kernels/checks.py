@@ -1,0 +1,31 @@
+"""Checks before a launch: a kernel does not look at whether an index is in range."""
+
+import torch
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise ValueError(message)
+
+
+def within(values: torch.Tensor, low: int | torch.Tensor, high: int | torch.Tensor) -> bool:
+    """Both ends count."""
+    return bool(((values >= low) & (values <= high)).all())
+
+
+def distinct(values: torch.Tensor) -> bool:
+    return len(values.unique()) == values.numel()
+
+
+def contiguous(**buffers: torch.Tensor) -> None:
+    """For buffers that are changed in place, where a copy would not do."""
+    for name, buffer in buffers.items():
+        require(buffer.is_contiguous(), f"{name} must be contiguous")
+
+
+def batch(idx_mapping: torch.Tensor, query_start_loc: torch.Tensor, slots: int, tokens: int | None = None) -> None:
+    require(within(idx_mapping, 0, slots - 1) and distinct(idx_mapping), "idx_mapping must hold distinct slots")
+    require(len(query_start_loc) == len(idx_mapping) + 1, "query_start_loc needs one more entry than idx_mapping")
+    ordered = query_start_loc[0] == 0 and (query_start_loc.diff() >= 0).all()
+    require(ordered, "query_start_loc must start at 0 and never decrease")
+    require(tokens is None or query_start_loc[-1] <= tokens, "query_start_loc runs past the tokens")

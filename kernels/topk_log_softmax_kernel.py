@@ -1,0 +1,39 @@
+"""One program for each row reduces the whole vocabulary, and then looks up only the ids that were asked for."""
+
+import torch
+import triton
+import triton.language as tl
+
+from kernelscope.kernels import checks
+from kernelscope.kernels.checks import require
+from kernelscope.kernels.log_softmax_kernel import row_statistics
+
+Tensor = torch.Tensor
+
+
+@triton.jit
+def _chosen(
+    logits_ptr: tl.tensor,
+    ids_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    V: tl.tensor,
+    K: tl.tensor,
+    BLOCK: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+) -> None:
+    row = tl.program_id(0).to(tl.int64)
+    maximum, log_total = row_statistics(logits_ptr + row * V, V, BLOCK)
+    for start in range(0, K, BLOCK_K):
+        at = start + tl.arange(0, BLOCK_K)
+        ids = tl.load(ids_ptr + row * K + at, at < K, 0)
+        tl.store(
+            out_ptr + row * K + at, tl.load(logits_ptr + row * V + ids).to(tl.float32) - maximum - log_total, at < K
+        )
+
+
+def topk_log_softmax_kernel(logits: Tensor, token_ids: Tensor) -> Tensor:
+    (R, V), K = logits.shape, token_ids.shape[1]
+    require(len(token_ids) == R and checks.within(token_ids, 0, V - 1), "each row needs ids within the vocabulary")
+    out = logits.new_empty(R, K, dtype=torch.float32)
+    _chosen[(R,)](logits.contiguous(), token_ids.contiguous(), out, V, K, BLOCK=1024, BLOCK_K=128)
+    return out

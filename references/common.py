@@ -1,0 +1,71 @@
+"""What the catalog's contracts share."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+
+from kernelscope import Candidate, Draw, Preset
+
+Inputs = dict[str, Any]
+Sizes = Mapping[str, bool | int | float]
+# Alters the drawn inputs in place, or returns those that it replaces.
+Change = Callable[[Inputs], Any]
+Entry = tuple[str, Sizes] | tuple[str, Sizes, Change]
+HALF_FIRST, INTEGERS = ("fp16", "bf16", "fp32"), ("int32",)
+
+
+def wide(tensor: torch.Tensor) -> torch.Tensor:
+    """At least fp32, in which the contracts do their arithmetic."""
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def in_triton(name: str) -> dict[str, Candidate]:
+    return {"triton": Candidate(f"kernelscope.kernels.{name}:{name}", needs=("triton",))}
+
+
+def presets(
+    inputs: Callable[..., Inputs],
+    default: Sizes,
+    published: Entry,
+    small: Sizes,
+    ragged: Sizes,
+    large: Sizes | None = None,
+    **edges: Entry,
+) -> dict[str, Preset]:
+    """Each entry is a description, sizes, and perhaps a change to the inputs. Edges begin from the small sizes."""
+
+    def preset(about: str, sizes: Sizes, change: Change | None = None) -> Preset:
+        def changed(draw: Draw, **given: Any) -> Inputs:
+            drawn = inputs(draw, **given)
+            replaced = change(drawn) if change else None
+            return drawn | replaced if isinstance(replaced, dict) else drawn
+
+        return Preset(sizes, about, inputs=changed if change else None)
+
+    found = {
+        "default": preset("About the published size, with inputs that hide nothing", default),
+        "published": preset(*published),
+        **({"large": preset("Enough to fill a GPU", large)} if large else {}),
+        "ragged": preset("Sizes that are no multiple of a tile", {**small, **ragged}),
+        "small": preset("Quick in the interpreter", small),
+    }
+    for name, (about, sizes, *change) in edges.items():
+        found[f"edge-{name.replace('_', '-')}"] = preset(about, {**small, **sizes}, *change)
+    return found
+
+
+def fill(**values: Any) -> Change:
+    """Sets whole inputs to a number, or to a list of as many as they hold."""
+
+    def change(inputs: Inputs) -> None:
+        for name, value in values.items():
+            inputs[name].copy_(torch.tensor(value))
+
+    return change
+
+
+def split(draw: Draw, total: int, parts: int) -> torch.Tensor:
+    """Where each of `parts` random ranges of 0 to `total` begins, and where the last ends."""
+    cuts = draw.integers(max(0, parts - 1), high=total + 1).sort().values
+    return torch.cat([torch.tensor([0]), cuts, torch.tensor([total])])[: parts + 1].int()
