@@ -1,9 +1,15 @@
-"""Every built-in op in every preset and dtype: its verdict, how much of its limit it uses, and both run times.
+"""Every op of the catalog in every preset and dtype, under the default rule: what passes, and by how much.
 
-Usage: verdicts.py [SEEDS [PRESET_PREFIX ...]]
+Usage: verdicts.py [SEEDS [PROCESSES]]. Anything that does not pass, or has no truth, is printed as it comes.
 """
 
+import multiprocessing
+import random
 import sys
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor, as_completed
+
+import torch
 
 from kernelscope.engine import machine
 from kernelscope.engine.judging import judge
@@ -11,29 +17,51 @@ from kernelscope.engine.progress import Monitor
 from kernelscope.engine.runner import run_case
 from kernelscope.engine.sources.built_in import catalog
 from kernelscope.model.case import Case
-from kernelscope.model.wording import milliseconds, ratio
+from kernelscope.model.wording import ratio
 
 
-def rows(op, preset, dtype, seeds):
-    first = op.presets[preset].seed
-    cases = [Case(op.name, preset, dtype=dtype, seed=first + i) for i in range(seeds)]
-    reports = [judge(run_case(case, Monitor())) for case in cases]
-    sides = reports[0].run.sides
-    for judgements in zip(*(report.judgements for report in reports), strict=True):
-        name = judgements[0].candidate
-        used = [each.worst_check().figures.worst_ratio for each in judgements if each.checks] or [float("nan")]
-        passed = f"{sum(each.verdict == 'pass' for each in judgements)}/{seeds}"
-        times = (milliseconds(sides[side].time_ms) for side in (name, "reference"))
-        yield " | ".join(
-            ["", op.name, preset, dtype, name, passed, f"{ratio(min(used))} to {ratio(max(used))}", *times, ""]
-        )
+def results(name, preset, dtype, seeds):
+    found = []
+    for seed in seeds:
+        report = judge(run_case(Case(name, preset, dtype=dtype, seed=seed), Monitor()))
+        for each in report.judgements:
+            if each.verdict != "pass" or report.run.no_truth:
+                print(
+                    name,
+                    preset,
+                    dtype,
+                    seed,
+                    each.candidate,
+                    each.verdict,
+                    report.run.no_truth or each.summary,
+                    flush=True,
+                )
+            found.append(
+                (each.verdict == "pass", each.worst_check().figures.worst_ratio if each.checks else float("inf"))
+            )
+        torch.cuda.empty_cache()  # other processes share the GPU
+    return name, found
 
 
 if __name__ == "__main__":
+    seeds, processes = [*map(int, sys.argv[1:]), 1, 1][:2]
+    ops = [op for op in catalog().ops if not op.gallery]
+    cases = [
+        (op.name, name, dtype, range(preset.seed, preset.seed + seeds))
+        for op in ops
+        for name, preset in op.presets.items()
+        for dtype in op.dtypes
+    ]
+    random.Random(0).shuffle(cases)  # so that the large ones do not all run at once
+    by_op = defaultdict(list)
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
+        for done, job in enumerate(as_completed(pool.submit(results, *case) for case in cases), 1):
+            name, found = job.result()
+            by_op[name] += found
+            if done % 100 == 0:
+                print(f"{done} of {len(cases)} cases", file=sys.stderr, flush=True)
     print(machine.prepare().devices[0].name, machine.prepare().versions)
-    print("| op | preset | dtype | candidate | passed | error over limit | time | reference |")
-    for op in catalog().ops:
-        for preset in op.presets:
-            if preset.startswith(tuple(sys.argv[2:]) or ""):
-                for dtype in op.dtypes:
-                    print(*rows(op, preset, dtype, int(sys.argv[1]) if sys.argv[1:] else 1), sep="\n", flush=True)
+    print("| op | passed | largest error over limit |")
+    for op in ops:
+        passed, used = zip(*by_op[op.name], strict=True)
+        print(f"| {op.name} | {sum(passed)} of {len(passed)} | {ratio(max(used))} |")

@@ -45,4 +45,4 @@ def test_integers_are_equal_or_not_with_both_values(user, file):
     assert user.heatmap.controls.measure.value == "differs"
     assert user.plot.tile.values.numpy().tolist() == [[0, 0, 0], [0, 0, 1]]
     values = [int(word) for word in user.element.split() if word.isdigit() and len(word) == 19]
-    assert "differs" in user.element and values[-1] == values[0] + 1
+    assert "differs" in user.element and values[1] == values[0] + 1
