@@ -22,8 +22,8 @@ def _positions(
     BLOCK: tl.constexpr,
 ) -> None:
     if tl.program_id(0) == R:
-        for start in range(R, Q, BLOCK):
-            unused = start + tl.arange(0, BLOCK)
+        for first in range(R, Q, BLOCK):
+            unused = first + tl.arange(0, BLOCK)
             tl.store(lengths_ptr + unused, 0, unused < Q)
     else:
         slot, lo, hi = own_entry(mapping_ptr, starts_ptr)

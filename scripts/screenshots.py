@@ -55,6 +55,13 @@ async def tour(window: MainWindow, folder: Path) -> None:
     await settle()
     results.heatmap.controls.set_metric("actual")
     await save("zoomed")
+    window.show_suite()
+    window.suite.scope.choose(("family", "Sampling"))
+    window.suite.start.click()
+    await settle()
+    window.suite.chosen.emit(window.suite.cells[0].entry)
+    results.heatmap.controls.set_metric("noise")
+    await save("suite")
 
 
 async def main(folder: Path) -> None:
