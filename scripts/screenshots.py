@@ -56,10 +56,10 @@ async def tour(window: MainWindow, folder: Path) -> None:
     results.heatmap.controls.set_metric("actual")
     await save("zoomed")
     window.show_suite()
-    window.suite.scope.choose(("family", "Sampling"))
     window.suite.start.click()
     await settle()
-    window.suite.chosen.emit(window.suite.cells[0].entry)
+    shown = next(cell.entry for cell in window.suite.cells if cell.entry and cell.entry.case.target == "l2norm_fwd")
+    window.suite.chosen.emit(shown)
     results.heatmap.controls.set_metric("noise")
     await save("suite")
 

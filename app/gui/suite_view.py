@@ -55,7 +55,7 @@ class _Cell(QTableWidgetItem):
                 self.speed = reference / own
                 parts.append(wording.speed_up(own, reference))
         self.setToolTip(tip(f"{judgement.candidate}: {judgement.summary}" if report else str(self.entry.result)))
-        self.setText("  ·  ".join(parts))
+        self.setText(" · ".join(parts))
         self.setForeground(QColor(theme.verdicts[verdict]))
 
 
@@ -73,7 +73,7 @@ class SuiteView(QWidget):
         )
         self.dtypes = {name: QCheckBox(name) for name in _DTYPES}
         self.start, self.stop = button("Run suite", "Run every cell under the default rule"), button("Stop", "Esc")
-        self.tally = label("Each cell: verdict, error over limit, and on a GPU its speed-up.", DIM)
+        self.tally = label("", DIM)
         self.tally.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
         self.table = QTableWidget(0, 2 + len(_DTYPES))
         self._set_up_table()
@@ -113,11 +113,11 @@ class SuiteView(QWidget):
     def _set_up_table(self) -> None:
         table = self.table
         table.setHorizontalHeaderLabels(["kernel", "family", *_DTYPES])
+        table.horizontalHeader().setToolTip("Each cell: verdict, error over limit and, on a GPU, speed-up")
         table.verticalHeader().hide()
         table.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 5)
-        table.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
-        for place in (0, 1):
-            table.horizontalHeader().setSectionResizeMode(place, QHeaderView.ResizeMode.ResizeToContents)
+        table.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+        table.horizontalHeader().setMinimumSectionSize(12 * self.fontMetrics().averageCharWidth())
         table.setEditTriggers(table.EditTrigger.NoEditTriggers)
         table.setSelectionMode(table.SelectionMode.SingleSelection)
         table.setTabKeyNavigation(False)
@@ -187,6 +187,9 @@ class SuiteView(QWidget):
                     self.cells.append(_Cell(self.order))
                     self.table.setItem(line, 2 + _DTYPES.index(dtype), self.cells[-1])
                     cases.append(ticked[dtype].changed(device=self._device()))
+        used = {cell.column() for cell in self.cells}
+        for place in range(2, self.table.columnCount()):
+            self.table.setColumnHidden(place, place not in used)
         self.table.setSortingEnabled(True)
         self._count()
         if cases:
@@ -208,7 +211,8 @@ class SuiteView(QWidget):
 
     def _sort(self) -> None:
         header = self.table.horizontalHeader()
-        self.table.sortByColumn(max(2, header.sortIndicatorSection()), header.sortIndicatorOrder())
+        first = min((cell.column() for cell in self.cells), default=2)
+        self.table.sortByColumn(max(first, header.sortIndicatorSection()), header.sortIndicatorOrder())
 
 
 def _folder_name(folder: str) -> str:

@@ -149,7 +149,7 @@ class MainWindow(QMainWindow):
 
     def _make_room(self) -> None:
         """The suite is a table to read; the other two are strips."""
-        lines = 19 if self.bottom.currentWidget() is self.suite else 8
+        lines = 16 if self.bottom.currentWidget() is self.suite else 8
         self.resizeDocks([self.docks["Runs and log"]], [lines * self.fontMetrics().height()], Qt.Orientation.Vertical)
 
     def _remember(self) -> None:

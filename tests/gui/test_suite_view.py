@@ -13,6 +13,9 @@ def test_a_family_fills_in_sorts_and_opens(user, device):
     user.click(suite.start)
     assert suite.tally.text() == "6 of 6, 6 pass"
     assert all(("speed" in cell.text()) == (device != "cpu") for cell in suite.cells)
+    assert [suite.table.isColumnHidden(place) for place in (2, 3, 4, 5)] == [False, True, False, True]
+    suite.cells[0].setText("✓ pass · 4.35e-5 · 0.0058× speed, and a good deal more")
+    user.qtbot.waitUntil(lambda: suite.table.columnWidth(2) >= suite.table.sizeHintForColumn(2))
     suite.table.sortByColumn(2, Qt.SortOrder.DescendingOrder)
     errors = [suite.table.item(line, 2).error for line in range(3)]
     assert errors == sorted(errors, reverse=True) and column(suite.table, 0)[-1] == "ranks_kernel"
