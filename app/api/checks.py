@@ -25,9 +25,7 @@ from kernelscope.model.faults import FaultError
 from kernelscope.model.machine import AUTO, CPU
 from kernelscope.model.rules import NOISE, REFERENCE, TRUTH, Choice, given_choice
 from kernelscope.model.sizes import Value
-from kernelscope.model.variants import AS_GIVEN
-
-_DTYPES = (AS_GIVEN, "fp32", "fp16", "bf16", "fp64")
+from kernelscope.model.variants import AS_GIVEN, CASTS
 
 
 def compare(
@@ -86,7 +84,7 @@ def check(
             inputs=lambda draw: parts.by_name(inputs, reference),
             reference=reference,
             candidates={},
-            dtypes=_DTYPES,
+            dtypes=CASTS,
         )
         case = case.changed(device=str(device or _device_of([inputs, parameters(candidate)])))
     else:

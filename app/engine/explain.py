@@ -33,7 +33,7 @@ def explain(error: BaseException, side: str | None = None, last_launch: Location
         return replace(cause.fault, side=side, location=cause.fault.location or location)
     text = _headline(cause)
     who = {None: Path(location.file).name if location else "The op", REFERENCE: "The reference"}.get(side, side)
-    fault = Fault("exception", f"{who} raised {type(cause).__name__}: {text}", location, _details(chain), side)
+    fault = Fault("exception", f"{who} raised {type(cause).__name__}: {text}", location, _details(frames, cause), side)
 
     if _context_is_ruined():
         launch = last_launch and locate(last_launch.file, last_launch.line)
@@ -75,11 +75,10 @@ def _headline(error: BaseException) -> str:
     return line if len(line) <= _LONGEST_MESSAGE else line[:_LONGEST_MESSAGE] + "…"
 
 
-def _details(chain: list[BaseException]) -> str:
+def _details(frames: list[traceback.FrameSummary], cause: BaseException) -> str:
     """The user's part of the traceback."""
-    frames = [frame for each in chain for frame in traceback.extract_tb(each.__traceback__)]
     theirs = [frame for frame in frames if is_users(frame.filename)]
-    return "".join([*traceback.format_list(theirs), *traceback.format_exception_only(chain[-1])])
+    return "".join([*traceback.format_list(theirs), *traceback.format_exception_only(cause)])
 
 
 def _context_is_ruined() -> bool:

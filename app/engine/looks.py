@@ -12,6 +12,7 @@ from kernelscope.engine.run import Run
 from kernelscope.model.arrays import Array
 from kernelscope.model.rules import ELEMENT_LIMIT, NOISE, unwritten_by
 from kernelscope.model.views import (
+    SIGNED,
     Curve,
     Drift,
     DriftRequest,
@@ -25,7 +26,6 @@ from kernelscope.model.views import (
 )
 
 _CURVE_POINTS = 2048
-_SIGNED = ("signed", "actual", "expected")
 
 
 def tile(run: Run, request: TileRequest) -> Tile:
@@ -44,7 +44,7 @@ def tile(run: Run, request: TileRequest) -> Tile:
         over.add(_worst_of_others(errors.mismatched.view(torch.uint8), *axes), *at)
         if unwritten is not None:
             blank.add(_worst_of_others(cut(unwritten, block).view(torch.uint8), *axes), *at)
-        if subject.metric in _SIGNED:
+        if subject.metric in SIGNED:
             lowest.add(_worst_of_others(-values, *axes), *at)
     values = torch.where(lowest.cells > highest.cells, -lowest.cells, highest.cells)
     arrays = (Array.of(each.cpu().numpy()) for each in (values, over.cells > 0))

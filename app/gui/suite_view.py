@@ -16,13 +16,13 @@ from kernelscope.gui.widgets import DIM, Choice, button, column, label, row, tip
 from kernelscope.model import suite, wording
 from kernelscope.model.case import Case
 from kernelscope.model.faults import FaultError
+from kernelscope.model.report import GRAVITY
 from kernelscope.model.rules import REFERENCE
 from kernelscope.model.targets import short
 
 _OWN = "own dtype"  # a file as it is written, or an op that has only integers
 _DTYPES = ("fp32", "fp16", "bf16", _OWN)
 _FOLDER = ("folder", "")
-_ORDER = ("pass", "unsure", "fail", "error")
 
 
 class _Cell(QTableWidgetItem):
@@ -36,7 +36,7 @@ class _Cell(QTableWidgetItem):
         return self._key() < other._key() if isinstance(other, _Cell) else False
 
     def _key(self) -> tuple[float, ...]:
-        gravity = _ORDER.index(self.entry.verdict) if self.entry else -1
+        gravity = GRAVITY.index(self.entry.verdict) if self.entry else -1
         return {"verdict": (gravity, self.error), "error": (self.error,), "speed-up": (self.speed,)}[self._order.value]
 
     def refresh(self, theme: Theme) -> None:

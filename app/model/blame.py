@@ -3,7 +3,9 @@
 import linecache
 import os
 import site
+import sys
 import sysconfig
+import traceback
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -33,3 +35,8 @@ def locate(file: str, line: int) -> Location:
 
 def users_line(innermost_first: Iterable[tuple[str, int]]) -> Location | None:
     return next((locate(file, line) for file, line in innermost_first if is_users(file)), None)
+
+
+def users_caller() -> Location | None:
+    """The innermost line of the user's on this thread's stack."""
+    return users_line((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe()))

@@ -12,11 +12,11 @@ from kernelscope.model.rules import NOISE, PUBLISHED, REFERENCE, RULES, ByDtype,
 
 Verdict = Literal["pass", "unsure", "fail", "error"]
 Kind = Literal["stage", "output", "gradient", "input"]
-_GRAVITY: tuple[Verdict, ...] = ("pass", "unsure", "fail", "error")
+GRAVITY: tuple[Verdict, ...] = ("pass", "unsure", "fail", "error")
 
 
 def gravest(verdicts: Iterable[Verdict]) -> Verdict:
-    return max(verdicts, key=_GRAVITY.index)
+    return max(verdicts, key=GRAVITY.index)
 
 
 class Figures(Struct, frozen=True):

@@ -112,6 +112,10 @@ class Limit(Struct, frozen=True):
     of_actual: bool = False
     noise: float = 0.0
 
+    @classmethod
+    def of(cls, tolerance: Tolerance) -> "Limit":
+        return cls(tolerance.atol, tolerance.rtol, tolerance.relative_to == "candidate")
+
 
 def parts(rule: Rule) -> tuple[SingleRule, ...]:
     return rule.rules if isinstance(rule, AllOf) else (rule,)

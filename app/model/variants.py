@@ -1,6 +1,7 @@
 """Inputs that expose faults: other values, and other layouts in memory. The engine makes them (engine/variants.py)."""
 
 AS_GIVEN = "as-given"
+CASTS = (AS_GIVEN, "fp32", "fp16", "bf16", "fp64")  # the dtypes in which a user's own code can be run
 VALUES = {
     AS_GIVEN: "As the op or the file makes them",
     "normal": "Normal, with mean 0 and deviation 1",

@@ -8,6 +8,7 @@ from kernelscope.model.arrays import Array
 from kernelscope.model.rules import Limit
 
 Metric = Literal["noise", "ratio", "absolute", "relative", "signed", "ulp", "actual", "expected", "allowed", "differs"]
+SIGNED: tuple[Metric, ...] = ("signed", "actual", "expected")
 Span = tuple[int, int]  # start and stop along one axis
 Region = tuple[Span, ...]
 

@@ -3,8 +3,6 @@
 Left alone, fresh memory may hold the reference's freed answer, and a kernel that wrote nothing would pass.
 """
 
-import sys
-import traceback
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -14,7 +12,7 @@ import torch
 from kernelscope.engine.inputs import Inputs, is_plain, map_tensors, view_like, whole_storage
 from kernelscope.engine.modes import FunctionMode
 from kernelscope.engine.nested import leaves
-from kernelscope.model.blame import users_line
+from kernelscope.model.blame import users_caller
 from kernelscope.model.report import Finding
 
 _T = torch.Tensor
@@ -25,7 +23,7 @@ _FILLED = {
 }
 # Two of each, since any one pattern is also a valid integer. 0xFF is NaN in every float, and the others are finite.
 FRESH = 0xFF, 0x3A
-_AFTER_FRESH, _AFTER_INPUT = (0xFE, 0x3B), (0xFF, 0x3C)  # apart, or copying one band onto another would go unseen
+_AFTER_FRESH, AFTER_INPUT = (0xFE, 0x3B), (0xFF, 0x3C)  # apart, or copying one band onto another would go unseen
 _SMALLEST_BAND, _LARGEST_BAND, _BAND_ROWS = 2**14, 2**22, 128
 _MOST_HELD = 64
 
@@ -98,7 +96,7 @@ class GuardedMemory(FunctionMode):
         if function in _BLANK:
             result.untyped_storage().fill_(fresh_byte(result.dtype, self._fill))
         if self._bands and not result.requires_grad and not (kwargs and kwargs.get("pin_memory")):
-            line = users_line((frame.f_code.co_filename, at) for frame, at in traceback.walk_stack(sys._getframe()))
+            line = users_caller()
             name = f"the tensor from `{line.code}` (line {line.line})" if line else "a tensor that it allocated"
             result = view_like(result, self._with_bands(result, name, is_input=False))
         if on_gpu:  # or our fill could land after the write of a kernel on another stream
@@ -116,7 +114,7 @@ class GuardedMemory(FunctionMode):
             count = width // tensor.element_size()
             band = torch.full((count,), self._beside, dtype=tensor.dtype, device=tensor.device).view(torch.uint8)
         else:
-            byte = (_AFTER_INPUT if is_input else _AFTER_FRESH)[self._beside]
+            byte = (AFTER_INPUT if is_input else _AFTER_FRESH)[self._beside]
             band = torch.full((1,), byte, dtype=torch.uint8, device=tensor.device).expand(width)
         block = torch.cat([band, whole_storage(tensor, torch.uint8), band])
         storage: torch.UntypedStorage = block.untyped_storage()[width : len(block) - width]

@@ -48,10 +48,8 @@ def varies(one: Outputs, other: Outputs, ignored: Outputs) -> str | None:
             return key
         if not same_bits(values, others := other[key]):
             others = with_values(others, ignored[key], values) if key in ignored else others
-            tolerance = by_dtype(values, others) if values.is_floating_point() else None
-            if compare(
-                values, others, Limit(tolerance.atol, tolerance.rtol) if tolerance else Limit()
-            ).figures.mismatched:
+            limit = Limit.of(by_dtype(values, others)) if values.is_floating_point() else Limit()
+            if compare(values, others, limit).figures.mismatched:
                 return key
     return None
 

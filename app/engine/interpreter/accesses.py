@@ -5,8 +5,6 @@ so a lost update never happens; it is recognised by two programs that both read 
 """
 
 import linecache
-import sys
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -19,11 +17,10 @@ from numpy.typing import NDArray
 from triton._C.libtriton import ir
 from triton.runtime import interpreter
 
+from kernelscope.engine.guards.memory import AFTER_INPUT
 from kernelscope.engine.guards.watch import Watch, current
 from kernelscope.engine.interpreter.patches import Builder, Handle, wrap
-from kernelscope.model.blame import users_line
-
-_POISON = 0xFF, 0x3C  # as in the bands round inputs
+from kernelscope.model.blame import users_caller
 
 
 @dataclass
@@ -78,7 +75,7 @@ def checking(kernel: Any, arguments: dict[str, Any]) -> Iterator[None]:
 
 
 def _line() -> str:
-    where = users_line((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe()))
+    where = users_caller()
     return f"{Path(where.file).name}, line {where.line}: `{where.code}`" if where else "a kernel"
 
 
@@ -129,7 +126,7 @@ def _load(original: Any, builder: Any, pointers: Any, mask: Any, *rest: Any) -> 
         return original(builder, pointers, mask, *rest)
     loaded = original(builder, pointers, _without(mask, astray), *rest)
     floats, fill = pointers.get_element_ty().is_floating(), launch.watch.fill
-    poison = np.full(loaded.data.itemsize, _POISON[fill], np.uint8).view(loaded.data.dtype)[0] if floats else fill
+    poison = np.full(loaded.data.itemsize, AFTER_INPUT[fill], np.uint8).view(loaded.data.dtype)[0] if floats else fill
     loaded.data[astray] = poison
     if len(launch.warned) < 3 and (line := _line()) not in launch.warned:
         launch.warned.add(line)

@@ -31,7 +31,7 @@ def criteria(run: Run, rule: Rule, candidate: str, output: str) -> list[Criterio
 def _criterion(run: Run, rule: SingleRule, candidate: str, output: str) -> Criterion:
     match rule:
         case Tolerance():
-            return Criterion(REFERENCE, Limit(rule.atol, rule.rtol, rule.relative_to == "candidate"), str(rule))
+            return Criterion(REFERENCE, Limit.of(rule), str(rule))
         case ByDtype():
             tolerance = by_dtype(
                 run.tensors[REFERENCE, output],
@@ -39,7 +39,7 @@ def _criterion(run: Run, rule: SingleRule, candidate: str, output: str) -> Crite
                 run.info.narrowest,
                 run.info.case.precision,
             )
-            return Criterion(REFERENCE, Limit(tolerance.atol, tolerance.rtol), f"{tolerance}, by dtype and scale")
+            return Criterion(REFERENCE, Limit.of(tolerance), f"{tolerance}, by dtype and scale")
         case RelativeMax():
             against = _truth(run) if rule.against == TRUTH else rule.against
             against = against if (against, output) in run.tensors else REFERENCE

@@ -2,10 +2,9 @@
 
 import torch
 
+from kernelscope.engine.truth.noise import sample
 from kernelscope.model.dtypes import TORCH_NAMES
 from kernelscope.model.rules import Tolerance
-
-_SAMPLE = 2**16
 
 
 def relative_tolerance(dtype: torch.dtype) -> float:
@@ -16,8 +15,7 @@ def relative_tolerance(dtype: torch.dtype) -> float:
 
 def typical_size(tensor: torch.Tensor) -> float:
     """The RMS, unless a few huge values such as a mask's would set it; then it follows the small ones."""
-    flat = tensor.view(-1)
-    sizes = flat[:: len(flat) // _SAMPLE | 1].double().abs()
+    sizes = sample(tensor).double().abs()
     sizes = sizes[sizes.isfinite() & (sizes > 0)]
     return min(sizes.square().mean().sqrt().item(), 8 * sizes.quantile(0.25).item()) if len(sizes) else 0.0
 

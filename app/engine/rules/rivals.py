@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 
-from kernelscope.engine.rules.criterion import Criterion
+from kernelscope.engine.rules.criterion import Criterion, any_mismatch_fails
 from kernelscope.engine.run import Run
 from kernelscope.model.faults import refusal
 from kernelscope.model.report import Figures, Verdict
@@ -20,12 +20,11 @@ _AKG_AGENTS = {"fp16": (1e-3, 9.77e-4, 0.005), "bf16": (1e-2, 7.81e-3, 0.01)}
 def _no_nan(figures: Figures) -> tuple[Verdict, str]:
     if figures.actual_nan and not figures.mismatched:
         return "fail", "This rule fails any NaN, even one that the reference has too."
-    return "fail" if figures.mismatched else "pass", ""
+    return any_mismatch_fails(figures)
 
 
 def _close(tolerance: Tolerance) -> list[Criterion]:
-    limit = Limit(tolerance.atol, tolerance.rtol, tolerance.relative_to == "candidate")
-    return [Criterion(REFERENCE, limit, str(tolerance), _no_nan)]
+    return [Criterion(REFERENCE, Limit.of(tolerance), str(tolerance), _no_nan)]
 
 
 def _with_outliers(limit: Limit, share: float, basis: str, excused: int = 0) -> Criterion:

@@ -19,9 +19,8 @@ from kernelscope.engine.sources.user_files import UserFiles
 from kernelscope.model import targets
 from kernelscope.model.case import Case
 from kernelscope.model.faults import refusal
-from kernelscope.model.variants import AS_GIVEN
+from kernelscope.model.variants import CASTS
 
-_DTYPES = (AS_GIVEN, "fp32", "fp16", "bf16", "fp64")
 _MAKERS = ("get_inputs_dyn_list", "get_inputs")
 
 
@@ -59,7 +58,7 @@ def load_models(case: Case, files: UserFiles, home: ModuleType) -> Loaded:
         candidates=candidates,
         sizes=files.sizes,
         presets=presets,
-        dtypes=_DTYPES,
+        dtypes=CASTS,
     )
     info = describe(
         op,

@@ -10,13 +10,12 @@ from PySide6.QtGui import QColor
 
 from kernelscope.gui.theme import Theme
 from kernelscope.model import wording
-from kernelscope.model.views import Metric
+from kernelscope.model.views import SIGNED, Metric
 
 NAN_COLOUR, INF_COLOUR, UNWRITTEN_COLOUR = "#ff2bd6", "#19e65a", "#00d5e6"
 _PAST_LIMIT = ("#ffc53d", "#f2711c", "#d11f1f")  # warm colours mean this and nothing else on an error scale
 _MAGNITUDE = ("#3f7fc4", "#6a4bc4")
 _NEGATIVE, _POSITIVE = "#2a7de1", "#b9772b"
-_SIGNED = ("signed", "actual", "expected")
 _DECADES = 6
 
 
@@ -29,7 +28,7 @@ class ColourScale:
 
     @property
     def signed(self) -> bool:
-        return self.metric in _SIGNED
+        return self.metric in SIGNED
 
     @property
     def limit(self) -> float | None:
