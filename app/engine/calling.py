@@ -23,6 +23,8 @@ _TIMING_SECONDS = 0.15
 class Caller:
     def __init__(self, op: Op, sizes: Mapping[str, Value], device: torch.device, monitor: Monitor) -> None:
         self._op, self._sizes, self._device, self._monitor = op, sizes, device, monitor
+        self.true_states: Outputs = {}  # while set, a stepped side goes on from these wherever its state is recorded
+        self.states: list[str] = []  # the outputs that were entries of the state, in the last stepped call
 
     def call(self, side: Callable[..., Any] | Stepped, inputs: Inputs) -> Outputs:
         if isinstance(side, Stepped):
@@ -72,6 +74,10 @@ class Caller:
                     produced = {name: state[name] for name in stepped if name in state} | produced
                 for name, tensor in produced.items():
                     history[name].append(tensor.clone())
+                if (t + 1) % every == 0:
+                    for name, true in self.true_states.items():
+                        state[name].detach().copy_(true.select(stepped[name], t // every))
+            self.states = [name for name in stepped if name in state]
         finally:
             self._monitor.stepping = False
         final = {name: state[name] for name in axes if name in state and name not in stepped}

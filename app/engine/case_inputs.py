@@ -46,7 +46,11 @@ def make_inputs(loaded: Loaded, case: Case, device: torch.device) -> Inputs:
     return dict(inputs)
 
 
-def prepare_inputs(loaded: Loaded, case: Case, device: torch.device, captured: Any = None) -> CaseInputs:
+def prepare_inputs(
+    loaded: Loaded, case: Case, device: torch.device, captured: Any = None, given: Inputs | None = None
+) -> CaseInputs:
+    if given is not None:
+        return CaseInputs(given, dtype_of(case) or (main_dtype(given) if captured is not None else None), [], set())
     inputs, dtype, warnings = make_inputs(loaded, case, device), dtype_of(case), []
     written_in = main_dtype(inputs) or torch.float32
     if captured is not None and dtype is None and main_dtype(captured) != written_in:

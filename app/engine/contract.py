@@ -14,7 +14,8 @@ from kernelscope.engine.stages import Stages
 from kernelscope.model.case import Case
 from kernelscope.model.dtypes import short_name
 from kernelscope.model.faults import refusal
-from kernelscope.model.report import Finding, Kind, OutputInfo
+from kernelscope.model.findings import Finding
+from kernelscope.model.report import Kind, OutputInfo
 from kernelscope.model.wording import some
 
 _GRADIENT = ".grad"
@@ -119,7 +120,9 @@ class Contract:
             if name not in self._buffers and name not in self._loaded.op.outputs and not self._is_free(name):
                 summary = f"It changed its input {name}, which the reference leaves alone."
                 hint = f"If that is intended, declare it with --in-place {name}."
-                delivery.findings.append(Finding("input-mutated", f"{summary} {hint}", confirmed=True))
+                delivery.findings.append(
+                    Finding("input-mutated", f"{summary} {hint}", True, output=changed_input(name))
+                )
                 delivery.mutated.append(name)
         for name in outcome.arguments.keys() & outcome.gradients.keys():
             if name + _GRADIENT not in self.outputs and outcome.gradients[name].any():
@@ -195,6 +198,11 @@ class Contract:
             named = [name for name in self._loaded.axis_names if length > 1 and self._sizes[name] == length]
             axes.append(named[0] if len(named) == 1 == shape.count(length) else f"axis {position}")
         return axes
+
+
+def changed_input(name: str) -> str:
+    """The name under which it is shown as an output."""
+    return f"{name} (changed input)"
 
 
 def _shape(tensor: torch.Tensor) -> tuple[int, ...]:

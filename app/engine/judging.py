@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from kernelscope.engine.compare import compare
+from kernelscope.engine.growth import growth
 from kernelscope.engine.looks import first_over
 from kernelscope.engine.rules.choosing import criteria
 from kernelscope.engine.rules.criterion import Criterion
@@ -16,16 +17,19 @@ from kernelscope.model.views import Subject
 
 
 def judge(run: Run, choice: Choice = None) -> Report:
-    judgements = tuple(_judgement(run, choice, run.info.sides[candidate]) for candidate in run.info.candidates)
+    judgements = tuple(judge_side(run, choice, run.info.sides[candidate]) for candidate in run.info.candidates)
     return Report(run.info, choice, judgements, _pairs(run))
 
 
 def strictest_check(run: Run, choice: Choice, candidate: str, output: str) -> Check:
-    checks = (_check(run, each, candidate, output) for each in criteria(run, choice, candidate, output))
-    return max(checks, key=lambda check: (check.failed, check.figures.worst_ratio))
+    def strictest() -> Check:
+        checks = (_check(run, each, candidate, output) for each in criteria(run, choice, candidate, output))
+        return max(checks, key=lambda check: (check.failed, check.figures.worst_ratio))
+
+    return strictest() if choice else run.remember(("check", candidate, output), strictest)
 
 
-def _judgement(run: Run, choice: Choice, side: Side) -> Judgement:
+def judge_side(run: Run, choice: Choice, side: Side) -> Judgement:
     if side.fault:
         return Judgement(side.name, "error", side.fault.message, fault=side.fault)
     checks = tuple(_detailed(run, side.name, strictest_check(run, choice, side.name, each)) for each in side.outputs)
@@ -43,7 +47,7 @@ def _failure(run: Run, side: Side, judgement: Judgement) -> Judgement:
     judgement = replace(
         judgement,
         verdict="fail",
-        findings=side.findings + side.suspicions,
+        findings=side.causes or side.findings + side.suspicions,
         warnings=judgement.warnings + side.doubts,
         first_stage=first.output if first else None,
     )
@@ -103,10 +107,11 @@ def _detailed(run: Run, candidate: str, check: Check) -> Check:
     if check.output in run.info.noise:
         check = replace(check, bits=(bits(run, candidate, check.output), bits(run, REFERENCE, check.output)))
     axis = run.info.output(check.output).step_axis
-    if axis is None or not check.failed:
+    if axis is None or not check.figures.elements:
         return check
     subject = Subject(run.info.id, check.output, candidate, check.against, check.limit)
-    return replace(check, first_step=first_over(run, subject, axis))
+    first = first_over(run, subject, axis) if check.failed else None
+    return replace(check, first_step=first, growth=growth(run, subject, axis, first))
 
 
 def _pairs(run: Run) -> tuple[Pair, ...]:

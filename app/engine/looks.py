@@ -10,7 +10,7 @@ from kernelscope.engine.compare.errors import Errors
 from kernelscope.engine.readings import reading
 from kernelscope.engine.run import Run
 from kernelscope.model.arrays import Array
-from kernelscope.model.rules import ELEMENT_LIMIT, NOISE, unwritten_by
+from kernelscope.model.rules import ELEMENT_LIMIT, NOISE, restarted, unwritten_by
 from kernelscope.model.views import (
     SIGNED,
     Curve,
@@ -37,7 +37,7 @@ def tile(run: Run, request: TileRequest) -> Tile:
     device = run.tensors[subject.actual, subject.output].device
     highest, lowest, over, blank = (MaxPicture((height, width), steps, device) for _ in range(4))
     unwritten = run.tensors.get((unwritten_by(subject.actual), subject.output))
-    for block, errors in _errors(run, subject, region):
+    for block, errors in errors_in(run, subject, region):
         at = [0 if axis is None else block[axis][0] - region[axis][0] for axis in axes]
         values = errors.of(subject.metric)
         highest.add(_worst_of_others(values, *axes), *at)
@@ -55,7 +55,7 @@ def tile(run: Run, request: TileRequest) -> Tile:
 def worst(run: Run, request: WorstRequest) -> Elements:
     """The elements of the region whose metric is largest in magnitude."""
     found: list[tuple[float, tuple[int, ...]]] = []
-    for block, errors in _errors(run, request.subject, request.region):
+    for block, errors in errors_in(run, request.subject, request.region):
         sizes = errors.of(request.subject.metric).abs().nan_to_num(nan=torch.inf, posinf=torch.inf).flatten()
         if len(found) == request.count and sizes.max().item() <= found[-1][0]:
             continue
@@ -69,7 +69,12 @@ def drift(run: Run, request: DriftRequest) -> Drift:
     curves = []
     for subject in request.subjects:
         along = _along(run, subject, request.axis)
-        curves.append(Curve(subject.actual, along, _refine(run, subject, request.axis, along)))
+        again = replace(subject, actual=restarted(subject.actual))
+        stepped = (again.actual, again.output) in run.tensors and request.axis == run.info.output(
+            again.output
+        ).step_axis
+        anew = _along(run, again, request.axis) if stepped else None
+        curves.append(Curve(subject.actual, along, _refine(run, subject, request.axis, along), anew))
     band, baseline = (_along(run, each, request.axis) if each else None for each in (request.band, request.baseline))
     return Drift(tuple(curves), band, baseline)
 
@@ -96,7 +101,7 @@ def _refine(run: Run, subject: Subject, axis: int, along: Tile) -> int | None:
     return _refine(run, subject, axis, _along(run, subject, axis, span))
 
 
-def _errors(run: Run, subject: Subject, region: Region) -> Iterator[tuple[Region, Errors]]:
+def errors_in(run: Run, subject: Subject, region: Region) -> Iterator[tuple[Region, Errors]]:
     expected, actual = (run.tensors[side, subject.output] for side in (subject.expected, subject.actual))
     noise = run.tensors.get((NOISE, subject.output))
     for block in blocks(region, actual.device):

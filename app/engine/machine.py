@@ -61,6 +61,7 @@ def _ready_triton(interpret: bool) -> str | None:
     interpret = interpret or import_module("triton").knobs.runtime.interpret
     from kernelscope.engine import launches
 
+    launches.watch_tuning()
     if not interpret:
         launches.watch_compiled()
         return None

@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 from msgspec.structs import replace
@@ -17,6 +18,10 @@ class Stopped(BaseException):
     """Not an Exception, so that neither Triton nor the user's code swallows it."""
 
 
+class OutOfTime(Stopped):
+    pass
+
+
 class Monitor:
     def __init__(self, send: Callable[[Progress], None] = lambda _: None) -> None:
         self.stop = threading.Event()
@@ -28,6 +33,21 @@ class Monitor:
         self._stage = -1
         self._progress = Progress("Starting")
         self._sent_at = 0.0
+        self._held: tuple[Progress, float] | None = None
+
+    def hand_over(self, other: "Monitor") -> None:
+        """From now on it speaks for a later job, which takes up this one's work."""
+        self.stop, self._send = other.stop, other._send
+
+    @contextmanager
+    def holding(self, progress: Progress, deadline: float) -> Iterator[None]:
+        """For work made of whole runs: the client hears only this, and the work is given up at the deadline."""
+        self._held = progress, deadline
+        try:
+            self._update(progress)
+            yield
+        finally:
+            self._held = None
 
     @property
     def side(self) -> str | None:
@@ -55,8 +75,10 @@ class Monitor:
     def _update(self, progress: Progress) -> None:
         if self.stop.is_set():
             raise Stopped
+        if self._held and time.monotonic() > self._held[1]:
+            raise OutOfTime
         self._progress, self._sent_at = progress, time.monotonic()
-        self._send(progress)
+        self._send(self._held[0] if self._held else progress)
 
 
 # Set while a run is in hand, for hooks inside Triton that have no other way to reach it.

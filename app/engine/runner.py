@@ -2,24 +2,25 @@
 
 import contextlib
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar, cast
 
 import torch
 from msgspec.structs import replace
 
 from kernelscope.engine import machine, memory, progress
-from kernelscope.engine.bench import Bench
+from kernelscope.engine.bench import Bench, Setup
 from kernelscope.engine.case_inputs import read_captured
 from kernelscope.engine.explain import explain
 from kernelscope.engine.inputs import main_dtype
 from kernelscope.engine.loading import load
 from kernelscope.engine.progress import Monitor
 from kernelscope.engine.run import Run
-from kernelscope.engine.sources import user_files
+from kernelscope.engine.sources import texts, user_files
 from kernelscope.engine.sources.loaded import Loaded
 from kernelscope.engine.switches import Switches
 from kernelscope.engine.trials import Trials
+from kernelscope.engine.why.evidence import with_causes
 from kernelscope.model import targets
 from kernelscope.model.case import Case, resolve
 from kernelscope.model.dtypes import short_name
@@ -33,27 +34,32 @@ from kernelscope.model.variants import AS_GIVEN
 T = TypeVar("T")
 
 
-def run_case(
+def run_case(case: Case, monitor: Monitor, thorough: bool = True) -> Run:
+    return prepare_case(case, monitor, thorough=thorough).run({})
+
+
+def prepare_case(
     case: Case,
     monitor: Monitor,
-    known_faults: Mapping[str, Fault] | None = None,
     make_room: Callable[[Mapping[str, int]], None] = lambda _: None,
     thorough: bool = True,
-) -> Run:
-    """`known_faults` names candidates that have already killed an engine on this case: they are not run again."""
+    light: bool = False,
+) -> "Runner":
     machine.prepare()
     monitor.note(f"Loading {targets.short(case.target)}")
-    runner = Runner(load(case), case, monitor, thorough)
+    runner = Runner(load(case), case, monitor, thorough, light)
     needs = memory.needed(runner.loaded, runner.case, 1 + len(runner.candidates))
     make_room(needs)
     memory.refuse_if_short(needs)
-    return runner.run(known_faults or {})
+    return runner
 
 
 class Runner:
-    def __init__(self, loaded: Loaded, case: Case, monitor: Monitor, thorough: bool = True) -> None:
-        """Unless `thorough`, each side runs once, and there is no truth and no timing."""
-        self.loaded, self.op, self.monitor = loaded, loaded.op, monitor
+    def __init__(
+        self, loaded: Loaded, case: Case, monitor: Monitor, thorough: bool = True, light: bool = False
+    ) -> None:
+        """Unless `thorough`, each side runs once, with no truth. A `light` run does only what its verdict needs."""
+        self.loaded, self.op, self.monitor, self.light = loaded, loaded.op, monitor, light
         self.thorough = thorough and not loaded.saved
         self.machine = machine.prepare()
         self.captured = read_captured(case)
@@ -72,17 +78,23 @@ class Runner:
         self.candidates = [name for name in self.op.candidates if name in wanted]
         self.errors: dict[str, BaseException] = {}  # for a caller in this process, whose debugger wants them
 
-    def run(self, known_faults: Mapping[str, Fault]) -> Run:
-        self.monitor.stages = len(self.candidates) + 4
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             stack.callback(progress.current.reset, progress.current.set(self.monitor))
             stack.callback(Switches().apply)
             if self.case.device != CPU:
                 stack.enter_context(torch.cuda.device(self.case.device))
                 torch.cuda.init()
+            yield
+
+    def run(self, known_faults: Mapping[str, Fault], setup: Setup | None = None) -> Run:
+        """`known_faults` names candidates that have already killed an engine on this case: they are not run again."""
+        self.monitor.stages = len(self.candidates) + 4
+        with self.running():
             self.monitor.begin("Making inputs")
-            bench = Bench(self.loaded, self.case, self.monitor, self.captured)
-            trials = Trials(bench, self.thorough, skipped=set(known_faults))
+            bench = self.bench = Bench(self.loaded, self.case, self.monitor, self.captured, setup or Setup())
+            trials = Trials(bench, self.thorough, self.light, skipped=set(known_faults))
             sides = [self._needed(REFERENCE, trials.reference)]
             self.monitor.begin("Working out the truth and its noise", timed=False)
             sides += trials.truth()
@@ -90,7 +102,7 @@ class Runner:
                 sides.append(self._needed(OWN_TRUTH, trials.own_truth))
             sides += [self._candidate(name, trials, known_faults) for name in self.candidates]
         self.monitor.begin("Comparing")
-        return Run(self._describe(bench, trials, sides), trials.finished())
+        return with_causes(Run(self._describe(bench, trials, sides), trials.finished()), bench.operands())
 
     def _needed(self, name: str, work: Callable[[], Side]) -> Side:
         side = self._try(name, work)
@@ -134,6 +146,8 @@ class Runner:
             candidates=tuple(map(self.loaded.label, self.case.candidates)),
             files=tuple(dict.fromkeys(files)),
             further=self.further,
+            input_shapes={name: tuple(each.shape) for name, each in bench.operands().items()},
+            sources={} if self.light else texts.of(self.loaded, self.case, sides),
             narrowest=short_name(dtype) if (dtype := main_dtype(bench.inputs)) else None,
             noise=trials.noise_info,
             no_truth=trials.no_truth,

@@ -10,18 +10,21 @@ from kernelscope.engine import weights
 from kernelscope.engine.bench import Bench
 from kernelscope.engine.calling import Outputs
 from kernelscope.engine.case_inputs import draw_for
-from kernelscope.engine.contract import Contract, Delivery
+from kernelscope.engine.contract import Contract, Delivery, changed_input
+from kernelscope.engine.declaration import Stepped
 from kernelscope.engine.explain import explain
 from kernelscope.engine.guards import padding, repeating
 from kernelscope.engine.guards.repeating import FIRST, Repeated
 from kernelscope.engine.inputs import copy_inputs, main_dtype, same_bits
 from kernelscope.engine.nested import comparable, named_tensors
+from kernelscope.engine.stores import origins
 from kernelscope.engine.truth.measure import Truth, find_truth
 from kernelscope.engine.truth.probe import probe, worth_probing
 from kernelscope.model.case import UNWRITTEN
 from kernelscope.model.dtypes import short_name
-from kernelscope.model.report import Finding, NoiseInfo, OutputInfo, Probe, Side
-from kernelscope.model.rules import NOISE, OWN_TRUTH, REFERENCE, TRUTH, unwritten_by
+from kernelscope.model.findings import Finding
+from kernelscope.model.report import NoiseInfo, OutputInfo, Probe, Side
+from kernelscope.model.rules import NOISE, OWN_TRUTH, REFERENCE, TRUTH, restarted, unwritten_by
 
 _TF32 = "It multiplies fp32 matrices in TF32, which keeps 11 bits."
 _TF32_HINT = 'Give tl.dot input_precision="ieee", or declare it with --precision tf32.'
@@ -32,9 +35,10 @@ _RANDOM = (
 
 
 class Trials:
-    def __init__(self, bench: Bench, thorough: bool, skipped: Collection[str]) -> None:
+    def __init__(self, bench: Bench, thorough: bool, light: bool, skipped: Collection[str]) -> None:
         self._bench, self._thorough, self._skipped = bench, thorough, skipped
-        self._timed = thorough and bench.device.type == "cuda"
+        self._light = light
+        self._timed = thorough and not light and bench.device.type == "cuda"
         self._truth: Truth | None = None
         self._tensors: dict[tuple[str, str], torch.Tensor] = {}
         self.outputs: dict[str, OutputInfo] = {}
@@ -95,12 +99,13 @@ class Trials:
     def candidate(self, name: str, label: str) -> Side:
         bench = self._bench
         side = bench.ready(name)
-        outcome = bench.observe(name, side, FIRST)
-        first = bench.contract.receive(outcome, bench.device)
+        outcome = bench.observe(name, side, FIRST._replace(traced=not self._light))
+        first, watch = bench.contract.receive(outcome, bench.device), outcome.watch
+        if watch.trace:
+            self._tensors |= origins.kept(watch, label, bench.contract.gather(outcome))
         doubts = tuple(filter(None, [weights.doubt(bench.contract.weights, outcome.weights), _RANDOM * self._random]))
-        suspicions = []
-        if (outcome.watch.tf32 or bench.switches(name).matmul_tf32) and not bench.case.precision:
-            suspicions.append(Finding("precision", f"{_TF32} {_TF32_HINT}"))
+        tf32 = (watch.tf32 or bench.switches(name).matmul_tf32) and not bench.case.precision
+        suspicions = [Finding("precision", f"{_TF32} {_TF32_HINT}")] * tf32
         mutated = {key: outcome.arguments[key] for key in first.mutated}
         del outcome
         runs = Repeated(first, Delivery())
@@ -113,6 +118,8 @@ class Trials:
             suspicions[:0] = filter(None, [repeating.explain_variation(observe, bench, runs, ignored)])
         tensors = self._settle(runs, ignored)
         self._keep(label, tensors)
+        if isinstance(side, Stepped) and self._thorough and not self._light:
+            self._keep(restarted(label), self._restarted(name, side, tensors))
         kept = (*tensors, *self._keep_mutated(label, mutated))
         warnings = (*bench.warnings, *first.warnings, *self._padding_notes(ignored))
         time_ms = bench.time_ms(name, side) if self._timed and not findings else None
@@ -128,6 +135,9 @@ class Trials:
             tuple(suspicions),
             probed,
             tuple(first.unchecked),
+            launches=origins.distinct(watch.launches),
+            sites=origins.sites(watch),
+            tf32=tf32,
         )
 
     def finished(self) -> dict[tuple[str, str], torch.Tensor]:
@@ -139,6 +149,24 @@ class Trials:
 
     def _keep(self, side: str, tensors: Outputs) -> None:
         self._tensors |= {(side, key): each for key, each in tensors.items()}
+
+    def _restarted(self, name: str, side: Stepped, free: Outputs) -> Outputs:
+        """Its results when each step starts from the true state, so that no step inherits another's error."""
+        bench, true = self._bench, self._truth.values if self._truth else self._baseline
+        bench.caller.true_states = {key: true[key] for key in bench.caller.states if key in free}
+        if not bench.caller.true_states:
+            return {}
+        try:
+            found = bench.contract.receive(bench.observe(name, side, FIRST), bench.device).tensors
+        except RuntimeError as error:  # it ran a moment ago: its state cannot be written to, or there is no room
+            if explain(error).fatal:
+                raise
+            return {}
+        finally:
+            bench.caller.true_states = {}
+        found = {key: each for key, each in found.items() if self.outputs[key].step_axis is not None}
+        ignored = self._ignored.keys() & found.keys()
+        return found | {key: padding.with_values(found[key], self._ignored[key], free[key]) for key in ignored}
 
     def _unwritten(self, label: str, runs: Repeated) -> tuple[list[Finding], Outputs]:
         """Its findings, and the elements that do not count for this candidate."""
@@ -155,7 +183,7 @@ class Trials:
             summary = f"{int(mask.sum()):,} of {mask.numel():,} elements of {key} were never written"
             summary += f", the first at {mask.nonzero()[0].tolist()}." if mask.dim() else "."
             hint = f" If they are padding, declare it with --padding {UNWRITTEN}." if filler else ""
-            findings.append(Finding("unwritten", summary + hint, confirmed=True))
+            findings.append(Finding("unwritten", summary + hint, confirmed=True, output=key))
         return findings, ignored
 
     def _settle(self, runs: Repeated, ignored: Outputs) -> Outputs:
@@ -178,7 +206,7 @@ class Trials:
         before, names = named_tensors(self._bench.inputs) if mutated else {}, []
         for key, after in mutated.items():
             if after.shape == before[key].shape:
-                names.append(name := f"{key} (changed input)")
+                names.append(name := changed_input(key))
                 old, new = (comparable(each, self._bench.device) for each in (before[key], after))
                 axes = tuple(f"axis {position}" for position in range(old.dim()))
                 self.outputs[name] = OutputInfo(name, tuple(old.shape), short_name(old.dtype), axes, kind="input")

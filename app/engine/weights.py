@@ -43,21 +43,25 @@ def parameters(side: Any) -> Weights:
     return _named(side.named_parameters()) if isinstance(side, torch.nn.Module) else {}
 
 
+def held(side: Any) -> Weights:
+    found = parameters(side) | (_named(side.named_buffers()) if isinstance(side, torch.nn.Module) else {})
+    return {name: each for name, each in found.items() if not torch.nn.parameter.is_lazy(each)}
+
+
 def snapshot(side: Any) -> Weights:
-    held = parameters(side) | (_named(side.named_buffers()) if isinstance(side, torch.nn.Module) else {})
-    return {name: each.detach().clone() for name, each in held.items() if not torch.nn.parameter.is_lazy(each)}
+    return {name: each.detach().clone() for name, each in held(side).items()}
 
 
 @contextmanager
 def buffers_restored(side: Any) -> Iterator[None]:
     """A side is called many times, and a running mean must neither move on nor change the caller's module."""
     modules = side.modules() if isinstance(side, torch.nn.Module) else ()
-    held = [(part, name, each) for part in modules for name, each in part.named_buffers(recurse=False)]
-    copies = [each.detach().clone() for _, _, each in held]
+    buffers = [(part, name, each) for part in modules for name, each in part.named_buffers(recurse=False)]
+    copies = [each.detach().clone() for _, _, each in buffers]
     try:
         yield
     finally:
-        for (part, name, buffer), before in zip(held, copies, strict=True):
+        for (part, name, buffer), before in zip(buffers, copies, strict=True):
             part._buffers[name] = buffer
             if buffer.shape == before.shape and not same_bits(before, buffer):
                 buffer.detach().copy_(before)

@@ -6,9 +6,10 @@ import site
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
+from types import CodeType
 
 from kernelscope.model.faults import Location
 
@@ -37,6 +38,14 @@ def users_line(innermost_first: Iterable[tuple[str, int]]) -> Location | None:
     return next((locate(file, line) for file, line in innermost_first if is_users(file)), None)
 
 
+def users_frames(within: CodeType | None = None) -> Iterator[tuple[str, int]]:
+    """The user's lines on this thread's stack, innermost first, as far out as a call of `within`."""
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        if frame.f_code is within:
+            return
+        if is_users(frame.f_code.co_filename):
+            yield frame.f_code.co_filename, line
+
+
 def users_caller() -> Location | None:
-    """The innermost line of the user's on this thread's stack."""
-    return users_line((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(sys._getframe()))
+    return users_line(users_frames())

@@ -39,6 +39,7 @@ class Case(Struct, frozen=True):
     precision: str | None = None  # a narrower type that the candidate uses on purpose
     in_place: tuple[str, ...] = ()  # inputs that it may overwrite
     padding: tuple[str, ...] = ()  # slices of outputs that it need not fill, or UNWRITTEN
+    config: int | None = None  # the autotune config that every kernel takes, counted from 0
 
     def changed(self, **fields: Any) -> Self:
         return replace(self, **fields)
@@ -59,19 +60,29 @@ class Case(Struct, frozen=True):
     def command(self) -> str:
         """The command line that runs a resolved case again."""
         if targets.is_tensors(self.target):
-            return shlex.join(["kernelscope", "diff", self.reference or self.target, *self.candidates])
-        words = ["kernelscope", "check", self.target, "--preset", str(self.preset)]
-        words += ["--dtype", str(self.dtype), "--seed", str(self.seed), "--device", self.device]
-        for name, value in self.sizes.items():
-            words += ["--set", f"{name}={value}"]
-        for candidate in self.candidates:
-            words += ["--candidate", candidate]
-        for option in ("reference", "inputs", "values", "layout", "precision"):
+            words = ["kernelscope", "diff", self.reference or self.target, *self.candidates]
+            options: tuple[str, ...] = ("precision",)
+        else:
+            words = ["kernelscope", "check", self.target]
+            words += [word for name, value in self.sizes.items() for word in ("--set", f"{name}={value}")]
+            words += [word for name in self.candidates for word in ("--candidate", name)]
+            words += [word for name in self.in_place for word in ("--in-place", name)] + ["--backward"] * self.backward
+            options = (
+                "preset",
+                "dtype",
+                "seed",
+                "device",
+                "reference",
+                "inputs",
+                "values",
+                "layout",
+                "precision",
+                "config",
+            )
+        for option in options:
             if (value := getattr(self, option)) not in (None, AS_GIVEN):
-                words += [f"--{option}", value]
-        for option, values in (("--in-place", self.in_place), ("--padding", self.padding)):
-            words += [word for value in values for word in (option, value)]
-        return shlex.join(words + ["--backward"] * self.backward)
+                words += [f"--{option}", str(value)]
+        return shlex.join(words + [word for each in self.padding for word in ("--padding", each)])
 
     def extras_text(self) -> str:
         """What sets it apart, beyond its sizes."""
@@ -79,6 +90,7 @@ class Case(Struct, frozen=True):
         extras += [f"inputs: {targets.short(self.inputs)}"] if self.inputs else []
         declared = {"precision": self.precision, "in place": " ".join(self.in_place), "padding": " ".join(self.padding)}
         extras += [f"{name}: {value}" for name, value in declared.items() if value]
+        extras += [] if self.config is None else [f"autotune config {self.config}"]
         return ", ".join(extras + ["backward"] * self.backward)
 
 
@@ -97,6 +109,8 @@ def resolve(case: Case, op: OpInfo, machine: Machine) -> Case:
     _one_of("values", case.values, VALUES, "Kernelscope")
     _one_of("layout", case.layout, LAYOUTS, "Kernelscope")
     _one_of("precision", case.precision or PRECISIONS[0], PRECISIONS, "Kernelscope")
+    if case.config is not None and case.config < 0:
+        raise refusal("Autotune configs are counted from 0.")
     device = resolve_device(case.device, machine)
     preset_name = _one_of("preset", case.preset or op.default_preset(device), op.presets, op.name)
     preset = op.presets[preset_name]

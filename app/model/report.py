@@ -4,10 +4,13 @@ from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kernelscope.model.arrays import Array
 from kernelscope.model.case import Case
-from kernelscope.model.faults import Fault
+from kernelscope.model.faults import Fault, Location
+from kernelscope.model.findings import Diagnosis, Finding
+from kernelscope.model.launches import Launch
 from kernelscope.model.rules import NOISE, PUBLISHED, REFERENCE, RULES, ByDtype, Choice, Limit, Rule, Tolerance
 
 Verdict = Literal["pass", "unsure", "fail", "error"]
@@ -55,12 +58,6 @@ class OutputInfo(Struct, frozen=True):
     kind: Kind = "output"
 
 
-class Finding(Struct, frozen=True):
-    cause: str
-    summary: str
-    confirmed: bool = False
-
-
 class NoiseInfo(Struct, frozen=True):
     """What goes with an output's noise."""
 
@@ -89,6 +86,10 @@ class Side(Struct, frozen=True):
     suspicions: tuple[Finding, ...] = ()  # and findings likewise
     probe: Probe | None = None
     unchecked: tuple[str, ...] = ()  # what was asked for and could not be compared, so that it cannot pass
+    causes: tuple[Finding, ...] = ()  # if it fails the op's own rule: all that is known without experiments, ranked
+    launches: tuple[Launch, ...] = ()
+    sites: tuple[tuple[Location, ...], ...] = ()  # of its stores, in the interpreter
+    tf32: bool = False
 
 
 class Environment(Struct, frozen=True):
@@ -116,12 +117,26 @@ class RunInfo(Struct, frozen=True):
     narrowest: str | None = None  # the main dtype of its inputs
     noise: dict[str, NoiseInfo] = {}  # by output
     no_truth: str | None = None  # why not
+    input_shapes: dict[str, tuple[int, ...]] = {}  # weights included
+    sources: dict[str, str] = {}  # the text of the candidates' files, as they ran
 
     def output(self, name: str) -> OutputInfo:
         return next(output for output in self.outputs if output.name == name)
 
+    def case_of(self, candidate: str) -> Case:
+        return self.case.changed(candidates=(self.case.candidates[self.candidates.index(candidate)],))
+
     def sides_with(self, output: str) -> list[str]:
         return [name for name, side in self.sides.items() if output in side.outputs or name == REFERENCE]
+
+
+class Growth(Struct, frozen=True):
+    """How the error of a stepped output builds up."""
+
+    kind: Literal["flat", "square-root", "linear", "faster"]
+    exponent: float  # of the relative RMS error against the count of steps
+    summary: str
+    bad_steps: tuple[int, ...] | None = None  # the first few that are wrong even from the true state, if that was tried
 
 
 class Check(Struct, frozen=True):
@@ -137,6 +152,7 @@ class Check(Struct, frozen=True):
     remark: str = ""  # what decided it, where that is not the count of mismatches
     first_step: int | None = None  # the first one past the limit, in a stepped output
     bits: tuple[float, float] | None = None  # that the candidate and the reference get right
+    growth: Growth | None = None
 
     @property
     def failed(self) -> bool:
@@ -181,6 +197,23 @@ class Report(Struct, frozen=True, tag=True):
     choice: Choice  # the user's tolerance, or the rule that they named
     judgements: tuple[Judgement, ...]
     pairs: tuple[Pair, ...]
+    diagnoses: dict[str, Diagnosis] = {}  # by candidate
+
+    def explained(self, diagnoses: dict[str, Diagnosis]) -> "Report":
+        """With what experiments have found. That holds under any rule by which the candidate fails."""
+        judgements = tuple(
+            replace(each, findings=diagnoses[each.candidate].findings)
+            if each.verdict == "fail" and each.candidate in diagnoses
+            else each
+            for each in self.judgements
+        )
+        return replace(self, judgements=judgements, diagnoses=self.diagnoses | diagnoses)
+
+    def unexplained(self) -> list[str]:
+        """The candidates that are still due their experiments."""
+        failed = (each.candidate for each in self.judgements if each.verdict == "fail")
+        due = [name for name in failed if self.run.sides[name].causes and name not in self.diagnoses]
+        return due if self.run.input_shapes else []
 
     @property
     def tolerance(self) -> Tolerance | None:

@@ -30,6 +30,11 @@ def unwritten_by(candidate: str) -> str:
     return f"unwritten by {candidate}"
 
 
+def restarted(candidate: str) -> str:
+    """Likewise for a stepped candidate's results when each step starts from the true state."""
+    return f"{candidate}, restarted"
+
+
 class Tolerance(Struct, frozen=True, tag=True):
     """Every element lies within `atol + rtol * |value|` of the reference."""
 

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from kernelscope.model.arrays import Array
+from kernelscope.model.launches import Store
 from kernelscope.model.rules import Limit
 
 Metric = Literal["noise", "ratio", "absolute", "relative", "signed", "ulp", "actual", "expected", "allowed", "differs"]
@@ -75,6 +76,36 @@ class Elements(Struct, frozen=True, tag=True):
     worst_first: tuple[Element, ...]
 
 
+class OriginRequest(Struct, frozen=True, tag=True):
+    """Asked of a run in the interpreter, which may be a shrunk replay of the one whose output has this shape."""
+
+    run: str
+    candidate: str
+    output: str
+    shape: tuple[int, ...]
+    index: tuple[int, ...]
+
+
+class Origin(Struct, frozen=True, tag=True):
+    index: tuple[int, ...]  # in the run that was asked
+    count: int | None  # stores by the last launch that made any; None if the output is no kernel's
+    stores: tuple[Store, ...] = ()  # the last, and the one before it
+
+
+class GridRequest(Struct, frozen=True, tag=True):
+    """Likewise."""
+
+    run: str
+    candidate: str
+    shape: tuple[int, ...]
+    view: TileRequest
+
+
+class Grid(Struct, frozen=True, tag=True):
+    # For each cell of the view's tile: whether another program stored the cell below it, and the one to its right.
+    edges: tuple[Array, Array] | None
+
+
 class DriftRequest(Struct, frozen=True, tag=True):
     subjects: tuple[Subject, ...]
     axis: int
@@ -86,6 +117,7 @@ class Curve(Struct, frozen=True):
     candidate: str
     tile: Tile  # one row
     first_over: int | None
+    restarted: Tile | None = None  # with the true state put in before each step
 
 
 class Drift(Struct, frozen=True, tag=True):

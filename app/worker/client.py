@@ -13,20 +13,23 @@ from msgspec.structs import replace
 from kernelscope.model.blame import locate
 from kernelscope.model.case import DEFAULT_TIMEOUT, Case, resolve_device
 from kernelscope.model.faults import STOPPED, Fault, FaultError
+from kernelscope.model.findings import OUT_OF_TIME, Diagnosis, Experiment
+from kernelscope.model.launches import chosen_configs
 from kernelscope.model.machine import AUTO, CPU, Machine
 from kernelscope.model.ops import Catalog
 from kernelscope.model.progress import Progress
-from kernelscope.model.report import Report
+from kernelscope.model.report import Report, RunInfo
 from kernelscope.model.rules import OWN_TRUTH, REFERENCE, Choice
 from kernelscope.model.tuning import Needs, Suggestion, suggest
 from kernelscope.worker.connection import Call, Connection
 from kernelscope.worker.process import EngineProcess
-from kernelscope.worker.protocol import Describe, Job, Look, Measure, Result, RunCase
+from kernelscope.worker.protocol import Describe, Diagnose, Job, Look, Measure, Replay, Result, RunCase
 
 T = TypeVar("T", bound=Result)
 OnProgress = Callable[[Progress], None]
 Launch = Callable[[bool, Path | None, Callable[[str], None]], Connection]
 _POLL = 0.02
+_OVERRUN = 10.0  # for an experiment that cannot be interrupted, such as a compilation
 _STOP_GRACE = 0.5  # for the engine to stop by itself, and so stay warm
 
 
@@ -83,14 +86,19 @@ class Engines:
         timeout: float = DEFAULT_TIMEOUT,
         on_progress: OnProgress = lambda _: None,
         stop: threading.Event | None = None,
+        explain: float = 0.0,
+        light: bool = False,
     ) -> Report:
+        """`explain` is the time for experiments on each candidate that fails."""
         on_progress(Progress("Starting the engine"))
         case = replace(case, device=resolve_device(case.device, self.machine(case.device, stop)))
         known: dict[str, Fault] = {}
         while True:
-            reply = self._do(RunCase(case, choice, known), case.device, timeout, on_progress, stop)
+            reply = self._do(RunCase(case, choice, known, light), case.device, timeout, on_progress, stop)
             if not (isinstance(reply, Fault) and reply.fatal) or reply.side in (None, REFERENCE, OWN_TRUTH, *known):
-                return _expect(Report, reply)
+                report = _expect(Report, reply)
+                due = report.unexplained() if explain else ()
+                return report.explained({name: self.diagnose(report, name, explain, on_progress, stop) for name in due})
             # A candidate took the engine with it. The others still get their verdicts, from a new one.
             assert reply.side is not None
             known[reply.side] = reply
@@ -103,12 +111,13 @@ class Engines:
         timeout: float = DEFAULT_TIMEOUT,
         on_progress: OnProgress = lambda _: None,
         stop: threading.Event | None = None,
+        explain: float = 0.0,
     ) -> list[Report | Fault]:
         """A file may list several cases. All run, unless one was chosen; a fault costs one case."""
 
         def attempt(preset: str | None) -> Report | Fault:
             try:
-                return self.run(replace(case, preset=preset), choice, timeout, on_progress, stop)
+                return self.run(replace(case, preset=preset), choice, timeout, on_progress, stop, explain)
             except FaultError as error:
                 if error.fault == STOPPED:
                     raise
@@ -124,6 +133,36 @@ class Engines:
             replace(each, message=f"In case {number}: {each.message}") if further and isinstance(each, Fault) else each
             for number, each in enumerate(results, 1)
         ]
+
+    def diagnose(
+        self, report: Report, candidate: str, budget: float, on_progress: OnProgress, stop: threading.Event | None
+    ) -> Diagnosis:
+        """Whatever ends the experiments, what they had found is kept."""
+        run, deadline = report.run, time.monotonic() + budget
+        known, fatal = Diagnosis(run.sides[candidate].causes), list[Experiment]()
+
+        def note(progress: Progress) -> None:
+            nonlocal known
+            known = progress.diagnosis or known
+            on_progress(progress)
+
+        while (left := deadline - time.monotonic()) > 0:
+            job = Diagnose(run.id, run.case_of(candidate), candidate, round(left, 1), tuple(fatal))
+            reply = self._do(job, run.case.device, left + _OVERRUN, note, stop)
+            if isinstance(reply, Diagnosis):
+                return reply
+            assert isinstance(reply, Fault)
+            if reply.kind == "timeout":
+                break
+            if not (reply.fatal and known.running):
+                return replace(known, running=None, unfinished=reply.message)
+            fatal.append(Experiment(known.running, f"ended the engine ({reply.kind})"))
+            known = replace(known, running=None, experiments=(*known.experiments, fatal[-1]))
+        return replace(known, running=None, unfinished=OUT_OF_TIME)
+
+    def replay(self, run: RunInfo, candidate: str, timeout: float, stop: threading.Event | None = None) -> Report:
+        job = Replay(run.case_of(candidate).changed(device=CPU), chosen_configs(run.sides[candidate].launches))
+        return _expect(Report, self._do(job, CPU, timeout, lambda _: None, stop))
 
     def calibrate(
         self, case: Case, seeds: int, timeout: float, on_progress: OnProgress, stop: threading.Event | None = None

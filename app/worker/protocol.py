@@ -11,13 +11,25 @@ from msgspec import Struct
 
 from kernelscope.model.case import Case
 from kernelscope.model.faults import Fault
+from kernelscope.model.findings import Diagnosis, Experiment
 from kernelscope.model.machine import Machine
 from kernelscope.model.ops import Catalog
 from kernelscope.model.progress import Progress
 from kernelscope.model.report import Report
 from kernelscope.model.rules import Choice
 from kernelscope.model.tuning import DamageRequest, Damages, Needs, Study, StudyRequest
-from kernelscope.model.views import Drift, DriftRequest, Elements, Tile, TileRequest, WorstRequest
+from kernelscope.model.views import (
+    Drift,
+    DriftRequest,
+    Elements,
+    Grid,
+    GridRequest,
+    Origin,
+    OriginRequest,
+    Tile,
+    TileRequest,
+    WorstRequest,
+)
 
 HELLO = 0
 
@@ -30,6 +42,24 @@ class RunCase(Struct, frozen=True, tag=True):
     case: Case
     choice: Choice = None
     known_faults: dict[str, Fault] = {}
+    light: bool = False  # for its verdict alone: it is neither timed nor kept
+
+
+class Diagnose(Struct, frozen=True, tag=True):
+    """Experiments on a candidate that failed. An engine that no longer has the run makes it again from the case."""
+
+    run: str
+    case: Case
+    candidate: str
+    budget: float
+    fatal: tuple[Experiment, ...] = ()  # those that have ended an engine
+
+
+class Replay(Struct, frozen=True, tag=True):
+    """Runs a GPU's case in the interpreter, shrunk if need be, to see who stores what."""
+
+    case: Case
+    configs: dict[str, int]  # as the autotuner chose them
 
 
 class Judge(Struct, frozen=True, tag=True):
@@ -47,11 +77,11 @@ class Measure(Struct, frozen=True, tag=True):
     case: Case
 
 
-Job = Describe | RunCase | Measure  # these run the user's code, one at a time
+Job = Describe | RunCase | Measure | Diagnose | Replay  # these run the user's code, one at a time
 # These are answered even while a job runs.
-Look = Judge | TileRequest | WorstRequest | DriftRequest | StudyRequest | DamageRequest
+Look = Judge | TileRequest | WorstRequest | DriftRequest | StudyRequest | DamageRequest | OriginRequest | GridRequest
 Request = Job | Look | Stop
-Result = Machine | Catalog | Report | Tile | Elements | Drift | Study | Damages | Needs
+Result = Machine | Catalog | Report | Tile | Elements | Drift | Study | Damages | Needs | Diagnosis | Origin | Grid
 Reply = Result | Progress | Fault
 Body = TypeVar("Body")
 

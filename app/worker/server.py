@@ -13,15 +13,21 @@ from kernelscope.engine import loading, looks, machine, progress, studies
 from kernelscope.engine.explain import explain
 from kernelscope.engine.judging import judge
 from kernelscope.engine.progress import Monitor, Stopped
-from kernelscope.engine.runner import run_case
+from kernelscope.engine.run import Run
+from kernelscope.engine.runner import Runner, prepare_case, run_case
 from kernelscope.engine.sources import built_in
 from kernelscope.engine.store import Store
+from kernelscope.engine.stores import origins
+from kernelscope.engine.stores.replay import replay
+from kernelscope.engine.why.inquiry import investigate
 from kernelscope.model.faults import STOPPED, Fault, FaultError, refusal
 from kernelscope.model.ops import Catalog
+from kernelscope.model.report import Report
+from kernelscope.model.rules import Choice
 from kernelscope.model.tuning import DamageRequest, StudyRequest
-from kernelscope.model.views import DriftRequest, TileRequest, WorstRequest
+from kernelscope.model.views import DriftRequest, GridRequest, OriginRequest, TileRequest, WorstRequest
 from kernelscope.worker import protocol
-from kernelscope.worker.protocol import Describe, Job, Judge, Look, Measure, Reply, Result, Stop
+from kernelscope.worker.protocol import Describe, Diagnose, Job, Judge, Look, Measure, Replay, Reply, Result, Stop
 
 
 class Server:
@@ -34,6 +40,7 @@ class Server:
         self._jobs: queue.SimpleQueue[tuple[int, Job] | None] = queue.SimpleQueue()
         self._monitors: dict[int, Monitor] = {}
         self._looks = ThreadPoolExecutor(1, "looks")
+        self._last: tuple[Runner, Run] | None = None  # a failing run, with its inputs, for the experiments that follow
 
     def serve(self, on_hangup: Callable[[], None] = lambda: None) -> None:
         threading.Thread(target=self._listen, args=[on_hangup], name="requests", daemon=True).start()
@@ -84,6 +91,7 @@ class Server:
         while self._store and not self._store.is_written(timeout=0.05):
             monitor.note("Saving the previous run", timed=False)
         progress.current.set(monitor)
+        last, self._last = self._last if isinstance(job, Diagnose) else None, None
         if isinstance(job, Describe):
             monitor.note(f"Loading {job.case.target if job.case else 'the kernels'}")
             return Catalog((loading.load(job.case).info,)) if job.case else built_in.catalog()
@@ -93,8 +101,26 @@ class Server:
             if side.fault or side.findings:
                 raise FaultError(side.fault or Fault("exception", side.findings[0].summary))
             return studies.needs(run, side.name)
-        run = run_case(job.case, monitor, job.known_faults, self._store.make_room if self._store else lambda _: None)
-        report = judge(run, job.choice)
+        if isinstance(job, Replay):
+            return self._keep(replay(job.case, job.configs, monitor), None)
+        make_room = self._store.make_room if self._store else lambda _: None
+        if isinstance(job, Diagnose):
+            if not (last and last[1].info.id == job.run):
+                runner = prepare_case(job.case, monitor, make_room, light=True)
+                last = runner, runner.run({})
+            if fault := last[1].info.sides[job.candidate].fault:
+                raise FaultError(fault)
+            self._last = last
+            last[0].monitor.hand_over(monitor)
+            return investigate(*last, job.candidate, job.budget, job.fatal)
+        runner = prepare_case(job.case, monitor, make_room, light=job.light)
+        run = runner.run(job.known_faults)
+        report = judge(run, job.choice) if job.light else self._keep(run, job.choice)
+        self._last = (runner, run) if report.unexplained() else None
+        return report
+
+    def _keep(self, run: Run, choice: Choice) -> Report:
+        report = judge(run, choice)
         if self._store:
             self._store.add(run)
         return report
@@ -113,5 +139,9 @@ class Server:
                 return studies.study(self._store.get(look.run), look)
             case DamageRequest():
                 return studies.damages(self._store.get(look.run), look)
+            case OriginRequest():
+                return origins.origin(self._store.get(look.run), look)
+            case GridRequest():
+                return origins.grid(self._store.get(look.run), look)
             case DriftRequest():
                 return looks.drift(self._store.get(look.subjects[0].run), look)

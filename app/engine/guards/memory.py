@@ -13,7 +13,7 @@ from kernelscope.engine.inputs import Inputs, is_plain, map_tensors, view_like, 
 from kernelscope.engine.modes import FunctionMode
 from kernelscope.engine.nested import leaves
 from kernelscope.model.blame import users_caller
-from kernelscope.model.report import Finding
+from kernelscope.model.findings import Finding
 
 _T = torch.Tensor
 _BLANK = {torch.empty, torch.empty_like, torch.empty_strided, torch.empty_permuted, _T.new_empty, _T.new_empty_strided}

@@ -14,7 +14,7 @@ from kernelscope.engine.guards.memory import holds_fill
 from kernelscope.engine.guards.padding import with_values
 from kernelscope.engine.inputs import same_bits
 from kernelscope.engine.rules.fallback import by_dtype
-from kernelscope.model.report import Finding
+from kernelscope.model.findings import Finding
 from kernelscope.model.rules import Limit
 
 FIRST, SECOND = Conditions(), Conditions(fill=1, beside=1, backwards=True)

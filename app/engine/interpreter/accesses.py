@@ -8,11 +8,13 @@ import linecache
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 from numpy.typing import NDArray
 from triton._C.libtriton import ir
 from triton.runtime import interpreter
@@ -20,7 +22,9 @@ from triton.runtime import interpreter
 from kernelscope.engine.guards.memory import AFTER_INPUT
 from kernelscope.engine.guards.watch import Watch, current
 from kernelscope.engine.interpreter.patches import Builder, Handle, wrap
-from kernelscope.model.blame import users_caller
+from kernelscope.model.blame import users_caller, users_frames
+from kernelscope.model.faults import Location
+from kernelscope.model.launches import Launch
 
 
 @dataclass
@@ -28,6 +32,7 @@ class _Buffer:
     name: str
     start: int
     stop: int
+    storage: torch.UntypedStorage
     writers: NDArray[np.int32] | None = None  # the program that last stored each element
     reread: NDArray[np.int32] | None = None  # the program that then read it
 
@@ -40,7 +45,8 @@ class _Launch:
     checked: bool = True
     program: int = 0
     atomics: bool = False
-    lost_update: str | None = None
+    lost_update: tuple[str, Location | None] | None = None
+    ranges: set[int] = field(default_factory=set)
     warned: set[Any] = field(default_factory=set)
 
 
@@ -48,20 +54,18 @@ _launches: list[_Launch] = []
 
 
 @contextmanager
-def checking(kernel: Any, arguments: dict[str, Any]) -> Iterator[None]:
+def checking(kernel: Any, arguments: dict[str, Any], described: Launch) -> Iterator[None]:
     watch = current()
     if watch is None:
         yield
         return
-    # A kernel that waits for an earlier program would wait for ever if that ran later.
-    waits = any(line.lstrip().startswith("while ") for line in linecache.getlines(kernel.fn.__code__.co_filename))
-    launch = _Launch(watch, [], reversible=not waits)
+    launch = _Launch(watch, [], reversible=not _may_wait(kernel.fn))
     for name, given in arguments.items():
         for each in given if isinstance(given, tuple) else (given,):
             tensor = each if isinstance(each, torch.Tensor) else getattr(each, "base", None)  # or a descriptor's
             if isinstance(tensor, torch.Tensor):
                 storage = tensor.untyped_storage()
-                launch.buffers.append(_Buffer(name, storage.data_ptr(), storage.data_ptr() + storage.nbytes()))
+                launch.buffers.append(_Buffer(name, storage.data_ptr(), storage.data_ptr() + storage.nbytes(), storage))
                 watch.narrow |= tensor.is_floating_point() and tensor.element_size() < 4
             elif hasattr(each, "data_ptr"):
                 launch.checked = False
@@ -70,8 +74,15 @@ def checking(kernel: Any, arguments: dict[str, Any]) -> Iterator[None]:
         yield
     finally:
         _launches.pop()
+    watch.launches.append(replace(described, ranges=tuple(sorted(launch.ranges))))
     if launch.lost_update and not launch.atomics:  # atomics may be a lock round it
-        watch.find("race", launch.lost_update)
+        watch.find("race", *launch.lost_update)
+
+
+@lru_cache(256)
+def _may_wait(function: Any) -> bool:
+    """A kernel that waits for an earlier program would wait for ever if that ran later."""
+    return any(line.lstrip().startswith("while ") for line in linecache.getlines(function.__code__.co_filename))
 
 
 def _line() -> str:
@@ -138,8 +149,19 @@ def _stray_store(pointers: Any, mask: Any, astray: NDArray[np.bool_] | None) -> 
     if astray is None:
         return mask
     if not (watch := _launches[-1].watch).findings:
-        watch.find("out-of-bounds", f"A store writes {_nearest(pointers, astray)}, at {_line()}.")
+        watch.find("out-of-bounds", f"A store writes {_nearest(pointers, astray)}, at {_line()}.", users_caller())
     return _without(mask, astray)
+
+
+def _trace(builder: Any, home: _Buffer | None, addresses: NDArray[Any], size: int, atomic: bool) -> None:
+    launch = _launches[-1]
+    if launch.watch.trace and addresses.size:
+        site = tuple(users_frames(within=interpreter.GridExecutor.__call__.__code__))
+        launch.watch.trace.note(len(launch.watch.launches), builder.grid_idx, site, atomic)
+        for each in [home] if home else {each.start: each for each in launch.buffers}.values():
+            inside = addresses if home else addresses[(addresses >= each.start) & (addresses <= each.stop - size)]
+            if inside.size:
+                launch.watch.trace.mark(each.storage, size, (inside - each.start) // size)
 
 
 def _store(original: Any, builder: Any, pointers: Any, values: Any, mask: Any, *rest: Any) -> Any:
@@ -156,15 +178,18 @@ def _store(original: Any, builder: Any, pointers: Any, values: Any, mask: Any, *
                 before = interpreter._interpreter.load(pointers.data, mask.data, values.data, values.data.dtype)
                 if before.tobytes() != values.data.tobytes():
                     what = f"Several programs read and write the same element of {home.name}"
-                    launch.lost_update = f"{what} with no atomic, at {_line()}."
+                    launch.lost_update = f"{what} with no atomic, at {_line()}.", users_caller()
             home.writers[at] = launch.program
+    _trace(builder, home, addresses, size, atomic=False)
     return original(builder, pointers, values, _stray_store(pointers, mask, astray), *rest)
 
 
 def _atomic(original: Any, builder: Any, op: Any, pointers: Any, values: Any, mask: Any, *rest: Any) -> Any:
     if _launches:
         _launches[-1].atomics = True
-        mask = _stray_store(pointers, mask, _split(pointers, mask)[2])
+        home, addresses, astray = _split(pointers, mask)
+        _trace(builder, home, addresses, _element_size(pointers), atomic=True)
+        mask = _stray_store(pointers, mask, astray)
     return original(builder, op, pointers, values, mask, *rest)
 
 
@@ -184,6 +209,13 @@ def _next_program(original: Any, builder: Any, *index: int) -> None:
         if launch.watch.backwards and launch.reversible:
             index = tuple(size - 1 - at for size, at in zip(builder.grid_dim, index, strict=True))
     original(builder, *index)
+
+
+def _range(original: Any, *arguments: Any) -> Any:
+    made = original(*arguments)
+    if _launches:
+        _launches[-1].ranges.add(made.data.size)
+    return made
 
 
 def _dot(original: Any, builder: Any, a: Any, b: Any, accumulator: Any, precision: Any, *rest: Any) -> Any:
@@ -209,6 +241,7 @@ def install() -> None:
     wrap(Builder, "create_atomic_cas", _noting("atomics", True))
     wrap(Builder, "create_int_to_ptr", _noting("checked", False))  # a table of pointers may lead anywhere
     wrap(Builder, "set_grid_idx", _next_program)
+    wrap(Builder, "create_make_range", _range)
     wrap(Builder, "create_dot", _dot)
     wrap(Builder, "cast_impl", _cast)
     wrap(Builder, "create_fp_to_fp", _cast)

@@ -18,6 +18,7 @@ from triton.runtime import interpreter
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
+from kernelscope.engine import launches
 from kernelscope.engine.guards import watch
 from kernelscope.engine.interpreter.accesses import checking
 from kernelscope.engine.interpreter.patches import wrap
@@ -45,12 +46,11 @@ def _launch(original: Any, kernel: Any, *arguments: Any, grid: Any, warmup: bool
         not_emulated("Compiling a kernel ahead of its launch (warmup)")
     if (seen := watch.current()) and (reason := _would_not_compile(kernel.fn)):
         seen.warn(f"{kernel.fn.__name__} {reason}, so it will probably not compile for a GPU.")
-    given = dict(zip(kernel.arg_names, arguments, strict=False)) | named
-    if callable(grid):  # with the arguments as they were given, not yet turned into Triton's tensors
-        grid = grid({name: each.default for name, each in inspect.signature(kernel.fn).parameters.items()} | given)
+    given = launches.bound(kernel, arguments, named)  # as they were given, not yet turned into Triton's tensors
+    launch = launches.describe(kernel, given, grid)
     # A GPU overflows silently, and masked lanes divide by zero all the time.
-    with np.errstate(all="ignore"), checking(kernel, given):
-        return original(kernel, *arguments, grid=tuple(map(int, grid)), warmup=False, **named)
+    with np.errstate(all="ignore"), checking(kernel, given, launch):
+        return original(kernel, *arguments, grid=launch.grid, warmup=False, **named)
 
 
 def _outside_compiler(launch: Any, *arguments: Any, **named: Any) -> Any:

@@ -43,10 +43,10 @@ def _round(data: Any, dtype: Any, toward_zero: bool = False) -> Any:
 
 def _elementwise(original: Any, builder: Any, first: Any, *rest: Any) -> Any:
     wide = _widen(first)
-    if wide is first:
-        return original(builder, first, *rest)
-    data = original(builder, wide, *map(_widen, rest)).data
-    return Handle(data, tl.int1) if data.dtype == np.bool_ else _round(data, first.dtype)
+    result = original(builder, first, *rest) if wide is first else original(builder, wide, *map(_widen, rest))
+    if result.data.dtype == np.bool_:  # or a scalar comparison, once broadcast, would be no valid mask
+        return Handle(result.data, tl.int1)
+    return result if wide is first else _round(result.data, first.dtype)
 
 
 def _fma(original: Any, builder: Any, x: Any, y: Any, z: Any) -> Any:

@@ -19,7 +19,7 @@ from kernelscope.engine.modes import FunctionMode
 from kernelscope.engine.truth.jitter import Jitter
 
 # Ops that only move or choose values. Their results get no jitter, so that `x == x.max()` stays true.
-_EXACT_NAMES = """
+_MOVES = """
     _to_copy clone copy cat stack index index_select index_put index_copy index_fill gather scatter embedding take
     masked_fill masked_select masked_scatter where flip roll repeat repeat_interleave tril triu constant_pad_nd fill
     zero max min amax amin aminmax maximum minimum fmax fmin cummax cummin sort topk median kthvalue mode clamp
@@ -29,9 +29,9 @@ _EXACT_NAMES = """
     select_scatter diag_embed max_pool2d_with_indices max_pool3d_with_indices adaptive_max_pool2d pixel_shuffle
     im2col reflection_pad2d replication_pad2d upsample_nearest2d
 """
-_EXACT = frozenset(_EXACT_NAMES.split())
+MOVES = frozenset(_MOVES.split())
 _BLANK = frozenset(["empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"])
-_MATMULS = frozenset(["mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "_addmm_activation"])
+MATMULS = frozenset(["mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "_addmm_activation"])
 _ESCAPES = {torch.Tensor.data_ptr, torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.__dlpack__}
 _KERNEL = "the reference runs code outside PyTorch, such as a kernel of its own"
 _keeping: list[None] = []
@@ -118,7 +118,7 @@ class Shadows(TorchDispatchMode):
             return shadow
         self._note(name, named, real)
         for made, twin in zip(tensors_in(real), tensors_in(shadow), strict=True):
-            self._keep(made, twin, exact=name in _EXACT, in_place=any(made is each for each in written))
+            self._keep(made, twin, exact=name in MOVES, in_place=any(made is each for each in written))
         return real
 
     def _widen(self, value: Any, looks_only: bool) -> Any:
@@ -171,10 +171,10 @@ class Shadows(TorchDispatchMode):
         """How long its sums are, and how many matrix products there are."""
         given = [each for each in tensors_in(list(named.values())) if each.is_floating_point() and each.numel()]
         made = [each for each in tensors_in(real) if each.numel()]
-        if name in _EXACT or not (given and made):
+        if name in MOVES or not (given and made):
             return
         length = max(each.numel() for each in given) // min(each.numel() for each in made)
-        if name in _MATMULS:
+        if name in MATMULS:
             length = given[-2].shape[-1] if len(given) > 1 else 1
         elif name == "convolution":
             length = math.prod(named["weight"].shape[1:])
@@ -182,7 +182,7 @@ class Shadows(TorchDispatchMode):
             length = given[0].numel() // given[0].shape[1]
         elif isinstance(named.get("dim"), int) and given[0].dim():
             length = max(length, given[0].shape[named["dim"]])
-        self.matmuls += name in _MATMULS or name.startswith("convolution")
+        self.matmuls += name in MATMULS or name.startswith("convolution")
         self.longest_sum = max(self.longest_sum, length)
 
 

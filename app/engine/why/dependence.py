@@ -1,0 +1,157 @@
+"""Experiments that disturb the inputs, to see what the candidate's result depends on, and what the reference's does."""
+
+import contextlib
+from collections.abc import Iterator
+
+import torch
+
+from kernelscope.engine.inputs import is_castable, same_bits
+from kernelscope.engine.why.clue import Clue
+from kernelscope.engine.why.imitating import is_mask
+from kernelscope.engine.why.lab import Lab, Refused
+from kernelscope.model.findings import Finding
+from kernelscope.model.rules import REFERENCE
+from kernelscope.model.wording import place
+
+Tensor = torch.Tensor
+
+
+def _noise(tensor: Tensor, seed: int) -> Tensor:
+    """As large as the tensor's own spread."""
+    finite = tensor.float().nan_to_num(0, 0, 0)
+    size = (finite.std() if tensor.numel() > 1 else finite.abs().sum()).item() or finite.abs().max().item() or 1.0
+    generator = torch.Generator(tensor.device).manual_seed(seed)
+    return size * torch.randn(tensor.shape, generator=generator, device=tensor.device)
+
+
+def _data(lab: Lab) -> dict[str, Tensor]:
+    return {
+        name: each for name, each in lab.operands.items() if is_castable(each) and each.numel() and not is_mask(each)
+    }
+
+
+def ignored_inputs(lab: Lab) -> Finding | None:
+    clue = lab.failure
+    own = lab.candidate({})
+    for name, tensor in lab.operands.items():
+        if not tensor.numel():
+            continue
+        # Integers are only shuffled, so that an index stays in range.
+        changed = (tensor + _noise(tensor, 1).abs()).to(tensor.dtype) if name in _data(lab) else _shuffled(tensor)
+        with contextlib.suppress(Refused):
+            moved = (clue.pick(lab.reference({name: changed})) - clue.pick(clue.baseline)).abs() > 20 * clue.unit
+            if moved.any() and same_bits(own, lab.candidate({name: changed})):
+                summary = (
+                    f"Its {clue.name} stays the same to the bit when {name} changes, and the reference's does not."
+                )
+                return Finding("mask" if is_mask(tensor) else "missing-term", summary, True)
+    return None
+
+
+def _shuffled(tensor: Tensor) -> Tensor:
+    return tensor.flatten().roll(1).view(tensor.shape)
+
+
+def is_redrawn(lab: Lab) -> bool:
+    """For inputs that differ a little, rounding errors are new ones, and a wrong formula's stay as they were."""
+    clue = lab.failure
+    nearby = {name: (each + _noise(each, 2) * 2**-7).to(each.dtype) for name, each in _data(lab).items()}
+    anywhere = torch.cat([clue.in_box(2048), clue.bad[: 2048 * (clue.check.figures.share < 0.01)]])
+    before, after = (
+        (clue.pick(lab.candidate(changes), anywhere) - clue.pick(lab.reference(changes), anywhere)).nan_to_num(0, 0, 0)
+        for changes in ({}, nearby)
+    )
+    return bool(nearby) and bool((after - before).norm() > 0.45 * before.norm())
+
+
+def hidden_dependence(lab: Lab) -> Finding | None:
+    """Under a wrong mask an element sees more of an input than the reference's does, or less; never another part."""
+    clue = lab.failure
+    found = None
+    for index in _witnesses(clue):
+        for name, tensor in _data(lab).items():
+            for axis in (axis for axis, size in enumerate(tensor.shape) if size > 1):
+                with contextlib.suppress(Refused):
+                    found = _Probe(lab, index, name, axis).finding()
+                if found:
+                    return found
+    return None
+
+
+def _witnesses(clue: Clue) -> Iterator[tuple[int, ...]]:
+    """The worst element, and a large error from the middle, where a window has both of its edges."""
+    yield (worst := clue.check.figures.worst_index or ())
+    errors = clue.error.abs().nan_to_num(posinf=0) * clue.wrong
+    large = clue.index[errors >= errors[clue.wrong].median()] if clue.wrong.any() else clue.bad
+    middle = torch.tensor([(start + stop - 1) / 2 for start, stop in clue.region])
+    if (index := tuple(large[((large - middle) / (middle + 1)).square().sum(1).argmin()].tolist())) != worst:
+        yield index
+
+
+class _Probe:
+    """One element of the output, against the positions along one axis of one input."""
+
+    def __init__(self, lab: Lab, index: tuple[int, ...], name: str, axis: int) -> None:
+        assert lab.clue
+        self._lab, self._clue, self._index, self._name, self._axis = lab, lab.clue, index, name, axis
+        self._tensor = lab.operands[name]
+        self._length, self._noise = self._tensor.shape[axis], _noise(self._tensor, 3)
+
+    def finding(self) -> Finding | None:
+        length, element = self._length, place(self._clue.info, self._index)
+        start, stop = self._seen()
+        if (start, stop) == (0, length):
+            return None
+        outside = [span for span in ((stop, length), (0, start)) if span[0] < span[1]]
+        if any(self._moves(REFERENCE, span, sizes=(-12, 12, -1, 1)) for span in outside):  # it was only saturated
+            return None
+        extra = [span for span in outside if self._moves("", span)]
+        edges = sorted({start, stop - 1} if start < stop else ())
+        missed = [at for at in edges if not self._moves("", (at, at + 1), sizes=(4, -4))]
+        theirs = "none of it" if start == stop else f"only {start:,}" + f"–{stop - 1:,}" * (stop - start > 1)
+        along = f"of {self._name} along its axis {self._axis}"
+        if extra and not missed:
+            late = extra[0][0] == stop
+            nearest, rest = (stop, (stop + 1, length)) if late else (start - 1, (0, start - 1))
+            further = rest[0] < rest[1] and self._moves("", rest)
+            seen = f"positions {'after' if late else 'before'} {stop - 1 if late else start:,}"
+            seen = "positions" if start == stop else seen if further else f"position {nearest:,}"
+            return Finding("mask", f"{element} depends on {seen} {along}, where the reference sees {theirs}.", True)
+        if (
+            not extra
+            and len(missed) == 1 < len(edges)
+            and self._moves(REFERENCE, (missed[0], missed[0] + 1), (4, -4), 20)
+        ):
+            summary = f"{element} does not depend on position {missed[0]:,} {along}, where the reference sees {theirs}."
+            return Finding("mask", summary, True)
+        return None
+
+    def _seen(self) -> tuple[int, int]:
+        """The span that the reference's element depends on, by bisection."""
+        length = self._length
+        if not self._moves(REFERENCE, (0, length)):
+            return 0, 0
+
+        def unseen(leading: bool) -> int:
+            low, high = 0, length - 1
+            while low < high:
+                count = 1 if low == 0 else (low + high + 1) // 2
+                moves = self._moves(REFERENCE, (0, count) if leading else (length - count, length))
+                low, high = (low, count - 1) if moves else (count, high)
+            return low
+
+        return unseen(leading=True), length - unseen(leading=False)
+
+    def _moves(self, side: str, span: tuple[int, int], sizes: tuple[float, ...] = (4, -4), units: float = 0) -> bool:
+        """The reference must not move at all. A kernel may round otherwise, as under a shared maximum."""
+        clue, lab, at = self._clue, self._lab, torch.tensor([self._index], dtype=torch.int64)
+        before = clue.pick(clue.baseline if side else clue.actual, at)
+        allowed = (units if side else 2) * clue.unit_at(at)
+        for size in sizes:
+            changed = self._tensor.clone()
+            noise = self._noise.narrow(self._axis, span[0], span[1] - span[0])
+            changed.narrow(self._axis, span[0], span[1] - span[0]).add_((size * noise).to(changed.dtype))
+            after = clue.pick((lab.reference if side else lab.candidate)({self._name: changed}), at)
+            if not (after == before or (after - before).abs() <= allowed or (after.isnan() and before.isnan())):
+                return True
+        return False

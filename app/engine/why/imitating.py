@@ -1,0 +1,121 @@
+"""Experiments that give the reference a changed input, to see whether it then makes the candidate's mistake."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from kernelscope.engine.inputs import is_castable, same_bits
+from kernelscope.engine.why.clue import EXACTLY, MOSTLY, Clue
+from kernelscope.engine.why.lab import Changes, Lab, Refused
+from kernelscope.engine.why.patterns import factor_text
+from kernelscope.model.findings import Finding
+from kernelscope.model.wording import percent
+
+Tensor = torch.Tensor
+_MOST_STEPS = 10
+
+
+class _Change(NamedTuple):
+    cause: str
+    words: str
+    changes: Changes
+    needs: float = EXACTLY  # what a kernel reads past an edge cannot be known
+
+
+def changed_inputs(lab: Lab) -> Finding | None:
+    clue = lab.failure
+    best: tuple[float, _Change] | None = None
+    for change in itertools.chain(_left_out(lab), _misread(lab)):
+        with contextlib.suppress(Refused):
+            share = clue.explains(clue.pick(lab.reference(change.changes)))
+            if share >= change.needs and (best is None or share > best[0] + 0.02):
+                best = share, change
+            if share > 0.98:
+                break
+    if best is None:
+        return None
+    share, change = best
+    most = f" in {percent(share)} of its wrong elements" * (share < EXACTLY)
+    return Finding(change.cause, f"{clue.name} is what the reference gives{most} {change.words}.", True)
+
+
+def scaled_inputs(lab: Lab) -> Finding | None:
+    """As when attention loses its 1/sqrt(d): the factor is inside, and the output is no multiple of the right one."""
+    clue = lab.failure
+    floats = {name: each for name, each in lab.operands.items() if is_castable(each) and not is_mask(each)}
+    for name, value in ({name: each for name, each in lab.numbers.items() if type(each) is float} | floats).items():
+        with contextlib.suppress(Refused):
+            factor = _best_factor(lab, clue, name, value)
+            if factor and clue.explains(clue.pick(lab.reference({name: value * factor}))) >= EXACTLY:
+                summary = f"{clue.name} is what the reference gives when {name} is multiplied by {factor_text(factor)}."
+                return Finding("scale", summary, True)
+    return None
+
+
+def is_mask(tensor: Tensor) -> bool:
+    """Ones and zeros, or zeros and something huge."""
+    values = tensor.flatten()[: 2**16].double().unique().tolist()
+    return len(values) == 2 and 0 in values and (1 in values or values[0] <= -9e3)
+
+
+def _left_out(lab: Lab) -> Iterator[_Change]:
+    for name, tensor in lab.operands.items():
+        if tensor.is_floating_point() and tensor.element_size() == 1:
+            continue
+        cause = "mask" if tensor.numel() and is_mask(tensor) else "missing-term"
+        for value in (0, 1) if cause == "mask" or tensor.is_floating_point() else (0,):
+            if not same_bits(tensor, filled := torch.full_like(tensor, value)):
+                yield _Change(cause, f"when {name} is all {value}: it has no effect", {name: filled})
+    for name, number in lab.numbers.items():
+        for neutral in {0.0, 1.0} - {number} if type(number) is float else ():
+            yield _Change("missing-term", f"when {name} is {neutral:g}, and not {number:g}", {name: neutral})
+
+
+def _misread(lab: Lab) -> Iterator[_Change]:
+    for name, tensor in lab.operands.items():
+        long = [axis for axis, size in enumerate(tensor.shape) if size > 1]
+        for one, other in reversed(list(itertools.combinations(long, 2))):
+            turned = tensor.transpose(one, other)
+            words = f"when {name} is read with its axes {one} and {other} exchanged"
+            yield _Change("transpose", words, {name: turned.reshape(tensor.shape).contiguous()})
+            if turned.shape != tensor.shape:
+                yield _Change(
+                    "transpose", words, {name: tensor.reshape(turned.shape).transpose(one, other).contiguous()}
+                )
+        for axis, by in itertools.product(reversed(long), (1, -1)):
+            words = f"when {name} is read one place {'earlier' if by > 0 else 'later'} along its axis {axis}"
+            yield _Change("shift", words, {name: tensor.roll(by, axis)}, MOSTLY)
+        for axes in [*([axis] for axis in long), *([long[-2:]] if len(long) > 2 else [])]:
+            words = f"when {name} is read backwards along its axis {' and '.join(map(str, axes))}"
+            yield _Change("shift", words, {name: tensor.flip(axes)})
+        if tensor.dtype in (torch.int32, torch.int64) and tensor.numel():
+            # Within the values that it holds, since an index out of range would ruin a GPU's context.
+            for by in (1, -1):
+                moved = (tensor + by).clamp(tensor.min(), tensor.max())
+                yield _Change(
+                    "shift", f"when {name} is {abs(by)} {'more' if by > 0 else 'less'}", {name: moved}, MOSTLY
+                )
+    for (name, first), (twin, second) in itertools.combinations(lab.operands.items(), 2):
+        if (first.shape, first.dtype) == (second.shape, second.dtype) and first.is_floating_point():
+            yield _Change("transpose", f"when {name} and {twin} are exchanged", {name: second, twin: first})
+
+
+def _best_factor(lab: Lab, clue: Clue, name: str, value: Any) -> float | None:
+    """Gauss-Newton on its logarithm. It gives up as soon as a step brings the two results no closer."""
+
+    def apart(log: float) -> Tensor:
+        return (clue.a - clue.pick(lab.reference({name: value * math.exp(log)}))).nan_to_num(0, 0, 0)
+
+    log, left = 0.0, apart(0.0)
+    first = left.norm()
+    for _ in range(_MOST_STEPS):
+        slope = (left - apart(log + 1 / 32)) * 32
+        step = (slope @ left / slope.square().sum()).clamp(-1, 1).item()
+        if not math.isfinite(step) or (closer := apart(log + step)).norm() > 0.97 * left.norm():
+            break
+        log, left = log + step, closer
+    return math.exp(log) if left.norm() < 0.3 * first else None
