@@ -55,15 +55,18 @@ class Clue:
         columns = [torch.randint(*span, (count,), generator=self._generator) for span in self.region]
         return torch.stack(columns, 1) if columns else torch.zeros(count, 0, dtype=torch.int64)
 
-    def explains(self, guess: Tensor, where: Tensor | None = None) -> float:
-        """The share of the wrong elements that a guess reproduces. Each right one that it spoils counts against it."""
+    def explains(self, guess: Tensor, where: Tensor | None = None, within: float = 0.02) -> float:
+        """The share of the wrong elements that a guess reproduces. Each right one that it spoils counts against it.
+
+        It may miss by rounding, or by a share of the error, `within`, since a lesser fault may be there too.
+        """
         where = torch.ones_like(self.wrong) if where is None else where
         left, size = (self.a - guess).abs(), self.error.abs().nan_to_num(posinf=0)
         left[(self.a == guess) | (self.a.isnan() & guess.isnan())] = 0
         # A value brings the rounding of the place that it came from, and a factor multiplies it.
         gain = (_rms(guess) / _rms(self.e) if _rms(self.e) else 1.0) if guess.any() else 0.0
         unit = torch.maximum(self.unit, self.unit.nanmedian()) * max(1.0, min(gain, 1e6))
-        matched = left <= torch.maximum(0.02 * size, torch.minimum(4 * unit, 0.3 * size))
+        matched = left <= torch.maximum(within * size, torch.minimum(4 * unit, 0.3 * size))
         spoiled = ~self.wrong & ~(left <= 10 * unit)
         wrong = self.wrong & where
         if len(self.index[wrong].unique(dim=0) if self.shape else ()) < _FEWEST:

@@ -21,12 +21,12 @@ def exact_pattern(clue: Clue, operands: Outputs) -> Finding | None:
     """One that reproduces the result, and so is confirmed."""
     if not clue.wrong.any():
         return None
-    return _wrapped(clue) or _scaled(clue) or _shifted(clue) or _transposed(clue) or _term(clue, operands)
+    return _wrapped(clue) or _scaled(clue, sharp=True) or _shifted(clue) or _transposed(clue) or _term(clue, operands)
 
 
 def loose_pattern(clue: Clue) -> Finding | None:
     """One that many causes can leave, so that it is only a guess."""
-    return (_by_lines(clue) or _shuffled(clue)) if clue.wrong.any() else None
+    return (_scaled(clue, sharp=False) or _by_lines(clue) or _shuffled(clue)) if clue.wrong.any() else None
 
 
 def _factor(clue: Clue, given: Tensor, per: Tensor) -> float:
@@ -48,13 +48,19 @@ def _wrapped(clue: Clue) -> Finding | None:
     return None
 
 
-def _scaled(clue: Clue) -> Finding | None:
+def _scaled(clue: Clue, sharp: bool) -> Finding | None:
+    """Factors that differ a little from row to row look like one, unless the error stands far above the rounding."""
+    if sharp and (clue.error.abs() / clue.unit)[clue.wrong].nanmedian() < 150:
+        return None
     factor = _factor(clue, clue.a, clue.e)
-    if not (math.isfinite(factor) and factor) or clue.explains(factor * clue.e) < EXACTLY:
+    if (
+        not (math.isfinite(factor) and factor)
+        or clue.explains(factor * clue.e, within=0.004 if sharp else 0.02) < EXACTLY
+    ):
         return None
     if len(clue.e[clue.wrong].unique()) < 3:  # any two constants are in some ratio
         return None
-    return clue.finding("scale", f"{clue.name} is the reference times {factor_text(factor)}.", confirmed=True)
+    return clue.finding("scale", f"{clue.name} is the reference times {factor_text(factor)}.", confirmed=sharp)
 
 
 def factor_text(factor: float) -> str:
