@@ -7,7 +7,7 @@ from pathlib import Path
 
 import qasync
 from PySide6.QtGui import QFont
-from PySide6.QtWidgets import QApplication
+from PySide6.QtWidgets import QApplication, QWidget
 
 from kernelscope.gui.session import Session
 from kernelscope.gui.settings import Settings
@@ -21,15 +21,17 @@ ONE_WRONG = Path(__file__).resolve().parents[1] / "tests/files/one_wrong.py"
 async def tour(window: MainWindow, folder: Path) -> None:
     session, results = window.session, window.results
 
+    def gpu() -> bool:
+        return bool(session.machine and session.machine.has_gpu)
+
     async def settle() -> None:
         await asyncio.sleep(0.3)
         while not session.tasks.idle:
             await asyncio.sleep(0.3)
 
-    async def run(case: Case, tab: int) -> None:
-        window.show_case(session.ops[case.target], case)
-        results.tabs.setCurrentIndex(tab)
-        window.run_action.trigger()
+    async def run(case: Case, view: QWidget) -> None:
+        results.open(view)
+        window.opener.open(case)
         await settle()
 
     async def save(name: str) -> None:
@@ -37,25 +39,39 @@ async def tour(window: MainWindow, folder: Path) -> None:
         window.grab().save(str(folder / f"{name}.png"))
 
     window.start()
+    await settle()
+    results.heatmap.controls.tiles.click()
     await save("heatmap")
-    await run(Case("ttt_infer_step", "published-bf16"), tab=3)
+    results.show_cause()
+    await save("tail")
+    results.open(results.sweep)
+    results.sweep.hunt.click()
+    await save("hunt")
+    await run(Case("peeking_attention"), results.findings)
+    await save("findings")
+    await run(Case("racing_splits"), results.source)
+    await save("source")
+    results.heatmap.controls.tiles.click()
+    await run(Case("ttt_infer_step", "published-bf16" if gpu() else "small"), results.figures)
     await save("figures")
-    await run(Case("tanh_gelu", dtype="fp16"), tab=2)
+    await run(Case("tanh_gelu", dtype="fp16"), results.tuning)
     results.tuning.chosen.emit(Tolerance(1e-2, 1e-2))
     results.tuning.calibrate.click()
     await save("tolerance")
     window.set_theme("dark")
-    await run(Case("drifting_state"), tab=1)
+    await run(Case("drifting_state"), results.drift)
     await save("drift")
     window.set_theme("light")
-    results.tabs.setCurrentIndex(0)
-    window.opener.open_files([str(ONE_WRONG)])
+    if not gpu():
+        return
+    await run(Case(str(ONE_WRONG)), results.heatmap)
     await save("one-wrong")
     results.show_worst()
     await settle()
     results.heatmap.controls.set_metric("actual")
     await save("zoomed")
     window.show_suite()
+    window.suite.scope.choose(("family", session.ops["l2norm_fwd"].family))
     window.suite.start.click()
     await settle()
     shown = next(cell.entry for cell in window.suite.cells if cell.entry and cell.entry.case.target == "l2norm_fwd")

@@ -11,7 +11,7 @@ from msgspec.structs import replace as replace_fields
 from kernelscope.api.report import Report
 from kernelscope.engine import machine, switches
 from kernelscope.engine.declaration import Op
-from kernelscope.engine.explain import explain
+from kernelscope.engine.explain import explain as as_fault
 from kernelscope.engine.inputs import tensors_in
 from kernelscope.engine.judging import judge
 from kernelscope.engine.loading import load
@@ -20,8 +20,10 @@ from kernelscope.engine.runner import Runner
 from kernelscope.engine.sources import parts
 from kernelscope.engine.sources.loaded import Loaded, describe
 from kernelscope.engine.weights import parameters
-from kernelscope.model.case import Case
+from kernelscope.engine.why.inquiry import investigate
+from kernelscope.model.case import DEFAULT_BUDGET, Case
 from kernelscope.model.faults import FaultError
+from kernelscope.model.findings import Diagnosis
 from kernelscope.model.machine import AUTO, CPU
 from kernelscope.model.rules import NOISE, REFERENCE, TRUTH, Choice, given_choice
 from kernelscope.model.sizes import Value
@@ -64,6 +66,8 @@ def check(
     against: str | None = None,
     replay: str | None = None,
     device: Any = None,
+    config: int | None = None,
+    explain: float = DEFAULT_BUDGET,
 ) -> Report:
     """Runs both on copies of the inputs. An Op, or a target as on the command line, makes its own inputs."""
     # Padding is slices as on the command line; or masks, by output or for the first one.
@@ -71,7 +75,7 @@ def check(
     masks, slices = (masks, ()) if isinstance(masks, Mapping) else ({}, _several(padding))
     named = {_name(candidate): candidate} if callable(candidate) else {}
     case = Case("", preset, dict(sizes or {}), dtype and str(dtype), seed, str(device or AUTO), (), against, backward)
-    case = case.changed(inputs=replay, values=values, layout=layout, precision=precision, padding=slices)
+    case = case.changed(inputs=replay, values=values, layout=layout, precision=precision, padding=slices, config=config)
     case = case.changed(in_place=_several(in_place), candidates=(candidate,) if isinstance(candidate, str) else ())
     source: Op | str
     if isinstance(reference, Op | str | os.PathLike):
@@ -100,7 +104,7 @@ def check(
         info = replace_fields(loaded.info, candidates=loaded.info.candidates | dict.fromkeys(named, ()))
         return replace(loaded, op=op, info=info), case.changed(candidates=tuple(named) or case.candidates)
 
-    return _run(prepare, given_choice(rule, atol, rtol))
+    return _run(prepare, given_choice(rule, atol, rtol), explain)
 
 
 def assert_matches(reference: Any, candidate: Any = None, *inputs: Any, **options: Any) -> Report:
@@ -117,7 +121,7 @@ def _own(op: Op, in_place: bool, saved: bool = False) -> Loaded:
     return Loaded(op, describe(op, op.name), switches.Switches.current(), saved, in_place)
 
 
-def _run(prepare: Callable[[], tuple[Loaded, Case]], choice: Choice) -> Report:
+def _run(prepare: Callable[[], tuple[Loaded, Case]], choice: Choice, budget: float = 0.0) -> Report:
     machine.prepare()
     with switches.restored():
         try:
@@ -127,17 +131,24 @@ def _run(prepare: Callable[[], tuple[Loaded, Case]], choice: Choice) -> Report:
         except FaultError as error:
             raise ValueError(str(error)) from None
         for runner in runners:  # of several cases, the first that does not pass
-            if not (report := _report(runner, choice)):
+            if not (report := _report(runner, choice, budget)):
                 break
         return report
 
 
-def _report(runner: Runner, choice: Choice) -> Report:
+def _report(runner: Runner, choice: Choice, budget: float) -> Report:
     try:
         run = runner.run({})
-        return Report(runner.op.name, judge(run, choice), run, next(iter(runner.errors.values()), None))
+        report = judge(run, choice)
     except Exception as error:
-        return Report(runner.op.name, explain(error), None, next(reversed(runner.errors.values()), error))
+        return Report(runner.op.name, as_fault(error), None, next(reversed(runner.errors.values()), error))
+    for name in report.unexplained() if budget else ():
+        try:
+            diagnosis = investigate(runner, run, name, budget)
+        except FaultError as error:  # the verdict stands, though the GPU is lost to this process
+            diagnosis = Diagnosis(run.info.sides[name].causes, unfinished=error.fault.message)
+        report = report.explained({name: diagnosis})
+    return Report(runner.op.name, report, run, next(iter(runner.errors.values()), None))
 
 
 def _several(names: Sequence[str]) -> tuple[str, ...]:

@@ -39,7 +39,7 @@ def check(
 ) -> int:
     suite = suite or Suite()
     targets, options = options.pairing(targets)
-    with closing(Engines(on_log=_echo, launch=EngineThread if in_process else EngineProcess)) as engines:
+    with closing(Engines(on_log=echo, launch=EngineThread if in_process else EngineProcess)) as engines:
         try:
             if not (targets or suite.every or suite.family):
                 raise refusal("Name a kernel to check, or give --all. `kernelscope list` shows the kernels.")
@@ -47,7 +47,9 @@ def check(
             journal = Journal(suite.resume) if suite.resume else None
             _write_junit(suite, [])  # so that a bad path shows now, and not after an hour
             timeout = float("inf") if in_process else options.timeout  # a debugger needs all the time it likes
-            checker = _Checker(engines, choice, timeout, journal, in_process, as_json, brief=len(cases) > 1)
+            checker = _Checker(
+                engines, choice, timeout, options.explain, journal, in_process, as_json, brief=len(cases) > 1
+            )
             done = [
                 each for number, case in enumerate(cases, 1) for each in checker.check(case, f"{number}/{len(cases)}")
             ]
@@ -66,6 +68,7 @@ class _Checker:
     engines: Engines
     choice: Choice
     timeout: float
+    explain: float
     journal: Journal | None
     in_process: bool
     as_json: bool
@@ -78,7 +81,9 @@ class _Checker:
         title = f"{place} {case.target}" if self.brief else case.target
         with progress_bar(title, wanted=not self.in_process) as on_progress, redirect_stdout(sys.stderr):
             try:
-                results = self.engines.run_every_case(case, self.choice, self.timeout, on_progress)
+                results = self.engines.run_every_case(
+                    case, self.choice, self.timeout, on_progress, explain=self.explain
+                )
             except FaultError as error:
                 results = [error.fault]
         done = []
@@ -119,6 +124,6 @@ def _show(console: Console, items: Iterable[RenderableType]) -> None:
         console.print(item, soft_wrap=isinstance(item, Text))
 
 
-def _echo(line: str) -> None:
+def echo(line: str) -> None:
     if line and not is_stack_dump(line):
         err.print(line, style="dim", soft_wrap=True)

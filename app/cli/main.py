@@ -6,7 +6,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from kernelscope.model.case import DEFAULT_TIMEOUT, SEED
+from kernelscope.model.case import DEFAULT_BUDGET, DEFAULT_TIMEOUT, HUNT_BUDGET, SEED
 from kernelscope.model.machine import AUTO, CPU
 from kernelscope.model.rules import RULES
 from kernelscope.model.variants import AS_GIVEN, LAYOUTS, VALUES
@@ -24,12 +24,18 @@ InPlace = Annotated[list[str] | None, typer.Option(metavar="INPUT", help="It may
 Padding = Annotated[
     list[str] | None, typer.Option(metavar="SLICE", help="Elements that do not count: 'out[:, 100:]', or 'unwritten'.")
 ]
-Candidates = Annotated[list[str] | None, typer.Option(metavar="X", help="NAME, FILE or FILE:NAME; may repeat.")]
+Candidates = Annotated[
+    list[str] | None, typer.Option("--candidate", metavar="X", help="NAME, FILE or FILE:NAME; may repeat.")
+]
 Reference = Annotated[str | None, typer.Option(metavar="X", help="NAME, FILE, FILE:NAME or a built-in kernel.")]
 Sizes = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A size; may repeat.")]
 Dtype = Annotated[str | None, typer.Option(metavar="NAME", help="fp32, fp16, bf16 or 'all'; for a file also fp64.")]
 InputsFile = Annotated[str | None, typer.Option(metavar="FILE", help="Saved tensors, in place of random inputs.")]
 Backward = Annotated[bool, typer.Option("--backward", help="Also compare the gradients of inputs and parameters.")]
+Seed = Annotated[int | None, typer.Option(metavar="N", help=f"{SEED.meaning}.")]
+Values = Annotated[str, typer.Option(metavar="NAME", help=", ".join(VALUES) + ".")]
+Layout = Annotated[str, typer.Option(metavar="NAME", help=", ".join(LAYOUTS) + ".")]
+Config = Annotated[int | None, typer.Option(metavar="N", min=0, help="Every autotuned kernel takes its N-th config.")]
 Device = Annotated[str, typer.Option(metavar="NAME", help="cpu, cuda or cuda:N.")]
 
 
@@ -45,9 +51,9 @@ def window(
     rule: RuleName = None,
     atol: Atol = None,
     rtol: Rtol = None,
-    candidate: Candidates = None,
+    candidates: Candidates = None,
     reference: Reference = None,
-    sizes: Sizes = None,
+    settings: Sizes = None,
     dtype: Dtype = None,
     inputs: InputsFile = None,
     backward: Backward = False,
@@ -59,22 +65,7 @@ def window(
     from kernelscope.cli.opening import open_window
     from kernelscope.cli.planning import Options
 
-    options = Options(
-        candidate or [],
-        None,
-        sizes or [],
-        dtype,
-        atol=atol,
-        rtol=rtol,
-        reference=reference,
-        inputs=inputs,
-        backward=backward,
-        rule=rule,
-        precision=precision,
-        in_place=tuple(in_place or ()),
-        padding=tuple(padding or ()),
-    )
-    return open_window(targets or [], options, handed)
+    return open_window(targets or [], Options.of(locals()), handed)
 
 
 @app.command("list")
@@ -91,14 +82,15 @@ def check(
         list[str] | None, typer.Argument(metavar="TARGET...", help="Built-in names, .py files or folders.")
     ] = None,
     every: Annotated[bool, typer.Option("--all", help="Every built-in kernel outside the faulty gallery.")] = False,
-    candidate: Candidates = None,
+    candidates: Candidates = None,
     reference: Reference = None,
     preset: Annotated[str | None, typer.Option(metavar="NAME", help="A name, or 'all'. On a CPU: 'small'.")] = None,
-    sizes: Sizes = None,
+    settings: Sizes = None,
     dtype: Dtype = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help=f"{SEED.meaning}.")] = None,
-    values: Annotated[str, typer.Option(metavar="NAME", help=", ".join(VALUES) + ".")] = AS_GIVEN,
-    layout: Annotated[str, typer.Option(metavar="NAME", help=", ".join(LAYOUTS) + ".")] = AS_GIVEN,
+    seed: Seed = None,
+    values: Values = AS_GIVEN,
+    layout: Layout = AS_GIVEN,
+    config: Config = None,
     inputs: InputsFile = None,
     backward: Backward = False,
     precision: Precision = None,
@@ -109,6 +101,9 @@ def check(
     atol: Atol = None,
     rtol: Rtol = None,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For each target.")] = DEFAULT_TIMEOUT,
+    explain: Annotated[
+        float, typer.Option(metavar="SECONDS", min=0, help="For experiments on each candidate that fails; 0 for none.")
+    ] = DEFAULT_BUDGET,
     family: Annotated[str | None, typer.Option(metavar="NAME", help="Every built-in kernel of this family.")] = None,
     seeds: Annotated[int, typer.Option(metavar="N", min=1, max=10_000, help="Run each case on N seeds in a row.")] = 1,
     shard: Annotated[str | None, typer.Option(metavar="K/N", help="Only the K-th of N parts of the suite.")] = None,
@@ -120,26 +115,7 @@ def check(
     """Run kernels against their references. Exit status: 0 pass, 1 fail, 2 error, 3 unsure."""
     from kernelscope.cli import checking, planning
 
-    options = planning.Options(
-        candidate or [],
-        preset,
-        sizes or [],
-        dtype,
-        seed,
-        device,
-        atol,
-        rtol,
-        timeout,
-        reference,
-        backward,
-        inputs,
-        values,
-        layout,
-        rule,
-        precision,
-        tuple(in_place or ()),
-        tuple(padding or ()),
-    )
+    options = planning.Options.of(locals())
     suite = planning.Suite(every, family, seeds, shard, resume, junit)
     return checking.check(targets or [], options, suite, in_process=in_process, as_json=json)
 
@@ -159,10 +135,46 @@ def diff(
     """Compare saved tensors. Exit status: 0 pass, 1 fail, 2 error, 3 unsure."""
     from kernelscope.cli import checking, planning
 
-    options = planning.Options(
-        device=device, atol=atol, rtol=rtol, rule=rule, precision=precision, padding=tuple(padding or ())
-    )
-    return checking.diff(expected, actual, options, as_json=json)
+    return checking.diff(expected, actual, planning.Options.of(locals()), as_json=json)
+
+
+@app.command()
+def sweep(
+    targets: Annotated[list[str], typer.Argument(metavar="TARGET", help="A built-in name, or one or two .py files.")],
+    over: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="AXIS[=A,B,C..D]", help="Map one or two axes: a size, dtype, seed, values, layout, config."
+        ),
+    ] = None,
+    budget: Annotated[float, typer.Option(metavar="SECONDS", min=1, help="For each candidate's hunt.")] = HUNT_BUDGET,
+    script: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a script that fails as it does.")] = None,
+    candidates: Candidates = None,
+    reference: Reference = None,
+    preset: Annotated[str | None, typer.Option(metavar="NAME", help="The case to start from.")] = None,
+    settings: Sizes = None,
+    dtype: Annotated[str | None, typer.Option(metavar="NAME", help="fp32, fp16 or bf16.")] = None,
+    seed: Seed = None,
+    values: Values = AS_GIVEN,
+    layout: Layout = AS_GIVEN,
+    config: Config = None,
+    inputs: InputsFile = None,
+    backward: Backward = False,
+    precision: Precision = None,
+    in_place: InPlace = None,
+    padding: Padding = None,
+    device: Device = AUTO,
+    rule: RuleName = None,
+    atol: Atol = None,
+    rtol: Rtol = None,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For each case.")] = DEFAULT_TIMEOUT,
+    json: Json = False,
+) -> int:
+    """Hunt for cases that fail, and shrink them. Exit status: 0 none fails, 1 one does, 2 error, 3 out of time."""
+    from kernelscope.cli import planning, sweeping
+
+    options = planning.Options.of(locals())
+    return sweeping.sweep(targets, options, sweeping.Plan(over or [], budget, script), as_json=json)
 
 
 @app.command()
@@ -175,7 +187,7 @@ def doctor(json: Json = False) -> int:
 
 def main() -> NoReturn:
     arguments = sys.argv[1:]
-    commands = {"window", "list", "check", "diff", "doctor", "-h", "--help"}
+    commands = {"window", "list", "check", "diff", "sweep", "doctor", "-h", "--help"}
     if not arguments or arguments[0] not in commands:
         arguments = ["window", *arguments]
     try:

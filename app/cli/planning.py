@@ -1,10 +1,12 @@
 """From the command line's options to the cases that are to run."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
+from typing import Any
 
 from kernelscope.model import suite
-from kernelscope.model.case import DEFAULT_TIMEOUT, SEED, Case
+from kernelscope.model.case import DEFAULT_BUDGET, DEFAULT_TIMEOUT, SEED, Case, resolve_device
 from kernelscope.model.faults import FaultError, refusal
 from kernelscope.model.machine import AUTO
 from kernelscope.model.ops import cached_catalog
@@ -35,6 +37,17 @@ class Options:
     precision: str | None = None
     in_place: tuple[str, ...] = ()
     padding: tuple[str, ...] = ()
+    config: int | None = None
+    explain: float = DEFAULT_BUDGET
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "Options":
+        """From a command's parameters, which have the same names."""
+        known: dict[str, Any] = {
+            each.name: given[each.name] for each in fields(cls) if given.get(each.name) is not None
+        }
+        known |= {name: tuple(known.get(name, ())) for name in ("in_place", "padding")}
+        return cls(**known)
 
     def pairing(self, targets: list[str]) -> tuple[list[str], "Options"]:
         """A reference's file and a candidate's, named side by side, are one target."""
@@ -56,7 +69,7 @@ class Options:
         except ValueError as error:
             raise refusal(str(error)) from None
         case = Case(target, self.preset, sizes, self.dtype, self.seed, self.device, tuple(self.candidates))
-        more = ("reference", "backward", "inputs", "values", "layout", "precision", "in_place", "padding")
+        more = ("reference", "backward", "inputs", "values", "layout", "precision", "in_place", "padding", "config")
         return case.changed(**{name: getattr(self, name) for name in more}), choice
 
 
@@ -83,8 +96,22 @@ def plan(engines: Engines, targets: list[str], options: Options, wanted: Suite) 
         cases += [template.changed(target=op.target) for op in ops]
     cases = [each for case in cases for each in _spread(engines, case, options.timeout)]
     if wanted.seeds > 1:
-        cases = [case.changed(seed=(case.seed or 0) + more) for case in cases for more in range(wanted.seeds)]
+        firsts = [_first_seed(engines, case, options.timeout) for case in cases]
+        pairs = zip(cases, firsts, strict=True)
+        cases = [case.changed(seed=first + more) for case, first in pairs for more in range(wanted.seeds)]
     return suite.shard(cases, wanted.shard) if wanted.shard else cases
+
+
+def _first_seed(engines: Engines, case: Case, timeout: float) -> int:
+    """The preset's, unless one was given."""
+    if case.seed is not None:
+        return case.seed
+    try:
+        (op,) = engines.describe(case, case.device, timeout).ops
+        preset = case.preset or op.default_preset(resolve_device(case.device, engines.machine(case.device)))
+    except FaultError:
+        return 0
+    return op.presets[preset].seed if preset in op.presets else 0
 
 
 def _is_built_in(target: str) -> bool:

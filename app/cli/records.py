@@ -25,6 +25,7 @@ _CASE_FIELDS = (
     "precision",
     "in_place",
     "padding",
+    "config",
 )
 _JUDGED = ("verdict", "against", "atol", "rtol", "noise_limit", "bits", "reference_bits")
 
@@ -35,14 +36,16 @@ def plain(record: Record) -> Record:
 
 
 def error_record(target: str | None, fault: Fault, case: Case | None = None) -> Record:
-    empty = dict.fromkeys(("candidate", "case", "rule", "first_stage", "time_ms", "reference_time_ms", "environment"))
+    empty = dict.fromkeys(
+        ("candidate", "case", "rule", "first_stage", "unfinished", "time_ms", "reference_time_ms", "environment")
+    )
     empty["case"] = case and _case(case)
-    lists: Record = {"outputs": [], "findings": [], "warnings": [], "pairs": []}
+    lists: Record = {"outputs": [], "findings": [], "warnings": [], "pairs": [], "experiments": [], "launches": []}
     return {"target": target, "verdict": "error", "summary": fault.message} | empty | lists | _error(fault)
 
 
 def record(target: str, report: Report, judgement: Judgement) -> Record:
-    run = report.run
+    run, diagnosis = report.run, report.diagnoses.get(judgement.candidate)
     outputs = [each for each in run.outputs if each.kind != "input" or judgement.check(each.name)]
     return {
         "target": target,
@@ -53,6 +56,11 @@ def record(target: str, report: Report, judgement: Judgement) -> Record:
         "rule": report.rule,
         "outputs": [] if judgement.fault else [_output(each, judgement.check(each.name)) for each in outputs],
         "findings": judgement.findings,
+        "experiments": diagnosis.experiments if diagnosis else [],
+        "unfinished": diagnosis and diagnosis.unfinished,
+        "launches": [
+            asdict(each) | {"constants": dict(each.constants)} for each in run.sides[judgement.candidate].launches
+        ],
         "warnings": judgement.warnings,
         "first_stage": judgement.first_stage,
         "pairs": [
@@ -95,8 +103,13 @@ def _output(output: OutputInfo, check: Check | None) -> Record:
         "kind": output.kind,
     }
     if check is None:  # it is missing, or has the wrong shape
-        return described | dict.fromkeys((*Figures.__struct_fields__, "share", "first_step", *_JUDGED))
+        return described | dict.fromkeys((*Figures.__struct_fields__, "share", "first_step", "growth", *_JUDGED))
     tolerance = (None, None) if check.limit.noise else (check.limit.atol, check.limit.rtol)
     values = check.outcome, check.against, *tolerance, check.limit.noise or None, *(check.bits or (None, None))
     judged = dict(zip(_JUDGED, values, strict=True))
-    return described | asdict(check.figures) | {"share": check.figures.share, "first_step": check.first_step} | judged
+    return (
+        described
+        | asdict(check.figures)
+        | {"share": check.figures.share, "first_step": check.first_step, "growth": check.growth}
+        | judged
+    )

@@ -9,13 +9,14 @@ from rich.table import Table
 from rich.text import Text
 
 from kernelscope.cli.records import Record, title
-from kernelscope.model import wording
+from kernelscope.model import findings, wording
 from kernelscope.model.arrays import shrink
 from kernelscope.model.faults import Fault
+from kernelscope.model.findings import Diagnosis
 from kernelscope.model.report import Check, Judgement, OutputInfo, Report, Verdict
 from kernelscope.model.rules import REFERENCE
 
-_COLOURS: dict[Verdict, str] = {"pass": "green", "fail": "red", "error": "yellow", "unsure": "yellow"}
+COLOURS: dict[str, str] = {"pass": "green", "fail": "red", "error": "yellow", "unsure": "yellow"}
 _MAP_ROWS, _MAP_COLUMNS = 10, 64
 
 
@@ -23,7 +24,7 @@ def render(report: Report) -> Iterator[RenderableType]:
     run, case = report.run, report.run.case
     for judgement in report.judgements:
         heading = f"{run.name} · {judgement.candidate} · {wording.dtype(run)} · {wording.device(run.environment)}"
-        yield _headline(judgement.verdict, heading)
+        yield headline(judgement.verdict, heading)
         yield from map(_indent, _judgement(report, judgement))
     if report.run.baseline:
         yield _indent(_pairs(report))
@@ -33,7 +34,7 @@ def render(report: Report) -> Iterator[RenderableType]:
 
 
 def render_fault(target: str, fault: Fault) -> Iterator[RenderableType]:
-    yield _headline("error", target)
+    yield headline("error", target)
     yield from map(_indent, _fault(fault))
 
 
@@ -44,13 +45,13 @@ def line(record: Record, note: str) -> Text:
     figures = [f"error / limit {wording.ratio(max(used))}"] if used else []
     figures += [wording.speed_up(time_ms, reference_ms)] if time_ms and reference_ms else []
     text = record["summary"] if record["verdict"] != "pass" else ", ".join(figures)
-    return _headline(record["verdict"], f"{record['target']} · {title(record)}") + Text(
+    return headline(record["verdict"], f"{record['target']} · {title(record)}") + Text(
         f"  {text}" + f" ({note})" * bool(note), "dim"
     )
 
 
-def _headline(verdict: Verdict, heading: str) -> Text:
-    return Text.assemble((f"{wording.MARKS[verdict]} {verdict.upper()}", f"bold {_COLOURS[verdict]}"), f"  {heading}")
+def headline(verdict: Verdict, heading: str) -> Text:
+    return Text.assemble((f"{wording.MARKS[verdict]} {verdict.upper()}", f"bold {COLOURS[verdict]}"), f"  {heading}")
 
 
 def _indent(item: RenderableType) -> RenderableType:
@@ -67,7 +68,10 @@ def _judgement(report: Report, judgement: Judgement) -> Iterator[RenderableType]
         yield from _fault(judgement.fault)
         return
     yield Text(judgement.summary)
-    yield from (Text(finding.summary) for finding in judgement.findings if finding.summary != judgement.summary)
+    yield from (
+        Text(f"{each.output}: {each.growth.summary}") for each in judgement.checks if each.growth and each.failed
+    )
+    yield from _findings(judgement, report.diagnoses.get(judgement.candidate))
     yield from (Text(f"Warning: {warning}", "yellow") for warning in judgement.warnings)
     sides = report.run.sides
     if (time_ms := sides[judgement.candidate].time_ms) is not None:
@@ -80,6 +84,19 @@ def _judgement(report: Report, judgement: Judgement) -> Iterator[RenderableType]
     if (worst := judgement.worst_check()) and worst.failed:
         yield _figures(worst)
         yield from _map(report.run.output(worst.output), worst)
+
+
+def _findings(judgement: Judgement, diagnosis: Diagnosis | None) -> Iterator[Text]:
+    for finding in judgement.findings:
+        said = finding.summary == judgement.summary
+        yield Text.assemble((f"Cause: {findings.title(finding)}.", "bold"), "" if said else f" {finding.summary}")
+        if finding is judgement.findings[0]:
+            lines = (finding.where and f"Where: {finding.output}, {finding.where}.", finding.hint)
+            yield from (Text(f"  {line}") for line in lines if line)
+            yield from [Text(f"  Stored at {finding.location}")] if finding.location and not said else ()
+    if diagnosis and judgement.findings:
+        tried = "; ".join(f"{each.name}: {each.outcome.rstrip('.')}" for each in diagnosis.experiments)
+        yield Text(" ".join(filter(None, (tried and f"Tried: {tried}.", diagnosis.unfinished))), "dim")
 
 
 def _figures(check: Check) -> Table:

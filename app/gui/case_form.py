@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QCheckBox, QLineEdit, QScrollArea, QSizePolicy, QWidget
+from PySide6.QtCore import QSignalBlocker, Qt, Signal
+from PySide6.QtWidgets import QCheckBox, QLineEdit, QScrollArea, QSizePolicy, QSpinBox, QWidget
 
 from kernelscope.gui import dialogs
 from kernelscope.gui.part_fields import PartFields
@@ -52,6 +52,10 @@ class CaseForm(QScrollArea):
         self.precision = Choice("A narrower type that the candidate uses inside on purpose", precisions)
         self.in_place = _declaration("inputs it may overwrite", "Names of inputs, with spaces between them")
         self.padding = _declaration("out[:, 100:]; unwritten", "Slices that do not count, with ; between them")
+        self.config = QSpinBox(minimum=-1, maximum=9999)
+        self.config.setSpecialValueText("the autotuner's")
+        self.config.setToolTip("The autotune config that every kernel takes, counted from 0")
+        self.config.setAccessibleName("Autotune config")
         self._sizes_box = column()
         for choice, meanings in ((self.values, VALUES), (self.layout_choice, LAYOUTS)):
             for place, meaning in enumerate(meanings.values()):
@@ -70,6 +74,7 @@ class CaseForm(QScrollArea):
             signal.connect(self._read)
         for signal in (self.backward.clicked, self.parts.edited, self.in_place.textEdited, self.padding.textEdited):
             signal.connect(self._read)
+        self.config.valueChanged.connect(self._read)
         self._listen_to(self.seed)
         self.show_op(op)
 
@@ -94,6 +99,8 @@ class CaseForm(QScrollArea):
         self.values.choose(case.values)
         self.layout_choice.choose(case.layout)
         self.backward.setChecked(case.backward)
+        with QSignalBlocker(self.config):
+            self.config.setValue(-1 if case.config is None else case.config)
         self.precision.choose(case.precision or op.precision)
         self.in_place.setText(" ".join(case.in_place))
         self.padding.setText("; ".join(case.padding))
@@ -122,7 +129,7 @@ class CaseForm(QScrollArea):
         self._preset_row, dtype = named_row("preset", self.preset), named_row("dtype", self.dtype)
         named = {"inputs": self.inputs, "values": self.values, "layout": self.layout_choice, "backward": self.backward}
         extras = [named_row(name, field) for name, field in named.items()]
-        extras.append(named_row("in place", self.in_place))
+        extras += [named_row("config", self.config), named_row("in place", self.in_place)]
         self._for_runs = [dtype, self.seed, *extras]
         extras += [named_row("precision", self.precision), named_row("padding", self.padding)]
         top = self._about, self._preset_row, self._preset_note, dtype, named_row("device", self.device)
@@ -202,6 +209,7 @@ class CaseForm(QScrollArea):
             values=self.values.value,
             layout=self.layout_choice.value,
             precision=self.precision.value,
+            config=None if self.config.value() < 0 else self.config.value(),
             in_place=tuple(self.in_place.text().replace(",", " ").split()),
             padding=tuple(filter(None, map(str.strip, self.padding.text().split(";")))),
         )

@@ -1,6 +1,7 @@
 """Dialogs are opened, never exec'd: that would nest an event loop inside asyncio's."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QDialog, QFileDialog, QWidget
@@ -14,6 +15,24 @@ CODE, TENSORS, EITHER = "Python files (*.py)", f"Saved tensors ({_TENSORS})", f"
 def open_dialog(dialog: QDialog) -> None:
     dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
     dialog.open()
+
+
+def ask_for_path(parent: QWidget, title: str, name: str, kinds: str, then: Callable[[str], None]) -> None:
+    """For a file to write. `name` is the one that is offered, and gives the usual suffix."""
+    dialog = QFileDialog(parent, title, name, kinds)
+    dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+    dialog.setDefaultSuffix(name.rpartition(".")[2])
+    dialog.fileSelected.connect(then)
+    open_dialog(dialog)
+
+
+def write_text(path: str, text: str) -> str:
+    """Returns what to tell the user."""
+    try:
+        Path(path).write_text(text, encoding="utf-8")
+    except OSError as error:
+        return f"{path} cannot be written: {error.strerror}."
+    return f"Wrote {path}."
 
 
 def ask_for_files(

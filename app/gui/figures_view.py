@@ -1,5 +1,6 @@
 """The Figures tab: every number of one output, for all candidates."""
 
+from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QTextBrowser, QWidget
 
 from kernelscope.gui.pages import figures_page
@@ -24,8 +25,11 @@ class FiguresView(QWidget):
         self._theme = theme
         self._refresh()
 
+    def showEvent(self, event: QShowEvent) -> None:
+        self._refresh()
+
     def _refresh(self) -> None:
-        if report := self._session.report:
+        if (report := self._session.report) and self.isVisible():
             judgement, name = self._session.judgement, self.output.value
             if judgement and report.run.id != self._run_id:
                 self._run_id, name = report.run.id, judgement.output_to_show(name)

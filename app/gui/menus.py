@@ -10,8 +10,9 @@ from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 from PySide6.QtWidgets import QApplication, QInputDialog, QMenu, QMessageBox
 
 from kernelscope.gui.dialogs import EITHER, ask_for_files, open_dialog
-from kernelscope.gui.pages import command
+from kernelscope.gui.source.editor import ask_for_editor
 from kernelscope.gui.theme import THEMES
+from kernelscope.model.exporting import command
 from kernelscope.model.targets import short
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ def build(window: "MainWindow") -> None:
     recent = menu.addMenu("Open &recent")
     recent.aboutToShow.connect(partial(_list_recent, window, recent))
     _add(menu, "&Copy this run as a command", partial(_copy_command, window), "Ctrl+Shift+C")
+    _add(menu, "Choose the &editor…", partial(ask_for_editor, window, preferences))
     menu.addSeparator()
     _add(menu, "&Quit", window.close, "Ctrl+Q")
 
@@ -42,7 +44,11 @@ def build(window: "MainWindow") -> None:
     live = _add(menu, "Run again when a file is sa&ved", lambda: setattr(preferences, "live", live.isChecked()))
     live.setCheckable(True)
     live.setChecked(preferences.live)
-    _add(menu, "Time &limit…", partial(_ask_for_time_limit, window))
+    _add(menu, "&Hunt for failing cases", partial(_hunt, window), "Ctrl+H")
+    _add(menu, "Time &limit…", partial(_ask_for_seconds, window, "timeout", "Stop a run after", 1))
+    _add(
+        menu, "Time for e&xperiments…", partial(_ask_for_seconds, window, "explain", "Look for a cause for at most", 0)
+    )
     _add(menu, "Reset the &tolerance", results.tolerance.use_own_rule, "Ctrl+Shift+T")
     menu.addSeparator()
     _add(menu, "&Find a kernel", window.find_kernel, "Ctrl+F")
@@ -55,14 +61,16 @@ def build(window: "MainWindow") -> None:
     _add(menu, "Next kind of &error", heatmap.controls.next_error, "E")
     _add(menu, "&Log or linear scale", heatmap.controls.log.click, "L")
     menu.addSeparator()
+    _add(menu, "Show the &tiles", heatmap.controls.tiles.click, "T")
+    _add(menu, "&Show where it is wrong", results.show_cause, "S")
     _add(menu, "Go to the &worst element", results.show_worst, "W")
     _add(menu, "Zoom &in", partial(heatmap.plot.zoom, 2), "+", "=")
     _add(menu, "Zoom &out", partial(heatmap.plot.zoom, 0.5), "-")
-    _add(menu, "Fi&t", results.fit, "0")
+    _add(menu, "Fit", results.fit, "0")
 
     menu = window.menuBar().addMenu("&View")
-    for tab in range(results.tabs.count()):
-        _add(menu, results.tabs.tabText(tab), partial(results.tabs.setCurrentIndex, tab), f"Ctrl+{tab + 1}")
+    for number, (name, view) in enumerate(results.views.items(), 1):
+        _add(menu, name, partial(results.open, view), f"Ctrl+{number}")
     menu.addSeparator()
     menu.addActions([dock.toggleViewAction() for dock in window.docks.values()])
     _add(menu, "&Reset the layout", window.reset_layout)
@@ -94,19 +102,24 @@ def _list_recent(window: "MainWindow", menu: QMenu) -> None:
         menu.addAction("No files yet").setEnabled(False)
 
 
-def _ask_for_time_limit(window: "MainWindow") -> None:
+def _hunt(window: "MainWindow") -> None:
+    window.results.open(window.results.sweep)
+    window.results.sweep.hunt.click()
+
+
+def _ask_for_seconds(window: "MainWindow", setting: str, words: str, least: int) -> None:
     dialog = QInputDialog(window)
-    dialog.setLabelText("Stop a run after this many seconds:")
+    dialog.setLabelText(f"{words} this many seconds:")
     dialog.setWindowTitle("Time limit")
-    dialog.setIntRange(1, 86_400)
-    dialog.setIntValue(round(window.session.timeout))
-    dialog.intValueSelected.connect(lambda seconds: setattr(window.session, "timeout", float(seconds)))
+    dialog.setIntRange(least, 86_400)
+    dialog.setIntValue(round(getattr(window.session, setting)))
+    dialog.intValueSelected.connect(lambda seconds: setattr(window.session, setting, float(seconds)))
     open_dialog(dialog)
 
 
 def _copy_command(window: "MainWindow") -> None:
     if report := window.session.report:
-        QApplication.clipboard().setText(command(report))
+        QApplication.clipboard().setText(command(report.run.case, report.choice))
         window.statusBar().showMessage("Copied the command.", 4000)
 
 

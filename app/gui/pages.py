@@ -5,6 +5,7 @@ from html import escape
 
 from kernelscope.gui.theme import Theme
 from kernelscope.model import wording
+from kernelscope.model.exporting import command
 from kernelscope.model.faults import Fault
 from kernelscope.model.report import Report
 from kernelscope.model.rules import REFERENCE, TRUTH
@@ -21,11 +22,9 @@ def figures_page(report: Report, output: str, theme: Theme) -> str:
         (name, f"{wording.MARKS[check.outcome]} {check.outcome}", f"{check.basis}. {check.remark}")
         for name, check in checks.items()
     ]
-    page = _section(f"Verdicts on {output}", _table([], outcomes, theme))
-    if findings := [(each.candidate, finding.summary) for each in report.judgements for finding in each.findings]:
-        page += _section("Findings", _table([], findings, theme))
+    page = section(f"Verdicts on {output}", table([], outcomes, theme))
     if warnings := [(each.candidate, warning) for each in report.judgements for warning in each.warnings]:
-        page += _section("Warnings", _table([], warnings, theme))
+        page += section("Warnings", table([], warnings, theme))
 
     pairs = [
         (f"{pair.actual} against {pair.expected}", *(figure.text(pair.figures) for figure in wording.PAIR_FIGURES))
@@ -37,11 +36,11 @@ def figures_page(report: Report, output: str, theme: Theme) -> str:
         for dtype, rule in run.published.items()
     ]
     left = (
-        _section("Side by side", _table(["", *(each.label for each in wording.PAIR_FIGURES)], pairs, theme))
+        section("Side by side", table(["", *(each.label for each in wording.PAIR_FIGURES)], pairs, theme))
         if pairs
         else ""
     )
-    left += _section("The op's published rules", _table([], rules, theme)) if rules else ""
+    left += section("The op's published rules", table([], rules, theme)) if rules else ""
 
     figures = [("against", *(check.against for check in checks.values()))]
     figures += [(each.label, *(each.text(check.figures) for check in checks.values())) for each in wording.FIGURES]
@@ -51,34 +50,32 @@ def figures_page(report: Report, output: str, theme: Theme) -> str:
     if run.sides[REFERENCE].time_ms is not None:
         figures += [("run time", *(wording.milliseconds(run.sides[name].time_ms) for name in checks))]
         figures += [("reference's time", *[wording.milliseconds(run.sides[REFERENCE].time_ms)] * len(checks))]
-    right = _section("Figures", _table(["", *checks], figures, theme))
+    right = section("Figures", table(["", *checks], figures, theme))
     page += f"<table width=100%><tr><td style='padding-right: 24px'>{right}</td><td>{left}</td></tr></table>"
 
     versions = ", ".join(f"{name} {version}" for name, version in run.environment.versions.items())
-    about = [("device", wording.device(run.environment)), ("versions", versions), ("command", command(report))]
+    about = [
+        ("device", wording.device(run.environment)),
+        ("versions", versions),
+        ("command", command(run.case, report.choice)),
+    ]
     about.insert(0, ("truth", f"none: {run.no_truth}" if run.no_truth else "the reference, run in float64"))
-    return page + _section("This run", _table([], about, theme))
-
-
-def command(report: Report) -> str:
-    tuned = report.tolerance
-    judged = f" --atol {tuned.atol} --rtol {tuned.rtol}" if tuned else f" --rule {report.choice}" * bool(report.choice)
-    return report.run.case.command() + judged
+    return page + section("This run", table([], about, theme))
 
 
 def fault_page(fault: Fault, theme: Theme) -> str:
     page = ""
     if where := fault.location:
-        page += _section(f"{where.file}, line {where.line}", _code(where.code))
+        page += section(f"{where.file}, line {where.line}", _code(where.code))
     if fault.details:
-        page += _section(
+        page += section(
             "What it printed last" if fault.kind in ("crash", "timeout") else "Traceback", _code(fault.details)
         )
     after = "A new engine has taken over. " if fault.fatal else ""
     return f"{page}<p style='color: {theme.dim}'>{after}Earlier runs are still in the list of runs.</p>"
 
 
-def element_page(title: str, element: Element, theme: Theme, pair: tuple[str, str]) -> str:
+def element_page(title: str, element: Element, theme: Theme, pair: tuple[str, str], origin: str = "") -> str:
     """The two results that are being compared come first, with their bits."""
     readings = {reading.side: reading for reading in element.readings}
     rows = ""
@@ -103,10 +100,12 @@ def element_page(title: str, element: Element, theme: Theme, pair: tuple[str, st
         outcome = "✓ equal" if within else "✗ differs"
     outcome = "✗ never written" if element.unwritten else outcome
     colour = theme.verdicts["pass" if within and not element.unwritten else "fail"]
-    return f"<b>{escape(title)}</b><br><span style='color: {colour}'>{outcome}</span><table width=100%>{rows}</table>"
+    origin = origin and f"<br>{escape(origin)} <a href='source:'>Source</a>"
+    head = f"<b>{escape(title)}</b><br><span style='color: {colour}'>{outcome}</span>{origin}"
+    return f"{head}<table width=100%>{rows}</table>"
 
 
-def _section(title: str, body: str) -> str:
+def section(title: str, body: str) -> str:
     return f"<p style='margin-top: 8px; margin-bottom: 2px'><b>{escape(title)}</b></p>{body}"
 
 
@@ -114,7 +113,7 @@ def _code(text: str) -> str:
     return f"<pre style='white-space: pre-wrap'>{escape(text)}</pre>"
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], theme: Theme) -> str:
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]], theme: Theme) -> str:
     def cell(text: str, dim: bool) -> str:
         meaning = f' title="{escape(_MEANINGS[text])}"' if text in _MEANINGS else ""
         style = f"color: {theme.dim}; white-space: pre" if dim else ""

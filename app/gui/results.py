@@ -1,48 +1,79 @@
 """The middle of the window: the verdict, the tolerance, and the tabs or, where there is no result, the reason."""
 
+from typing import Any
+
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QStackedWidget, QTabWidget, QTextBrowser, QWidget
 
-from kernelscope.gui.drift_view import DriftView
+from kernelscope.gui.case_form import CaseForm
+from kernelscope.gui.drift.view import DriftView
+from kernelscope.gui.explaining import Explainer
 from kernelscope.gui.figures_view import FiguresView
+from kernelscope.gui.findings_view import FindingsView
 from kernelscope.gui.heatmap.view import HeatmapView
 from kernelscope.gui.pages import fault_page
 from kernelscope.gui.session import Session
+from kernelscope.gui.settings import Preferences
+from kernelscope.gui.source.tracing import Tracer
+from kernelscope.gui.source.view import SourceView
+from kernelscope.gui.sweep_view import SweepView
 from kernelscope.gui.theme import Theme
 from kernelscope.gui.tolerance.bar import ToleranceBar
 from kernelscope.gui.tolerance.view import ToleranceView
 from kernelscope.gui.verdict_bar import VerdictBar
 from kernelscope.gui.widgets import DIM, column, label
+from kernelscope.model.faults import Location
+from kernelscope.model.findings import Finding
 from kernelscope.model.progress import Progress
 
 
 class Results(QWidget):
-    def __init__(self, session: Session, theme: Theme, run: QAction, stop: QAction) -> None:
+    def __init__(
+        self, session: Session, form: CaseForm, preferences: Preferences, theme: Theme, run: QAction, stop: QAction
+    ) -> None:
         super().__init__()
         self._session, self._theme = session, theme
+        self.explainer, tracer = Explainer(session), Tracer(session)
         self.verdict = VerdictBar(session, theme, run, stop)
         self.tolerance = ToleranceBar(session)
-        self.heatmap = HeatmapView(session, theme)
+        self.heatmap = HeatmapView(session, tracer, theme)
         self.drift = DriftView(session, theme)
-        self.figures = FiguresView(session, theme)
         self.tuning = ToleranceView(session, theme)
-        self.tabs = QTabWidget()
-        views = {"Heatmap": self.heatmap, "Drift": self.drift, "Tolerance": self.tuning, "Figures": self.figures}
-        for name, view in views.items():
-            self.tabs.addTab(view, name)
+        self.figures = FiguresView(session, theme)
+        self.findings = FindingsView(session, self.explainer, theme)
+        self.source = SourceView(session, tracer, theme, preferences)
+        self.sweep = SweepView(session, form, theme)
+        self.views: dict[str, Any] = {
+            "Heatmap": self.heatmap,
+            "Drift": self.drift,
+            "Tolerance": self.tuning,
+            "Figures": self.figures,
+            "Findings": self.findings,
+            "Source": self.source,
+            "Sweep": self.sweep,
+        }
         self.fault = QTextBrowser()
         self._nothing = label(role=DIM)
         self._nothing.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self._pages = QStackedWidget()
-        for page in (self._nothing, self.tabs, self.fault):
-            self._pages.addWidget(page)
-        self.setLayout(column(self.verdict, self.tolerance, self._pages, margin=6, grow=self._pages))
+        self._instead = QStackedWidget()  # of the views that need a result
+        for page in (self._nothing, self.fault):
+            self._instead.addWidget(page)
+        self.tabs = QTabWidget()
+        for name, view in self.views.items():
+            self.tabs.addTab(view, name)
+        self.tabs.insertTab(self.tabs.indexOf(self.sweep), self._instead, "Result")
+        self._wanted: QWidget = self.heatmap
+        self.setLayout(column(self.verdict, self.tolerance, self.tabs, margin=6, grow=self.tabs))
 
-        self.verdict.show_asked.connect(self.show_worst)
+        self.verdict.show_asked.connect(self.show_cause)
         self.heatmap.output_changed.connect(self.tolerance.follow_output)
+        self.heatmap.element_chosen.connect(self.source.follow)
+        self.heatmap.source_asked.connect(lambda: self.open(self.source))
         self.tuning.chosen.connect(self.tolerance.use)
         self.drift.step_chosen.connect(self._show_step)
+        self.findings.region_asked.connect(self._show_finding)
+        self.findings.line_asked.connect(self._show_line)
         session.shown_changed.connect(self._refresh)
         session.busy_changed.connect(self._refresh)
         session.progressed.connect(self._show_progress)
@@ -50,19 +81,37 @@ class Results(QWidget):
 
     def set_theme(self, theme: Theme) -> None:
         self._theme = theme
-        for view in (self.verdict, self.heatmap, self.drift, self.tuning, self.figures):
+        for view in (self.verdict, *self.views.values()):
             view.set_theme(theme)
         self._refresh()
 
+    def open(self, view: QWidget) -> None:
+        """At once or, if it needs a result, when there is one."""
+        self._wanted = view
+        self.tabs.setCurrentWidget(view if self.tabs.isTabVisible(self.tabs.indexOf(view)) else self._instead)
+
     def show_worst(self) -> None:
-        self.tabs.setCurrentWidget(self.heatmap)
+        self.open(self.heatmap)
         self.heatmap.go_to_worst()
+
+    def show_cause(self) -> None:
+        judgement = self._session.judgement
+        self._show_finding(judgement.findings[0]) if judgement and judgement.findings else self.show_worst()
 
     def fit(self) -> None:
         (self.drift.plot if self.drift.isVisible() else self.heatmap).fit()
 
+    def _show_finding(self, finding: Finding) -> None:
+        self.open(self.heatmap)
+        if finding.output and finding.region is not None:
+            self.heatmap.show_region(finding.output, finding.region)
+
+    def _show_line(self, line: Location) -> None:
+        self.open(self.source)
+        self.source.show_line(line)
+
     def _show_step(self, output: str, axis: int, step: int) -> None:
-        self.tabs.setCurrentWidget(self.heatmap)
+        self.open(self.heatmap)
         self.heatmap.show_step(output, axis, step)
 
     def _show_progress(self, progress: Progress) -> None:
@@ -74,4 +123,13 @@ class Results(QWidget):
             self.fault.setHtml(fault_page(fault, self._theme))
         if not self._session.busy:
             self._nothing.setText("The heatmap, the drift and the figures appear here after a run.")
-        self._pages.setCurrentWidget(self.fault if fault else self.tabs if self._session.report else self._nothing)
+        self._instead.setCurrentWidget(self.fault if fault else self._nothing)
+        result, current = bool(self._session.report and not fault), self.tabs.currentWidget()
+        if self.tabs.isTabVisible(self.tabs.indexOf(self._instead)) != result and self.tabs.isTabVisible(0) == result:
+            return
+        self.tabs.setTabVisible(self.tabs.indexOf(self._instead), True)
+        self.tabs.setCurrentWidget(self._instead)  # or each view would be shown in turn as the one before is hidden
+        for view in list(self.views.values())[:-1]:
+            self.tabs.setTabVisible(self.tabs.indexOf(view), result)
+        self.open(self._wanted if current is self._instead else current)
+        self.tabs.setTabVisible(self.tabs.indexOf(self._instead), not result)

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from PySide6.QtCore import QObject, Signal
 
 from kernelscope.gui.tasks import Latest, Tasks
 from kernelscope.model import wording
-from kernelscope.model.case import DEFAULT_TIMEOUT, Case
+from kernelscope.model.case import DEFAULT_BUDGET, DEFAULT_TIMEOUT, Case
 from kernelscope.model.faults import STOPPED, Fault
 from kernelscope.model.machine import AUTO, Machine
 from kernelscope.model.ops import OpInfo, cached_catalog, handed_over
@@ -26,6 +27,7 @@ from kernelscope.worker.postmortem import is_stack_dump
 from kernelscope.worker.protocol import Judge
 
 LOG_LINES = 5000
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -62,6 +64,8 @@ class Session(QObject):
     entry_changed = Signal(object)  # added, or judged anew
     shown_changed = Signal()
     noticed = Signal(str)
+    ran = Signal(object)  # an entry that has just been run, and is shown
+    stopping = Signal()
 
     def __init__(self, store_folder: Path, engines: Engines | None = None) -> None:
         super().__init__()
@@ -75,7 +79,7 @@ class Session(QObject):
         self.target: str | None = None  # the kernel that the user has chosen
         self.shown: Entry | None = None
         self.candidate: str | None = None
-        self.timeout = DEFAULT_TIMEOUT
+        self.timeout, self.explain = DEFAULT_TIMEOUT, DEFAULT_BUDGET
         self.outdated: Fault | None = None  # why the result that is shown is not that of the files as they are now
         self.tolerances: dict[str, Tolerance] = {}  # tuned by hand, and kept between starts; by dtype and target
         self._choices: dict[str, Choice] = {}  # other rules, and the command line's tolerance; by target
@@ -129,9 +133,29 @@ class Session(QObject):
 
     def calibrate(self, seeds: int, then: Callable[[Suggestion | None], None]) -> None:
         if self.report and self.candidate and not self.busy:
-            run = self.report.run
-            case = run.case.changed(candidates=(run.case.candidates[run.candidates.index(self.candidate)],))
-            self.tasks.start(self._calibrate(case, seeds, then, self._begin("Calibrating")))
+            case = self.report.run.case_of(self.candidate)
+            work = partial(self.engines.calibrate, case, seeds, self.timeout, self.progressed.emit)
+            self.work(
+                "Calibrating",
+                work,
+                lambda found: self.noticed.emit(found.message) if isinstance(found, Fault) else then(found),
+            )
+
+    def work(self, text: str, job: Callable[[threading.Event], T], then: Callable[[T | Fault], None]) -> None:
+        """Any job that keeps the engine busy. It runs on a worker thread, and is given the event that stops it."""
+        if not self.busy:
+            self.tasks.start(self._work(partial(job, self._begin(text)), then))
+
+    def choice_for(self, case: Case) -> Choice:
+        op = self.ops[case.target]
+        dtype = case.dtype or op.presets[case.preset or op.default_preset(case.device)].dtype
+        return self._choices.get(case.target) or self.tolerances.get(f"{dtype} {case.target}")
+
+    def amend(self, entry: Entry, report: Report) -> None:
+        entry.result = report
+        self.entry_changed.emit(entry)
+        if entry is self.shown:
+            self.shown_changed.emit()
 
     def run(self, case: Case) -> None:
         if not self.busy:
@@ -143,6 +167,7 @@ class Session(QObject):
             self.tasks.start(self._run_suite(cases, each, self._begin("Starting the suite")))
 
     def stop(self) -> None:
+        self.stopping.emit()
         if self._stop:
             self._stop.set()
 
@@ -180,15 +205,13 @@ class Session(QObject):
             self.log.append(line)
 
     def _judged(self, entry: Entry, report: Report) -> None:
-        entry.result, key = report, f"{entry.case.dtype} {entry.case.target}"
+        key = f"{entry.case.dtype} {entry.case.target}"
         self.tolerances.pop(key, None)
         op = self.ops.get(entry.case.target)
         if report.tolerance and not (op and op.problem):  # a script's run will not come again
             self.tolerances[key] = report.tolerance
         self.set_choice(entry.case.target, None if report.tolerance else report.choice)
-        self.entry_changed.emit(entry)
-        if entry is self.shown:
-            self.shown_changed.emit()
+        self.amend(entry, report.explained(entry.report.diagnoses if entry.report else {}))
 
     async def _meet_engine(self) -> None:
         machine = await self.tasks.call(self.engines.machine)
@@ -226,16 +249,10 @@ class Session(QObject):
             then(self.ops[case.target], case)
         self._record(case, report, show=True)
 
-    async def _calibrate(
-        self, case: Case, seeds: int, then: Callable[[Suggestion | None], None], stop: threading.Event
-    ) -> None:
+    async def _work(self, job: Callable[[], T], then: Callable[[T | Fault], None]) -> None:
         with self._ending():
-            work = partial(self.engines.calibrate, case, seeds, self.timeout, self.progressed.emit, stop)
-            found = await self.tasks.call(work)
-        if isinstance(found, Fault):
-            self.noticed.emit(found.message)
-        else:
-            then(found)
+            result = await self.tasks.call(job)
+        then(result)
 
     async def _run_suite(
         self, cases: Sequence[Case], each: Callable[[int, Entry], None], stop: threading.Event
@@ -256,9 +273,7 @@ class Session(QObject):
         return [entry for entry in entries if entry]
 
     async def _run(self, case: Case, stop: threading.Event) -> None:
-        op = self.ops[case.target]
-        dtype = case.dtype or op.presets[case.preset or op.default_preset(case.device)].dtype
-        choice = self._choices.get(case.target) or self.tolerances.get(f"{dtype} {case.target}")
+        choice = self.choice_for(case)
         with self._ending():
             run = partial(self.engines.run_every_case, case, choice, self.timeout, self.progressed.emit, stop)
             results = await self.tasks.call(run)
@@ -266,6 +281,7 @@ class Session(QObject):
             worst = _worst(ended)
             if case.target == self.target:
                 self.show(worst)
+                self.ran.emit(worst)
             if case.target != self.target or len(ended) > 1:
                 count = f"{sum(entry.verdict == 'pass' for entry in ended)} of {len(ended)} cases pass"
                 self.noticed.emit(f"{worst.name} has finished: {count if len(ended) > 1 else worst.verdict}.")

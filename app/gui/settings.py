@@ -6,7 +6,7 @@ import msgspec
 import platformdirs
 from PySide6.QtCore import QByteArray, QSettings
 
-from kernelscope.model.case import DEFAULT_TIMEOUT, Case
+from kernelscope.model.case import DEFAULT_BUDGET, DEFAULT_TIMEOUT, Case
 from kernelscope.model.rules import Tolerance
 
 VERSION = 1
@@ -19,6 +19,8 @@ class Preferences(msgspec.Struct):
     recent: list[Case] = msgspec.field(default_factory=list)
     tolerances: dict[str, Tolerance] = msgspec.field(default_factory=dict)  # by "DTYPE TARGET"
     live: bool = True  # run again when a file is saved
+    explain: float = DEFAULT_BUDGET
+    editor: str = ""  # a command, with {file} and {line}
 
 
 class Settings:

@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QPushButton, QSizePolicy, QToolButton, QWidget
 from kernelscope.gui.session import Session
 from kernelscope.gui.theme import Theme
 from kernelscope.gui.widgets import Choice, button, clear, column, label, row
-from kernelscope.model import wording
+from kernelscope.model import findings, wording
 
 _MOST_BUTTONS = 4
 _MOST_NOTES = 2
@@ -21,15 +21,21 @@ class VerdictBar(QWidget):
         self._session, self._theme = session, theme
         self.badge, self.title, self.sentence = label(), label(), label(wrap=True)
         self.title.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
-        self.sentence.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-        for widget, scale, bold in ((self.badge, 1.5, True), (self.title, 1.15, True), (self.sentence, 1.2, False)):
+        self.cause = label(wrap=True)
+        for text in (self.sentence, self.cause):
+            text.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+            text.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
+        for widget, scale, bold in (
+            (self.badge, 1.5, True),
+            (self.title, 1.15, True),
+            (self.sentence, 1.2, False),
+            (self.cause, 1.1, True),
+        ):
             font = widget.font()
             font.setPointSizeF(font.pointSizeF() * scale)
             font.setBold(bold)
             widget.setFont(font)
-        # Room for two lines, so that the plots below hold still while the tolerance moves.
-        self.sentence.setMinimumHeight(2 * self.sentence.fontMetrics().lineSpacing())
-        self.show_me = button("Show me", "Zoom to the worst element (W)")
+        self.show_me = button("Show me", "Zoom to where it is wrong (S)")
         self.show_me.clicked.connect(self.show_asked)
         self._candidates = row()
         self.candidate_buttons: dict[str, QPushButton] = {}
@@ -37,7 +43,7 @@ class VerdictBar(QWidget):
         top = row(self.badge, self.title, self._candidates, self.run_button, self.stop_button, grow=self.title)
         top.setSpacing(8)
         self.outdated, self.warnings = label(wrap=True), label(wrap=True)
-        self.setLayout(column(self.outdated, top, row(self.sentence, self.show_me, grow=self.sentence), self.warnings))
+        self.setLayout(column(self.outdated, top, row(column(self.sentence, self.cause), self.show_me), self.warnings))
         session.shown_changed.connect(self._refresh)
         session.busy_changed.connect(self._refresh)
         self._refresh()
@@ -49,12 +55,13 @@ class VerdictBar(QWidget):
     def _refresh(self) -> None:
         session, theme = self._session, self._theme
         entry, judgement = session.shown, session.judgement
-        self.show_me.setVisible(bool(judgement and any(check.failed for check in judgement.checks)))
+        self.show_me.setVisible(bool(judgement and judgement.verdict == "fail" and judgement.checks))
         self.badge.setVisible(entry is not None)
         self.run_button.setStyleSheet(
             f"QToolButton:enabled {{background: {theme.accent}; color: {theme.base}; border-radius: 3px;}}"
         )
         self._offer_candidates()
+        self._show_cause()
         self._show_cautions()
         if entry is None:
             self.title.setText("Running…" if session.busy else "Not run yet")
@@ -73,12 +80,19 @@ class VerdictBar(QWidget):
             sentence = f"Under {under}: {sentence}"
         self.sentence.setText(sentence)
 
+    def _show_cause(self) -> None:
+        judgement = self._session.judgement
+        first = judgement.findings[0] if judgement and judgement.findings else None
+        self.cause.setText(findings.headline(first, judgement.summary) if first and judgement else "")
+        self.cause.setVisible(bool(self.cause.text()))
+        # Room for two lines, so that the plots below hold still while the tolerance moves.
+        self.sentence.setMinimumHeight((1 if self.cause.text() else 2) * self.sentence.fontMetrics().lineSpacing())
+
     def _show_cautions(self) -> None:
         fault, judgement, amber = self._session.outdated, self._session.judgement, self._theme.verdicts["error"]
         self.outdated.setText(f"{fault}\nThe result below is from before that save." if fault else "")
         self.outdated.setStyleSheet(f"border: 2px solid {amber}; border-radius: 4px; padding: 4px;")
-        found = [each.summary for each in judgement.findings if each.summary != judgement.summary] if judgement else []
-        notes = [*found, *(judgement.warnings if judgement else ())]
+        notes = judgement.warnings if judgement else ()
         more = [f"… and {len(notes) - _MOST_NOTES} more, under Figures."] if len(notes) > _MOST_NOTES else []
         self.warnings.setText("\n".join([*(f"⚠ {each}" for each in notes[:_MOST_NOTES]), *more]))
         self.warnings.setStyleSheet(f"color: {amber};")

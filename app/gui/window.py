@@ -33,6 +33,7 @@ class MainWindow(QMainWindow):
         self.session, self.settings = session, settings
         self._drafts: dict[str, Case] = {}  # each kernel's form, as it was left
         session.timeout, session.tolerances = settings.preferences.timeout, settings.preferences.tolerances
+        session.explain = settings.preferences.explain
         colours = theme.apply(settings.preferences.theme)
         self.run_action, self.stop_action = QAction("&Run", self), QAction("&Stop", self)
         self.run_action.setShortcuts([QKeySequence("Ctrl+R"), QKeySequence("F5")])
@@ -40,7 +41,7 @@ class MainWindow(QMainWindow):
         self.kernels = KernelList(session, colours)
         self.form = CaseForm(session.ops[OPENING_EXAMPLE], [op.name for op in session.ops.values() if not op.gallery])
         self.opener = Opener(session, self.form, settings.preferences, self.show_case)
-        self.results = Results(session, colours, self.run_action, self.stop_action)
+        self.results = Results(session, self.form, settings.preferences, colours, self.run_action, self.stop_action)
         self.runs, self.log = RunsView(session, colours), LogView(session)
         self.suite = SuiteView(session, colours, lambda: self.form.device.value)
         self.progress = QProgressBar(maximum=1000, textVisible=False)
@@ -58,6 +59,9 @@ class MainWindow(QMainWindow):
         self.form.changed.connect(self._enable_actions)
         self.runs.chosen.connect(self._go_back_to)
         self.suite.chosen.connect(self._go_back_to)
+        self.results.sweep.chosen.connect(self._open_cell)
+        self.results.findings.run_asked.connect(self._run_again)
+        self.results.explainer.changed.connect(self._show_busy)
         session.machine_changed.connect(self._show_machine)
         session.ops_changed.connect(self._refresh_op)
         session.busy_changed.connect(self._show_busy)
@@ -155,6 +159,7 @@ class MainWindow(QMainWindow):
     def _remember(self) -> None:
         preferences = self.settings.preferences
         preferences.case, preferences.timeout = self.form.case or preferences.case, self.session.timeout
+        preferences.explain = self.session.explain
         self.settings.save(
             geometry=self.saveGeometry(), docks=self.saveState(), heatmap=self.results.heatmap.saveState()
         )
@@ -170,6 +175,14 @@ class MainWindow(QMainWindow):
         self.kernels.select(op.target)
         self.form.show_op(op, case)
         self.docks["Case"].setWindowTitle(f"Case: {op.name.replace('&', '&&')}")
+
+    def _open_cell(self, case: Case) -> None:
+        self.results.open(self.results.heatmap)
+        self.opener.open(case)
+
+    def _run_again(self) -> None:
+        if self.session.shown:
+            self.opener.open(self.session.shown.case)
 
     def _choose_kernel(self, target: str) -> None:
         """What is shown always belongs to the kernel that was chosen."""
@@ -197,11 +210,16 @@ class MainWindow(QMainWindow):
     def _enable_actions(self) -> None:
         self.run_action.setEnabled(not self.session.busy and self.form.case is not None)
         self.run_action.setToolTip(tip(self.form.problem or "Run the case (Ctrl+R)"))
-        self.stop_action.setEnabled(self.session.busy)
+        self.stop_action.setEnabled(self.session.busy or self.results.explainer.entry is not None)
 
     def _show_busy(self) -> None:
-        self.progress.setVisible(self.session.busy)
-        self.statusBar().clearMessage()
+        explainer = self.results.explainer
+        self.progress.setVisible(self.session.busy or explainer.entry is not None)
+        if explainer.entry and not self.session.busy:
+            self.progress.setValue(round(1000 * explainer.progress.fraction))
+            self.statusBar().showMessage(f"Looking for the cause: {explainer.progress.text}…")
+        elif self.statusBar().currentMessage().endswith("…"):
+            self.statusBar().clearMessage()
         self._enable_actions()
 
     def _show_progress(self, progress: Progress) -> None:

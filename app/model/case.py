@@ -17,6 +17,8 @@ from kernelscope.model.variants import AS_GIVEN, LAYOUTS, VALUES
 
 SEED = Size("Fixes the inputs; a seed gives the same ones every time", minimum=0, maximum=2**63 - 1)
 DEFAULT_TIMEOUT = 120.0
+DEFAULT_BUDGET = 20.0  # seconds of experiments for each failing candidate
+HUNT_BUDGET = 120.0
 PRECISIONS = ("tf32", "fp16", "bf16")
 UNWRITTEN = "unwritten"  # as padding: whatever it leaves unwritten where the reference holds a filler
 

@@ -7,7 +7,6 @@ from msgspec import Struct
 from kernelscope.model.faults import Location
 from kernelscope.model.views import Region
 
-DEFAULT_BUDGET = 20.0  # seconds of experiments for each failing candidate
 OUT_OF_TIME = "The time for experiments ran out."
 OTHER = "other"
 # What to look for in the code. A cause stands before those that it can bring about.
@@ -58,6 +57,11 @@ def ranked(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     """What is confirmed comes first, and a root before its symptoms. Guesses keep their order."""
     order = list(CAUSES)
     return tuple(sorted(findings, key=lambda each: order.index(each.cause) if each.confirmed else len(order)))
+
+
+def headline(finding: Finding, already_said: str) -> str:
+    summary = finding.summary.removeprefix(already_said).strip()
+    return summary if finding.cause == OTHER else f"Cause: {title(finding)}. {summary}".strip()
 
 
 def title(finding: Finding) -> str:

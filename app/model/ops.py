@@ -43,6 +43,7 @@ class OpInfo(Struct, frozen=True):
     problem: str | None = None  # why it cannot run as it is
     precision: str | None = None
     no_candidate: str = "Choose at least one candidate."
+    constants: bool = False  # its sizes are its files' constants, of which some may be no sizes at all
 
     def default_preset(self, device: str) -> str:
         return SMALL_PRESET if device == CPU and SMALL_PRESET in self.presets else next(iter(self.presets))

@@ -19,12 +19,13 @@ def axis_name(output: OutputInfo, axis: int) -> str:
 
 def in_words(output: OutputInfo, region: Region, profiles: Sequence[NDArray[np.bool_]], count: int) -> str:
     """As in "head 4–7, from position 40 on". A profile marks the positions that hold a mismatch, or is empty."""
-    sparse = count < 0.02 * math.prod(stop - start for start, stop in region)
+    share = count / math.prod(stop - start for start, stop in region)
+    sparse = share < 0.02
     parts = [
         _along(axis_name(output, axis), size, span, np.flatnonzero(profile), count, sparse)
         for axis, (size, span, profile) in enumerate(zip(output.shape, region, profiles, strict=True))
     ]
-    return ", ".join(filter(None, parts)) or ("scattered throughout" if sparse else "throughout")
+    return ", ".join(filter(None, parts)) or ("scattered " if sparse else "in places " * (share < 0.5)) + "throughout"
 
 
 def _along(name: str, size: int, span: Span, marked: NDArray[np.intp], count: int, sparse: bool) -> str:
@@ -32,6 +33,7 @@ def _along(name: str, size: int, span: Span, marked: NDArray[np.intp], count: in
     gaps = np.diff(marked)
     if size == 1:
         return ""
+    name = f"{name} at" if name.startswith("axis ") else name
     if len(marked) > 3 and (gaps == gaps[0]).all() and gaps[0] > 1:
         return f"{name} {start:,}, {start + gaps[0]:,}, … {stop - 1:,}"
     runs = np.split(marked, np.flatnonzero(gaps > 1) + 1)
@@ -41,7 +43,9 @@ def _along(name: str, size: int, span: Span, marked: NDArray[np.intp], count: in
     by_chance = len(runs) > 3 and stop - start > size * (0.8 if sparse else 0.95)
     if stop - start == size or by_chance:
         return ""
-    return f"from {name} {start:,} on" if stop == size and stop - start > 2 else f"{name} {_span(start, stop)}"
+    if stop == size and stop - start > 2:
+        return f"{name} {start:,} and on" if name.endswith(" at") else f"from {name} {start:,} on"
+    return f"{name} {_span(start, stop)}"
 
 
 def _span(start: int, stop: int) -> str:

@@ -14,8 +14,8 @@ from kernelscope.engine.progress import Monitor
 from kernelscope.engine.runner import prepare_case
 from kernelscope.engine.sources.built_in import catalog
 from kernelscope.engine.why.inquiry import investigate
-from kernelscope.model.case import Case
-from kernelscope.model.findings import DEFAULT_BUDGET, title
+from kernelscope.model.case import DEFAULT_BUDGET, Case
+from kernelscope.model.findings import title
 
 GALLERY = json.loads((Path(__file__).parents[1] / "files/gallery_causes.json").read_text())
 

@@ -109,6 +109,7 @@ def user(qtbot, tmp_path, engines):
     window = MainWindow(session, Settings(tmp_path / "settings.ini"))
     with qtbot.waitActive(window):
         window.show()
+    session.explain = 0  # only the tests of experiments wait for them
     session.start()
     user = User(qtbot, window)
     user.settle()

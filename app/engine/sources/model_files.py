@@ -68,6 +68,7 @@ def load_models(case: Case, files: UserFiles, home: ModuleType) -> Loaded:
         reference=reference_name,
         every_preset=len(presets) > 1,
         problem=problem,
+        constants=True,
         no_candidate=f"{file} has no class ModelNew. Name the candidate, or its file, with --candidate. {_has(own)}",
     )
     used = {name for each in modules for maker in (*_MAKERS, "get_init_inputs") for name in _globals_of(each, maker)}

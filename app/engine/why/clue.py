@@ -80,6 +80,11 @@ class Clue:
         return bool(len(values)) and bool((~values.isfinite() | (values == 0)).double().mean() > 0.5)
 
     @property
+    def constant(self) -> bool:
+        """Then the result says nothing of what it was made from."""
+        return len(self.a[self.wrong].nan_to_num().unique()) == 1
+
+    @property
     def size(self) -> float:
         return relative_error(self.check)
 

@@ -32,6 +32,8 @@ def _data(lab: Lab) -> dict[str, Tensor]:
 
 def ignored_inputs(lab: Lab) -> Finding | None:
     clue = lab.failure
+    if clue.constant:
+        return None
     own = lab.candidate({})
     for name, tensor in lab.operands.items():
         if not tensor.numel():
@@ -117,14 +119,14 @@ class _Probe:
             seen = f"positions {'after' if late else 'before'} {stop - 1 if late else start:,}"
             seen = "positions" if start == stop else seen if further else f"position {nearest:,}"
             return Finding("mask", f"{element} depends on {seen} {along}, where the reference sees {theirs}.", True)
-        if (
-            not extra
-            and len(missed) == 1 < len(edges)
-            and self._moves(REFERENCE, (missed[0], missed[0] + 1), (4, -4), 20)
-        ):
-            summary = f"{element} does not depend on position {missed[0]:,} {along}, where the reference sees {theirs}."
-            return Finding("mask", summary, True)
-        return None
+        if extra or len(missed) != 1 or len(edges) != 2:
+            return None
+        # Off by one. A longer stretch that is not seen may as well be a lost carry, or a loop that ends early.
+        at, inward = missed[0], missed[0] + (1 if missed[0] == start else -1)
+        if not (self._moves(REFERENCE, (at, at + 1), units=20) and self._moves("", (inward, inward + 1))):
+            return None
+        summary = f"{element} does not depend on position {at:,} {along}, where the reference sees {theirs}."
+        return Finding("mask", summary, True)
 
     def _seen(self) -> tuple[int, int]:
         """The span that the reference's element depends on, by bisection."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from kernelscope.engine.calling import Outputs
 from kernelscope.engine.inputs import is_castable, same_bits
 from kernelscope.engine.why.clue import EXACTLY, MOSTLY, Clue
 from kernelscope.engine.why.lab import Changes, Lab, Refused
@@ -27,9 +28,32 @@ class _Change(NamedTuple):
 
 
 def changed_inputs(lab: Lab) -> Finding | None:
+    return None if lab.failure.constant else _best(lab, itertools.chain(_left_out(lab), _misread(lab)))
+
+
+def changed_integers(lab: Lab) -> Finding | None:
+    """They stay within the values that they hold, since an index out of range would ruin a GPU's context."""
+    changes = (
+        _Change("shift", f"when {name} is 1 {words}", {name: (each + by).clamp(each.min(), each.max())}, MOSTLY)
+        for name, each in integers(lab).items()
+        for by, words in ((1, "more"), (-1, "less"))
+    )
+    zeros = (
+        _Change("missing-term", f"when {name} is all 0: it has no effect", {name: torch.zeros_like(each)})
+        for name, each in integers(lab).items()
+    )
+    return None if lab.failure.constant else _best(lab, itertools.chain(zeros, changes))
+
+
+def integers(lab: Lab) -> Outputs:
+    found = {name: each for name, each in lab.operands.items() if each.dtype in (torch.int32, torch.int64)}
+    return {name: each for name, each in found.items() if each.numel() and not is_mask(each)}
+
+
+def _best(lab: Lab, changes: Iterator[_Change]) -> Finding | None:
     clue = lab.failure
     best: tuple[float, _Change] | None = None
-    for change in itertools.chain(_left_out(lab), _misread(lab)):
+    for change in changes:
         with contextlib.suppress(Refused):
             share = clue.explains(clue.pick(lab.reference(change.changes)))
             if share >= change.needs and (best is None or share > best[0] + 0.02):
@@ -67,7 +91,7 @@ def _left_out(lab: Lab) -> Iterator[_Change]:
         if tensor.is_floating_point() and tensor.element_size() == 1:
             continue
         cause = "mask" if tensor.numel() and is_mask(tensor) else "missing-term"
-        for value in (0, 1) if cause == "mask" or tensor.is_floating_point() else (0,):
+        for value in (0, 1) if cause == "mask" or tensor.is_floating_point() else ():
             if not same_bits(tensor, filled := torch.full_like(tensor, value)):
                 yield _Change(cause, f"when {name} is all {value}: it has no effect", {name: filled})
     for name, number in lab.numbers.items():
@@ -92,13 +116,6 @@ def _misread(lab: Lab) -> Iterator[_Change]:
         for axes in [*([axis] for axis in long), *([long[-2:]] if len(long) > 2 else [])]:
             words = f"when {name} is read backwards along its axis {' and '.join(map(str, axes))}"
             yield _Change("shift", words, {name: tensor.flip(axes)})
-        if tensor.dtype in (torch.int32, torch.int64) and tensor.numel():
-            # Within the values that it holds, since an index out of range would ruin a GPU's context.
-            for by in (1, -1):
-                moved = (tensor + by).clamp(tensor.min(), tensor.max())
-                yield _Change(
-                    "shift", f"when {name} is {abs(by)} {'more' if by > 0 else 'less'}", {name: moved}, MOSTLY
-                )
     for (name, first), (twin, second) in itertools.combinations(lab.operands.items(), 2):
         if (first.shape, first.dtype) == (second.shape, second.dtype) and first.is_floating_point():
             yield _Change("transpose", f"when {name} and {twin} are exchanged", {name: second, twin: first})

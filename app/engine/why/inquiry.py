@@ -59,8 +59,11 @@ class _Inquiry:
             return
         if lab.clue and geometry.cliff(lab.clue) and self._confirms("Fewer than 2^31 elements", vanishing.below_int32):
             return
-        if causes & {"unwritten", "out-of-bounds"} and "race" not in causes:
-            self._confirms("Aligned sizes", aligning.aligned_sizes, "tail")
+        ragged = causes & {"unwritten", "out-of-bounds"} and "race" not in causes
+        if ragged and self._confirms("Aligned sizes", aligning.aligned_sizes, "tail") and "out-of-bounds" in causes:
+            stray = next(each for each in self._guards if each.cause == "out-of-bounds")
+            told = replace(stray, summary=f"{stray.summary} {self._found.pop().summary}")  # one fault, not two
+            self._guards[self._guards.index(stray)] = told
         if lab.clue and not causes - {"input-mutated"} and (self._settled() or not self._narrow_is_the_cause()):
             self._follow_values()
 
@@ -100,6 +103,8 @@ class _Inquiry:
                 ("What one element depends on", dependence.hidden_dependence, None),
                 ("One input disturbed at a time", dependence.ignored_inputs, None),
             ]
+            if imitating.integers(self._lab):  # after the masks, which they may be the lengths of
+                steps.insert(-1, ("The reference with other integers", imitating.changed_integers, None))
             if any(each.cause == "tail" for each in self._found):
                 steps.insert(0, steps.pop(3))
             elif any(each.cause == "scale" for each in self._found):  # a norm would take that for a change of epsilon

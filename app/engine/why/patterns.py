@@ -122,7 +122,7 @@ def _transposed(clue: Clue) -> Finding | None:
         for guess in (clue.pick(turned, _unravel(flat, turned.shape)), clue.pick(back, index)):
             if clue.explains(guess) >= EXACTLY:
                 moved = [axis_name(clue.info, long[axis]) for axis in range(len(long)) if order[axis] != axis]
-                summary = f"{clue.name} holds the right values, but with the axes {' and '.join(moved)} exchanged."
+                summary = f"{clue.name} holds the right values, but with {' and '.join(moved)} exchanged."
                 return clue.finding("transpose", summary, confirmed=True)
     return None
 

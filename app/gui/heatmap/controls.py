@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QSpinBox, QWidget
+from PySide6.QtWidgets import QCheckBox, QSpinBox, QWidget
 
 from kernelscope.gui.heatmap.choices import METRICS, VALUES, Plane
 from kernelscope.gui.widgets import Choice, button, clear, column, label, log_switch, row
@@ -25,6 +25,8 @@ class HeatmapControls(QWidget):
         self.log = log_switch()
         self.rows, self.columns = Choice("The axis down the side"), Choice("The axis across")
         self.fit = button("Fit", "Zoom out and undo slices (0, or a double click)")
+        self.tiles = QCheckBox("tiles")
+        self.tiles.setToolTip("Draw the borders between programs, from the stores that they made (T)")
         self.slicers: dict[int, QSpinBox] = {}
         self._slicer_row = row()
         self._plane = Plane((), None, None, ())
@@ -33,11 +35,12 @@ class HeatmapControls(QWidget):
         self.setLayout(
             column(
                 row(self.output, self.measure, self.actual, label("against"), self.expected, self.log, None, self.fit),
-                row(label("rows"), self.rows, label("columns"), self.columns, self._slicer_row, None),
+                row(label("rows"), self.rows, label("columns"), self.columns, self._slicer_row, None, self.tiles),
             )
         )
         self.output.activated.connect(self.output_chosen)
         self.measure.activated.connect(lambda: self.set_metric(self.measure.value))
+        self.tiles.clicked.connect(self.measure_changed)
         self.log.clicked.connect(self._log_clicked)
         for side in (self.actual, self.expected):
             side.activated.connect(lambda: self.set_metric(self.measure.value))

@@ -13,7 +13,7 @@ class ElementPanel(QSplitter):
 
     def __init__(self) -> None:
         super().__init__(Qt.Orientation.Vertical, childrenCollapsible=False)
-        self.page = QTextBrowser()
+        self.page = QTextBrowser(openLinks=False)
         self.page.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.worst = table("worst elements", "error / limit")
         self.worst.setToolTip("Click one to go there")

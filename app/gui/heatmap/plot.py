@@ -82,6 +82,18 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
         rows, columns = max(1, self.box.height() // (1.7 * height)), max(1, self.box.width() // (1.1 * width))
         self.box.setRange(QRectF(column - columns // 2 - 0.5, row - rows // 2 - 0.5, columns, rows), padding=0)
 
+    def zoom_around(self, rows: Span, columns: Span) -> None:
+        """With some of what is right round it, for contrast."""
+        height, width = cell_size()
+        ranges = []
+        for (start, stop), fewest in (
+            (columns, self.box.width() / 1.1 / width),
+            (rows, self.box.height() / 1.7 / height),
+        ):
+            margin = max(0.5 * (stop - start), (fewest - (stop - start)) // 2)
+            ranges.append((start - 0.5 - margin, stop - 0.5 + margin))
+        self.box.setRange(xRange=ranges[0], yRange=ranges[1], padding=0)
+
     def visible(self) -> tuple[Span, Span]:
         (left, right), (top, bottom) = self.box.viewRange()
         return _span(top, bottom, self._size[0]), _span(left, right, self._size[1])

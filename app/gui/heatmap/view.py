@@ -15,13 +15,14 @@ from kernelscope.gui.heatmap.element_panel import ElementPanel
 from kernelscope.gui.heatmap.plot import HeatmapPlot
 from kernelscope.gui.pages import element_page
 from kernelscope.gui.session import Session
+from kernelscope.gui.source.tracing import Traced, Tracer
 from kernelscope.gui.tasks import Latest
 from kernelscope.gui.theme import Theme
 from kernelscope.gui.widgets import DIM, column, label, row
 from kernelscope.model import wording
 from kernelscope.model.report import OutputInfo
 from kernelscope.model.rules import REFERENCE
-from kernelscope.model.views import Element, Elements, Region, Span, Subject, Tile, TileRequest, WorstRequest
+from kernelscope.model.views import Element, Elements, Grid, Region, Span, Subject, Tile, TileRequest, WorstRequest
 
 _WORST_LISTED = 50
 _FAINT = 0.05
@@ -34,10 +35,13 @@ _KEY = " &nbsp; ".join(
 
 class HeatmapView(QSplitter):
     output_changed = Signal(str)
+    element_chosen = Signal(str, object)
+    source_asked = Signal()
 
-    def __init__(self, session: Session, theme: Theme) -> None:
+    def __init__(self, session: Session, tracer: Tracer, theme: Theme) -> None:
         super().__init__()
-        self._session = session
+        self._session, self._tracer, self._origin = session, tracer, ""
+        self._gridding, self._tracing = session.latest(), session.latest()
         self._tiles, self._listing, self._hovering, self._pinning = (session.latest() for _ in range(4))
         self._device = ""
         self._ruled_against, self._fitting = REFERENCE, "noise"
@@ -67,6 +71,8 @@ class HeatmapView(QSplitter):
         self.plot.hovered.connect(self._hover)
         self.plot.clicked.connect(self._click)
         self.panel.chosen.connect(self.go_to)
+        self.panel.page.anchorClicked.connect(self.source_asked)
+        tracer.changed.connect(self._update_subject)
         session.shown_changed.connect(self._follow_session)
         self.set_theme(theme)
 
@@ -91,6 +97,19 @@ class HeatmapView(QSplitter):
         if (check := judgement and judgement.worst_check()) and check.figures.worst_index is not None:
             self._show_output(check.output)
             self.go_to(check.figures.worst_index)
+
+    def show_region(self, output: str, region: Region) -> None:
+        self._show_output(output)
+        plane, judgement = self.plane.unsliced(), self._session.judgement
+        self._show_plane(
+            plane.through(tuple(start for start, _ in region))
+            if all(stop - start == 1 for start, stop in region)
+            else plane
+        )
+        rows, columns = ((0, 1) if axis is None else region[axis] for axis in plane.axes)
+        self.plot.zoom_around(rows, columns)
+        if (check := judgement and judgement.check(output)) and check.figures.worst_index is not None:
+            self._pin(check.figures.worst_index)
 
     def show_step(self, output: str, axis: int, step: int) -> None:
         self._show_output(output)
@@ -174,7 +193,7 @@ class HeatmapView(QSplitter):
 
     def _set_subject(self, subject: Subject | None) -> None:
         before, self.subject = self.subject, subject
-        for asking in (self._tiles, self._hovering, self._pinning):
+        for asking in (self._tiles, self._hovering, self._pinning, self._gridding, self._tracing):
             asking.forget()
         if subject is None:
             self._listing.forget()
@@ -205,6 +224,27 @@ class HeatmapView(QSplitter):
         metric = request.subject.metric
         scale = ColourScale(metric, self.controls.log.isChecked(), tile.peak, self._theme)
         self.plot.draw(tile, scale)
+        self._describe(request, tile, scale)
+        self._gridding.forget()
+        why_not = "off"
+        if self.controls.tiles.isChecked():
+            why_not = self._tracer.ask_grid(self._gridding, request, partial(self._draw_grid, tile))
+            self.caption.setText(why_not or self.caption.text())
+        if why_not:
+            self.plot.overlay.show_grid(None)
+
+    def _draw_grid(self, tile: Tile, grid: Grid, traced: Traced) -> None:
+        text = (
+            f"Tiles are inferred from {traced.inferred}."
+            if traced.inferred
+            else "Lines part one program from the next."
+        )
+        if not self.plot.overlay.show_grid(tile, grid.edges, bool(traced.inferred)):
+            text += " Zoom in for the narrow ones."
+        self.caption.setText(text if grid.edges else f"No kernel stores {self._output.name} itself.")
+
+    def _describe(self, request: TileRequest, tile: Tile, scale: ColourScale) -> None:
+        metric = request.subject.metric
         if metric not in VALUES and scale.magnitude(tile.values.numpy()).max() < _FAINT:  # blank must not look broken
             faint = tile.values.numpy().any()
             self.caption.setText(
@@ -227,7 +267,8 @@ class HeatmapView(QSplitter):
         differing = [element for element in found.worst_first if element.error != 0]
         self.panel.list_worst(differing)
         if self._pinned_index is None:
-            self._pinned = next(iter(differing), None)
+            self._pinned, self._origin = next(iter(differing), None), ""
+            self.element_chosen.emit(self._output.name, self._pinned and self._pinned.index)
             self._show_element(self._pinned)
 
     def _hover(self, cell: tuple[Span, Span] | None) -> None:
@@ -250,6 +291,12 @@ class HeatmapView(QSplitter):
         self._pinned = found.worst_first[0]
         self._pinned_index = self._pinned.index
         self.plot.overlay.select(self.plane.position(self._pinned.index))
+        self._note_origin("")
+        self._tracer.ask_origin(self._tracing, self._output.name, self._pinned.index, self._note_origin)
+        self.element_chosen.emit(self._output.name, self._pinned.index)
+
+    def _note_origin(self, sentence: str, _: object = None) -> None:
+        self._origin = sentence
         self._show_element(self._pinned)
 
     def _show_element(self, element: Element | None) -> None:
@@ -257,6 +304,8 @@ class HeatmapView(QSplitter):
             pair = self.subject.expected, self.subject.actual
             worst = element is self._pinned and self._pinned_index is None
             title = ("Worst: " if worst else "") + wording.place(self._output, element.index)
-            self.panel.page.setHtml(element_page(title, element, self._theme, pair))
+            self.panel.page.setHtml(
+                element_page(title, element, self._theme, pair, self._origin * (element is self._pinned))
+            )
         else:
             self.panel.page.setHtml(f"<p style='color: {self._theme.dim}'>{_INVITATION}</p>")

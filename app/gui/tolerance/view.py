@@ -1,13 +1,12 @@
 """The Tolerance tab: tuning atol and rtol by hand, with the evidence for and against."""
 
 from functools import partial
-from pathlib import Path
 
 from PySide6.QtCore import Signal
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QApplication, QFileDialog, QSpinBox, QTextBrowser, QWidget
+from PySide6.QtWidgets import QApplication, QSpinBox, QTextBrowser, QWidget
 
-from kernelscope.gui.dialogs import CODE, open_dialog
+from kernelscope.gui.dialogs import CODE, ask_for_path
 from kernelscope.gui.session import Session
 from kernelscope.gui.theme import Theme
 from kernelscope.gui.tolerance import evidence
@@ -65,11 +64,7 @@ class ToleranceView(QWidget):
     def write_test(self, path: str) -> None:
         report, candidate = self._session.report, self._session.candidate
         if report and candidate:
-            try:
-                Path(path).write_text(exporting.pytest_file(report, candidate), encoding="utf-8")
-                self._session.noticed.emit(f"Wrote {path}.")
-            except OSError as error:
-                self._session.noticed.emit(f"{path} could not be written: {error.strerror}.")
+            self._session.noticed.emit(write_text(path, exporting.pytest_file(report, candidate)))
 
     def _lay_out(self) -> None:
         left, body = QWidget(), QWidget()
@@ -171,8 +166,4 @@ class ToleranceView(QWidget):
             self._session.noticed.emit(f"Copied: {line}")
 
     def _ask_where(self) -> None:
-        dialog = QFileDialog(self, "Export a pytest file", "test_kernel.py", CODE)
-        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-        dialog.setDefaultSuffix("py")
-        dialog.fileSelected.connect(self.write_test)
-        open_dialog(dialog)
+        ask_for_path(self, "Export a pytest file", "test_kernel.py", CODE, self.write_test)

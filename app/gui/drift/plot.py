@@ -29,21 +29,27 @@ class DriftPlot(pg.PlotWidget):
         self.hideButtons()
         self._legend = self.addLegend(offset=(10, 6), colCount=4)
         self._length = 0
+        self.step_line = pg.InfiniteLine(0, 90)
         self.scene().sigMouseClicked.connect(self._clicked)
 
     def set_theme(self, theme: Theme) -> None:
         self._theme = theme
         self.setBackground(theme.base)
+        self.step_line.setPen(pg.mkPen(theme.text))
         self._legend.setLabelTextColor(theme.text)
         style_plot(self.getPlotItem(), theme)
 
     def draw(self, drift: Drift, limits: Mapping[str, float], axis: str, measure: str, log: bool) -> None:
         self.clear()
+        self.addItem(self.step_line, ignoreBounds=True)
         self.getAxis("bottom").name_axis(axis)
         self.getAxis("left").setLabel(measure + (" (log)" if log else ""))
         self.getAxis("left").log = log
         self.getAxis("left").picture = None
-        tiles = [*(curve.tile for curve in drift.curves), *filter(None, (drift.band, drift.baseline))]
+        tiles = [
+            *(curve.tile for curve in drift.curves),
+            *filter(None, (drift.band, drift.baseline, *(each.restarted for each in drift.curves))),
+        ]
         every = np.concatenate([*(tile.values.numpy()[0] for tile in tiles), list(limits.values())])
         sizable = every[np.isfinite(every) & (every > 0)]
         high = sizable.max() if len(sizable) else 1.0
@@ -103,6 +109,21 @@ class DriftPlot(pg.PlotWidget):
             symbolBrush=colour,
             antialias=len(values) < 600,
         )
+        if curve.restarted:
+            name = f"{escape(curve.candidate)}, restarted at each step"
+            pen = pg.mkPen(colour, width=1, style=Qt.PenStyle.DotLine)
+            symbol = "d" if len(values) <= _FEW_POINTS else None
+            again = height(curve.restarted.values.numpy()[0])
+            self.plot(
+                steps,
+                again,
+                name=name,
+                pen=pen,
+                symbol=symbol,
+                symbolSize=6,
+                symbolPen=colour,
+                symbolBrush=self._theme.base,
+            )
         if (broken := ~np.isfinite(values)).any():
             name = f"{escape(curve.candidate)}: NaN or infinity"
             self.plot(

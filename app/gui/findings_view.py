@@ -1,0 +1,89 @@
+"""The Findings tab: the causes, ranked, and the experiments behind them."""
+
+from html import escape
+from pathlib import Path
+
+from PySide6.QtCore import QUrl, Signal
+from PySide6.QtWidgets import QTextBrowser
+
+from kernelscope.gui.explaining import Explainer
+from kernelscope.gui.pages import section, table
+from kernelscope.gui.session import Session
+from kernelscope.gui.theme import Theme
+from kernelscope.model import findings
+from kernelscope.model.findings import Finding
+from kernelscope.model.report import Judgement, Report
+
+_MEANING = "A cause is confirmed if an experiment reproduced the result or made the error vanish, and else only likely."
+
+
+class FindingsView(QTextBrowser):
+    region_asked = Signal(object)  # a finding
+    line_asked = Signal(object)
+    run_asked = Signal()
+
+    def __init__(self, session: Session, explainer: Explainer, theme: Theme) -> None:
+        super().__init__(openLinks=False)
+        self._session, self._explainer, self._theme = session, explainer, theme
+        self.document().setDocumentMargin(10)
+        self.anchorClicked.connect(self._follow)
+        session.shown_changed.connect(self._refresh)
+        explainer.changed.connect(self._refresh)
+
+    def set_theme(self, theme: Theme) -> None:
+        self._theme = theme
+        self._refresh()
+
+    def _refresh(self) -> None:
+        report, judgement = self._session.report, self._session.judgement
+        if not (report and judgement):
+            self.clear()
+        elif not judgement.findings:
+            within = "It passes the op's own rule, so what fails here is no more than rounding."
+            self.setHtml(
+                self._dim(within if judgement.verdict == "fail" else "It does not fail, so there is no cause.")
+            )
+        else:
+            growth = [(each.output, each.growth.summary) for each in judgement.checks if each.growth and each.failed]
+            page = "".join(self._finding(number, each) for number, each in enumerate(judgement.findings))
+            page += section("From step to step", table([], growth, self._theme)) if growth else ""
+            self.setHtml(page + self._experiments(report, judgement) + self._dim(_MEANING))
+
+    def _finding(self, number: int, finding: Finding) -> str:
+        links = [f"<a href='region:{number}'>Show me</a>"] * (finding.region is not None)
+        if where := finding.location:
+            links.append(f"<a href='line:{number}'>{escape(Path(where.file).name)}, line {where.line}</a>")
+        place = escape(f"{finding.output}: {finding.where}") if finding.where else ""
+        colour = self._theme.verdicts["fail" if finding.confirmed else "error"]
+        heading = f"<b style='color: {colour}'>{number + 1}. {escape(findings.title(finding))}</b>"
+        return (
+            f"<p style='margin-bottom: 10px'><big>{heading}</big> &nbsp; {' &nbsp; '.join([place, *links])}<br>"
+            f"<big>{escape(finding.summary)}</big><br>"
+            f"<span style='color: {self._theme.dim}'>{escape(finding.hint)}</span></p>"
+        )
+
+    def _experiments(self, report: Report, judgement: Judgement) -> str:
+        running = self._explainer.entry is self._session.shown
+        diagnosis = report.diagnoses.get(judgement.candidate) or (
+            self._explainer.progress.diagnosis if running else None
+        )
+        rows = [(each.name, each.outcome) for each in diagnosis.experiments] if diagnosis else []
+        if diagnosis and diagnosis.running:
+            rows.append((diagnosis.running, f"running… (at most {self._session.explain:g} s in all; Esc stops)"))
+        page = table([], rows, self._theme) + self._dim(diagnosis.unfinished or "" if diagnosis else "")
+        op = self._session.ops.get(report.run.case.target)
+        if not (
+            running or (diagnosis and not diagnosis.unfinished) or (op and op.problem) or not report.run.input_shapes
+        ):
+            page += "<p><a href='run:0'>Run the case again, with experiments</a></p>"
+        return section("Experiments", page) if diagnosis or "run:" in page else ""
+
+    def _dim(self, text: str) -> str:
+        return f"<p style='color: {self._theme.dim}'>{escape(text)}</p>" if text else ""
+
+    def _follow(self, link: QUrl) -> None:
+        if link.scheme() == "run":
+            self.run_asked.emit()
+        elif judgement := self._session.judgement:
+            finding = judgement.findings[int(link.path())]
+            self.region_asked.emit(finding) if link.scheme() == "region" else self.line_asked.emit(finding.location)

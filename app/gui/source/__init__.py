@@ -1,0 +1,1 @@
+"""The Source tab, and what ties an element to its program and line."""

@@ -1,0 +1,87 @@
+"""Shows Python with numbered lines and colours, and marks some lines."""
+
+from collections.abc import Sequence
+
+from pygments.lexers.python import PythonLexer
+from pygments.token import Token
+from PySide6.QtGui import QColor, QFontDatabase, QSyntaxHighlighter, QTextCharFormat, QTextCursor, QTextFormat
+from PySide6.QtWidgets import QPlainTextEdit, QTextEdit
+
+from kernelscope.gui.theme import Theme
+
+_GUTTER = 6
+_KINDS = (Token.Keyword, Token.String, Token.Number, Token.Name.Function, Token.Name.Decorator, Token.Comment)
+Spans = dict[int, list[tuple[int, int, int]]]  # by line: start, length, and which of the kinds
+
+
+def lex(text: str) -> Spans:
+    """Slow for a long file, so it is called off the window's thread."""
+    spans: Spans = {}
+    line = column = 0
+    for _, token, value in PythonLexer().get_tokens_unprocessed(text):
+        kind = next((number for number, each in enumerate(_KINDS) if token in each), None)
+        for number, part in enumerate(value.split("\n")):
+            line, column = (line + 1, 0) if number else (line, column)
+            length = len(part.encode("utf-16-le")) // 2  # as Qt counts
+            if kind is not None:
+                spans.setdefault(line, []).append((column, length, kind))
+            column += length
+    return spans
+
+
+class _Colours(QSyntaxHighlighter):
+    theme: Theme
+    spans: Spans
+
+    def highlightBlock(self, text: str) -> None:
+        blue, orange, green, violet = self.theme.curves
+        colours = blue, green, orange, violet, violet, self.theme.dim
+        self.setFormat(0, _GUTTER, QColor(self.theme.dim))
+        for start, length, kind in self.spans.get(self.currentBlock().blockNumber(), ()):
+            self.setFormat(_GUTTER + start, length, QColor(colours[kind]))
+
+
+class CodeView(QPlainTextEdit):
+    def __init__(self, theme: Theme) -> None:
+        super().__init__(readOnly=True, lineWrapMode=QPlainTextEdit.LineWrapMode.NoWrap, tabChangesFocus=True)
+        font = QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont)
+        font.setPointSizeF(self.font().pointSizeF())
+        self.setFont(font)
+        self.setAccessibleName("Source code")
+        self._colours = _Colours(self.document())
+        self._colours.theme, self._colours.spans = theme, {}
+        self.text = ""
+        self.marked: Sequence[int] = ()
+
+    def set_theme(self, theme: Theme) -> None:
+        self._colours.theme = theme
+        self._colours.rehighlight()
+        self.mark(self.marked)
+
+    def show_text(self, text: str) -> None:
+        self.text, self._colours.spans = text, {}
+        self.setPlainText("\n".join(f"{number:>4}  {line}" for number, line in enumerate(text.split("\n"), 1)))
+
+    def colour(self, spans: Spans) -> None:
+        self._colours.spans = spans
+        self._colours.rehighlight()
+
+    def mark(self, lines: Sequence[int], or_go_to: int = 1) -> None:
+        self.marked, selections = lines, []
+        for line in lines:
+            selection, style = QTextEdit.ExtraSelection(), QTextCharFormat()
+            style.setBackground(QColor(self._colours.theme.calm[1]))
+            style.setFontUnderline(True)
+            style.setProperty(QTextFormat.Property.FullWidthSelection, True)
+            selection.format, selection.cursor = style, self._cursor(line)
+            selections.append(selection)
+        self.setExtraSelections(selections)
+        self.setTextCursor(self._cursor(lines[0] if lines else or_go_to))
+        self.centerCursor()
+
+    @property
+    def line(self) -> int:
+        return self.textCursor().blockNumber() + 1
+
+    def _cursor(self, line: int) -> QTextCursor:
+        return QTextCursor(self.document().findBlockByNumber(min(line, self.blockCount()) - 1))
