@@ -5,8 +5,8 @@ BIN := .venv/bin
 run: setup  ## open the window; pass arguments as ARGS="check linear"
 	@$(BIN)/kernelscope $(ARGS)
 
-test: setup
-	$(BIN)/pytest -q -n auto --maxprocesses 8 $(ARGS)
+test: setup  ## one thread a process, since there is a process for each core
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

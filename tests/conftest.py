@@ -7,7 +7,8 @@ from hypothesis import HealthCheck, settings
 from kernelscope.engine import machine
 from kernelscope.engine.judging import judge
 from kernelscope.engine.progress import Monitor
-from kernelscope.engine.runner import run_case
+from kernelscope.engine.runner import prepare_case, run_case
+from kernelscope.engine.why.inquiry import investigate
 from kernelscope.model.case import Case
 from kernelscope.worker.client import Engines
 
@@ -62,6 +63,18 @@ def run():
 @pytest.fixture(scope="session")
 def check(run):
     return lambda target, **case: judge(run(target, **case))
+
+
+@pytest.fixture(scope="session")
+def explained():
+    """A case's report, with its experiments."""
+
+    def explained(target, **case):
+        runner = prepare_case(Case(target, **case), Monitor())
+        report = judge(run := runner.run({}))
+        return report.explained({name: investigate(runner, run, name, 100) for name in report.unexplained()})
+
+    return explained
 
 
 @pytest.fixture(scope="session")

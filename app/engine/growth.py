@@ -20,8 +20,8 @@ _JUMP = 20  # from one step to the next; no growth that has a name is as sudden
 _KINDS: tuple[tuple[float, Any, str], ...] = (
     (0.25, "flat", "stays flat"),
     (0.75, "square-root", "grows like the square root of the steps, as rounding does"),
-    (1.4, "linear", "grows in step with the count of steps, as a bias does"),
-    (np.inf, "faster", "grows faster than the count of steps, so it feeds on itself"),
+    (1.4, "linear", "grows linearly with the steps, as a bias does"),
+    (np.inf, "faster", "grows faster than linearly, so it feeds on itself"),
 )
 
 

@@ -68,6 +68,10 @@ class Monitor:
             fraction = (self._stage + done / total) / self.stages
             self._update(replace(self._progress, fraction=max(fraction, self._progress.fraction)))
 
+    def tick(self) -> None:
+        """From within one long program, or one long run of the reference."""
+        self.advance(0, 1)
+
     def awaiting_gpu(self) -> None:
         """If the GPU never answers, the client knows which launch to blame."""
         self._update(replace(self._progress, launch=self.last_launch))

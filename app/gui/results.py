@@ -103,6 +103,8 @@ class Results(QWidget):
 
     def _show_finding(self, finding: Finding) -> None:
         self.open(self.heatmap)
+        if finding.cause == "tail":
+            self.heatmap.controls.tiles.setChecked(True)
         if finding.output and finding.region is not None:
             self.heatmap.show_region(finding.output, finding.region)
 

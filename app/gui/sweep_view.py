@@ -54,10 +54,11 @@ class SweepView(QWidget):
         self.hunt, self.map = button("Hunt", "Look for failing cases, and shrink them"), button("Map", "Try each pair")
         self.table, self.page = QTableWidget(), QTextBrowser(openLinks=False)
         self._set_up_table()
-        self.page.setFixedHeight(7 * self.fontMetrics().height())
+        self.page.setMinimumHeight(3 * self.fontMetrics().height())
+        self.table.setSizeAdjustPolicy(self.table.SizeAdjustPolicy.AdjustToContents)
         axis_fields = self.axes[0], self.values[0], label("by"), self.axes[1], self.values[1]
         controls = row(self.hunt, label("  or  "), self.map, *axis_fields)
-        self.setLayout(column(controls, self.table, self.page, margin=6, grow=self.table))
+        self.setLayout(column(controls, self.table, self.page, margin=6, grow=self.page))
         self.hunt.clicked.connect(lambda: self._start("Hunting", self._hunt))
         self.map.clicked.connect(self._start_map)
         self.page.anchorClicked.connect(self._follow)

@@ -41,7 +41,14 @@ def test_a_failure_has_status_1_and_its_figures():
     )
     (record,) = strict(done.stdout)
     (output,) = record["outputs"]
-    assert (done.returncode, record["verdict"], record["findings"], record["case"]["seed"]) == (1, "fail", [], 3)
+    assert (done.returncode, record["verdict"], record["case"]["seed"]) == (1, "fail", 3)
+    (finding,) = record["findings"]
+    assert (finding["cause"], finding["confirmed"], finding["where"]) == (
+        "tail",
+        True,
+        f"from N {finding['region'][1][0]} on",
+    )
+    assert record["experiments"][-1]["outcome"] == "confirms tail" and record["launches"][0]["ranges"] == [64]
     assert (output["name"], output["shape"], output["dtype"], output["mismatched"]) == ("y", [64, 65], "fp32", 64)
     assert output["worst_index"][1] == 64 and output["max_abs"] > 0.5
 
@@ -59,7 +66,16 @@ def test_json_stays_strict_and_whole_whatever_candidates_do(file):
     assert [each["target"] for each in records] == [target] * 5 + ["nonesuch"]
     assert len({frozenset(each) for each in records}) == 1
     assert set(records[1]["outputs"][0]) == set(records[2]["outputs"][0])
-    assert set(records[2]["findings"][0]) == {"cause", "summary", "confirmed"}
+    assert set(records[2]["findings"][0]) == {
+        "cause",
+        "summary",
+        "confirmed",
+        "hint",
+        "output",
+        "region",
+        "where",
+        "location",
+    }
     assert "ctypes.string_at(0)" in records[4]["error"]
     assert done.returncode == 2 and "printed by Python" in done.stderr
 

@@ -47,6 +47,11 @@ def test_shards_share_out_every_preset_dtype_and_seed():
     assert sorted(shards) == [(dtype, seed) for dtype in ("bf16", "fp16", "fp32") for seed in (0, 1)]
 
 
+def test_seeds_count_on_from_the_presets():
+    done = check("linear", "--preset", "published", "--set", "K=8", "--set", "N=8", "--seeds", 2, "--json")
+    assert [json.loads(line)["case"]["seed"] for line in done.stdout.splitlines()] == [1111, 1112]
+
+
 def test_a_journal_never_overwrites_another_file(tmp_path):
     (tmp_path / "notes").write_text("mine")
     done = check("linear", "--resume", tmp_path / "notes")

@@ -82,3 +82,15 @@ def test_an_interpreter_that_fails_the_self_test_is_refused(device, monkeypatch)
     monkeypatch.setattr(InterpreterBuilder, "create_fadd", InterpreterBuilder.create_fsub)
     monkeypatch.setattr("kernelscope.engine.launches.watch_interpreted", lambda: None)
     assert "failed its self-test (bf16 addition" in machine.prepare.__wrapped__().missing["triton"]
+
+
+@triton.jit
+def _copy_unless_first(x_ptr, y_ptr):
+    at = tl.arange(0, 8)
+    tl.store(y_ptr + tl.program_id(0) * 8 + at, tl.load(x_ptr + at, (at < 5) & (tl.program_id(0) > 0), 0.0))
+
+
+def test_a_scalar_comparison_can_be_part_of_a_mask(device):
+    y = torch.ones(2, 8, device=device)
+    _copy_unless_first[(2,)](torch.ones(8, device=device), y)
+    assert y.sum(1).tolist() == [0, 5]

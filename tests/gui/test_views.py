@@ -146,8 +146,9 @@ def test_a_rerun_keeps_the_zoom_and_the_tolerance(user):
 def test_every_tab_opens_on_the_output_that_the_verdict_names(user, file):
     user.load(file("many_outputs.py"), "off_by_one")
     user.run()
-    user.results.tabs.setCurrentWidget(user.results.drift)
-    assert user.results.drift.output.value == user.results.figures.output.value == "ids"
+    for view in (user.results.drift, user.results.figures):
+        user.results.open(view)
+        assert view.output.value == "ids"
     assert user.element.startswith("Worst: ids[")
 
 

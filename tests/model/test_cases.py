@@ -75,3 +75,10 @@ def test_expressions_run_no_code(text):
 
 def test_rounding_never_makes_a_failure_read_as_a_pass():
     assert (wording.ratio(1.0001), wording.ratio(1.0), wording.percent(0.99999)) == (">1", "1", ">99.9%")
+
+
+def test_a_command_keeps_what_was_declared():
+    declared = {"precision": "bf16", "padding": ("out[:, 9:]",)}
+    words = ["--precision", "bf16", "--padding", "out[:, 9:]"]
+    assert shlex.split(Case("a.pt", candidates=("b.pt",), **declared).command())[2:] == ["a.pt", "b.pt", *words]
+    assert shlex.split(Case("linear", config=0).command())[-2:] == ["--config", "0"]

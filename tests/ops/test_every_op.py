@@ -34,6 +34,7 @@ def test_right_ops_pass_and_faulty_ones_fail(run, device, op, preset, dtype):
     verdicts = {each.candidate: each.verdict for each in report.judgements}
     expected = "fail" if op.family == FAULTY and (op.name, dtype) not in MISSED else "pass"
     assert verdicts == dict.fromkeys(runnable, expected), [each.summary for each in report.judgements]
+    assert all(bool(each.findings) == (expected == "fail") for each in report.judgements)
     if result.info.published and not op.gallery:
         assert judge(result, "published").verdict == "pass"
 

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from triton._C.libtriton import ir
 from triton.runtime import interpreter
 
+from kernelscope.engine import progress
 from kernelscope.engine.guards.memory import AFTER_INPUT
 from kernelscope.engine.guards.watch import Watch, current
 from kernelscope.engine.interpreter.patches import Builder, Handle, wrap
@@ -128,6 +129,8 @@ def _load(original: Any, builder: Any, pointers: Any, mask: Any, *rest: Any) -> 
     if not _launches:
         return original(builder, pointers, mask, *rest)
     launch = _launches[-1]
+    if monitor := progress.current.get():
+        monitor.tick()
     home, addresses, astray = _split(pointers, mask)
     if home and home.writers is not None and home.reread is not None:
         at = (addresses - home.start) // _element_size(pointers)

@@ -14,8 +14,8 @@ from kernelscope.model.case import Case
 from kernelscope.model.faults import FaultError, refusal
 from kernelscope.model.sizes import Value, read_sizes
 
-SECONDS = 6.0  # that one attempt may take
-_MOST_BYTES = 2**27
+SECONDS = 4.0  # that one attempt may take
+_MOST_BYTES = 2**26
 _KEPT = (256, 64, 16, 4, 1)  # a size keeps what it leaves over of the largest of these that it can
 
 
@@ -25,7 +25,7 @@ class _Impatient(Monitor):
     def __init__(self, monitor: Monitor) -> None:
         super().__init__()
         self.hand_over(monitor)
-        self.excess = 4.0
+        self.excess = 32.0  # how many times too large the case is, unless its programs tell
         self._began = self._launched = time.monotonic()
 
     def advance(self, done: int, total: int) -> None:
@@ -36,6 +36,11 @@ class _Impatient(Monitor):
             self.excess = max(2.0, 2 * foreseen / SECONDS)
             raise OutOfTime
         super().advance(done, total)
+
+    def tick(self) -> None:
+        if time.monotonic() - self._began > SECONDS:  # a persistent program gives no earlier sign
+            raise OutOfTime
+        super().advance(0, 1)
 
 
 def replay(case: Case, configs: Mapping[str, int], monitor: Monitor) -> Run:

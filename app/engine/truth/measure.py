@@ -136,7 +136,7 @@ def _plain_ops() -> Iterator[None]:
 
 
 def _shadowed(bench: Bench, side: Any, jitter: Jitter) -> tuple[Outputs, Shadows]:
-    shadows, own = Shadows(jitter, lambda: bench.monitor.advance(0, 1)), copy_inputs(bench.inputs)
+    shadows, own = Shadows(jitter, bench.monitor.tick), copy_inputs(bench.inputs)
     with bench.setting(REFERENCE, side), _plain_ops(), NoEscape(), shadows:
         found = bench.contract.gather(bench.call(side, own))
     return {name: comparable(shadows.result(each), bench.device) for name, each in found.items()}, shadows

@@ -70,6 +70,8 @@ def _best(lab: Lab, changes: Iterator[_Change]) -> Finding | None:
 def scaled_inputs(lab: Lab) -> Finding | None:
     """As when attention loses its 1/sqrt(d): the factor is inside, and the output is no multiple of the right one."""
     clue = lab.failure
+    if clue.constant:
+        return None
     floats = {name: each for name, each in lab.operands.items() if is_castable(each) and not is_mask(each)}
     for name, value in ({name: each for name, each in lab.numbers.items() if type(each) is float} | floats).items():
         with contextlib.suppress(Refused):

@@ -43,7 +43,7 @@ class DriftPlot(pg.PlotWidget):
         self.clear()
         self.addItem(self.step_line, ignoreBounds=True)
         self.getAxis("bottom").name_axis(axis)
-        self.getAxis("left").setLabel(measure + (" (log)" if log else ""))
+        self.getAxis("left").setLabel(measure)
         self.getAxis("left").log = log
         self.getAxis("left").picture = None
         tiles = [

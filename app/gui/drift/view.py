@@ -173,7 +173,7 @@ class DriftView(QWidget):
         self.caption.setText(text)
 
     def _draw(self, limits: dict[str, float], axis: str, drift: Drift) -> None:
-        self.plot.draw(drift, limits, axis, f"worst {self.measure.currentText()}", self.log.isChecked())
+        self.plot.draw(drift, limits, axis, self.measure.currentText().replace("expected ", ""), self.log.isChecked())
         outcomes = (
             f"✓ {curve.candidate} stays within the limit."
             if curve.first_over is None

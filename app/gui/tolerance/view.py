@@ -6,7 +6,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QApplication, QSpinBox, QTextBrowser, QWidget
 
-from kernelscope.gui.dialogs import CODE, ask_for_path
+from kernelscope.gui.dialogs import CODE, ask_for_path, write_text
 from kernelscope.gui.session import Session
 from kernelscope.gui.theme import Theme
 from kernelscope.gui.tolerance import evidence

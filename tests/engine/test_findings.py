@@ -1,0 +1,165 @@
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.nn import functional as F
+
+import kernelscope
+from kernelscope.engine.sources.built_in import catalog
+from kernelscope.model.findings import CAUSES
+from kernelscope.references.gallery import FAULTY
+
+GALLERY = json.loads((Path(__file__).parents[1] / "files/gallery_causes.json").read_text())
+
+
+def randn(*shape, seed=0):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed + sum(shape)))
+
+
+def first(report):
+    finding = report.to_dict()["findings"][0]
+    return finding["cause"], finding["confirmed"]
+
+
+def test_every_fault_of_the_gallery_has_a_label_and_every_cause_a_fault():
+    assert set(GALLERY) == {op.name for op in catalog().ops if op.family == FAULTY}
+    assert {causes[0] for causes in GALLERY.values()} == set(CAUSES)
+
+
+@pytest.mark.parametrize("name", GALLERY)
+def test_the_first_finding_is_the_true_cause_and_nothing_false_is_confirmed(explained, name):
+    findings = explained(name, dtype="fp32").judgements[0].findings
+    assert findings[0].cause == GALLERY[name][0], findings
+    assert findings[0].confirmed or name in ("one_pass_variance", "tanh_gelu")
+    assert {each.cause for each in findings if each.confirmed} <= set(GALLERY[name])
+    assert all(each.region is not None and each.hint for each in findings)
+
+
+@pytest.mark.parametrize("name", ["zero_padded_softmax", "sample_variance"])
+def test_a_fault_that_16_bits_blur_is_named_from_its_run_in_fp32(explained, name):
+    (finding,) = explained(name, dtype="fp16").judgements[0].findings
+    assert (finding.cause, finding.confirmed) == (GALLERY[name][0], True)
+
+
+def attention(visible, scale=0.25):
+    def attend(q, k, v):
+        rows, columns = torch.arange(len(q))[:, None], torch.arange(len(k))
+        return (q @ k.T * scale).masked_fill(~visible(rows, columns), -torch.inf).softmax(-1) @ v
+
+    return attend
+
+
+def window(size):
+    return attention(lambda i, j: (j <= i) & (j > i - size))
+
+
+def masked_sum(extra):
+    return lambda x, lengths: (x * (torch.arange(20)[:, None] < lengths[:, None, None] + extra)).sum(1)
+
+
+def chunked_min(x):
+    return F.pad(x, (0, -x.shape[1] % 32)).amin(1)
+
+
+QKV = [randn(24, 16, seed=each) for each in range(3)]
+X, W = randn(12, 40), randn(40, 40, seed=1)
+FAULTS = {
+    "a window that is one too wide": ("mask", window(6), window(7), QKV),
+    "a window that is one too narrow": ("mask", window(6), window(5), QKV),
+    "a length that is off by one": ("mask", masked_sum(0), masked_sum(1), [randn(6, 20, 8), torch.arange(4, 16, 2)]),
+    "no softmax scale": ("scale", window(99), attention(lambda i, j: j <= i, 1.0), QKV),
+    "a weight read transposed": ("transpose", lambda x, w: (x @ w).tanh(), lambda x, w: (x @ w.T).tanh(), [X, W]),
+    "a gain left out": ("missing-term", lambda x, g: (x * g).tanh(), lambda x, g: x.tanh(), [X, W[0].clone()]),
+    "positions from 1": ("shift", lambda x, p: x * p.sin(), lambda x, p: x * (p + 1).sin(), [X, torch.arange(40)]),
+    "zeros that win a minimum": ("tail", lambda x: x.amin(1), chunked_min, [X.abs() + 1]),
+    "a product in fp16": ("precision", lambda x, w: x @ w, lambda x, w: x.half().float() @ w.half().float(), [X, W]),
+    "a sum in int8": ("overflow", lambda x: x.sum(1), lambda x: x.sum(1).to(torch.int8).long(), [(X * 20).long() + 20]),
+    "a slice read as whole": ("stride", torch.exp, lambda x: x.as_strided(x.shape, (20, 1)).exp(), [X[:, :20]]),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_faults_outside_the_gallery_are_confirmed(name):
+    cause, reference, candidate, inputs = FAULTS[name]
+    report = kernelscope.check(reference, candidate, *inputs)
+    assert first(report) == (cause, True), str(report)
+    assert len(report.to_dict()["findings"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("reference", "candidate"),
+    [
+        (lambda x: (2 * x).relu(), lambda x: 2 * x),  # zeros, but no mask
+        (lambda x: x.clamp(-1, 1) * 3, lambda x: x * 3),  # gone for small inputs, but no overflow
+        (lambda x: x.cumsum(1), lambda x: torch.cat([each.cumsum(1) for each in x.split(8, 1)], 1)),  # a lost carry
+        (torch.sin, lambda x: x.sin() + 1e-4 * x**3),  # small, but no rounding
+    ],
+)
+def test_a_fault_with_no_cause_in_the_table_has_none_confirmed(reference, candidate):
+    findings = kernelscope.check(reference, candidate, X * 3).to_dict()["findings"]
+    assert findings and not any(each["confirmed"] for each in findings), findings
+
+
+def test_a_weight_is_an_input_too_and_is_left_as_it_was():
+    reference, candidate = torch.nn.Conv1d(4, 4, 3), torch.nn.Conv1d(4, 4, 3)
+    candidate.load_state_dict(before := {name: each.clone() for name, each in reference.state_dict().items()})
+    candidate.forward = lambda x: F.conv1d(x, candidate.weight.flip(2), candidate.bias)
+    assert "weight is read backwards along its axis 2" in str(kernelscope.check(reference, candidate, randn(2, 4, 20)))
+    assert all(torch.equal(each, before[name]) for name, each in reference.state_dict().items())
+
+
+def test_what_fails_only_a_tight_tolerance_has_no_cause():
+    report = kernelscope.check(lambda x: x.sum(1), lambda x: x.flip(1).cumsum(1)[:, -1] + 0, X, atol=0)
+    assert report.verdict == "fail" and not report.to_dict()["findings"]
+
+
+def test_the_budget_ends_the_experiments_and_keeps_the_evidence():
+    record = kernelscope.check("lost_tail", explain=1e-9).to_dict()
+    assert (record["findings"][0]["cause"], record["findings"][0]["confirmed"]) == ("tail", False)
+    assert "ran out" in record["unfinished"]
+
+
+@settings(max_examples=25)
+@given(st.lists(st.integers(6, 20), min_size=1, max_size=3), st.data())
+def test_two_tensors_show_a_factor_or_a_shift(shape, data):
+    expected, axis = randn(*shape, 9), data.draw(st.integers(0, len(shape) - 1))
+    factor, by = data.draw(st.sampled_from([-1, 0.5, 1.1, 8])), data.draw(st.sampled_from([-2, -1, 1, 2]))
+    assert first(kernelscope.compare(expected, factor * expected)) == ("scale", True)
+    shifted = kernelscope.compare(expected, expected.roll(by, axis))
+    assert first(shifted) == ("shift", True) and f"{abs(by)} {'later' if by > 0 else 'earlier'}" in str(shifted)
+
+
+def test_the_region_is_given_in_the_axis_names():
+    def broken(x):
+        y = x.clone()
+        y[:, 4:8, 40:] = x[:, 4:8, 40:].square() + 9
+        return y
+
+    op = kernelscope.Op(
+        name="copy",
+        inputs=lambda draw: {"x": draw.normal(2, 12, 64)},
+        reference=torch.clone,
+        candidates={"broken": broken},
+        outputs={"y": ("batch", "heads", "position")},
+    )
+    finding = kernelscope.check(op, explain=0).to_dict()["findings"][0]
+    assert (finding["where"], finding["region"]) == ("heads 4–7, from position 40 on", [[0, 2], [4, 8], [40, 64]])
+
+
+@pytest.mark.gpu
+def test_a_real_race_and_real_tf32(explained):
+    for name, cause, words in (("racing_splits", "race", "run to run"), ("silent_tf32", "precision", "TF32 off")):
+        report = explained(name)
+        finding = report.judgements[0].findings[0]
+        assert not report.run.environment.interpreted
+        assert (finding.cause, finding.confirmed) == (cause, True) and words in finding.summary
+
+
+@pytest.mark.gpu
+def test_offsets_that_overflow_an_int32(explained, file):
+    (finding,) = explained(file("int32_offsets.py")).judgements[0].findings
+    assert (finding.cause, finding.confirmed, finding.where) == ("overflow", True, "from rows 32,768 on")
+    assert "2^31" in finding.summary

@@ -1,0 +1,83 @@
+import sys
+
+from PySide6.QtCore import Qt, QUrl
+
+from kernelscope.model.case import Case
+
+
+def test_experiments_confirm_the_cause_and_show_me_zooms_to_it(user):
+    user.session.explain = 100
+    user.run("lost_tail")
+    assert user.results.verdict.cause.text().startswith("Cause: tail (confirmed). Only the last, partial tile")
+    user.click(user.results.verdict.show_me)
+    assert user.plot.visible() == ((0, 64), (106, 150))
+    assert [line.x1() for line in user.plot.overlay.borders] == [127.5] and "Never stored" in user.element
+    user.type(user.results.tolerance.atol.field, "0.01")
+    user.qtbot.keyClick(user.results.tolerance.atol.field, Qt.Key.Key_Return)
+    user.settle()
+    assert user.session.report.tolerance and "tail (confirmed)" in user.results.findings.toPlainText()
+    assert "Aligned sizes" in user.results.findings.toPlainText()
+
+
+def test_stop_ends_the_experiments_and_keeps_the_run(user):
+    user.session.explain = 100
+    user.results.explainer.changed.connect(user.window.stop_action.trigger)
+    user.run("lost_tail")
+    assert user.verdict[0] == "FAIL" and "tail (likely)" in user.results.verdict.cause.text()
+    assert "Run the case again" in user.results.findings.toPlainText() and not user.window.stop_action.isEnabled()
+
+
+def test_a_click_leads_to_the_program_the_line_and_the_editor(user, file, line_of, tmp_path):
+    path, source = file("swizzled.py"), user.results.source
+    user.load(path, "twice")
+    user.run()
+    user.click(user.plot.viewport(), user.point_at(user.plot, user.plot.box, 20, 20))
+    assert "Stored twice: last by program (4) of double" in user.element
+    user.heatmap.panel.page.anchorClicked.emit(QUrl("source:"))
+    user.settle()
+    assert source.isVisible() and source.code.line == line_of(path, "store") and "program (0)" in source.origin.text()
+    assert "grid 5" in source.launches.item(0).text()
+    (tmp_path / "editor.py").write_text("import sys; open(sys.argv[0] + '.txt', 'w').write(sys.argv[1])")
+    user.window.settings.preferences.editor = f"{sys.executable} '{tmp_path}/editor.py' {{file}}:{{line}}"
+    user.click(source.edit)
+    opened = tmp_path / "editor.py.txt"
+    user.qtbot.waitUntil(lambda: opened.exists() and opened.read_text() == f"{path}:{source.code.line}")
+
+
+def test_drift_shows_both_curves_and_plays(user):
+    drift = user.results.drift
+    user.results.open(drift)
+    user.run("drifting_state")
+    curves = {each.name(): each.yData for each in drift.plot.listDataItems()}
+    assert curves["triton"][-1] > curves["triton, restarted at each step"].max()
+    assert "no step is wrong by itself" in drift.caption.text() and drift.by_channel.tile.values.shape == (16, 48)
+    assert drift.player.slider.value() == user.session.judgement.check("out").first_step
+    drift.player.slider.setValue(42)
+    drift.player.play.click()
+    user.qtbot.waitUntil(lambda: not drift.player.play.isChecked(), timeout=30_000)
+    user.click(drift.player.open)
+    assert drift.one_step.tile.values.shape == (4, 16) and user.heatmap.plane.slices[0] == 47
+
+
+def test_the_map_fills_in_and_a_click_opens_a_cell(user):
+    sweep = user.results.sweep
+    user.window.opener.open(Case("lost_tail", "small"), run=False)
+    user.results.open(sweep)
+    for axis, field, name, values in zip(sweep.axes, sweep.values, ("N", "seed"), ("63..65", "1 2"), strict=True):
+        user.pick(axis, name)
+        user.type(field, values)
+    user.click(sweep.map)
+    assert [[sweep.table.item(row, column).text()[0] for row in range(3)] for column in range(2)] == [list("✗✓✗")] * 2
+    user.click(sweep.table.viewport(), sweep.table.visualItemRect(sweep.table.item(2, 1)).center())
+    case = user.session.report.run.case
+    assert (case.sizes["N"], case.seed, user.verdict[0], user.heatmap.isVisible()) == (65, 2, "FAIL", True)
+
+
+def test_the_hunt_states_the_pattern_and_opens_the_smallest_case(user, file):
+    user.load(file("hidden_faults.py"), "tuned")
+    user.press(Qt.Key.Key_H, Qt.KeyboardModifier.ControlModifier)
+    assert "It fails with autotune config 2" in user.results.sweep.page.toPlainText()
+    assert "✗ 2" in [item.text() for item in user.results.sweep.items()]
+    user.results.sweep.page.anchorClicked.emit(QUrl("open:0"))
+    user.settle()
+    assert (user.verdict[0], user.form.case.config, user.form.case.sizes["width"]) == ("FAIL", 2, 33)

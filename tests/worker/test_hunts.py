@@ -1,0 +1,61 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kernelscope.model.case import Case
+from kernelscope.model.faults import FaultError
+from kernelscope.model.sweep import axes, patterns
+from kernelscope.model.sweep.cells import Trier
+from kernelscope.model.sweep.hunting import hunt
+from kernelscope.worker.sweeps import case_runner, first_cells
+
+
+@pytest.fixture
+def hunted(engines, file):
+    def hunted(candidate, budget=600):
+        op, (base,) = first_cells(engines, Case(file("hidden_faults.py"), candidates=(candidate,)), None, 100)
+        assert base.outcome == "pass"
+        return hunt(Trier(case_runner(engines, None, 100)), op, base, budget)
+
+    return hunted
+
+
+@pytest.mark.parametrize(
+    ("candidate", "pattern", "smallest"),
+    [
+        ("ragged", "fails when width > 64 and width % 64 != 0", "rows=1 width=65 WARPS=4"),
+        ("strided", "fails when layout is transposed or padded", "rows=2 width=2 WARPS=4, layout: transposed"),
+        ("large", "fails when values is large or large-mean", "width=1 WARPS=4, values: large"),
+        ("tuned", "fails with autotune config 2 (BLOCK=32,", "rows=1 width=33 WARPS=4, autotune config 2"),
+    ],
+)
+def test_the_hunt_finds_what_the_default_case_hides(hunted, candidate, pattern, smallest):
+    (weakness,) = hunted(candidate).weaknesses
+    assert weakness.pattern.startswith(pattern) and weakness.smallest.text.endswith(smallest) and weakness.minimal
+
+
+def test_a_right_kernel_has_no_weakness_and_a_short_hunt_admits_it(hunted):
+    found = hunted("right")
+    assert not found.weaknesses and not found.untried and found.tried > 25
+    assert hunted("right", budget=1e-9).untried
+
+
+@given(
+    st.sampled_from(["N % 16 != 0", "N % 64 != 0", "N > 128", "N > 77", "N < 16", "N == 1", "N > 32 and N % 32 != 0"]),
+    st.integers(100, 300),
+)
+def test_the_pattern_is_pinned_down(rule, size):
+    def fails(n):
+        return eval(rule, {"N": n})
+
+    seen = {n: fails(n) for n in (1, 7, 31, 32, 33, 64, size, size + 1, 2 * size + 1)}
+    assert patterns.of_size("N", seen, {}, [32], fails) == f"fails when {rule}"
+
+
+def test_axes_are_read_or_refused(engines):
+    op, (base,) = first_cells(engines, Case("lost_tail", "small"), None, 100)
+    read = lambda spec: axes.read(spec, op, base.result.run)  # noqa: E731
+    assert read(" N = 3, 62..64,3").values == (3, 62, 63, 64) and {1, 63, 64, 65} <= set(read("N").values)
+    for spec, words in (("Q", "no axis"), ("N=x", "whole"), ("N=1..99999999999", "at most"), ("config", "autotuned")):
+        with pytest.raises(FaultError, match=words):
+            read(spec)
