@@ -9,7 +9,11 @@ Tensor = torch.Tensor
 
 
 def compute_identity_kernel(hidden_states: Tensor, expert_scales: Tensor) -> Tensor:
-    return (wide(hidden_states) * expert_scales.sum(1, keepdim=True)).to(hidden_states.dtype)
+    # Product by product: with the scales summed first, an infinite state would give no NaN where their signs differ.
+    total = torch.zeros_like(wide(hidden_states))
+    for scale in expert_scales.T:
+        total += wide(hidden_states) * scale[:, None]
+    return total.to(hidden_states.dtype)
 
 
 def inputs(draw: Draw, T: int, D: int, K: int) -> Inputs:

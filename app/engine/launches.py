@@ -3,12 +3,14 @@
 import inspect
 import os
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 from unittest.mock import patch
 
+import torch
 from msgspec.structs import replace
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
@@ -43,6 +45,11 @@ def _parameters(function: Any) -> tuple[dict[str, Any], list[str]]:
     return defaults, [*(name for name, each in every.items() if "constexpr" in str(each.annotation)), *_OPTIONS]
 
 
+def outside_compiler(launch: Any, *arguments: Any, **named: Any) -> Any:
+    """torch.compile would trace into our hooks. Disabling it imports it, so that waits until someone has."""
+    return (torch.compiler.disable(launch) if "torch._dynamo" in sys.modules else launch)(*arguments, **named)
+
+
 def watch_compiled() -> None:
     launch = JITFunction.run
 
@@ -66,7 +73,7 @@ def watch_compiled() -> None:
             seen.launches.append(describe(kernel, bound(kernel, arguments, named), named["grid"], ranges))
         return compiled
 
-    JITFunction.run = run
+    JITFunction.run = lambda *arguments, **named: outside_compiler(run, *arguments, **named)
 
 
 @lru_cache(256)
@@ -96,7 +103,7 @@ def watch_tuning() -> None:
             seen.launches[before:] = [tuned]  # the others were only timed
         return result
 
-    Autotuner.run = run
+    Autotuner.run = lambda *arguments, **named: outside_compiler(run, *arguments, **named)
 
 
 def _names(configs: list[Any]) -> tuple[str, ...]:

@@ -65,12 +65,11 @@ class Case(Struct, frozen=True):
             words = ["kernelscope", "diff", self.reference or self.target, *self.candidates]
             options: tuple[str, ...] = ("precision",)
         else:
-            words = ["kernelscope", "check", self.target]
+            words = ["kernelscope", "check", self.target, *["--preset", str(self.preset)] * bool(self.preset)]
             words += [word for name, value in self.sizes.items() for word in ("--set", f"{name}={value}")]
             words += [word for name in self.candidates for word in ("--candidate", name)]
             words += [word for name in self.in_place for word in ("--in-place", name)] + ["--backward"] * self.backward
             options = (
-                "preset",
                 "dtype",
                 "seed",
                 "device",

@@ -46,7 +46,7 @@ def test_a_failure_has_status_1_and_its_figures():
     assert (finding["cause"], finding["confirmed"], finding["where"]) == (
         "tail",
         True,
-        f"from N {finding['region'][1][0]} on",
+        "N 64",
     )
     assert record["experiments"][-1]["outcome"] == "confirms tail" and record["launches"][0]["ranges"] == [64]
     assert (output["name"], output["shape"], output["dtype"], output["mismatched"]) == ("y", [64, 65], "fp32", 64)

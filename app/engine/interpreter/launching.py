@@ -3,7 +3,6 @@
 import ast
 import dis
 import inspect
-import sys
 import textwrap
 from functools import cache, lru_cache
 from types import SimpleNamespace
@@ -53,11 +52,6 @@ def _launch(original: Any, kernel: Any, *arguments: Any, grid: Any, warmup: bool
         return original(kernel, *arguments, grid=launch.grid, warmup=False, **named)
 
 
-def _outside_compiler(launch: Any, *arguments: Any, **named: Any) -> Any:
-    """torch.compile would trace into the interpreter. Disabling it imports it, so that waits until someone has."""
-    return (torch.compiler.disable(launch) if "torch._dynamo" in sys.modules else launch)(*arguments, **named)
-
-
 @lru_cache(256)
 def _would_not_compile(function: Any) -> str | None:
     """Plain Python that the interpreter accepts, and Triton's compiler does not."""
@@ -88,7 +82,7 @@ def _interpret_compiled_kernels() -> None:
 
 def install() -> None:
     wrap(interpreter.InterpretedFunction, "run", _launch)
-    wrap(interpreter.InterpretedFunction, "run", _outside_compiler)
+    wrap(interpreter.InterpretedFunction, "run", launches.outside_compiler)
     Autotuner._bench = _first_config_wins
     interpreter.InterpreterBuilder.create_inline_asm = lambda *_: not_emulated("Inline assembly")
     interpreter.InterpreterBuilder.create_extern_elementwise = lambda *_: not_emulated("An external function")

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kernelscope.model.case import Case
+from kernelscope.model.launches import chosen_configs
 from kernelscope.model.ops import OpInfo
 from kernelscope.model.report import Report, RunInfo
 from kernelscope.model.sweep import axes, patterns
@@ -80,6 +81,11 @@ class _Hunter:
                 self._anchor = next(
                     (each for each in map(self._trier.one, self._mended()) if each.outcome == "pass"), self._base
                 )
+            # Or the autotuner would choose anew for each size, and two things would change at once.
+            run = self._anchor.result.run if isinstance(self._anchor.result, Report) else self._run
+            if len(chosen := set(chosen_configs(run.sides[run.candidates[0]].launches).values())) == 1:
+                pinned = self._trier.one(self._anchor.case.changed(config=chosen.pop()))
+                self._anchor = pinned if pinned.outcome == self._anchor.outcome else self._anchor
         start = self._anchor.case
         options = [name for name in self._op.sizes if self._op.sizes[name].kind == "bool" and name not in axes.FIELDS]
         lines = []

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from kernelscope.model.sweep.cells import OutOfBudget
 from kernelscope.model.wording import some
 
-_MOST_TRIES = 14
+_MOST_TRIES, _FEWEST = 24, 5
 _POWERS = [2**power for power in range(1, 13)]
 Fails = Callable[[int], bool | None]  # None if that size cannot be tried
 
@@ -25,6 +25,7 @@ def of_size(name: str, seen: Mapping[int, bool], others: Mapping[str, int], tile
     top = max(*seen, 4)
     moduli = sorted({*tiles, *_POWERS}, key=lambda tile: (tile not in tiles, tile))
     pool = {times * tile + by for tile in moduli for times in (1, 2, 3) for by in (0, 1)} | {*others.values()}
+    settled = False
     with suppress(OutOfBudget):
         for _ in range(_MOST_TRIES):
             rules = _fitting(name, seen, others, moduli)
@@ -32,11 +33,12 @@ def of_size(name: str, seen: Mapping[int, bool], others: Mapping[str, int], tile
             telling = next((each for each in sizes if len({rule.fails(each) for rule in rules}) > 1), None)
             size = telling or _between(seen, tried, rules)
             if size is None:
+                settled = True
                 break
             tried.add(size)
             if (outcome := fails(size)) is not None:
                 seen[size] = outcome
-    if rules := _fitting(name, seen, others, moduli):
+    if settled and len(seen) >= _FEWEST and (rules := _fitting(name, seen, others, moduli)):
         return f"fails when {rules[0].text}"
     failing, passing = ([f"{size:,}" for size in sorted(seen) if seen[size] == each] for each in (True, False))
     return f"fails when {name} is {some(failing, 6)}, and passes when it is {some(passing, 6)}"
