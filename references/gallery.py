@@ -23,6 +23,29 @@ _MEANINGS = {
     "D": "Width of the head",
 }
 _AXES = {"rows": ("rows", "width"), "M": ("M", "N"), "T": ("T", "D")}
+# Each right kernel, and the faulty ones whose twin it is.
+_TWINS = {
+    "linear:linear": "lost_tail bf16_accumulator silent_tf32 short_reduction swapped_axes",
+    "awkward.sums:atomic_splits": "racing_splits unzeroed_splits",
+    "awkward.sums:blocked_scan": "exclusive_scan",
+    "awkward.elementwise:erf_gelu": "tanh_gelu",
+    "awkward.norms:cancelling_mean": "sample_variance one_pass_variance padded_variance",
+    "awkward.norms:harmless_load": "overread_row",
+    "awkward.softmax:online_softmax": "unshifted_softmax zero_padded_softmax unscaled_total",
+    "awkward.softmax:flash_attention": "peeking_attention padded_scale",
+    "mended.rows:silu": "ignored_stride short_grid unmasked_store scratch_in_input truncating_cast",
+    "mended.rows:rms_norm": "epsilon_outside half_squares",
+    "mended.rows:affine": "lost_bias",
+    "mended.rows:mean": "mean_over_tile",
+    "faulty.drifting_state:MENDED": "drifting_state",
+}
+
+
+def candidates(name: str, kernel: str) -> dict[str, Candidate]:
+    found = {"triton": Candidate(kernel, ("triton",))}
+    if twin := next((twin for twin, faulty in _TWINS.items() if name in faulty.split()), None):
+        found["mended"] = Candidate(f"kernelscope.kernels.{twin}", ("triton",), spare=True)
+    return found
 
 
 def entries(contracts: str) -> Callable[..., Op]:
@@ -43,7 +66,7 @@ def entries(contracts: str) -> Callable[..., Op]:
             },
             inputs=inputs,
             reference=reference,
-            candidates={"triton": Candidate(f"{contracts.replace('references', 'kernels')}:{name}", needs=("triton",))},
+            candidates=candidates(name, f"{contracts.replace('references', 'kernels')}:{name}"),
             **more,
         )
 

@@ -31,6 +31,11 @@ missing_packages() {
     for pair in $QT_LIBRARIES; do
         [[ $installed == *"${pair%:*} "* ]] || echo "${pair#*:}"
     done
+    if [ -n "${KERNELSCOPE_CI:-}" ]; then  # only there: on a desktop, installing sshd would also start it
+        [ -x /usr/sbin/sshd ] || echo openssh-server
+        command -v ssh >/dev/null || echo openssh-client
+        command -v chromium >/dev/null || echo chromium
+    fi
     [ -d /usr/share/fonts/truetype/dejavu ] || echo fonts-dejavu-core
     "$python" -c 'import ensurepip' 2>/dev/null || echo "python$version-venv"
     if command -v nvidia-smi >/dev/null; then  # on a GPU, Triton compiles a small launcher in C

@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,17 @@ def device():
 @pytest.fixture(scope="session")
 def file():
     return lambda name: str(FILES / name)
+
+
+@pytest.fixture(scope="session")
+def program():
+    """A program of the system's that some tests need. CI installs them all, and so must skip none."""
+
+    def program(name):
+        found = shutil.which(name) or shutil.which(name, path="/usr/sbin")
+        return found or (pytest.fail if os.environ.get("KERNELSCOPE_CI") else pytest.skip)(f"needs {name}")
+
+    return program
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,11 @@
 """compare, check and assert_matches."""
 
 import os
+import re
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -26,6 +29,7 @@ from kernelscope.model.faults import FaultError
 from kernelscope.model.findings import Diagnosis
 from kernelscope.model.machine import AUTO, CPU
 from kernelscope.model.rules import NOISE, REFERENCE, TRUTH, Choice, given_choice
+from kernelscope.model.saved import SUFFIX, is_saved_run
 from kernelscope.model.sizes import Value
 from kernelscope.model.variants import AS_GIVEN, CASTS
 
@@ -102,23 +106,48 @@ def check(
             op, candidates={**op.candidates, **named}, padding={**op.padding, **masks}, ties={**op.ties, **(ties or {})}
         )
         info = replace_fields(loaded.info, candidates=loaded.info.candidates | dict.fromkeys(named, ()))
-        return replace(loaded, op=op, info=info), case.changed(candidates=tuple(named) or case.candidates)
+        return replace(loaded, op=op, info=info, scripted=loaded.scripted or bool(named)), case.changed(
+            candidates=tuple(named) or case.candidates
+        )
 
     return _run(prepare, given_choice(rule, atol, rtol), explain)
 
 
-def assert_matches(reference: Any, candidate: Any = None, *inputs: Any, **options: Any) -> Report:
-    """As `check`, or `compare` for two tensors, but raises an AssertionError with the report unless it passes."""
+def assert_matches(
+    reference: Any, candidate: Any = None, *inputs: Any, save: str | os.PathLike[str] | None = None, **options: Any
+) -> Report:
+    """As `check`, or `compare` for two tensors, but raises an AssertionError with the report unless it passes.
+
+    It then saves the run as `save`, a .ksrun file or a folder, which the variable KERNELSCOPE_SAVE can also name.
+    """
     __tracebackhide__ = True
     runs = callable(reference) or isinstance(reference, Op | str | os.PathLike)
     report = check(reference, candidate, *inputs, **options) if runs else compare(reference, candidate, **options)
     if not report:
-        raise AssertionError(str(report)) from report._error
+        raise AssertionError(
+            str(report) + _saved(report, save or os.environ.get("KERNELSCOPE_SAVE"))
+        ) from report._error
     return report
 
 
+def _saved(report: Report, where: str | os.PathLike[str] | None) -> str:
+    """What to add to the failure's message. A file that cannot be written must not hide the failure."""
+    if not where or report._run is None:
+        return ""
+    path = Path(where).absolute()
+    if not is_saved_run(path.name):
+        test = os.environ.get("PYTEST_CURRENT_TEST", report._name).rpartition("::")[2].removesuffix(" (call)")
+        path /= re.sub(r"[^\w.-]+", "_", test)[:100].strip("_") + f"-{report._run.info.id[:6]}{SUFFIX}"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        report.save(path)
+    except OSError as error:
+        return f"\nThe run could not be saved: {error}"
+    return f"\nTo look at it: kernelscope {shlex.quote(str(path))}"
+
+
 def _own(op: Op, in_place: bool, saved: bool = False) -> Loaded:
-    return Loaded(op, describe(op, op.name), switches.Switches.current(), saved, in_place)
+    return Loaded(op, describe(op, op.name), switches.Switches.current(), saved, in_place, scripted=True)
 
 
 def _run(prepare: Callable[[], tuple[Loaded, Case]], choice: Choice, budget: float = 0.0) -> Report:

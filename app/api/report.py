@@ -1,6 +1,7 @@
 """A report as a script sees it."""
 
 import io
+import os
 from typing import Any
 
 import torch
@@ -8,9 +9,11 @@ from rich.console import Console
 from rich.text import Text
 
 from kernelscope.cli import records, render
+from kernelscope.engine import packing
 from kernelscope.engine.run import Run
 from kernelscope.model import report as model
-from kernelscope.model.faults import Fault
+from kernelscope.model import saved
+from kernelscope.model.faults import Fault, FaultError
 
 
 class Report:
@@ -39,6 +42,17 @@ class Report:
             raise KeyError(f"Nothing ran to its end: {self.summary}")
         first = next(each.name for each in self._run.info.outputs if each.kind == "output")
         return self._run.tensors[side or self._result.gravest_judgement().candidate, output or first]
+
+    def save(self, path: str | os.PathLike[str], notes: str = "") -> None:
+        """As a .ksrun file, which `kernelscope` opens anywhere. Raises OSError if it cannot be written."""
+        if self._run is None or isinstance(self._result, Fault):
+            raise ValueError(f"Nothing ran to its end: {self.summary}")
+        try:
+            with saved.writing(path, self._result, notes) as writer:
+                for piece in packing.pieces(self._run, self._result.subjects(), saved.WHOLE_UP_TO):
+                    writer.add(piece)
+        except FaultError as error:
+            raise OSError(str(error)) from None
 
     def __bool__(self) -> bool:
         return self.verdict == "pass"

@@ -1,37 +1,38 @@
 """`kernelscope check` and `diff`."""
 
+import itertools
 import sys
 from collections import Counter
-from collections.abc import Iterable
-from contextlib import closing, redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from dataclasses import dataclass, replace
-
-from rich.console import Console, RenderableType
-from rich.text import Text
+from pathlib import Path
 
 from kernelscope.cli import junit, records, render
 from kernelscope.cli.journal import Journal
-from kernelscope.cli.output import err, out, print_json, progress_bar, usage_error
+from kernelscope.cli.keeping import Keeper
+from kernelscope.cli.output import echo, err, out, print_json, progress_bar, show, usage_error
 from kernelscope.cli.planning import Options, Suite, plan
 from kernelscope.cli.records import Record
 from kernelscope.model.case import Case
 from kernelscope.model.faults import Fault, FaultError, refusal
+from kernelscope.model.machine import Place
 from kernelscope.model.report import Report, Verdict, gravest
 from kernelscope.model.rules import Choice
+from kernelscope.model.saved import is_saved_run
 from kernelscope.model.targets import TENSOR_SUFFIXES, is_tensors
-from kernelscope.worker.client import Engines
+from kernelscope.worker.client import Engines, started
 from kernelscope.worker.in_process import EngineThread
-from kernelscope.worker.postmortem import is_stack_dump
 from kernelscope.worker.process import EngineProcess
+from kernelscope.worker.spreading import places_of, spread
 
 STATUS: dict[Verdict, int] = {"pass": 0, "fail": 1, "error": 2, "unsure": 3}
 
 
-def diff(expected: str, actual: str, options: Options, as_json: bool) -> int:
+def diff(expected: str, actual: str, options: Options, save: Path | None, as_json: bool) -> int:
     if others := [spec for spec in (expected, actual) if not is_tensors(spec)]:
         usage_error(f"{others[0]} is not a file of tensors. These are read: {', '.join(TENSOR_SUFFIXES)}.", as_json)
         return STATUS["error"]
-    return check([expected], replace(options, candidates=[actual]), as_json=as_json)
+    return check([expected], replace(options, candidates=[actual]), Suite(save=save), as_json=as_json)
 
 
 def check(
@@ -39,21 +40,23 @@ def check(
 ) -> int:
     suite = suite or Suite()
     targets, options = options.pairing(targets)
-    with closing(Engines(on_log=echo, launch=EngineThread if in_process else EngineProcess)) as engines:
+    with started(bool(suite.save), echo, EngineThread if in_process else EngineProcess) as engines:
         try:
             if not (targets or suite.every or suite.family):
                 raise refusal("Name a kernel to check, or give --all. `kernelscope list` shows the kernels.")
-            choice, cases = options.request("")[1], plan(engines, targets, options, suite)
+            if runs := [each for each in targets if is_saved_run(each)]:
+                raise refusal(
+                    f"{runs[0]} is a saved run. `kernelscope report` shows it, with the command that runs it again."
+                )
+            choice, keeper = options.request("")[1], Keeper(engines, suite.save, options.notes)
+            places = places_of(engines, options.on, options.device)
+            cases = plan(engines, targets, options, suite, next(iter(places), Place(options.device)))
             journal = Journal(suite.resume) if suite.resume else None
             _write_junit(suite, [])  # so that a bad path shows now, and not after an hour
-            timeout = float("inf") if in_process else options.timeout  # a debugger needs all the time it likes
-            checker = _Checker(
-                engines, choice, timeout, options.explain, journal, in_process, as_json, brief=len(cases) > 1
-            )
-            done = [
-                each for number, case in enumerate(cases, 1) for each in checker.check(case, f"{number}/{len(cases)}")
-            ]
+            options = replace(options, timeout=float("inf")) if in_process else options  # a debugger takes its time
+            done = _Checker(engines, choice, options, journal, keeper, in_process, as_json).check(cases, places)
             _write_junit(suite, done)
+            keeper.finish()
         except FaultError as error:
             usage_error(str(error), as_json, targets[0] if len(targets) == 1 else None)
             return STATUS["error"]
@@ -67,25 +70,39 @@ def check(
 class _Checker:
     engines: Engines
     choice: Choice
-    timeout: float
-    explain: float
+    options: Options
     journal: Journal | None
+    keeper: Keeper
     in_process: bool
     as_json: bool
-    brief: bool  # a line for each pass
+    brief: bool = False  # a line for each pass
 
-    def check(self, case: Case, place: str) -> list[Record]:
-        if self.journal and (found := self.journal.find(case, self.choice)):
-            self._print(found, None, note="earlier")
-            return found
-        title = f"{place} {case.target}" if self.brief else case.target
-        with progress_bar(title, wanted=not self.in_process) as on_progress, redirect_stdout(sys.stderr):
-            try:
-                results = self.engines.run_every_case(
-                    case, self.choice, self.timeout, on_progress, explain=self.explain
+    def check(self, cases: list[Case], places: list[Place]) -> list[Record]:
+        self.brief, done, numbers = len(cases) > 1, list[Record](), itertools.count(1)
+        alone = len(places) <= 1
+
+        def run(case: Case) -> list[Report | Fault]:
+            title = f"{next(numbers)}/{len(cases)} {case.target}" if self.brief else case.target
+            quiet = redirect_stdout(sys.stderr) if self.in_process else nullcontext()
+            with progress_bar(title, wanted=alone and not self.in_process) as on_progress, quiet:
+                options = self.options
+                return self.engines.run_every_case(
+                    case, self.choice, options.timeout, on_progress, explain=options.explain
                 )
-            except FaultError as error:
-                results = [error.fault]
+
+        due = []
+        for case in cases:
+            if self.journal and (found := self.journal.find(case, self.choice)):
+                self._print(found, None, note="earlier")
+                done += found
+                next(numbers)
+            else:
+                due.append(case)
+        for position, results in spread(self.engines, due, places, run):
+            done += self._take(due[position], [results] if isinstance(results, Fault) else results)
+        return done
+
+    def _take(self, case: Case, results: list[Report | Fault]) -> list[Record]:
         done = []
         for result in results:
             if isinstance(result, Fault):
@@ -93,6 +110,7 @@ class _Checker:
             else:
                 found = [records.plain(records.record(case.target, result, each)) for each in result.judgements]
             self._print(found, result)
+            self.keeper.offer(result)
             done += found
         if self.journal:
             files = [file for each in results if isinstance(each, Report) for file in each.run.files]
@@ -104,11 +122,11 @@ class _Checker:
             for record in found:
                 print_json(record)
         elif isinstance(result, Fault):
-            _show(err, render.render_fault(found[0]["target"], result))
+            show(err, render.render_fault(found[0]["target"], result))
         elif result and not (self.brief and all(each["verdict"] == "pass" and not each["warnings"] for each in found)):
-            _show(out, render.render(result))
+            show(out, render.render(result))
         else:
-            _show(out, (render.line(record, note) for record in found))
+            show(out, (render.line(record, note) for record in found))
 
 
 def _write_junit(suite: Suite, done: list[Record]) -> None:
@@ -117,13 +135,3 @@ def _write_junit(suite: Suite, done: list[Record]) -> None:
             junit.write(suite.junit, done)
     except OSError as error:
         raise refusal(f"{suite.junit} cannot be written: {error.strerror}.") from None
-
-
-def _show(console: Console, items: Iterable[RenderableType]) -> None:
-    for item in items:
-        console.print(item, soft_wrap=isinstance(item, Text))
-
-
-def echo(line: str) -> None:
-    if line and not is_stack_dump(line):
-        err.print(line, style="dim", soft_wrap=True)

@@ -7,7 +7,7 @@ from kernelscope.cli.display import why_no_display, why_qt_fails
 from kernelscope.cli.output import out, print_json, progress_bar
 from kernelscope.model.faults import FaultError
 from kernelscope.model.machine import Machine
-from kernelscope.model.wording import byte_size
+from kernelscope.model.wording import device_line
 from kernelscope.worker.client import Engines
 
 _WITHOUT = {
@@ -40,7 +40,7 @@ def show(as_json: bool) -> int:
         print_json({"versions": versions, "devices": machine.devices, "missing": lacking})
     else:
         lines = ["Versions", *(f"  {name} {version}" for name, version in versions.items()), "Devices"]
-        lines += [f"  {device.id}: {device.name}, {byte_size(device.memory)}" for device in machine.devices]
+        lines += [f"  {device_line(device)}" for device in machine.devices]
         lines += ["Missing" if lacking else "Nothing is missing."]
         lines += [f"  {name}: {reason}. {_WITHOUT[name]}." for name, reason in lacking.items()]
         out.print("\n".join(lines), soft_wrap=True)

@@ -36,6 +36,12 @@ Seed = Annotated[int | None, typer.Option(metavar="N", help=f"{SEED.meaning}.")]
 Values = Annotated[str, typer.Option(metavar="NAME", help=", ".join(VALUES) + ".")]
 Layout = Annotated[str, typer.Option(metavar="NAME", help=", ".join(LAYOUTS) + ".")]
 Config = Annotated[int | None, typer.Option(metavar="N", min=0, help="Every autotuned kernel takes its N-th config.")]
+On = Annotated[
+    list[str] | None,
+    typer.Option(metavar="HOST", help="An ssh host, a worker, 'local', 'all', or traits: arch=sm_90. May repeat."),
+]
+Save = Annotated[Path | None, typer.Option(metavar="RUN.ksrun", help="Save the run; of several, the worst.")]
+Notes = Annotated[str, typer.Option(metavar="TEXT", help="To go into the saved run.")]
 Device = Annotated[str, typer.Option(metavar="NAME", help="cpu, cuda or cuda:N.")]
 
 
@@ -46,7 +52,9 @@ def kernelscope() -> None:
 
 @app.command(hidden=True)
 def window(
-    targets: Annotated[list[str] | None, typer.Argument(help="A built-in name, or one or two files.")] = None,
+    targets: Annotated[
+        list[str] | None, typer.Argument(help="A built-in name, a saved run, or one or two files.")
+    ] = None,
     handed: Annotated[Path | None, typer.Option(hidden=True)] = None,  # by kernelscope.show
     rule: RuleName = None,
     atol: Atol = None,
@@ -60,6 +68,7 @@ def window(
     precision: Precision = None,
     in_place: InPlace = None,
     padding: Padding = None,
+    on: On = None,
 ) -> int:
     """Open the window."""
     from kernelscope.cli.opening import open_window
@@ -104,6 +113,9 @@ def check(
     explain: Annotated[
         float, typer.Option(metavar="SECONDS", min=0, help="For experiments on each candidate that fails; 0 for none.")
     ] = DEFAULT_BUDGET,
+    on: On = None,
+    save: Save = None,
+    notes: Notes = "",
     family: Annotated[str | None, typer.Option(metavar="NAME", help="Every built-in kernel of this family.")] = None,
     seeds: Annotated[int, typer.Option(metavar="N", min=1, max=10_000, help="Run each case on N seeds in a row.")] = 1,
     shard: Annotated[str | None, typer.Option(metavar="K/N", help="Only the K-th of N parts of the suite.")] = None,
@@ -116,7 +128,7 @@ def check(
     from kernelscope.cli import checking, planning
 
     options = planning.Options.of(locals())
-    suite = planning.Suite(every, family, seeds, shard, resume, junit)
+    suite = planning.Suite(every, family, seeds, shard, resume, junit, save)
     return checking.check(targets or [], options, suite, in_process=in_process, as_json=json)
 
 
@@ -130,12 +142,14 @@ def diff(
     precision: Precision = None,
     padding: Padding = None,
     device: Device = CPU,
+    save: Save = None,
+    notes: Notes = "",
     json: Json = False,
 ) -> int:
     """Compare saved tensors. Exit status: 0 pass, 1 fail, 2 error, 3 unsure."""
     from kernelscope.cli import checking, planning
 
-    return checking.diff(expected, actual, planning.Options.of(locals()), as_json=json)
+    return checking.diff(expected, actual, planning.Options.of(locals()), save, as_json=json)
 
 
 @app.command()
@@ -168,6 +182,7 @@ def sweep(
     atol: Atol = None,
     rtol: Rtol = None,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For each case.")] = DEFAULT_TIMEOUT,
+    on: On = None,
     json: Json = False,
 ) -> int:
     """Hunt for cases that fail, and shrink them. Exit status: 0 none fails, 1 one does, 2 error, 3 out of time."""
@@ -175,6 +190,54 @@ def sweep(
 
     options = planning.Options.of(locals())
     return sweeping.sweep(targets, options, sweeping.Plan(over or [], budget, script), as_json=json)
+
+
+@app.command()
+def report(
+    run: Annotated[str, typer.Argument(metavar="RUN.ksrun", help="A saved run. None of its code is run.")],
+    output: Annotated[
+        list[Path] | None, typer.Option("--output", "-o", metavar="FILE", help="A .html, .md or .csv file; may repeat.")
+    ] = None,
+    before: Annotated[str | None, typer.Option(metavar="RUN.ksrun", help="An earlier run to set against it.")] = None,
+    candidate: Annotated[str | None, typer.Option(metavar="NAME", help="The one to set against that.")] = None,
+    rule: RuleName = None,
+    atol: Atol = None,
+    rtol: Rtol = None,
+    json: Json = False,
+) -> int:
+    """Make a saved run into a page for a reviewer, or print it."""
+    from kernelscope.cli import reporting
+    from kernelscope.model.rules import given_choice
+
+    try:
+        choice = given_choice(rule, atol, rtol)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+    return reporting.report(run, output or [], before, candidate, choice, as_json=json)
+
+
+@app.command()
+def workers(
+    add: Annotated[str | None, typer.Option(metavar="NAME", help="Remember this ssh host, and try it.")] = None,
+    command: Annotated[
+        str | None, typer.Option(help="With --add: starts `kernelscope worker`, in place of ssh.")
+    ] = None,
+    remove: Annotated[str | None, typer.Option(metavar="NAME", help="Forget this worker.")] = None,
+    test: Annotated[bool, typer.Option("--test", help="Connect to each, and ask for its devices anew.")] = False,
+    json: Json = False,
+) -> int:
+    """List, add or remove the machines that --on can use."""
+    from kernelscope.cli.workers import manage
+
+    return manage(add, command, remove, test, as_json=json)
+
+
+@app.command()
+def worker() -> int:
+    """Serve an engine on standard input and output. --on starts this on the other machine."""
+    from kernelscope.worker.remote.steward import serve
+
+    return serve()
 
 
 @app.command()
@@ -187,7 +250,7 @@ def doctor(json: Json = False) -> int:
 
 def main() -> NoReturn:
     arguments = sys.argv[1:]
-    commands = {"window", "list", "check", "diff", "sweep", "doctor", "-h", "--help"}
+    commands = {"window", "list", "check", "diff", "sweep", "report", "workers", "worker", "doctor", "-h", "--help"}
     if not arguments or arguments[0] not in commands:
         arguments = ["window", *arguments]
     try:

@@ -2,18 +2,22 @@
 
 from pathlib import Path
 
-from kernelscope.cli import checking
+from kernelscope.cli import checking, reporting
 from kernelscope.cli.display import why_no_display, why_qt_fails
 from kernelscope.cli.output import err, usage_error
 from kernelscope.cli.planning import Options
 from kernelscope.model.faults import FaultError
 from kernelscope.model.ops import OPENING_EXAMPLE
+from kernelscope.model.saved import is_saved_run
+from kernelscope.worker.remote.registry import LOCAL, Registry
 
 
 def open_window(targets: list[str], options: Options, handed: Path | None) -> int:
     targets, options = options.pairing(targets)
     try:
         requests = [options.request(target) for target in targets or [OPENING_EXAMPLE]]
+        hosts = [name for spec in options.on for name in Registry().matching(spec)]
+        host = next((None if each == LOCAL else each for each in hosts), None)
     except FaultError as error:
         usage_error(str(error), as_json=False)
         return checking.STATUS["error"]
@@ -21,8 +25,14 @@ def open_window(targets: list[str], options: Options, handed: Path | None) -> in
     if reason is None:
         from kernelscope.gui.app import run
 
-        return run([case for case, _ in requests] if targets else [], requests[0][1], handed)
+        return run(
+            [case.changed(host=host) for case, _ in requests] if targets or host else [], requests[0][1], handed, hosts
+        )
 
+    if targets and all(map(is_saved_run, targets)):
+        err.print(f"No window can open: {reason}.\n", soft_wrap=True)
+        before = targets[0] if len(targets) > 1 else None
+        return reporting.report(targets[-1], [], before, None, requests[0][1], as_json=False)
     what = ", ".join(targets) or f"the opening example, {OPENING_EXAMPLE}, which is faulty on purpose"
     err.print(f"No window can open: {reason}.\nRunning {what}, in the terminal instead.\n", soft_wrap=True)
     status = checking.check(targets or [OPENING_EXAMPLE], options)

@@ -1,16 +1,18 @@
 """The two streams. Everything printed is literal text, never markup."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import msgspec
 from rich import progress as bars
-from rich.console import Console
+from rich.console import Console, RenderableType
+from rich.text import Text
 
 from kernelscope.cli.records import error_record
 from kernelscope.model.faults import Fault
 from kernelscope.model.progress import Progress
+from kernelscope.worker.postmortem import is_stack_dump
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
@@ -20,6 +22,17 @@ def print_json(record: object) -> None:
     """Strict JSON: a number that is not finite becomes null."""
     sys.stdout.buffer.write(msgspec.json.encode(record) + b"\n")
     sys.stdout.buffer.flush()
+
+
+def show(console: Console, items: Iterable[RenderableType]) -> None:
+    for item in items:
+        console.print(item, soft_wrap=isinstance(item, Text))
+
+
+def echo(line: str) -> None:
+    """For the engine's log."""
+    if line and not is_stack_dump(line):
+        err.print(line, style="dim", soft_wrap=True)
 
 
 def usage_error(message: str, as_json: bool, target: str | None = None) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from kernelscope.model import suite
 from kernelscope.model.case import DEFAULT_BUDGET, DEFAULT_TIMEOUT, SEED, Case, resolve_device
 from kernelscope.model.faults import FaultError, refusal
-from kernelscope.model.machine import AUTO
+from kernelscope.model.machine import AUTO, Place
 from kernelscope.model.ops import cached_catalog
 from kernelscope.model.rules import Choice, given_choice
 from kernelscope.model.sizes import Value, parse
@@ -39,6 +39,8 @@ class Options:
     padding: tuple[str, ...] = ()
     config: int | None = None
     explain: float = DEFAULT_BUDGET
+    on: list[str] = field(default_factory=list)
+    notes: str = ""
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Options":
@@ -81,34 +83,36 @@ class Suite:
     shard: str | None = None
     resume: Path | None = None
     junit: Path | None = None
+    save: Path | None = None
 
 
-def plan(engines: Engines, targets: list[str], options: Options, wanted: Suite) -> list[Case]:
+def plan(engines: Engines, targets: list[str], options: Options, wanted: Suite, place: Place) -> list[Case]:
+    """`place` is where to ask what an op has. The cases do not name it."""
     template, _ = options.request("")
     cases = []
     for target in targets:
         for found in suite.in_folder(target) if Path(target).is_dir() and not _is_built_in(target) else [Case(target)]:
             cases.append(template.changed(target=found.target, candidates=template.candidates or found.candidates))
     if wanted.every or wanted.family:
-        ops = suite.built_in(engines.describe(device=options.device).ops, wanted.family)
+        ops = suite.built_in(engines.describe(place=place).ops, wanted.family)
         # In a suite, a preset that only some have picks those out.
         ops = [op for op in ops if options.preset in (None, suite.EVERY, *op.presets)] or ops
         cases += [template.changed(target=op.target) for op in ops]
-    cases = [each for case in cases for each in _spread(engines, case, options.timeout)]
+    cases = [each for case in cases for each in _spread(engines, case, place, options.timeout)]
     if wanted.seeds > 1:
-        firsts = [_first_seed(engines, case, options.timeout) for case in cases]
+        firsts = [_first_seed(engines, case, place, options.timeout) for case in cases]
         pairs = zip(cases, firsts, strict=True)
         cases = [case.changed(seed=first + more) for case, first in pairs for more in range(wanted.seeds)]
     return suite.shard(cases, wanted.shard) if wanted.shard else cases
 
 
-def _first_seed(engines: Engines, case: Case, timeout: float) -> int:
+def _first_seed(engines: Engines, case: Case, place: Place, timeout: float) -> int:
     """The preset's, unless one was given."""
     if case.seed is not None:
         return case.seed
     try:
-        (op,) = engines.describe(case, case.device, timeout).ops
-        preset = case.preset or op.default_preset(resolve_device(case.device, engines.machine(case.device)))
+        (op,) = engines.describe(case, place, timeout).ops
+        preset = case.preset or op.default_preset(resolve_device(place.device, engines.machine(place)))
     except FaultError:
         return 0
     return op.presets[preset].seed if preset in op.presets else 0
@@ -118,10 +122,10 @@ def _is_built_in(target: str) -> bool:
     return any(op.target == target for op in cached_catalog().ops)
 
 
-def _spread(engines: Engines, case: Case, timeout: float) -> list[Case]:
+def _spread(engines: Engines, case: Case, place: Place, timeout: float) -> list[Case]:
     if suite.EVERY not in (case.preset, case.dtype):
         return [case]
     try:
-        return suite.spread(case, engines.describe(case, case.device, timeout).ops[0])
+        return suite.spread(case, engines.describe(case, place, timeout).ops[0])
     except FaultError:  # running it gives the same fault, as its result
         return [case]

@@ -26,6 +26,7 @@ _CASE_FIELDS = (
     "in_place",
     "padding",
     "config",
+    "host",
 )
 _JUDGED = ("verdict", "against", "atol", "rtol", "noise_limit", "bits", "reference_bits")
 

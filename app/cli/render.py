@@ -9,8 +9,9 @@ from rich.table import Table
 from rich.text import Text
 
 from kernelscope.cli.records import Record, title
-from kernelscope.model import findings, wording
+from kernelscope.model import changes, findings, wording
 from kernelscope.model.arrays import shrink
+from kernelscope.model.changes import Result
 from kernelscope.model.faults import Fault
 from kernelscope.model.findings import Diagnosis
 from kernelscope.model.report import Check, Judgement, OutputInfo, Report, Verdict
@@ -31,6 +32,12 @@ def render(report: Report) -> Iterator[RenderableType]:
     if case.sizes or case.extras_text():
         settings = ", ".join(filter(None, (case.sizes_text(), f"seed {case.seed}", case.extras_text())))
         yield _indent(Text(f"preset {case.preset}: {settings}", "dim"))
+
+
+def comparison(before: Result, after: Result) -> Iterator[Text]:
+    yield Text(f"Before, {before.title}", "bold")
+    yield from (Text(f"  {each.state}: {each.subject}. {each.text}") for each in changes.changes(before, after))
+    yield from map(Text, filter(None, [changes.caveat(before, after)]))
 
 
 def render_fault(target: str, fault: Fault) -> Iterator[RenderableType]:

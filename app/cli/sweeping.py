@@ -1,7 +1,6 @@
 """`kernelscope sweep`."""
 
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,14 +8,16 @@ from rich.table import Table
 from rich.text import Text
 
 from kernelscope.cli import records
-from kernelscope.cli.checking import STATUS, echo
-from kernelscope.cli.output import out, print_json, progress_bar, usage_error
+from kernelscope.cli.checking import STATUS
+from kernelscope.cli.output import echo, out, print_json, progress_bar, show, usage_error
 from kernelscope.cli.planning import Options
 from kernelscope.cli.records import Record
 from kernelscope.cli.render import COLOURS, headline
 from kernelscope.model import exporting
 from kernelscope.model.case import Case
 from kernelscope.model.faults import Fault, FaultError, refusal
+from kernelscope.model.files import write_text
+from kernelscope.model.machine import Place
 from kernelscope.model.ops import OpInfo
 from kernelscope.model.progress import Progress
 from kernelscope.model.report import Report, Verdict, gravest
@@ -24,7 +25,8 @@ from kernelscope.model.rules import Choice
 from kernelscope.model.sweep import axes
 from kernelscope.model.sweep.cells import OUTCOME_MARKS, Cell, Trier
 from kernelscope.model.sweep.hunting import Hunt, Weakness, hunt
-from kernelscope.worker.client import Engines
+from kernelscope.worker.client import Engines, started
+from kernelscope.worker.spreading import places_of
 from kernelscope.worker.sweeps import case_runner, first_cells
 
 
@@ -37,13 +39,14 @@ class Plan:
 
 def sweep(targets: list[str], options: Options, plan: Plan, as_json: bool) -> int:
     targets, options = options.pairing(targets)
-    with closing(Engines(on_log=echo)) as engines:
+    with started(on_log=echo) as engines:
         try:
             if len(targets) != 1 or len(plan.over) > 2:
                 raise refusal("A sweep takes one kernel, and --over at most twice.")
             case, choice = options.request(targets[0])
-            op, bases = first_cells(engines, case, choice, options.timeout)
-            sweeper = _Sweeper(engines, op, choice, options.timeout, plan, as_json)
+            places = places_of(engines, options.on, options.device)
+            op, bases = first_cells(engines, case.at(places[0]) if places else case, choice, options.timeout)
+            sweeper = _Sweeper(engines, op, choice, options.timeout, plan, places, as_json)
             return STATUS[gravest(map(sweeper.sweep, bases))]
         except FaultError as error:
             usage_error(str(error), as_json, targets[0] if len(targets) == 1 else None)
@@ -57,6 +60,7 @@ class _Sweeper:
     choice: Choice
     timeout: float
     plan: Plan
+    places: list[Place]
     as_json: bool
     written: bool = False
 
@@ -73,7 +77,7 @@ class _Sweeper:
                 on_progress(Progress(f"{len(cells)} cases, {failing} failing"))
                 self._print_json(cell)
 
-            trier = Trier(case_runner(self.engines, self.choice, self.timeout), note)
+            trier = Trier(case_runner(self.engines, self.choice, self.timeout, places=self.places), note)
             if over:
                 grid = axes.cases(base.case, over)
                 list(trier.many(grid))
@@ -92,8 +96,7 @@ class _Sweeper:
                 self._print_json(weakness.smallest, weakness)
         else:
             out.print(headline(verdict, title))
-            for item in _map(trier, base.case, over) if over else _hunt(found):
-                out.print(item, soft_wrap=isinstance(item, Text))
+            show(out, _map(trier, base.case, over) if over else _hunt(found))
         self._write_script(found)
         return verdict
 
@@ -109,11 +112,7 @@ class _Sweeper:
 
     def _write_script(self, found: Hunt) -> None:
         if self.plan.script and found.weaknesses and not self.written:
-            first = found.weaknesses[0]
-            try:
-                self.plan.script.write_text(exporting.script(first.smallest.case.anywhere(), self.choice), "utf-8")
-            except OSError as error:
-                raise refusal(f"{self.plan.script} cannot be written: {error.strerror}.") from None
+            write_text(self.plan.script, exporting.script(found.weaknesses[0].smallest.case.anywhere(), self.choice))
             self.written = True
             if not self.as_json:
                 out.print(f"  Wrote {self.plan.script}.", soft_wrap=True)

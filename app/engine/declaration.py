@@ -53,6 +53,7 @@ class Candidate:
 
     run: Code | str
     needs: tuple[Need, ...] = ()
+    spare: bool = False  # it runs only when it is asked for
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import torch
 from msgspec.structs import replace
 
-from kernelscope.engine.compare.blocks import MaxPicture, blocks, cut, extent, index_in, whole
+from kernelscope.engine.compare.blocks import MaxPicture, blocks, cut, extent, index_in
 from kernelscope.engine.compare.errors import Errors
+from kernelscope.engine.excerpt_looks import kept_in
 from kernelscope.engine.readings import reading
 from kernelscope.engine.run import Run
 from kernelscope.model.arrays import Array
@@ -19,6 +20,7 @@ from kernelscope.model.views import (
     Element,
     Elements,
     Region,
+    Span,
     Subject,
     Tile,
     TileRequest,
@@ -34,6 +36,8 @@ def tile(run: Run, request: TileRequest) -> Tile:
     rows, columns = ((0, 1) if axis is None else region[axis] for axis in axes)
     height, width = extent((rows, columns))
     steps = max(1, -(-height // request.max_rows)), max(1, -(-width // request.max_columns))
+    if subject.output in run.info.kept:
+        return _tile_of_kept(run, request, (rows, columns), steps)
     device = run.tensors[subject.actual, subject.output].device
     highest, lowest, over, blank = (MaxPicture((height, width), steps, device) for _ in range(4))
     unwritten = run.tensors.get((unwritten_by(subject.actual), subject.output))
@@ -52,17 +56,47 @@ def tile(run: Run, request: TileRequest) -> Tile:
     return Tile(next(arrays), next(arrays), rows, columns, *steps, _peak(run, subject), marked)
 
 
+def _tile_of_kept(run: Run, request: TileRequest, spans: tuple[Span, Span], steps: tuple[int, int]) -> Tile:
+    _, index, errors = kept_in(run, request.subject, request.region)
+    shape = [-(-length // step) for length, step in zip(extent(spans), steps, strict=True)]
+    row, column = (
+        torch.zeros_like(index[:, 0]) if axis is None else (index[:, axis] - start) // step
+        for axis, (start, _), step in zip((request.row_axis, request.column_axis), spans, steps, strict=True)
+    )
+
+    def highest(values: torch.Tensor) -> torch.Tensor:
+        cells = torch.full((shape[0] * shape[1],), -torch.inf, dtype=torch.float64)
+        return cells.scatter_reduce_(0, row * shape[1] + column, values.double(), "amax").view(shape)
+
+    values, over = errors.of(request.subject.metric), highest(errors.mismatched)
+    high, low = highest(values), highest(-values)
+    values = torch.where(low > high, -low, high).masked_fill(over < 0, 0)
+    shown, marked, missing = (Array.of(each.numpy()) for each in (values, over > 0, over < 0))
+    return Tile(shown, marked, *spans, *steps, _peak(run, request.subject), missing=missing)
+
+
 def worst(run: Run, request: WorstRequest) -> Elements:
     """The elements of the region whose metric is largest in magnitude."""
+    if request.subject.output in run.info.kept:
+        at, indices, errors = kept_in(run, request.subject, request.region)
+        order = _sizes(errors, request.subject).argsort(descending=True, stable=True)[: request.count]
+        elements = _elements(run, request.subject, [(each,) for each in at[order].tolist()])
+        return Elements(
+            tuple(replace(each, index=tuple(indices[i].tolist())) for each, i in zip(elements, order, strict=True))
+        )
     found: list[tuple[float, tuple[int, ...]]] = []
     for block, errors in errors_in(run, request.subject, request.region):
-        sizes = errors.of(request.subject.metric).abs().nan_to_num(nan=torch.inf, posinf=torch.inf).flatten()
+        sizes = _sizes(errors, request.subject)
         if len(found) == request.count and sizes.max().item() <= found[-1][0]:
             continue
         top, offsets = sizes.topk(min(request.count, len(sizes)))
         found += [(size, index_in(block, at)) for size, at in zip(top.tolist(), offsets.tolist(), strict=True)]
         found = sorted(found, key=lambda each: (-each[0], each[1]))[: request.count]
     return Elements(_elements(run, request.subject, [index for _, index in found]))
+
+
+def _sizes(errors: Errors, subject: Subject) -> torch.Tensor:
+    return errors.of(subject.metric).abs().nan_to_num(nan=torch.inf, posinf=torch.inf).flatten()
 
 
 def drift(run: Run, request: DriftRequest) -> Drift:
@@ -85,7 +119,7 @@ def first_over(run: Run, subject: Subject, axis: int) -> int | None:
 
 
 def _along(run: Run, subject: Subject, axis: int, span: tuple[int, int] | None = None) -> Tile:
-    region = list(whole(run.tensors[subject.actual, subject.output]))
+    region = [(0, size) for size in run.info.output(subject.output).shape]
     region[axis] = span or region[axis]
     return tile(run, TileRequest(subject, tuple(region), None, axis, 1, _CURVE_POINTS))
 

@@ -6,6 +6,7 @@ import sys
 from functools import cache
 from importlib import import_module, metadata
 from importlib.util import find_spec
+from typing import Any
 
 import psutil
 import torch
@@ -18,8 +19,8 @@ def prepare() -> Machine:
     """Call before importing Triton, which decides then whether it compiles or interprets, where that is possible."""
     no_gpu = _why_no_gpu()
     gpus = [] if no_gpu else [torch.cuda.get_device_properties(i) for i in range(torch.cuda.device_count())]
-    devices = [Device(f"cuda:{i}", gpu.name, gpu.total_memory) for i, gpu in enumerate(gpus)]
-    devices.append(Device(CPU, "CPU", psutil.virtual_memory().total))
+    devices = [Device(f"cuda:{i}", gpu.name, gpu.total_memory, *_kind(gpu)) for i, gpu in enumerate(gpus)]
+    devices.append(Device(CPU, "CPU", psutil.virtual_memory().total, CPU, platform.machine()))
     reasons: dict[Need, str | None] = {
         "gpu": no_gpu,
         "triton": _ready_triton(interpret=not gpus),
@@ -33,6 +34,10 @@ def prepare() -> Machine:
     if not reasons["nvrtc"]:
         versions["cuda-core"] = metadata.version("cuda-core")
     return Machine(tuple(devices), versions, {need: reason for need, reason in reasons.items() if reason})
+
+
+def _kind(gpu: Any) -> tuple[str, str]:
+    return ("rocm", gpu.gcnArchName.partition(":")[0]) if torch.version.hip else ("cuda", f"sm_{gpu.major}{gpu.minor}")
 
 
 def _why_no_gpu() -> str | None:

@@ -146,6 +146,7 @@ class Runner:
             candidates=tuple(map(self.loaded.label, self.case.candidates)),
             files=tuple(dict.fromkeys(files)),
             further=self.further,
+            scripted=self.loaded.scripted,
             input_shapes={name: tuple(each.shape) for name, each in bench.operands().items()},
             sources={} if self.light else texts.of(self.loaded, self.case, sides),
             narrowest=short_name(dtype) if (dtype := main_dtype(bench.inputs)) else None,

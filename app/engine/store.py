@@ -48,9 +48,9 @@ class Store:
     def add(self, run: Run) -> None:
         with self._lock:
             self._hold(run)
-        self._writing = [self._writer.submit(self._write, run)]
+        self._writing = [written := self._writer.submit(self._write, run)]
         if run.nbytes <= _WRITTEN_AT_ONCE:
-            wait(self._writing)
+            wait([written])
 
     def is_written(self, timeout: float) -> bool:
         return not wait(self._writing, timeout).not_done
@@ -68,7 +68,7 @@ class Store:
                 del self._held[next(iter(self._held))]
 
     def _hold(self, run: Run) -> None:
-        device = run.info.case.device
+        device = run.info.device
         total = psutil.virtual_memory().total if device == CPU else torch.cuda.mem_get_info(device)[1]
         while sum(each.nbytes for each in self._held.values()) > _MEMORY_SHARE * total:
             del self._held[next(iter(self._held))]
@@ -97,4 +97,4 @@ class Store:
         with safe_open(self._path(run_id), "pt") as file:
             info = msgspec.json.decode(file.metadata()["run"], type=RunInfo)
             names = {msgspec.json.decode(name, type=tuple[str, str]): name for name in file.keys()}  # noqa: SIM118
-            return Run(info, {key: file.get_tensor(name).to(info.case.device) for key, name in names.items()})
+            return Run(info, {key: file.get_tensor(name).to(info.device) for key, name in names.items()})

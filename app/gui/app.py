@@ -18,7 +18,7 @@ from kernelscope.model.rules import Choice
 from kernelscope.worker.scratch import new_store_folder
 
 
-def run(cases: list[Case], choice: Choice, handed: Path | None) -> int:
+def run(cases: list[Case], choice: Choice, handed: Path | None, workers: list[str]) -> int:
     """`handed` is a run that a script wrote for this window, alone in its folder."""
     application = QApplication(sys.argv[:1])
     application.setApplicationName("Kernelscope")
@@ -26,11 +26,13 @@ def run(cases: list[Case], choice: Choice, handed: Path | None) -> int:
     # Quitting with the last window would end the loop before the cleanup below has run.
     application.setQuitOnLastWindowClosed(False)
     with asyncio.Runner(loop_factory=qasync.QEventLoop) as runner:
-        runner.run(_show(application, cases, choice, handed))
+        runner.run(_show(application, cases, choice, handed, workers))
     return 0
 
 
-async def _show(application: QApplication, cases: list[Case], choice: Choice, handed: Path | None) -> None:
+async def _show(
+    application: QApplication, cases: list[Case], choice: Choice, handed: Path | None, workers: list[str]
+) -> None:
     closed = asyncio.Event()
     application.lastWindowClosed.connect(closed.set)
     folder = new_store_folder()
@@ -39,6 +41,7 @@ async def _show(application: QApplication, cases: list[Case], choice: Choice, ha
         window = MainWindow(session, Settings())
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: asyncio.get_running_loop().call_soon_threadsafe(window.close))
+        session.spread_over = workers if len(workers) > 1 else session.spread_over
         window.show()
         if handed:
             shutil.move(handed, folder)

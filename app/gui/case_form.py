@@ -12,7 +12,7 @@ from kernelscope.gui.size_fields import SizeFields, named_row
 from kernelscope.gui.widgets import COMPLAINT, DIM, Choice, clear, column, label, tip
 from kernelscope.model import targets
 from kernelscope.model.case import PRECISIONS, SEED, Case
-from kernelscope.model.machine import AUTO, CPU, Machine
+from kernelscope.model.machine import AUTO, CPU, Machine, Place
 from kernelscope.model.ops import OpInfo, PresetInfo
 from kernelscope.model.variants import LAYOUTS, VALUES
 
@@ -37,8 +37,8 @@ class CaseForm(QScrollArea):
         self.setFrameShape(self.Shape.NoFrame)
         self.draft = Case(op.target)  # all that is valid in the form
         self.problem = ""
-        self._machine: Machine | None = None
-        self._device_id = AUTO
+        self._machines: dict[str | None, Machine | None] = {None: None}  # by host; None until it has answered
+        self._device_id = AUTO  # with "@" and the host, for a worker's
         self._about, self._preset_note = label(wrap=True), label(role=DIM, wrap=True)
         self._complaint = label(role=COMPLAINT, wrap=True)
         self.preset, self.dtype = Choice("Preset"), Choice("The dtype of the inputs")
@@ -82,9 +82,14 @@ class CaseForm(QScrollArea):
     def case(self) -> Case | None:
         return None if self.problem else self.draft
 
+    @property
+    def place(self) -> Place:
+        device, _, host = self._device_id.partition("@")
+        return Place(device, host or None)
+
     def show_op(self, op: OpInfo, case: Case | None = None) -> None:
         """With the op's defaults, or with as much of an earlier case as still applies."""
-        self.op, case = op, case or Case(op.target, device=self._device_id)
+        self.op, case = op, case or Case(op.target).at(self.place)
         self._about.setText("\n".join(filter(None, (op.summary or op.name, op.formula))))
         every: dict[str | None, str] = {None: f"all {len(op.presets)} cases"} if op.every_preset else {}
         self.preset.offer(every | {name: name for name in op.presets})
@@ -112,16 +117,36 @@ class CaseForm(QScrollArea):
         for before, after in pairwise([self.device, self.parts.reference, *fields, self.inputs]):
             self.setTabOrder(before, after)
 
-        known = [device.id for device in self._machine.devices] if self._machine else [case.device]
-        self._device_id = case.device if case.device in known else known[0]
-        self.device.choose(self._device_id)
+        self._device_id = self._offer_devices(case.place)
         self._load_preset(case.preset if case.preset in op.presets else self._default_preset(), case)
 
-    def set_machine(self, machine: Machine) -> None:
-        self._machine = machine
-        names = {each.id: f"{each.name} ({'interpreter' if each.id == CPU else each.id})" for each in machine.devices}
-        self.device.offer(names, self._device_id)
-        self._move_to(self.device.value)
+    def set_machines(self, machines: dict[str | None, Machine | None]) -> None:
+        place = self.place if self.place.host in machines or self._machines.get(self.place.host) is None else Place()
+        self._machines = machines
+        self._move_to(self._offer_devices(place))
+
+    def _offer_devices(self, wanted: Place) -> str:
+        """Returns the one that is chosen: the host's first, if it has not got the wanted one."""
+        names: dict[str, str] = {}
+        own: list[str] = []
+        for host, machine in (self._machines | {wanted.host: self._machines.get(wanted.host)}).items():
+            devices = (
+                {each.id: f"{each.name} ({'interpreter' if each.id == CPU else each.id})" for each in machine.devices}
+                if machine
+                else {}
+            )
+            unknown = {
+                wanted.device if host == wanted.host else AUTO: "not reached yet" if host else "looking for a GPU…"
+            }
+            found = {
+                (f"{id}@{host}" if host else id): f"{host}: {name}" if host else name
+                for id, name in (devices or unknown).items()
+            }
+            names |= found
+            own = list(found) if host == wanted.host else own
+        chosen = next((each for each in own if each.partition("@")[0] == wanted.device), own[0])
+        self.device.offer(names, chosen)
+        return chosen
 
     def _lay_out(self) -> None:
         for choice in (self.preset, self.dtype, self.device, self.inputs, self.values, self.layout_choice):
@@ -144,7 +169,7 @@ class CaseForm(QScrollArea):
         fields.entered.connect(self.entered)
 
     def _default_preset(self) -> str | None:
-        device = CPU if self._device_id == AUTO else self._device_id
+        device = CPU if self.place.device == AUTO else self.place.device
         return None if self.op.every_preset else self.op.default_preset(device)
 
     def _preset(self, name: str | None) -> PresetInfo:
@@ -184,7 +209,7 @@ class CaseForm(QScrollArea):
 
     def _read(self) -> None:
         (sizes, problems), (seed, seed_problems) = self.sizes.read(), self.seed.read()
-        reference, candidates, any_ticked = self.parts.read(self._machine, self._device_id)
+        reference, candidates, any_ticked = self.parts.read(self._machines.get(self.place.host), self.place.device)
         complaint = self.op.problem or ("" if any_ticked else "Tick a candidate, or add one.")
         self._complaint.setText(complaint)
         self._complaint.setVisible(bool(complaint))
@@ -201,7 +226,8 @@ class CaseForm(QScrollArea):
             sizes=dict(edited),
             dtype=self.dtype.value,
             seed=int(seed.get("seed", preset.seed)),
-            device=self._device_id,
+            device=self.place.device,
+            host=self.place.host,
             candidates=candidates,
             reference=reference,
             backward=self.backward.isChecked(),

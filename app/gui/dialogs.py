@@ -1,15 +1,20 @@
 """Dialogs are opened, never exec'd: that would nest an event loop inside asyncio's."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QDialog, QFileDialog, QWidget
 
+from kernelscope.model import files
+from kernelscope.model.faults import FaultError
 from kernelscope.model.targets import TENSOR_SUFFIXES
 
 _TENSORS = " ".join(f"*{suffix}" for suffix in TENSOR_SUFFIXES)
-CODE, TENSORS, EITHER = "Python files (*.py)", f"Saved tensors ({_TENSORS})", f"Kernels and tensors (*.py {_TENSORS})"
+CODE, TENSORS, EITHER = (
+    "Python files (*.py)",
+    f"Saved tensors ({_TENSORS})",
+    f"Kernels, runs and tensors (*.py *.ksrun {_TENSORS})",
+)
 
 
 def open_dialog(dialog: QDialog) -> None:
@@ -29,9 +34,9 @@ def ask_for_path(parent: QWidget, title: str, name: str, kinds: str, then: Calla
 def write_text(path: str, text: str) -> str:
     """Returns what to tell the user."""
     try:
-        Path(path).write_text(text, encoding="utf-8")
-    except OSError as error:
-        return f"{path} cannot be written: {error.strerror}."
+        files.write_text(path, text)
+    except FaultError as error:
+        return str(error)
     return f"Wrote {path}."
 
 

@@ -5,8 +5,8 @@ from PySide6.QtWidgets import QTextBrowser, QWidget
 
 from kernelscope.gui.pages import figures_page
 from kernelscope.gui.session import Session
-from kernelscope.gui.theme import Theme
 from kernelscope.gui.widgets import Choice, column, label, row
+from kernelscope.model.colours import Theme
 from kernelscope.model.wording import output_titles
 
 
@@ -35,5 +35,6 @@ class FiguresView(QWidget):
                 self._run_id, name = report.run.id, judgement.output_to_show(name)
             self.output.offer(output_titles(report.run, judgement), name)
             scrolled = self.page.verticalScrollBar().value()
-            self.page.setHtml(figures_page(report, self.output.value, self._theme))
+            notes = self._session.shown.notes if self._session.shown else ""
+            self.page.setHtml(figures_page(report, self.output.value, self._theme, notes))
             self.page.verticalScrollBar().setValue(scrolled)

@@ -9,8 +9,8 @@ from PySide6.QtWidgets import QTextBrowser
 from kernelscope.gui.explaining import Explainer
 from kernelscope.gui.pages import section, table
 from kernelscope.gui.session import Session
-from kernelscope.gui.theme import Theme
 from kernelscope.model import findings
+from kernelscope.model.colours import Theme
 from kernelscope.model.findings import Finding
 from kernelscope.model.report import Judgement, Report
 
@@ -71,9 +71,8 @@ class FindingsView(QTextBrowser):
         if diagnosis and diagnosis.running:
             rows.append((diagnosis.running, f"running… (at most {self._session.explain:g} s in all; Esc stops)"))
         page = table([], rows, self._theme) + self._dim(diagnosis.unfinished or "" if diagnosis else "")
-        op = self._session.ops.get(report.run.case.target)
         if not (
-            running or (diagnosis and not diagnosis.unfinished) or (op and op.problem) or not report.run.input_shapes
+            running or (diagnosis and not diagnosis.unfinished) or not self._session.op or not report.run.input_shapes
         ):
             page += "<p><a href='run:0'>Run the case again, with experiments</a></p>"
         return section("Experiments", page) if diagnosis or "run:" in page else ""

@@ -5,8 +5,8 @@ from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QLineEdit, QTreeWidgetItem, QWidget
 
 from kernelscope.gui.session import Session
-from kernelscope.gui.theme import Theme
 from kernelscope.gui.widgets import DIM, column, label, table, tip
+from kernelscope.model.colours import Theme
 from kernelscope.model.wording import MARKS
 
 _TARGET = Qt.ItemDataRole.UserRole

@@ -3,17 +3,19 @@
 from collections.abc import Callable
 from functools import partial
 from html import escape
-from importlib import metadata
 from typing import TYPE_CHECKING
 
+from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 from PySide6.QtWidgets import QApplication, QInputDialog, QMenu, QMessageBox
 
 from kernelscope.gui.dialogs import EITHER, ask_for_files, open_dialog
 from kernelscope.gui.source.editor import ask_for_editor
 from kernelscope.gui.theme import THEMES
+from kernelscope.gui.workers_dialog import WorkersDialog
 from kernelscope.model.exporting import command
 from kernelscope.model.targets import short
+from kernelscope.model.version import VERSION
 
 if TYPE_CHECKING:
     from kernelscope.gui.window import MainWindow
@@ -29,10 +31,20 @@ _MOUSE = (
 def build(window: "MainWindow") -> None:
     results, heatmap, preferences = window.results, window.results.heatmap, window.settings.preferences
     menu = window.menuBar().addMenu("&File")
-    title = "Open a kernel's file, a pair of them, or two files of tensors (opening a .py file runs it)"
+    title = "Open a saved run, a kernel's file, a pair of them, or two files of tensors (opening a .py file runs it)"
     _add(menu, "&Open…", partial(ask_for_files, window, title, EITHER, window.opener.open_files, many=True), "Ctrl+O")
     recent = menu.addMenu("Open &recent")
     recent.aboutToShow.connect(partial(_list_recent, window, recent))
+    menu.addSeparator()
+    _add(menu, "&Save the run…", window.sharer.ask_to_save, "Ctrl+S")
+    _add(menu, "&Notes…", window.sharer.ask_for_notes, "Ctrl+N")
+    _add(menu, "Run the saved case &again…", partial(_run_saved, window))
+    export = menu.addMenu("E&xport")
+    _add(export, "A &page for a reviewer…", window.sharer.ask_for_page, "Ctrl+E")
+    _add(export, "The figures as &CSV…", window.sharer.ask_for_figures)
+    for form in ("PNG", "SVG"):
+        _add(export, f"This plot as {form[0]}&{form[1:]}…", partial(window.sharer.ask_for_picture, f".{form.lower()}"))
+    _add(menu, "Copy a summary in &Markdown", window.sharer.copy_markdown, "Ctrl+Shift+M")
     _add(menu, "&Copy this run as a command", partial(_copy_command, window), "Ctrl+Shift+C")
     _add(menu, "Choose the &editor…", partial(ask_for_editor, window, preferences))
     menu.addSeparator()
@@ -45,6 +57,7 @@ def build(window: "MainWindow") -> None:
     live.setCheckable(True)
     live.setChecked(preferences.live)
     _add(menu, "&Hunt for failing cases", partial(_hunt, window), "Ctrl+H")
+    _add(menu, "&Workers…", lambda: open_dialog(WorkersDialog(window, window.session)))
     _add(menu, "Time &limit…", partial(_ask_for_seconds, window, "timeout", "Stop a run after", 1))
     _add(
         menu, "Time for e&xperiments…", partial(_ask_for_seconds, window, "explain", "Look for a cause for at most", 0)
@@ -54,6 +67,7 @@ def build(window: "MainWindow") -> None:
     _add(menu, "&Find a kernel", window.find_kernel, "Ctrl+F")
     _add(menu, "&Earlier run", partial(window.step_history, -1), "Alt+Left")
     _add(menu, "L&ater run", partial(window.step_history, 1), "Alt+Right")
+    _add(menu, "&Pin this run, to compare", window.session.pin, "P")
     _add(menu, "Next &candidate", window.session.next_candidate, "C")
 
     menu = window.menuBar().addMenu("&Heatmap")
@@ -74,6 +88,8 @@ def build(window: "MainWindow") -> None:
     menu.addSeparator()
     menu.addActions([dock.toggleViewAction() for dock in window.docks.values()])
     _add(menu, "&Reset the layout", window.reset_layout)
+    present = _add(menu, "&Presentation", lambda: window.presenter.present(present.isChecked()), "F11")
+    present.setCheckable(True)
     menu.addSeparator()
     themes = QActionGroup(window)
     for name in THEMES:
@@ -100,6 +116,21 @@ def _list_recent(window: "MainWindow", menu: QMenu) -> None:
         _add(menu, text.replace("&", "&&"), partial(window.opener.open, case))
     if menu.isEmpty():
         menu.addAction("No files yet").setEnabled(False)
+
+
+def _run_saved(window: "MainWindow") -> None:
+    report = window.session.report
+    if not (report and report.run.file) or report.run.scripted:
+        window.statusBar().showMessage("That needs a saved run of a built-in kernel, or of a file.")
+        return
+    # Here, or on the worker that is chosen. A host that the file names could be any command.
+    case = report.run.case.at(window.form.place)
+    text = f"This runs the kernel's code as it is now on this machine, with your rights:\n\n{case.command()}"
+    buttons = QMessageBox.StandardButton.Ok | QMessageBox.StandardButton.Cancel
+    box = QMessageBox(QMessageBox.Icon.Question, "Run it again?", text, buttons, window)
+    box.setTextFormat(Qt.TextFormat.PlainText)
+    box.accepted.connect(partial(window.opener.open, case))
+    open_dialog(box)
 
 
 def _hunt(window: "MainWindow") -> None:
@@ -134,6 +165,6 @@ def _show_shortcuts(window: "MainWindow") -> None:
 
 def _show_about(window: "MainWindow") -> None:
     machine = window.session.machine
-    versions = {"Kernelscope": metadata.version("kernelscope")} | (machine.versions if machine else {})
+    versions = {"Kernelscope": VERSION} | (machine.versions if machine else {})
     text = "\n".join(f"{name} {version}" for name, version in versions.items())
     open_dialog(QMessageBox(QMessageBox.Icon.NoIcon, "About", text, parent=window))

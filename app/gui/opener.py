@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from os.path import abspath
 
 from kernelscope.gui.case_form import CaseForm
 from kernelscope.gui.session import Session
@@ -9,8 +10,9 @@ from kernelscope.gui.settings import Preferences
 from kernelscope.gui.watching import FileWatcher
 from kernelscope.model import targets
 from kernelscope.model.case import Case
-from kernelscope.model.machine import AUTO
+from kernelscope.model.machine import Place
 from kernelscope.model.ops import OpInfo
+from kernelscope.model.saved import is_saved_run
 
 _MOST_RECENT = 10
 
@@ -38,10 +40,16 @@ class Opener:
                 self.open(Case(spec))
 
     def open(self, case: Case, run: bool = True) -> None:
-        case = case.anywhere()
-        if case.files():
+        saved = is_saved_run(case.target)
+        case = Case(abspath(case.target)) if saved else case.anywhere()
+        if self._form.place.host and case.place == Place():  # a file that is opened stays on the chosen worker
+            case = case if saved else case.at(self._form.place)
+        if case.files() or saved:
             others = [each for each in self._preferences.recent if each.target != case.target]
             self._preferences.recent = [case, *others][:_MOST_RECENT]
+        if saved:
+            self._session.open_saved(case.target, self._show)
+            return
         self._unopened = case
         self._watcher.mark_read(case.files())
         self._session.open(case, partial(self._opened, case, run))
@@ -51,7 +59,7 @@ class Opener:
         self._show(op, case)
         if run:  # not the form's case, whose preset is only a guess until the engine has found its devices
             sizes = {name: value for name, value in case.sizes.items() if name in op.sizes}
-            self._session.run(case.changed(sizes=sizes, device=self._form.device.value or AUTO))
+            self._session.run(case.changed(sizes=sizes).at(self._form.place))
 
     def _reload(self) -> None:
         if self._preferences.live:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from kernelscope.gui.theme import Theme
 from kernelscope.model import wording
+from kernelscope.model.colours import Theme
 from kernelscope.model.exporting import command
 from kernelscope.model.faults import Fault
 from kernelscope.model.report import Report
@@ -15,7 +15,7 @@ _MEANINGS = {figure.label: figure.meaning for figure in wording.FIGURES}
 _MEANINGS["bits right"] = _MEANINGS["reference's bits"] = "log2 of the truth's RMS over the RMS error against it"
 
 
-def figures_page(report: Report, output: str, theme: Theme) -> str:
+def figures_page(report: Report, output: str, theme: Theme, notes: str) -> str:
     run = report.run
     checks = {each.candidate: check for each in report.judgements if (check := each.check(output))}
     outcomes = [
@@ -23,6 +23,7 @@ def figures_page(report: Report, output: str, theme: Theme) -> str:
         for name, check in checks.items()
     ]
     page = section(f"Verdicts on {output}", table([], outcomes, theme))
+    page += section("Notes", _code(notes)) if notes else ""
     if warnings := [(each.candidate, warning) for each in report.judgements for warning in each.warnings]:
         page += section("Warnings", table([], warnings, theme))
 
@@ -53,12 +54,12 @@ def figures_page(report: Report, output: str, theme: Theme) -> str:
     right = section("Figures", table(["", *checks], figures, theme))
     page += f"<table width=100%><tr><td style='padding-right: 24px'>{right}</td><td>{left}</td></tr></table>"
 
-    versions = ", ".join(f"{name} {version}" for name, version in run.environment.versions.items())
+    versions = wording.versions(run.environment)
     about = [
         ("device", wording.device(run.environment)),
         ("versions", versions),
-        ("command", command(run.case, report.choice)),
     ]
+    about += [] if run.scripted else [("command", command(run.case, report.choice))]
     about.insert(0, ("truth", f"none: {run.no_truth}" if run.no_truth else "the reference, run in float64"))
     return page + section("This run", table([], about, theme))
 
@@ -69,9 +70,10 @@ def fault_page(fault: Fault, theme: Theme) -> str:
         page += section(f"{where.file}, line {where.line}", _code(where.code))
     if fault.details:
         page += section(
-            "What it printed last" if fault.kind in ("crash", "timeout") else "Traceback", _code(fault.details)
+            "What it printed last" if fault.kind in ("crash", "timeout", "connection") else "Traceback",
+            _code(fault.details),
         )
-    after = "A new engine has taken over. " if fault.fatal else ""
+    after = "A new engine has taken over. " if fault.fatal and fault.kind != "connection" else ""
     return f"{page}<p style='color: {theme.dim}'>{after}Earlier runs are still in the list of runs.</p>"
 
 

@@ -7,6 +7,7 @@ from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QStackedWidget, QTabWidget, QTextBrowser, QWidget
 
 from kernelscope.gui.case_form import CaseForm
+from kernelscope.gui.compare_view import CompareView
 from kernelscope.gui.drift.view import DriftView
 from kernelscope.gui.explaining import Explainer
 from kernelscope.gui.figures_view import FiguresView
@@ -18,11 +19,11 @@ from kernelscope.gui.settings import Preferences
 from kernelscope.gui.source.tracing import Tracer
 from kernelscope.gui.source.view import SourceView
 from kernelscope.gui.sweep_view import SweepView
-from kernelscope.gui.theme import Theme
 from kernelscope.gui.tolerance.bar import ToleranceBar
 from kernelscope.gui.tolerance.view import ToleranceView
 from kernelscope.gui.verdict_bar import VerdictBar
 from kernelscope.gui.widgets import DIM, column, label
+from kernelscope.model.colours import Theme
 from kernelscope.model.faults import Location
 from kernelscope.model.findings import Finding
 from kernelscope.model.progress import Progress
@@ -33,7 +34,7 @@ class Results(QWidget):
         self, session: Session, form: CaseForm, preferences: Preferences, theme: Theme, run: QAction, stop: QAction
     ) -> None:
         super().__init__()
-        self._session, self._theme = session, theme
+        self._session, self.theme = session, theme
         self.explainer, tracer = Explainer(session), Tracer(session)
         self.verdict = VerdictBar(session, theme, run, stop)
         self.tolerance = ToleranceBar(session)
@@ -44,6 +45,7 @@ class Results(QWidget):
         self.findings = FindingsView(session, self.explainer, theme)
         self.source = SourceView(session, tracer, theme, preferences)
         self.sweep = SweepView(session, form, theme)
+        self.compare = CompareView(session, theme)
         self.views: dict[str, Any] = {
             "Heatmap": self.heatmap,
             "Drift": self.drift,
@@ -51,6 +53,7 @@ class Results(QWidget):
             "Figures": self.figures,
             "Findings": self.findings,
             "Source": self.source,
+            "Compare": self.compare,
             "Sweep": self.sweep,
         }
         self.fault = QTextBrowser()
@@ -80,7 +83,7 @@ class Results(QWidget):
         self._refresh()
 
     def set_theme(self, theme: Theme) -> None:
-        self._theme = theme
+        self.theme = theme
         for view in (self.verdict, *self.views.values()):
             view.set_theme(theme)
         self._refresh()
@@ -99,7 +102,14 @@ class Results(QWidget):
         self._show_finding(judgement.findings[0]) if judgement and judgement.findings else self.show_worst()
 
     def fit(self) -> None:
-        (self.drift.plot if self.drift.isVisible() else self.heatmap).fit()
+        (
+            self.drift.plot if self.drift.isVisible() else self.compare if self.compare.isVisible() else self.heatmap
+        ).fit()
+
+    def plot(self) -> QWidget | None:
+        """The one on the tab that is open."""
+        plots = self.heatmap.plot, self.drift.picture, self.tuning.plot, self.compare.picture, self.sweep.table
+        return next((each for each in plots if each.isVisible()), None)
 
     def _show_finding(self, finding: Finding) -> None:
         self.open(self.heatmap)
@@ -122,7 +132,7 @@ class Results(QWidget):
 
     def _refresh(self) -> None:
         if fault := self._session.fault:
-            self.fault.setHtml(fault_page(fault, self._theme))
+            self.fault.setHtml(fault_page(fault, self.theme))
         if not self._session.busy:
             self._nothing.setText("The heatmap, the drift and the figures appear here after a run.")
         self._instead.setCurrentWidget(self.fault if fault else self._nothing)

@@ -5,12 +5,11 @@ from PySide6.QtCore import QSize, Signal
 from PySide6.QtGui import QColor, QIcon, QImage, QPixmap
 from PySide6.QtWidgets import QTreeWidgetItem, QWidget
 
-from kernelscope.gui.heatmap.colours import ColourScale
 from kernelscope.gui.session import Entry, Session
-from kernelscope.gui.theme import Theme
 from kernelscope.gui.widgets import column, table
 from kernelscope.model import wording
 from kernelscope.model.arrays import shrink
+from kernelscope.model.colours import ColourScale, Theme
 from kernelscope.model.report import Check
 
 _THUMBNAIL = QSize(36, 16)
@@ -23,6 +22,7 @@ class RunsView(QWidget):
         super().__init__()
         self._session, self._theme = session, theme
         self._items: dict[Entry, QTreeWidgetItem] = {}
+        self._pinned: Entry | None = None
         self.tree = table("run", "verdict", "kernel", "mismatched", "dtype", "device", "seed", "case")
         self.tree.setIconSize(_THUMBNAIL)
         self.setLayout(column(self.tree))
@@ -45,7 +45,18 @@ class RunsView(QWidget):
         verdict = f"{wording.MARKS[entry.verdict]} {entry.verdict}" + (" (tuned)" if report and report.choice else "")
         share = wording.percent(worst.figures.share) if worst else ""
         settings = ", ".join(filter(None, (case.preset, case.sizes_text(), case.extras_text())))
-        cells = entry.number, verdict, entry.name, share, entry.dtype, case.device, case.seed, settings
+        device = "saved" if report and report.run.file else case.device + f" on {case.host}" * bool(case.host)
+        pinned = self._session.pinned and self._session.pinned[0] is entry
+        cells = (
+            f"{entry.number}{' pinned' if pinned else ''}",
+            verdict,
+            entry.name,
+            share,
+            entry.dtype,
+            device,
+            case.seed,
+            settings,
+        )
         for place, cell in enumerate(cells):
             item.setText(place, "" if cell is None else str(cell))
         item.setForeground(1, QColor(self._theme.verdicts[entry.verdict]))
@@ -61,6 +72,9 @@ class RunsView(QWidget):
         return icon
 
     def _select_shown(self) -> None:
+        was, self._pinned = self._pinned, self._session.pinned[0] if self._session.pinned else None
+        for entry in filter(None, {was, self._pinned} if was is not self._pinned else ()):
+            self._update(entry)
         if self._session.shown:
             self.tree.setCurrentItem(self._items[self._session.shown])
         else:

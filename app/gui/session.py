@@ -14,20 +14,25 @@ from PySide6.QtCore import QObject, Signal
 from kernelscope.gui.tasks import Latest, Tasks
 from kernelscope.model import wording
 from kernelscope.model.case import DEFAULT_BUDGET, DEFAULT_TIMEOUT, Case
+from kernelscope.model.changes import Result
 from kernelscope.model.faults import STOPPED, Fault
-from kernelscope.model.machine import AUTO, Machine
-from kernelscope.model.ops import OpInfo, cached_catalog, handed_over
+from kernelscope.model.machine import AUTO, Machine, Place
+from kernelscope.model.ops import OpInfo, cached_catalog, without_code
 from kernelscope.model.progress import Progress
-from kernelscope.model.report import Judgement, Report, Verdict, gravest
+from kernelscope.model.report import Judgement, Report, RunInfo, Verdict, gravest
 from kernelscope.model.rules import Choice, Tolerance
+from kernelscope.model.saved import Saved
 from kernelscope.model.targets import short
 from kernelscope.model.tuning import Suggestion
+from kernelscope.worker import protocol
 from kernelscope.worker.client import Engines
 from kernelscope.worker.postmortem import is_stack_dump
-from kernelscope.worker.protocol import Judge
+from kernelscope.worker.protocol import Judge, Look
+from kernelscope.worker.spreading import places_of, spread
 
 LOG_LINES = 5000
 T = TypeVar("T")
+Answer = TypeVar("Answer", bound=protocol.Result)
 
 
 @dataclass(eq=False)
@@ -38,6 +43,7 @@ class Entry:
     name: str
     case: Case
     result: Report | Fault
+    notes: str = ""
 
     @property
     def report(self) -> Report | None:
@@ -66,6 +72,7 @@ class Session(QObject):
     noticed = Signal(str)
     ran = Signal(object)  # an entry that has just been run, and is shown
     stopping = Signal()
+    _suite_result = Signal(object)  # from a worker thread: what is to be done on this one
 
     def __init__(self, store_folder: Path, engines: Engines | None = None) -> None:
         super().__init__()
@@ -79,13 +86,16 @@ class Session(QObject):
         self.target: str | None = None  # the kernel that the user has chosen
         self.shown: Entry | None = None
         self.candidate: str | None = None
+        self.pinned: tuple[Entry, str] | None = None  # and its candidate
+        self.spread_over: list[str] = []  # the workers that share suites and sweeps
         self.timeout, self.explain = DEFAULT_TIMEOUT, DEFAULT_BUDGET
-        self.outdated: Fault | None = None  # why the result that is shown is not that of the files as they are now
+        self.outdated: Fault | None = None  # why the result that is shown is not the one that was last asked for
         self.tolerances: dict[str, Tolerance] = {}  # tuned by hand, and kept between starts; by dtype and target
         self._choices: dict[str, Choice] = {}  # other rules, and the command line's tolerance; by target
         self._stop: threading.Event | None = None
         self._waiting: collections.deque[Callable[[], None]] = collections.deque()
         self._judging = self.latest()
+        self._suite_result.connect(self._call)
 
     @property
     def busy(self) -> bool:
@@ -105,6 +115,35 @@ class Session(QObject):
         if self.shown and isinstance(self.shown.result, Fault):
             return self.shown.result
         return self.judgement.fault if self.judgement else None
+
+    @property
+    def result(self) -> Result | None:
+        return Result(self.report, self.candidate) if self.report and self.candidate else None
+
+    @property
+    def pinned_result(self) -> Result | None:
+        return Result(self.pinned[0].report, self.pinned[1]) if self.pinned and self.pinned[0].report else None
+
+    @property
+    def op(self) -> OpInfo | None:
+        """That of the shown run, if it can be run again."""
+        op = self.ops.get(self.shown.case.target) if self.shown else None
+        return op if op and not op.problem else None
+
+    def pin(self) -> None:
+        """Or unpin, if this is the one that is pinned."""
+        if self.shown and self.candidate:
+            self.pinned = None if self.pinned == (self.shown, self.candidate) else (self.shown, self.candidate)
+            self.noticed.emit("Pinned. Compare sets any other run against it." if self.pinned else "Unpinned.")
+            self.shown_changed.emit()
+
+    def look(self, run: RunInfo, look: Look, answer: type[Answer]) -> Callable[[], Answer]:
+        """To be asked on a worker thread."""
+        return partial(self.engines.look_at, run, look, answer)
+
+    def places(self, stop: threading.Event) -> list[Place]:
+        """For a suite or a sweep. It blocks while the workers start."""
+        return places_of(self.engines, self.spread_over, AUTO, stop)
 
     def latest(self) -> Latest:
         return Latest(self.tasks, lambda fault: self.noticed.emit(fault.message))
@@ -126,7 +165,14 @@ class Session(QObject):
 
     def adopt(self, run_id: str, choice: Choice, then: Callable[[OpInfo, Case], None]) -> None:
         """Shows a run that a script has put in the store."""
-        self.tasks.start(self._adopt(Judge(run_id, choice), then, self._begin("Opening the run")))
+        look = partial(self.engines.look, Place(), Judge(run_id, choice), Report)
+        self.work("Opening the run", lambda _: look(), partial(self._adopt, "A script's run", then))
+
+    def open_saved(self, path: str, then: Callable[[OpInfo, Case], None]) -> None:
+        if self.busy:
+            self._waiting.append(partial(self.open_saved, path, then))
+        else:
+            self.work(f"Opening {Path(path).name}", lambda _: self.engines.open(path), partial(self._adopt, path, then))
 
     def set_choice(self, target: str, choice: Choice) -> None:
         self._choices[target] = choice
@@ -163,8 +209,18 @@ class Session(QObject):
 
     def run_suite(self, cases: Sequence[Case], each: Callable[[int, Entry], None]) -> None:
         """Under the default rule. `each` gets a case's position and its worst result, as that comes in."""
-        if not self.busy:
-            self.tasks.start(self._run_suite(cases, each, self._begin("Starting the suite")))
+
+        def take(position: int, results: list[Report | Fault] | Fault) -> None:
+            each(position, _worst(self._record_all(cases[position], results)))
+
+        def job(stop: threading.Event) -> str:
+            run = partial(self.engines.run_every_case, timeout=self.timeout, stop=stop)
+            for done, result in enumerate(spread(self.engines, cases, self.places(stop), run, stop), 1):
+                self._suite_result.emit(partial(take, *result))
+                self.progressed.emit(Progress(f"{done} of {len(cases)} cases", done / len(cases)))
+            return STOPPED.message if stop.is_set() else "The suite has finished."
+
+        self.work("Starting the suite", job, lambda end: self.noticed.emit(str(end)))
 
     def stop(self) -> None:
         self.stopping.emit()
@@ -192,7 +248,7 @@ class Session(QObject):
         """Judges the shown run again, from its kept tensors. None goes back to the op's rule."""
         entry, report = self.shown, self.report
         if entry and report:
-            look = partial(self.engines.look, report.run.case.device, Judge(report.run.id, choice), Report)
+            look = self.look(report.run, Judge(report.run.id, choice), Report)
             self._judging.ask(look, partial(self._judged, entry))
 
     def close(self) -> None:
@@ -228,44 +284,43 @@ class Session(QObject):
 
     async def _open(self, case: Case, then: Callable[[OpInfo], None], keep_result: bool, stop: threading.Event) -> None:
         with self._ending():
-            catalog = await self.tasks.call(partial(self.engines.describe, case, AUTO, self.timeout, stop))
+            catalog = await self.tasks.call(
+                partial(self.engines.describe, case, Place(host=case.host), self.timeout, stop)
+            )
         if not isinstance(catalog, Fault):
             self.ops[case.target] = catalog.ops[0]
             self.ops_changed.emit()
             then(catalog.ops[0])
-        elif keep_result and self.report and catalog.kind != "stopped":
-            self.outdated = catalog
-            self.shown_changed.emit()
+        elif self.report and (catalog.kind == "connection" or (keep_result and catalog.kind != "stopped")):
+            self._keep_shown(catalog)
         else:
             self._record(case, catalog, show=True)
 
-    async def _adopt(self, look: Judge, then: Callable[[OpInfo, Case], None], _: threading.Event) -> None:
-        with self._ending():
-            report = await self.tasks.call(partial(self.engines.look, AUTO, look, Report))
-        case = Case("A script's run") if isinstance(report, Fault) else report.run.case
-        if isinstance(report, Report):
-            self.ops[case.target] = handed_over(case, report.run.name, report.run.candidates)
-            self.ops_changed.emit()
-            then(self.ops[case.target], case)
-        self._record(case, report, show=True)
+    def _keep_shown(self, fault: Fault) -> None:
+        self.outdated = fault
+        self.log.append(str(fault))
+        self.shown_changed.emit()
+
+    def _adopt(self, name: str, then: Callable[[OpInfo, Case], None], found: Saved | Report | Fault) -> None:
+        if isinstance(found, Fault):
+            self._record(Case(name), found, show=True)
+            return
+        report, notes = (found.report, found.notes) if isinstance(found, Saved) else (found, "")
+        op, ran = without_code(report.run), report.run.case
+        # Nothing of a saved case that names a file or a host, so that nothing here can come to run it.
+        case = Case(op.target, ran.preset, dtype=ran.dtype, seed=ran.seed) if report.run.file else ran
+        self.ops[op.target] = op
+        self.ops_changed.emit()
+        then(op, case)
+        self._record(case, report, show=True, notes=notes)
 
     async def _work(self, job: Callable[[], T], then: Callable[[T | Fault], None]) -> None:
         with self._ending():
             result = await self.tasks.call(job)
         then(result)
 
-    async def _run_suite(
-        self, cases: Sequence[Case], each: Callable[[int, Entry], None], stop: threading.Event
-    ) -> None:
-        with self._ending():
-            for done, case in enumerate(cases):
-                self.progressed.emit(Progress(f"{done + 1} of {len(cases)}: {short(case.target)}", done / len(cases)))
-                run = partial(self.engines.run_every_case, case, None, self.timeout, stop=stop)
-                results = STOPPED if stop.is_set() else await self.tasks.call(run)
-                if not (ended := self._record_all(case, results)):
-                    break
-                each(done, _worst(ended))
-        self.noticed.emit("Stopped." if stop.is_set() else "The suite has finished.")
+    def _call(self, function: Callable[[], None]) -> None:
+        function()
 
     def _record_all(self, case: Case, results: list[Report | Fault] | Fault) -> list[Entry]:
         results = [results] if isinstance(results, Fault) else results
@@ -277,7 +332,11 @@ class Session(QObject):
         with self._ending():
             run = partial(self.engines.run_every_case, case, choice, self.timeout, self.progressed.emit, stop)
             results = await self.tasks.call(run)
-        if ended := self._record_all(case, results):
+        if case.host:
+            self.machine_changed.emit()  # it has said what it has
+        if isinstance(results, Fault) and results.kind == "connection" and self.report:
+            self._keep_shown(results)
+        elif ended := self._record_all(case, results):
             worst = _worst(ended)
             if case.target == self.target:
                 self.show(worst)
@@ -285,7 +344,8 @@ class Session(QObject):
             if case.target != self.target or len(ended) > 1:
                 count = f"{sum(entry.verdict == 'pass' for entry in ended)} of {len(ended)} cases pass"
                 self.noticed.emit(f"{worst.name} has finished: {count if len(ended) > 1 else worst.verdict}.")
-        self.engines.connection(case.device)  # if the run cost an engine, the next one warms up now
+        if not case.host:
+            self.engines.connection(case.place)  # if the run cost an engine, the next one warms up now
 
     def _begin(self, text: str) -> threading.Event:
         self._stop = threading.Event()
@@ -306,12 +366,12 @@ class Session(QObject):
         while self._waiting and not self.busy:
             self._waiting.popleft()()
 
-    def _record(self, case: Case, result: Report | Fault, show: bool = False) -> Entry | None:
+    def _record(self, case: Case, result: Report | Fault, show: bool = False, notes: str = "") -> Entry | None:
         if isinstance(result, Fault) and result.kind == "stopped":
             self.noticed.emit(result.message)
             return None
-        name = self.ops[case.target].name if case.target in self.ops else short(case.target)
-        entry = Entry(len(self.entries) + 1, name, case, result)
+        name = self.ops[case.target].name if case.target in self.ops else Path(short(case.target)).name
+        entry = Entry(len(self.entries) + 1, name, case, result, notes)
         self.entries.append(entry)
         heading = f"Run {entry.number}, {name}"
         if isinstance(result, Fault):

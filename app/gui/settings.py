@@ -21,6 +21,7 @@ class Preferences(msgspec.Struct):
     live: bool = True  # run again when a file is saved
     explain: float = DEFAULT_BUDGET
     editor: str = ""  # a command, with {file} and {line}
+    spread_over: list[str] = msgspec.field(default_factory=list)  # the workers that share suites and sweeps
 
 
 class Settings:

@@ -11,11 +11,12 @@ from PySide6.QtWidgets import QCheckBox, QFileDialog, QHeaderView, QSizePolicy, 
 
 from kernelscope.gui.dialogs import open_dialog
 from kernelscope.gui.session import Entry, Session
-from kernelscope.gui.theme import Theme
 from kernelscope.gui.widgets import DIM, Choice, button, column, label, row, tip
 from kernelscope.model import suite, wording
 from kernelscope.model.case import Case
+from kernelscope.model.colours import Theme
 from kernelscope.model.faults import FaultError
+from kernelscope.model.machine import Place
 from kernelscope.model.report import GRAVITY
 from kernelscope.model.rules import REFERENCE
 from kernelscope.model.targets import short
@@ -62,9 +63,9 @@ class _Cell(QTableWidgetItem):
 class SuiteView(QWidget):
     chosen = Signal(object)
 
-    def __init__(self, session: Session, theme: Theme, device: Callable[[], str]) -> None:
+    def __init__(self, session: Session, theme: Theme, place: Callable[[], Place]) -> None:
         super().__init__()
-        self._session, self._theme, self._device = session, theme, device
+        self._session, self._theme, self._place = session, theme, place
         self._folders: list[str] = []
         self.cells: list[_Cell] = []
         self.scope, self.order = (
@@ -186,7 +187,7 @@ class SuiteView(QWidget):
                 for dtype in sorted(ticked, key=_DTYPES.index):
                     self.cells.append(_Cell(self.order))
                     self.table.setItem(line, 2 + _DTYPES.index(dtype), self.cells[-1])
-                    cases.append(ticked[dtype].changed(device=self._device()))
+                    cases.append(ticked[dtype].at(self._place()))
         used = {cell.column() for cell in self.cells}
         for place in range(2, self.table.columnCount()):
             self.table.setColumnHidden(place, place not in used)

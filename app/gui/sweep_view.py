@@ -13,10 +13,10 @@ from PySide6.QtWidgets import QHeaderView, QLineEdit, QTableWidget, QTableWidget
 from kernelscope.gui.case_form import CaseForm
 from kernelscope.gui.dialogs import CODE, ask_for_path, write_text
 from kernelscope.gui.session import Session
-from kernelscope.gui.theme import Theme
 from kernelscope.gui.widgets import Choice, button, column, label, row, tip
 from kernelscope.model import exporting, rules
 from kernelscope.model.case import HUNT_BUDGET, Case
+from kernelscope.model.colours import Theme
 from kernelscope.model.faults import Fault
 from kernelscope.model.ops import OpInfo
 from kernelscope.model.progress import Progress
@@ -118,13 +118,16 @@ class SweepView(QWidget):
         self._say(f"{text}…")
 
         def work(stop: threading.Event) -> Hunt | None:
-            op, bases = first_cells(session.engines, case, self._choice, session.timeout, stop)
+            places = session.places(stop)
+            op, bases = first_cells(
+                session.engines, case.at(places[0]) if places else case, self._choice, session.timeout, stop
+            )
             base = next((each for each in bases if each.judgement and each.judgement.candidate == shown), bases[0])
 
             def count(_: Cell) -> None:
                 session.progressed.emit(Progress(f"{text}: {len(trier.cells)} cases"))
 
-            trier = Trier(case_runner(session.engines, self._choice, session.timeout, stop), count)
+            trier = Trier(case_runner(session.engines, self._choice, session.timeout, stop, places), count)
             trier.remember(base)
             return search(trier, op, base)
 

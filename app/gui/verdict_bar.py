@@ -5,12 +5,12 @@ from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QPushButton, QSizePolicy, QToolButton, QWidget
 
 from kernelscope.gui.session import Session
-from kernelscope.gui.theme import Theme
 from kernelscope.gui.widgets import Choice, button, clear, column, label, row
 from kernelscope.model import findings, wording
+from kernelscope.model.colours import Theme
 
 _MOST_BUTTONS = 4
-_MOST_NOTES = 2
+_MOST_NOTES, _LONGEST_NOTE = 2, 240
 
 
 class VerdictBar(QWidget):
@@ -42,8 +42,11 @@ class VerdictBar(QWidget):
         self.run_button, self.stop_button = _button_for(run), _button_for(stop)
         top = row(self.badge, self.title, self._candidates, self.run_button, self.stop_button, grow=self.title)
         top.setSpacing(8)
-        self.outdated, self.warnings = label(wrap=True), label(wrap=True)
-        self.setLayout(column(self.outdated, top, row(column(self.sentence, self.cause), self.show_me), self.warnings))
+        self.outdated, self.warnings, self.notes = label(wrap=True), label(wrap=True), label(wrap=True)
+        self.large_labels = self.badge, self.title, self.sentence, self.cause
+        self.setLayout(
+            column(self.outdated, top, row(column(self.sentence, self.cause), self.show_me), self.warnings, self.notes)
+        )
         session.shown_changed.connect(self._refresh)
         session.busy_changed.connect(self._refresh)
         self._refresh()
@@ -73,6 +76,7 @@ class VerdictBar(QWidget):
             f"background: {theme.verdicts[verdict]}; color: {theme.base}; border-radius: 4px; padding: 2px 10px;"
         )
         device = wording.device(entry.report.run.environment) if entry.report else None
+        device = f"{device} on {entry.case.host}" if device and entry.case.host else device
         self.title.setText(" · ".join(filter(None, (entry.name, session.candidate, entry.dtype, device))))
         sentence = session.fault.message if session.fault else judgement.summary if judgement else ""
         if entry.report and entry.report.choice and not session.fault:
@@ -90,13 +94,19 @@ class VerdictBar(QWidget):
 
     def _show_cautions(self) -> None:
         fault, judgement, amber = self._session.outdated, self._session.judgement, self._theme.verdicts["error"]
-        self.outdated.setText(f"{fault}\nThe result below is from before that save." if fault else "")
+        self.outdated.setText(f"{fault}\nThe result below is from before that." if fault else "")
         self.outdated.setStyleSheet(f"border: 2px solid {amber}; border-radius: 4px; padding: 4px;")
-        notes = judgement.warnings if judgement else ()
+        entry, report = self._session.shown, self._session.report
+        notes = [
+            *filter(None, [report and wording.excerpt_note(report.run)]),
+            *(judgement.warnings if judgement else ()),
+        ]
+        first = entry.notes.partition("\n")[0][:_LONGEST_NOTE] if entry else ""
+        self.notes.setText(f"Notes: {first}" + "…" * (entry is not None and first != entry.notes) if first else "")
         more = [f"… and {len(notes) - _MOST_NOTES} more, under Figures."] if len(notes) > _MOST_NOTES else []
         self.warnings.setText("\n".join([*(f"⚠ {each}" for each in notes[:_MOST_NOTES]), *more]))
         self.warnings.setStyleSheet(f"color: {amber};")
-        for widget in (self.outdated, self.warnings):
+        for widget in (self.outdated, self.warnings, self.notes):
             widget.setVisible(bool(widget.text()))
 
     def _offer_candidates(self) -> None:

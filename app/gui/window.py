@@ -12,14 +12,17 @@ from kernelscope.gui.case_form import CaseForm
 from kernelscope.gui.kernel_list import KernelList
 from kernelscope.gui.log_view import LogView
 from kernelscope.gui.opener import Opener
+from kernelscope.gui.presenting import Presenter
 from kernelscope.gui.results import Results
 from kernelscope.gui.runs_view import RunsView
 from kernelscope.gui.session import Entry, Session
 from kernelscope.gui.settings import Settings
+from kernelscope.gui.sharing import Sharer
 from kernelscope.gui.suite_view import SuiteView
 from kernelscope.gui.widgets import DIM, label, tip
 from kernelscope.model.case import Case
-from kernelscope.model.ops import OPENING_EXAMPLE, OpInfo
+from kernelscope.model.faults import FaultError
+from kernelscope.model.ops import MENDED, OPENING_EXAMPLE, OpInfo
 from kernelscope.model.progress import Progress
 from kernelscope.model.rules import Choice
 
@@ -33,7 +36,7 @@ class MainWindow(QMainWindow):
         self.session, self.settings = session, settings
         self._drafts: dict[str, Case] = {}  # each kernel's form, as it was left
         session.timeout, session.tolerances = settings.preferences.timeout, settings.preferences.tolerances
-        session.explain = settings.preferences.explain
+        session.explain, session.spread_over = settings.preferences.explain, settings.preferences.spread_over
         colours = theme.apply(settings.preferences.theme)
         self.run_action, self.stop_action = QAction("&Run", self), QAction("&Stop", self)
         self.run_action.setShortcuts([QKeySequence("Ctrl+R"), QKeySequence("F5")])
@@ -43,7 +46,8 @@ class MainWindow(QMainWindow):
         self.opener = Opener(session, self.form, settings.preferences, self.show_case)
         self.results = Results(session, self.form, settings.preferences, colours, self.run_action, self.stop_action)
         self.runs, self.log = RunsView(session, colours), LogView(session)
-        self.suite = SuiteView(session, colours, lambda: self.form.device.value)
+        self.suite = SuiteView(session, colours, lambda: self.form.place)
+        self.sharer, self.presenter = Sharer(self, session, self.results.plot), Presenter(self, self.results)
         self.progress = QProgressBar(maximum=1000, textVisible=False)
         self.progress.setFixedSize(220, 14)
         self.engine_state = label("Starting the engine…", DIM)
@@ -61,6 +65,7 @@ class MainWindow(QMainWindow):
         self.suite.chosen.connect(self._go_back_to)
         self.results.sweep.chosen.connect(self._open_cell)
         self.results.findings.run_asked.connect(self._run_again)
+        self.results.compare.twin_asked.connect(self.compare_with_twin)
         self.results.explainer.changed.connect(self._show_busy)
         session.machine_changed.connect(self._show_machine)
         session.ops_changed.connect(self._refresh_op)
@@ -109,6 +114,13 @@ class MainWindow(QMainWindow):
         self.bottom.setCurrentWidget(self.suite)
         self.suite.scope.setFocus()
 
+    def compare_with_twin(self) -> None:
+        session = self.session
+        if (result := session.result) and session.shown and not session.busy:
+            session.pinned = session.shown, result.candidate
+            self.results.open(self.results.compare)
+            self.opener.open(result.report.run.case.changed(candidates=(MENDED,)))
+
     def step_history(self, by: int) -> None:
         entries, shown = self.session.entries, self.session.shown
         if 0 <= (place := (entries.index(shown) if shown else len(entries)) + by) < len(entries):
@@ -125,6 +137,7 @@ class MainWindow(QMainWindow):
         self.resizeDocks([bottom], [6 * self.fontMetrics().height()], Qt.Orientation.Vertical)
 
     def closeEvent(self, event: QCloseEvent) -> None:
+        self.presenter.present(False)
         self._remember()
         self.session.close()
         super().closeEvent(event)
@@ -161,7 +174,9 @@ class MainWindow(QMainWindow):
         preferences.case, preferences.timeout = self.form.case or preferences.case, self.session.timeout
         preferences.explain = self.session.explain
         self.settings.save(
-            geometry=self.saveGeometry(), docks=self.saveState(), heatmap=self.results.heatmap.saveState()
+            geometry=self.saveGeometry(),
+            docks=self.presenter.docks or self.saveState(),
+            heatmap=self.results.heatmap.saveState(),
         )
 
     def _run(self) -> None:
@@ -202,8 +217,13 @@ class MainWindow(QMainWindow):
             self.show_case(op, self.form.draft)
 
     def _show_machine(self) -> None:
+        try:
+            workers = self.session.engines.workers.all()
+        except FaultError as error:
+            workers = {}
+            self.statusBar().showMessage(str(error))
+        self.form.set_machines({None: self.session.machine} | {name: each.machine for name, each in workers.items()})
         if machine := self.session.machine:
-            self.form.set_machine(machine)
             self.engine_state.setText(machine.devices[0].name if machine.has_gpu else "No GPU: Triton is interpreted")
             self.engine_state.setToolTip(tip(machine.missing.get("gpu", "")))
 

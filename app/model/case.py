@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from kernelscope.model import targets
 from kernelscope.model.dtypes import TORCH_NAMES, short_name
 from kernelscope.model.faults import refusal
-from kernelscope.model.machine import AUTO, Machine
+from kernelscope.model.machine import AUTO, Machine, Place
 from kernelscope.model.ops import OpInfo
 from kernelscope.model.sizes import Size, Value, read_sizes
 from kernelscope.model.variants import AS_GIVEN, LAYOUTS, VALUES
@@ -42,9 +42,17 @@ class Case(Struct, frozen=True):
     in_place: tuple[str, ...] = ()  # inputs that it may overwrite
     padding: tuple[str, ...] = ()  # slices of outputs that it need not fill, or UNWRITTEN
     config: int | None = None  # the autotune config that every kernel takes, counted from 0
+    host: str | None = None  # the worker that runs it; None is this machine
 
     def changed(self, **fields: Any) -> Self:
         return replace(self, **fields)
+
+    @property
+    def place(self) -> Place:
+        return Place(self.device, self.host)
+
+    def at(self, place: Place) -> Self:
+        return replace(self, device=place.device, host=place.host)
 
     def files(self) -> list[str]:
         specs = (self.target, self.reference, self.inputs, *self.candidates)
@@ -69,6 +77,7 @@ class Case(Struct, frozen=True):
             words += [word for name, value in self.sizes.items() for word in ("--set", f"{name}={value}")]
             words += [word for name in self.candidates for word in ("--candidate", name)]
             words += [word for name in self.in_place for word in ("--in-place", name)] + ["--backward"] * self.backward
+            words += ["--on", self.host] if self.host else []
             options = (
                 "dtype",
                 "seed",

@@ -4,7 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-FaultKind = Literal["usage", "compile", "exception", "illegal-access", "crash", "timeout", "memory", "stopped", "lost"]
+FaultKind = Literal[
+    "usage", "compile", "exception", "illegal-access", "crash", "timeout", "memory", "stopped", "lost", "connection"
+]
 
 
 class Location(Struct, frozen=True):

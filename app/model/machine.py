@@ -1,6 +1,6 @@
 """What an engine found on its machine."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -13,6 +13,15 @@ class Device(Struct, frozen=True):
     id: str  # "cuda:0" or "cpu"
     name: str
     memory: int
+    backend: str = CPU  # or "cuda", or "rocm"
+    architecture: str = ""  # such as "sm_90"
+
+
+class Place(NamedTuple):
+    """Which engine."""
+
+    device: str = AUTO
+    host: str | None = None  # a worker's name; None is this machine
 
 
 class Machine(Struct, frozen=True, tag=True):

@@ -1,5 +1,6 @@
 """An op as the window and the command line see it: a description with no code in it."""
 
+import os
 from importlib.resources import files
 from typing import TYPE_CHECKING
 
@@ -10,9 +11,10 @@ from kernelscope.model.machine import CPU, Need
 from kernelscope.model.sizes import Require, Size, Value
 
 if TYPE_CHECKING:
-    from kernelscope.model.case import Case
+    from kernelscope.model.report import RunInfo
 
 SMALL_PRESET = "small"
+MENDED = "mended"  # the spare candidate of a faulty kernel in the gallery
 OPENING_EXAMPLE = "lost_tail"
 
 
@@ -49,23 +51,25 @@ class OpInfo(Struct, frozen=True):
         return SMALL_PRESET if device == CPU and SMALL_PRESET in self.presets else next(iter(self.presets))
 
 
-def handed_over(case: "Case", name: str, candidates: tuple[str, ...]) -> OpInfo:
-    """The op of a run that was made in another process, where its code has stayed."""
-    preset = PresetInfo("", {}, str(case.dtype), case.seed or 0)
+def without_code(run: "RunInfo") -> OpInfo:
+    """The op of a run that a script made, or that was opened from a file. Its code is not at hand."""
+    case = run.case
     problem = "A script made this run, so only that script can run it again."
-    presets = {str(case.preset): preset}
+    if run.file and not run.scripted:
+        problem = "This is a saved run, and opening it ran no code. File › Run the saved case again does."
     return OpInfo(
-        case.target,
-        name,
-        "From a script",
-        "",
-        "",
-        (preset.dtype,),
-        {},
-        (),
-        presets,
-        dict.fromkeys(candidates, ()),
-        False,
+        target=run.file or case.target,
+        name=os.path.basename(run.file) if run.file else run.name,
+        family="Saved runs" if run.file else "From a script",
+        summary=", ".join(filter(None, (run.name, case.sizes_text(), f"seed {case.seed}", case.extras_text())))
+        * bool(run.file),
+        formula="",
+        dtypes=(str(case.dtype),),
+        sizes={},
+        requires=(),
+        presets={str(case.preset): PresetInfo("", {}, str(case.dtype), case.seed or 0)},
+        candidates=dict.fromkeys(run.candidates, ()),
+        gallery=False,
         problem=problem,
     )
 

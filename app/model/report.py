@@ -11,7 +11,9 @@ from kernelscope.model.case import Case
 from kernelscope.model.faults import Fault, Location
 from kernelscope.model.findings import Diagnosis, Finding
 from kernelscope.model.launches import Launch
+from kernelscope.model.machine import CPU, Place
 from kernelscope.model.rules import NOISE, PUBLISHED, REFERENCE, RULES, ByDtype, Choice, Limit, Rule, Tolerance
+from kernelscope.model.views import Subject
 
 Verdict = Literal["pass", "unsure", "fail", "error"]
 Kind = Literal["stage", "output", "gradient", "input"]
@@ -119,9 +121,21 @@ class RunInfo(Struct, frozen=True):
     no_truth: str | None = None  # why not
     input_shapes: dict[str, tuple[int, ...]] = {}  # weights included
     sources: dict[str, str] = {}  # the text of the candidates' files, as they ran
+    scripted: bool = False  # of a script's own functions, which no command can name
+    file: str | None = None  # the saved run that it was opened from
+    kept: dict[str, int] = {}  # how many elements that has of each output that was too large to save whole
 
     def output(self, name: str) -> OutputInfo:
         return next(output for output in self.outputs if output.name == name)
+
+    @property
+    def place(self) -> Place:
+        """Where its tensors are. A saved run's are here, whatever machine it names."""
+        return Place() if self.file else self.case.place
+
+    @property
+    def device(self) -> str:
+        return CPU if self.file else self.case.device
 
     def case_of(self, candidate: str) -> Case:
         return self.case.changed(candidates=(self.case.candidates[self.candidates.index(candidate)],))
@@ -231,6 +245,11 @@ class Report(Struct, frozen=True, tag=True):
     @property
     def verdict(self) -> Verdict:
         return gravest(judgement.verdict for judgement in self.judgements)
+
+    def subjects(self) -> tuple[Subject, ...]:
+        """Each output of each candidate, as it was judged."""
+        pairs = ((each.candidate, check) for each in self.judgements for check in each.checks)
+        return tuple(Subject(self.run.id, check.output, name, check.against, check.limit) for name, check in pairs)
 
     def gravest_judgement(self) -> Judgement:
         return next(each for each in self.judgements if each.verdict == self.verdict)

@@ -45,6 +45,7 @@ class Tile(Struct, frozen=True, tag=True):
     column_step: int
     peak: float  # of the whole output, so that colours hold still while panning
     unwritten: Array | None = None  # whether the cell holds an element that was never written
+    missing: Array | None = None  # whether a saved run has kept none of the cell's elements
 
 
 class WorstRequest(Struct, frozen=True, tag=True):

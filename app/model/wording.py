@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from kernelscope.model.machine import Device
 from kernelscope.model.report import Check, Environment, Figures, Judgement, OutputInfo, RunInfo, Verdict
 from kernelscope.model.rules import Limit
 from kernelscope.model.variants import AS_GIVEN
@@ -68,6 +69,23 @@ def dtype(run: RunInfo) -> str:
 
 def device(environment: Environment) -> str:
     return environment.device + (", Triton interpreted" if environment.interpreted else "")
+
+
+def versions(environment: Environment) -> str:
+    return ", ".join(f"{name} {version}" for name, version in environment.versions.items())
+
+
+def device_line(device: Device) -> str:
+    return f"{device.id}: {device.name}, {device.backend} {device.architecture}, {byte_size(device.memory)}"
+
+
+def excerpt_note(run: RunInfo) -> str:
+    if not run.kept:
+        return ""
+    return (
+        f"The run was too large to save whole: of {some(list(run.kept))} it has only the worst element of each block, "
+        "and the regions round the very worst. Its figures are those of the whole, but it cannot be judged again."
+    )
 
 
 def some(names: Sequence[str], most: int = 4) -> str:

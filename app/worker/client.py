@@ -1,83 +1,127 @@
 """Drives warm engines. Every method blocks, so the window calls them from worker threads."""
 
+import contextlib
 import math
+import os
+import re
+import shutil
 import threading
 import time
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterator
 from concurrent.futures import wait
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
 
+from kernelscope.model import saved
 from kernelscope.model.blame import locate
 from kernelscope.model.case import DEFAULT_TIMEOUT, Case, resolve_device
 from kernelscope.model.faults import STOPPED, Fault, FaultError
 from kernelscope.model.findings import OUT_OF_TIME, Diagnosis, Experiment
 from kernelscope.model.launches import chosen_configs
-from kernelscope.model.machine import AUTO, CPU, Machine
+from kernelscope.model.machine import AUTO, CPU, Machine, Place
 from kernelscope.model.ops import Catalog
 from kernelscope.model.progress import Progress
 from kernelscope.model.report import Report, RunInfo
 from kernelscope.model.rules import OWN_TRUTH, REFERENCE, Choice
 from kernelscope.model.tuning import Needs, Suggestion, suggest
-from kernelscope.worker.connection import Call, Connection
+from kernelscope.worker.connection import Call, Connection, OnProgress
 from kernelscope.worker.process import EngineProcess
-from kernelscope.worker.protocol import Describe, Diagnose, Job, Look, Measure, Replay, Result, RunCase
+from kernelscope.worker.protocol import (
+    Describe,
+    Diagnose,
+    Job,
+    Look,
+    Measure,
+    Open,
+    Pack,
+    Packed,
+    Replay,
+    Result,
+    RunCase,
+    Start,
+)
+from kernelscope.worker.remote import link
+from kernelscope.worker.remote.connection import RemoteEngine
+from kernelscope.worker.remote.registry import Registry
+from kernelscope.worker.scratch import new_store_folder
 
 T = TypeVar("T", bound=Result)
-OnProgress = Callable[[Progress], None]
+HERE = Place()
 Launch = Callable[[bool, Path | None, Callable[[str], None]], Connection]
 _POLL = 0.02
 _OVERRUN = 10.0  # for an experiment that cannot be interrupted, such as a compilation
 _STOP_GRACE = 0.5  # for the engine to stop by itself, and so stay warm
 
 
+class Looker(Protocol):
+    def __call__(self, run: RunInfo, look: Look, answer: type[T]) -> T: ...
+
+
 class Engines:
-    """A small pool. One process cannot both compile and interpret Triton, so a GPU machine has a second for its CPU."""
+    """A pool: one engine for each device of each host. One process cannot both compile and interpret Triton."""
 
     def __init__(
         self,
         store_folder: Path | None = None,
         on_log: Callable[[str], None] = lambda _: None,
         launch: Launch = EngineProcess,
+        workers: Registry | None = None,
     ) -> None:
-        self._store_folder, self._on_log, self._launch = store_folder, on_log, launch
-        self._connections: dict[bool, Connection] = {}  # by whether the GPUs are hidden from it
-        self._has_gpu: bool | None = None
+        self._store_folder, self.log, self._launch = store_folder, on_log, launch
+        self.workers = workers or Registry()
+        self.silence = link.SILENCE
+        self._client = uuid.uuid4().hex
+        self._connections: dict[Place, Connection] = {}
+        self._has_gpu: dict[str | None, bool] = {}  # by host
         self._lock = threading.Lock()
         self._closed = False
 
-    def connection(self, device: str = AUTO) -> Connection:
+    def connection(self, place: Place = HERE) -> Connection:
         """The engine for a device, started if need be. It may still be importing torch."""
         with self._lock:
             if self._closed:
                 raise FaultError(STOPPED)
-            cpu_only = device == CPU and self._has_gpu is not False
-            if cpu_only not in self._connections or not self._connections[cpu_only].alive:
-                self._connections[cpu_only] = self._launch(cpu_only, self._store_folder, self._on_log)
-            return self._connections[cpu_only]
+            first = place.device in ("cuda", "cuda:0") or self._has_gpu.get(place.host) is False
+            key = Place(AUTO if first or not re.fullmatch(r"cpu|cuda:\d+", place.device) else place.device, place.host)
+            if key not in self._connections or not self._connections[key].alive:
+                self._connections[key] = self._start(key)
+            return self._connections[key]
 
-    def machine(self, device: str = AUTO, stop: threading.Event | None = None) -> Machine:
-        hello = self.connection(device).hello.reply
+    def machine(self, place: Place = HERE, stop: threading.Event | None = None) -> Machine:
+        hello = self.connection(place).hello.reply
         while wait([hello], _POLL).not_done:
             if stop and stop.is_set():
                 raise FaultError(STOPPED)
-        if isinstance(reply := hello.result(), Fault):
-            raise FaultError(replace(reply, message=f"The engine could not start: it {reply.message}"))
-        assert isinstance(reply, Machine)
-        if device != CPU:
-            self._has_gpu = reply.has_gpu
-        return reply
+        if isinstance(reply := hello.result(), Fault) and reply.kind == "crash":
+            reply = replace(reply, message=f"The engine could not start: it {reply.message}")
+        machine = _expect(Machine, reply)
+        if place.device != CPU and place.host not in self._has_gpu:
+            self._has_gpu[place.host] = machine.has_gpu
+            if place.host:
+                with contextlib.suppress(FaultError):  # it works all the same
+                    self.workers.note(place.host, machine)
+        return machine
+
+    def disconnect(self, host: str) -> None:
+        """Which frees its GPUs. Its runs stay there, for a while."""
+        with self._lock:
+            connections = [self._connections.pop(key) for key in list(self._connections) if key.host == host]
+            self._has_gpu.pop(host, None)
+        for connection in connections:
+            connection.kill()
 
     def describe(
         self,
         case: Case | None = None,
-        device: str = AUTO,
+        place: Place = HERE,
         timeout: float = DEFAULT_TIMEOUT,
         stop: threading.Event | None = None,
     ) -> Catalog:
-        return _expect(Catalog, self._do(Describe(case), device, timeout, lambda _: None, stop))
+        case = case.anywhere() if case and place.host else case
+        return _expect(Catalog, self._do(Describe(case), place, timeout, lambda _: None, stop))
 
     def run(
         self,
@@ -91,10 +135,11 @@ class Engines:
     ) -> Report:
         """`explain` is the time for experiments on each candidate that fails."""
         on_progress(Progress("Starting the engine"))
-        case = replace(case, device=resolve_device(case.device, self.machine(case.device, stop)))
+        case = replace(case, device=resolve_device(case.device, self.machine(case.place, stop)))
+        case = case.anywhere() if case.host else case
         known: dict[str, Fault] = {}
         while True:
-            reply = self._do(RunCase(case, choice, known, light), case.device, timeout, on_progress, stop)
+            reply = self._do(RunCase(case, choice, known, light), case.place, timeout, on_progress, stop)
             if not (isinstance(reply, Fault) and reply.fatal) or reply.side in (None, REFERENCE, OWN_TRUTH, *known):
                 report = _expect(Report, reply)
                 due = report.unexplained() if explain else ()
@@ -119,14 +164,14 @@ class Engines:
             try:
                 return self.run(replace(case, preset=preset), choice, timeout, on_progress, stop, explain)
             except FaultError as error:
-                if error.fault == STOPPED:
+                if error.fault == STOPPED or error.fault.kind == "connection":
                     raise
                 return error.fault
 
         first = attempt(case.preset)
         further = first.run.further if isinstance(first, Report) else ()
         if isinstance(first, Fault) and first.side and not case.preset and case.files():  # so the file did load
-            (op,) = self.describe(case, case.device, timeout, stop).ops
+            (op,) = self.describe(case, case.place, timeout, stop).ops
             further = tuple(op.presets)[1:] if op.every_preset else ()
         results = [first, *map(attempt, further)]
         return [
@@ -148,13 +193,13 @@ class Engines:
 
         while (left := deadline - time.monotonic()) > 0:
             job = Diagnose(run.id, run.case_of(candidate), candidate, round(left, 1), tuple(fatal))
-            reply = self._do(job, run.case.device, left + _OVERRUN, note, stop)
+            reply = self._do(job, run.place, left + _OVERRUN, note, stop)
             if isinstance(reply, Diagnosis):
                 return reply
             assert isinstance(reply, Fault)
             if reply.kind == "timeout":
                 break
-            if not (reply.fatal and known.running):
+            if reply.kind == "connection" or not (reply.fatal and known.running):
                 return replace(known, running=None, unfinished=reply.message)
             fatal.append(Experiment(known.running, f"ended the engine ({reply.kind})"))
             known = replace(known, running=None, experiments=(*known.experiments, fatal[-1]))
@@ -162,7 +207,7 @@ class Engines:
 
     def replay(self, run: RunInfo, candidate: str, timeout: float, stop: threading.Event | None = None) -> Report:
         job = Replay(run.case_of(candidate).changed(device=CPU), chosen_configs(run.sides[candidate].launches))
-        return _expect(Report, self._do(job, CPU, timeout, lambda _: None, stop))
+        return _expect(Report, self._do(job, job.case.place, timeout, lambda _: None, stop))
 
     def calibrate(
         self, case: Case, seeds: int, timeout: float, on_progress: OnProgress, stop: threading.Event | None = None
@@ -172,36 +217,71 @@ class Engines:
         for number in range(2 * seeds):
             on_progress(Progress(f"Running seed {number + 1} of {2 * seeds}", number / (2 * seeds)))
             job = Measure(replace(case, seed=((case.seed or 0) + number) % 2**63))
-            needs.append(_expect(Needs, self._do(job, case.device, timeout, lambda _: None, stop)))
+            needs.append(_expect(Needs, self._do(job, case.place, timeout, lambda _: None, stop)))
         return suggest(needs[:seeds], needs[seeds:])
 
-    def look(self, device: str, look: Look, answer: type[T]) -> T:
-        reply = self._look_once(device, look)
+    def look(self, place: Place, look: Look | Open, answer: type[T]) -> T:
+        reply = self._look_once(place, look)
         if isinstance(reply, Fault) and reply.fatal:  # a job ended the engine meanwhile; the run is on disk
-            reply = self._look_once(device, look)
+            reply = self._look_once(place, look)
         if isinstance(reply, Fault) and reply.kind == "crash":
             reply = replace(reply, message=f"The engine {reply.message}")
         return _expect(answer, reply)
 
+    def look_at(self, run: RunInfo, look: Look, answer: type[T]) -> T:
+        return self.look(run.place, look, answer)
+
+    def save(
+        self, report: Report, path: str | os.PathLike[str], notes: str = "", most_bytes: int = saved.WHOLE_UP_TO
+    ) -> None:
+        """The file is written here, wherever the tensors are."""
+        errors: list[OSError] = []
+
+        def add(piece: saved.Piece) -> None:
+            try:
+                if not errors:
+                    writer.add(piece)
+            except OSError as error:  # on the connection's thread, which must go on listening
+                errors.append(error)
+
+        with saved.writing(path, report, notes) as writer:
+            pack = Pack(report.run.id, report.subjects(), most_bytes)
+            _expect(Packed, self.connection(report.run.place).ask(pack, on_piece=add).reply.result())
+            if errors:
+                raise errors[0]
+
+    def open(self, path: str) -> saved.Saved:
+        with saved.reading(path):  # most refusals need not wait for an engine
+            pass
+        return self.look(HERE, Open(os.path.abspath(path)), saved.Saved)
+
     def close(self) -> None:
         with self._lock:
             self._closed = True
-        for connection in self._connections.values():
-            connection.kill()
+        ending = [threading.Thread(target=each.kill, kwargs={"for_good": True}) for each in self._connections.values()]
+        for step in (threading.Thread.start, threading.Thread.join):
+            for thread in ending:
+                step(thread)
 
-    def _look_once(self, device: str, look: Look) -> Result | Fault:
-        connection = self.connection(device)
+    def _start(self, key: Place) -> Connection:
+        if key.host is None:
+            return self._launch(key.device == CPU, self._store_folder, self.log)
+        start = Start(self._client, key.device == CPU, self._store_folder is not None, self.silence)
+        return RemoteEngine(self.workers.named(key.host), start, self.log)
+
+    def _look_once(self, place: Place, look: Look | Open) -> Result | Fault:
+        connection = self.connection(place)
         reply = connection.ask(look).reply.result()
         if isinstance(reply, Fault) and reply.fatal:
             connection.kill()
         return reply
 
     def _do(
-        self, job: Job, device: str, timeout: float, on_progress: OnProgress, stop: threading.Event | None
+        self, job: Job, place: Place, timeout: float, on_progress: OnProgress, stop: threading.Event | None
     ) -> Result | Fault:
         for _ in range(2):  # an engine that had died while idle says nothing at all, and the job is not to blame
-            self.machine(device, stop)
-            connection = self.connection(device)
+            self.machine(place, stop)
+            connection = self.connection(place)
             call = connection.ask(job, on_progress)
             timed_out = _supervise(connection, call, timeout, stop or threading.Event())
             if call.progress or connection.alive:
@@ -215,6 +295,20 @@ class Engines:
         if reply.kind != "crash":
             return reply
         return _blame(reply, call.progress, timeout if timed_out else None)
+
+
+@contextlib.contextmanager
+def started(
+    keeps_runs: bool = False, on_log: Callable[[str], None] = lambda _: None, launch: Launch = EngineProcess
+) -> Iterator[Engines]:
+    """For one command."""
+    folder = new_store_folder() if keeps_runs else None
+    try:
+        with contextlib.closing(Engines(folder, on_log, launch)) as engines:
+            yield engines
+    finally:
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def _supervise(connection: Connection, call: Call, timeout: float, stop: threading.Event) -> bool:
@@ -246,5 +340,6 @@ def _blame(death: Fault, progress: Progress | None, time_limit: float | None) ->
 def _expect(answer: type[T], reply: Result | Fault) -> T:
     if isinstance(reply, Fault):
         raise FaultError(reply)
-    assert isinstance(reply, answer)
+    if not isinstance(reply, answer):
+        raise FaultError(Fault("connection", f"The engine answered with {type(reply).__name__}, out of turn."))
     return reply

@@ -10,14 +10,18 @@ from typing import IO
 
 from kernelscope.model.faults import Fault
 from kernelscope.model.progress import Progress
+from kernelscope.model.saved import Piece
 from kernelscope.worker import protocol
-from kernelscope.worker.protocol import Request, Result, Stop
+from kernelscope.worker.protocol import Beat, Log, Reply, Request, Result, Stop
+
+OnProgress = Callable[[Progress], None]
 
 
 @dataclass
 class Call:
     id: int
-    on_progress: Callable[[Progress], None] = lambda _: None
+    on_progress: OnProgress = lambda _: None
+    on_piece: Callable[[Piece], None] = lambda _: None
     progress: Progress | None = None
     reply: Future[Result | Fault] = field(default_factory=Future)
 
@@ -32,17 +36,23 @@ class Connection:
         self._calls = {protocol.HELLO: self.hello}
         self._ids = itertools.count(protocol.HELLO + 1)
         self._lock = threading.Lock()
-        self._ending: Fault | None = None
+        self.ending: Fault | None = None
+        self.ended = threading.Event()
 
     @property
     def alive(self) -> bool:
-        return self._ending is None
+        return self.ending is None
 
-    def ask(self, request: Request, on_progress: Callable[[Progress], None] = lambda _: None) -> Call:
+    def ask(
+        self,
+        request: Request,
+        on_progress: OnProgress = lambda _: None,
+        on_piece: Callable[[Piece], None] = lambda _: None,
+    ) -> Call:
         with self._lock:
-            call = Call(next(self._ids), on_progress)
-            if self._ending:
-                call.reply.set_result(self._ending)
+            call = Call(next(self._ids), on_progress, on_piece)
+            if self.ending:
+                call.reply.set_result(self.ending)
             else:
                 self._calls[call.id] = call
                 self._send(call.id, request)
@@ -52,26 +62,38 @@ class Connection:
         with self._lock:
             self._send(call.id, Stop())
 
-    def kill(self, dump_stack: bool = False) -> None:
+    def kill(self, dump_stack: bool = False, for_good: bool = False) -> None:
         raise NotImplementedError
 
     def _send(self, message_id: int, request: Request) -> None:
         with contextlib.suppress(OSError, ValueError):  # the listener reports a dead engine, with the cause
             protocol.send(self._requests, message_id, request)
 
-    def _listen(self, replies: IO[bytes], explain_ending: Callable[[], Fault]) -> None:
+    def _listen(self, replies: IO[bytes] | None, explain_ending: Callable[[str | None], Fault]) -> None:
+        """`explain_ending` is told what was wrong with the last message, if anything was."""
+        garbled = None
         try:
-            while message := protocol.receive(replies, protocol.REPLIES):
-                if isinstance(message.body, Progress):
-                    call = self._calls[message.id]
-                    call.progress = message.body
-                    call.on_progress(message.body)
-                else:
-                    self._calls.pop(message.id).reply.set_result(message.body)
+            while replies and (message := protocol.receive(replies, protocol.REPLIES)):
+                self._receive(message.id, message.body)
+        except ValueError as error:
+            garbled = str(error)
         finally:
-            ending = explain_ending()
+            ending = explain_ending(garbled)
             with self._lock:
-                self._ending = ending
-                for call in self._calls.values():
-                    call.reply.set_result(ending)
+                self.ending, calls = ending, list(self._calls.values())
                 self._calls.clear()
+            for call in calls:
+                call.reply.set_result(ending)
+            self.ended.set()
+
+    def _receive(self, message_id: int, body: Reply) -> None:
+        call = self._calls.get(message_id)
+        if call is None or isinstance(body, Beat | Log):
+            raise ValueError("an answer to nothing")
+        if isinstance(body, Progress):
+            call.progress = body
+            call.on_progress(body)
+        elif isinstance(body, Piece):
+            call.on_piece(body)
+        else:
+            self._calls.pop(message_id).reply.set_result(body)

@@ -25,13 +25,13 @@ class EngineThread(Connection):
 
         def listen() -> None:
             with os.fdopen(reply_out, "rb") as replies:
-                self._listen(replies, lambda: Fault("crash", "ended.", fatal=True))
+                self._listen(replies, lambda _: Fault("crash", "ended.", fatal=True))
 
         self._threads = [threading.Thread(target=work, daemon=True) for work in (serve, listen)]
         for thread in self._threads:
             thread.start()
 
-    def kill(self, dump_stack: bool = False) -> None:
+    def kill(self, dump_stack: bool = False, for_good: bool = False) -> None:
         """A thread cannot be killed; it ends once it is idle."""
         self._requests.close()
         for thread in self._threads:

@@ -39,12 +39,18 @@ class EngineProcess(Connection):
     def pid(self) -> int:
         return self._process.pid
 
-    def kill(self, dump_stack: bool = False) -> None:
+    def kill(self, dump_stack: bool = False, for_good: bool = False) -> None:
         if dump_stack and sys.platform != "win32":
             self._process.send_signal(signal.SIGUSR1)
             time.sleep(0.3)
         self._process.kill()
         self._thread.join(timeout=10)
+
+    def kill_now(self) -> None:
+        """With all that it has started, and without waiting to hear of it."""
+        with contextlib.suppress(OSError):
+            if self._process.returncode is None:
+                os.killpg(self._process.pid, signal.SIGKILL)
 
     def _live(self, command: list[str], environment: dict[str, str], started: Future[subprocess.Popen[bytes]]) -> None:
         # Started from this thread, because Linux kills the engine when the *thread* that started it ends.
@@ -60,7 +66,7 @@ class EngineProcess(Connection):
         logger = threading.Thread(target=self._read_log, args=[process], daemon=True)
         logger.start()
 
-        def explain_ending() -> Fault:
+        def explain_ending(garbled: str | None) -> Fault:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(timeout=1)
             process.kill()

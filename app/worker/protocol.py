@@ -17,6 +17,7 @@ from kernelscope.model.ops import Catalog
 from kernelscope.model.progress import Progress
 from kernelscope.model.report import Report
 from kernelscope.model.rules import Choice
+from kernelscope.model.saved import Piece, Saved
 from kernelscope.model.tuning import DamageRequest, Damages, Needs, Study, StudyRequest
 from kernelscope.model.views import (
     Drift,
@@ -26,12 +27,14 @@ from kernelscope.model.views import (
     GridRequest,
     Origin,
     OriginRequest,
+    Subject,
     Tile,
     TileRequest,
     WorstRequest,
 )
 
 HELLO = 0
+LONGEST = 2**30  # bytes of one message
 
 
 class Describe(Struct, frozen=True, tag=True):
@@ -77,12 +80,71 @@ class Measure(Struct, frozen=True, tag=True):
     case: Case
 
 
+class Pack(Struct, frozen=True, tag=True):
+    """Answered by the run's tensors, in Pieces, and then Packed."""
+
+    run: str
+    subjects: tuple[Subject, ...]
+    most_bytes: int
+
+
+class Packed(Struct, frozen=True, tag=True):
+    pass
+
+
+class Open(Struct, frozen=True, tag=True):
+    path: str  # of a saved run
+
+
+# Only between a client and a remote worker.
+class Start(Struct, frozen=True, tag=True):
+    client: str  # names the folder in which its runs outlive an engine
+    cpu_only: bool
+    keeps_runs: bool
+    silence: float
+
+
+class FilePart(Struct, frozen=True, tag=True):
+    path: str
+    offset: int
+    data: bytes | None  # None: the file is gone
+
+
+class Kill(Struct, frozen=True, tag=True):
+    dump_stack: bool
+    for_good: bool  # its runs go too
+
+
+class Beat(Struct, frozen=True, tag=True):
+    pass
+
+
+class Log(Struct, frozen=True, tag=True):
+    line: str
+
+
 Job = Describe | RunCase | Measure | Diagnose | Replay  # these run the user's code, one at a time
 # These are answered even while a job runs.
 Look = Judge | TileRequest | WorstRequest | DriftRequest | StudyRequest | DamageRequest | OriginRequest | GridRequest
-Request = Job | Look | Stop
-Result = Machine | Catalog | Report | Tile | Elements | Drift | Study | Damages | Needs | Diagnosis | Origin | Grid
-Reply = Result | Progress | Fault
+Transfer = Pack | Open  # and these, which take long, even while looks are
+Request = Job | Look | Transfer | Stop | Start | FilePart | Kill | Beat
+Result = (
+    Machine
+    | Catalog
+    | Report
+    | Tile
+    | Elements
+    | Drift
+    | Study
+    | Damages
+    | Needs
+    | Diagnosis
+    | Origin
+    | Grid
+    | Packed
+    | Saved
+)
+Reply = Result | Progress | Piece | Fault | Beat | Log
 Body = TypeVar("Body")
 
 
@@ -103,8 +165,10 @@ def send(pipe: IO[bytes], message_id: int, body: Request | Reply) -> None:
 
 
 def receive(pipe: IO[bytes], decoder: "msgspec.msgpack.Decoder[Message[Body]]") -> Message[Body] | None:
-    """None once the other end has gone."""
+    """None once the other end has gone. What is no message raises a ValueError."""
     header = pipe.read(8)
     size = int.from_bytes(header)
+    if size > LONGEST and len(header) == 8:
+        raise ValueError(f"{header!r} is no message's length")
     data = pipe.read(size) if len(header) == 8 else b""
     return decoder.decode(data) if data and len(data) == size else None

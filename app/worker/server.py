@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from kernelscope.engine import loading, looks, machine, progress, studies
+from kernelscope.engine import loading, looks, machine, packing, progress, studies
 from kernelscope.engine.explain import explain
 from kernelscope.engine.judging import judge
 from kernelscope.engine.progress import Monitor, Stopped
@@ -26,8 +26,23 @@ from kernelscope.model.report import Report
 from kernelscope.model.rules import Choice
 from kernelscope.model.tuning import DamageRequest, StudyRequest
 from kernelscope.model.views import DriftRequest, GridRequest, OriginRequest, TileRequest, WorstRequest
+from kernelscope.model.wording import excerpt_note
 from kernelscope.worker import protocol
-from kernelscope.worker.protocol import Describe, Diagnose, Job, Judge, Look, Measure, Replay, Reply, Result, Stop
+from kernelscope.worker.protocol import (
+    Describe,
+    Diagnose,
+    Job,
+    Judge,
+    Look,
+    Measure,
+    Open,
+    Packed,
+    Replay,
+    Reply,
+    Result,
+    Stop,
+    Transfer,
+)
 
 
 class Server:
@@ -39,7 +54,7 @@ class Server:
         self._sending = threading.Lock()
         self._jobs: queue.SimpleQueue[tuple[int, Job] | None] = queue.SimpleQueue()
         self._monitors: dict[int, Monitor] = {}
-        self._looks = ThreadPoolExecutor(1, "looks")
+        self._looks, self._transfers = ThreadPoolExecutor(1, "looks"), ThreadPoolExecutor(1, "transfers")
         self._last: tuple[Runner, Run] | None = None  # a failing run, with its inputs, for the experiments that follow
 
     def serve(self, on_hangup: Callable[[], None] = lambda: None) -> None:
@@ -65,7 +80,9 @@ class Server:
             elif isinstance(message.body, Job):
                 self._monitors[message.id] = Monitor(partial(self._send, message.id))
                 self._jobs.put((message.id, message.body))
-            else:
+            elif isinstance(message.body, Transfer):
+                self._transfers.submit(self._answer, message.id, partial(self._transfer, message.id, message.body))
+            elif isinstance(message.body, Look):
                 self._looks.submit(self._answer, message.id, partial(self._look, message.body))
 
     def _send(self, message_id: int, body: Reply) -> None:
@@ -125,23 +142,40 @@ class Server:
             self._store.add(run)
         return report
 
+    def _transfer(self, message_id: int, transfer: Transfer) -> Result:
+        if isinstance(transfer, Open):
+            saved, run = packing.unpack(transfer.path)
+            self._runs().add(run)
+            return saved
+        for piece in packing.pieces(self._runs().get(transfer.run), transfer.subjects, transfer.most_bytes):
+            self._send(message_id, piece)
+        return Packed()
+
     def _look(self, look: Look) -> Result:
-        if not self._store:
-            raise refusal("This engine keeps no runs.")
         match look:
             case Judge():
-                return judge(self._store.get(look.run), look.choice)
+                return judge(self._whole(look.run), look.choice)
             case TileRequest():
-                return looks.tile(self._store.get(look.subject.run), look)
+                return looks.tile(self._runs().get(look.subject.run), look)
             case WorstRequest():
-                return looks.worst(self._store.get(look.subject.run), look)
+                return looks.worst(self._runs().get(look.subject.run), look)
             case StudyRequest():
-                return studies.study(self._store.get(look.run), look)
+                return studies.study(self._whole(look.run), look)
             case DamageRequest():
-                return studies.damages(self._store.get(look.run), look)
+                return studies.damages(self._whole(look.run), look)
             case OriginRequest():
-                return origins.origin(self._store.get(look.run), look)
+                return origins.origin(self._runs().get(look.run), look)
             case GridRequest():
-                return origins.grid(self._store.get(look.run), look)
+                return origins.grid(self._runs().get(look.run), look)
             case DriftRequest():
-                return looks.drift(self._store.get(look.subjects[0].run), look)
+                return looks.drift(self._runs().get(look.subjects[0].run), look)
+
+    def _runs(self) -> Store:
+        if not self._store:
+            raise refusal("This engine keeps no runs.")
+        return self._store
+
+    def _whole(self, run_id: str) -> Run:
+        if (run := self._runs().get(run_id)).info.kept:
+            raise refusal(excerpt_note(run.info))
+        return run

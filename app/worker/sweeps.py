@@ -2,15 +2,18 @@
 
 import threading
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from kernelscope.model import targets
 from kernelscope.model.case import Case
-from kernelscope.model.faults import STOPPED, Fault, FaultError, refusal
+from kernelscope.model.faults import Fault, FaultError, refusal
+from kernelscope.model.machine import Place
 from kernelscope.model.ops import OpInfo
 from kernelscope.model.report import Report
 from kernelscope.model.rules import Choice
 from kernelscope.model.sweep.cells import Cell, RunMany
 from kernelscope.worker.client import Engines
+from kernelscope.worker.spreading import spread
 
 
 def first_cells(
@@ -19,7 +22,7 @@ def first_cells(
     """The op, and the case as it was given, for each candidate. A sweep starts from there."""
     if targets.is_tensors(case.target):
         raise refusal("Saved tensors cannot be swept: there is no kernel to run.")
-    (op,) = engines.describe(case, case.device, timeout, stop).ops
+    (op,) = engines.describe(case, case.place, timeout, stop).ops
     report, cells = engines.run(case, choice, timeout, stop=stop, light=True), []
     for name in report.run.candidates:
         own = report.run.case_of(name)
@@ -30,16 +33,16 @@ def first_cells(
     return op, cells
 
 
-def case_runner(engines: Engines, choice: Choice, timeout: float, stop: threading.Event | None = None) -> RunMany:
+def case_runner(
+    engines: Engines, choice: Choice, timeout: float, stop: threading.Event | None = None, places: Sequence[Place] = ()
+) -> RunMany:
+    left = list(places)
+
     def run_many(cases: Sequence[Case]) -> Iterator[tuple[Case, Report | Fault]]:
-        for case in cases:
-            try:
-                if stop and stop.is_set():
-                    return
-                yield case, engines.run(case, choice, timeout, stop=stop, light=True)
-            except FaultError as error:
-                if error.fault == STOPPED:
-                    return
-                yield case, error.fault
+        run = partial(engines.run, choice=choice, timeout=timeout, stop=stop, light=True)
+        for position, result in spread(engines, cases, left, run, stop):
+            if isinstance(result, Fault) and result.kind == "connection":  # which says nothing of the case
+                raise FaultError(result)
+            yield cases[position], result
 
     return run_many

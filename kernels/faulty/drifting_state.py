@@ -1,5 +1,6 @@
 """One decoding step of linear attention, which updates its state in place. Each program owns one head."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ def _decode(
     state_ptr: tl.tensor,
     out_ptr: tl.tensor,
     D: tl.tensor,
+    DECAY_IN: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
     head = tl.program_id(0).to(tl.int64)
@@ -28,8 +30,7 @@ def _decode(
     q = tl.load(q_ptr + head * D + ds, ds < D, 0.0).to(tl.float32)
     k = tl.load(k_ptr + head * D + ds, ds < D, 0.0).to(tl.float32)
     v = tl.load(v_ptr + head * D + ds, ds < D, 0.0).to(tl.float32)
-    # The fault: just below 1, bf16 values lie 1/256 apart, which is more than the whole decay.
-    decay = tl.exp(-tl.load(rate_ptr + head)).to(tl.bfloat16)
+    decay = tl.exp(-tl.load(rate_ptr + head)).to(DECAY_IN)
 
     cells = state_ptr + (head * D + ds[:, None]) * D + ds[None, :]
     inside = (ds[:, None] < D) & (ds[None, :] < D)
@@ -38,11 +39,13 @@ def _decode(
     tl.store(out_ptr + head * D + ds, tl.sum(q[:, None] * state, axis=0).to(out_ptr.dtype.element_ty), ds < D)
 
 
-def step(t: int, held: dict[str, Any], q: Tensor, k: Tensor, v: Tensor, rate: Tensor) -> Tensor:
+def step(decay_in: Any, t: int, held: dict[str, Any], q: Tensor, k: Tensor, v: Tensor, rate: Tensor) -> Tensor:
     _, heads, width = q.shape
     out = q.new_empty(heads, width)
-    _decode[(heads,)](q[t], k[t], v[t], rate, held["state"], out, width, BLOCK=triton.next_power_of_2(width))
+    _decode[(heads,)](q[t], k[t], v[t], rate, held["state"], out, width, decay_in, BLOCK=triton.next_power_of_2(width))
     return out
 
 
-DECODE = Stepped(start, step)
+# The fault: just below 1, bf16 values lie 1/256 apart, which is more than the whole decay.
+DECODE = Stepped(start, partial(step, tl.bfloat16))
+MENDED = Stepped(start, partial(step, tl.float32))

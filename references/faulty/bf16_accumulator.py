@@ -1,7 +1,8 @@
 from dataclasses import replace
 
-from kernelscope import Candidate, Preset
+from kernelscope import Preset
 from kernelscope.references import linear
+from kernelscope.references.gallery import candidates
 
 OP = replace(
     linear.OP,
@@ -12,5 +13,5 @@ OP = replace(
         "default": Preset({"M": 256, "K": 4096, "N": 512}, "A long sum"),
         "small": Preset({"M": 48, "K": 1024, "N": 96}, "Quick in the interpreter"),
     },
-    candidates={"triton": Candidate("kernelscope.kernels.faulty.bf16_accumulator:linear", needs=("triton",))},
+    candidates=candidates("bf16_accumulator", "kernelscope.kernels.faulty.bf16_accumulator:linear"),
 )

@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 
-from kernelscope import Candidate, Draw, Op, Preset, RelativeMax, Size, Stepped, Steps
+from kernelscope import Draw, Op, Preset, RelativeMax, Size, Stepped, Steps
+from kernelscope.references.gallery import candidates
 
 Tensor = torch.Tensor
 
@@ -38,7 +39,7 @@ OP = Op(
     dtypes=("bf16", "fp16", "fp32"),
     inputs=inputs,
     reference=Stepped(start, step),
-    candidates={"triton": Candidate("kernelscope.kernels.faulty.drifting_state:DECODE", needs=("triton",))},
+    candidates=candidates("drifting_state", "kernelscope.kernels.faulty.drifting_state:DECODE"),
     steps=Steps("step", "T"),
     outputs={
         "out": {"step": "T", "head": "H", "channel": "D"},

@@ -1,7 +1,8 @@
 from dataclasses import replace
 
-from kernelscope import Candidate, Preset
+from kernelscope import Preset
 from kernelscope.references import linear
+from kernelscope.references.gallery import candidates
 
 OP = replace(
     linear.OP,
@@ -13,5 +14,5 @@ OP = replace(
         "default": Preset({"M": 256, "K": 2048, "N": 420}, "The last tile holds 36 columns"),
         "small": Preset({"M": 64, "K": 256, "N": 150}, "Quick in the interpreter"),
     },
-    candidates={"triton": Candidate("kernelscope.kernels.faulty.lost_tail:linear", needs=("triton",))},
+    candidates=candidates("lost_tail", "kernelscope.kernels.faulty.lost_tail:linear"),
 )

@@ -9,7 +9,7 @@ import torch
 from PySide6.QtCore import Qt, QUrl
 from PySide6.QtWidgets import QApplication
 
-from kernelscope.gui.heatmap.colours import UNWRITTEN_COLOUR
+from kernelscope.model.colours import UNWRITTEN_COLOUR
 from kernelscope.model.rules import Tolerance
 
 

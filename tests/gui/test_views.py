@@ -5,8 +5,8 @@ import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QImage
 
-from kernelscope.gui.heatmap.choices import METRICS
-from kernelscope.gui.heatmap.colours import NAN_COLOUR
+from kernelscope.model.colours import NAN_COLOUR
+from kernelscope.model.planes import METRICS
 
 
 def pixels(user):

@@ -31,6 +31,7 @@ def cases(ops):
 def test_right_ops_pass_and_faulty_ones_fail(run, device, op, preset, dtype):
     report = judge(result := run(op.name, preset=preset, dtype=dtype))
     runnable = [name for name, needs in op.candidates.items() if device != "cpu" or "gpu" not in needs]
+    runnable = [name for name in runnable if name not in op.spare]
     verdicts = {each.candidate: each.verdict for each in report.judgements}
     expected = "fail" if op.family == FAULTY and (op.name, dtype) not in MISSED else "pass"
     assert verdicts == dict.fromkeys(runnable, expected), [each.summary for each in report.judgements]
@@ -82,6 +83,12 @@ def test_random_valid_sizes_pass(check, op, data):
                 sizes[name] = op.presets["ragged"].sizes[name]
     report = check(op.name, preset="ragged", sizes=sizes, dtype="fp32", seed=data.draw(st.integers(0, 99)))
     assert report.verdict == "pass", [each.summary for each in report.judgements]
+
+
+@pytest.mark.parametrize("op", [op for op in OPS if op.family == FAULTY], ids=lambda op: op.name)
+def test_each_faulty_kernel_has_a_mended_twin(check, device, op):
+    for dtype in op.dtypes[: 1 if device == "cpu" else None]:
+        assert check(op.name, dtype=dtype, candidates=("mended",)).verdict == "pass"
 
 
 def test_the_lost_tail_is_only_the_tail(check):

@@ -11,6 +11,7 @@ import pytest
 
 from kernelscope.model.case import Case
 from kernelscope.model.faults import FaultError
+from kernelscope.model.machine import Place
 from kernelscope.model.report import Report
 from kernelscope.model.rules import Limit, Tolerance
 from kernelscope.model.views import Subject, Tile, TileRequest
@@ -30,8 +31,8 @@ def earlier(engines, case):
 
     def still_there():
         request = TileRequest(Subject(run.id, "y", "one_wrong", "reference", Limit(0.5)), ((0, 6), (0, 9)), 0, 1, 9, 9)
-        over = engines.look(run.case.device, request, Tile).over.numpy()
-        retuned = engines.look(run.case.device, Judge(run.id, Tolerance(2, 0)), Report)
+        over = engines.look(run.place, request, Tile).over.numpy()
+        retuned = engines.look(run.place, Judge(run.id, Tolerance(2, 0)), Report)
         return over.sum() == 1 and over[5, 8] and retuned.verdict == "pass"
 
     return still_there
@@ -105,13 +106,13 @@ def test_stop_ends_a_hang_while_earlier_runs_stay_in_view(engines, case, earlier
 
 def test_stop_keeps_the_engine_warm_when_it_can(engines, file):
     stop = threading.Event()
-    engines.machine("cpu")
-    before = engines.connection("cpu").pid
+    engines.machine(Place("cpu"))
+    before = engines.connection(Place("cpu")).pid
     with pytest.raises(FaultError, match="Stopped"):
         asked = Case(file("misbehaving.py"), device="cpu", candidates=("slow",))
         engines.run(asked, on_progress=when_running("slow", stop.set), stop=stop)
     assert engines.run(Case("linear", device="cpu")).verdict == "pass"
-    assert engines.connection("cpu").pid == before
+    assert engines.connection(Place("cpu")).pid == before
 
 
 def test_an_engine_killed_while_idle_is_replaced(engines, case, earlier):

@@ -5,6 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from kernelscope.model.case import Case
+from kernelscope.model.machine import Place
 from kernelscope.model.rules import REFERENCE, Limit
 from kernelscope.model.views import Grid, GridRequest, Origin, OriginRequest, Subject, TileRequest
 
@@ -14,7 +15,9 @@ def traced(engines, file):
     def traced(candidate):
         run = engines.run(Case(file("swizzled.py"), candidates=(candidate,))).run
         run = run if run.environment.interpreted else engines.replay(run, candidate, 100).run
-        return run, lambda *index: engines.look("cpu", OriginRequest(run.id, candidate, "out", (40, 72), index), Origin)
+        return run, lambda *index: engines.look(
+            Place("cpu"), OriginRequest(run.id, candidate, "out", (40, 72), index), Origin
+        )
 
     return traced
 
@@ -31,7 +34,7 @@ def test_each_element_has_its_program_and_line(engines, traced, file, line_of):
         (store,) = origin(row, column).stores
         assert (store.program, store.lines[0].line) == ((owner(row, column),), line_of(file("swizzled.py"), "store"))
     view = TileRequest(Subject(run.id, "out", "persistent", REFERENCE, Limit()), ((0, 40), (0, 72)), 0, 1, 99, 99)
-    down, across = engines.look("cpu", GridRequest(run.id, "persistent", (40, 72), view), Grid).edges
+    down, across = engines.look(Place("cpu"), GridRequest(run.id, "persistent", (40, 72), view), Grid).edges
     owners = owner(*np.indices((40, 72)))
     assert (down.numpy() == (np.diff(owners, axis=0) != 0)).all() and (across.numpy() == (np.diff(owners) != 0)).all()
 
@@ -54,4 +57,8 @@ def test_a_case_too_large_to_interpret_is_shrunk_and_keeps_its_last_tile(engines
     replay = engines.replay(large, "short", 100).run
     assert replay.case.sizes["N"] < 2**20 and replay.case.sizes["N"] % 16 == 8
     ask = lambda column: OriginRequest(replay.id, "short", "out", (16, 2**21 + 8), (0, column))  # noqa: E731
-    assert [engines.look("cpu", ask(column), Origin).count for column in (2**20 + 3, 2**21 - 1, 2**21)] == [1, 1, 0]
+    assert [engines.look(Place("cpu"), ask(column), Origin).count for column in (2**20 + 3, 2**21 - 1, 2**21)] == [
+        1,
+        1,
+        0,
+    ]

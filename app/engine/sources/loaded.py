@@ -27,6 +27,7 @@ class Loaded:
     switches: Switches = field(default_factory=Switches)  # as its file, or its caller, set them
     saved: bool = False  # the results come from files: nothing is timed, and the two may differ in dtype
     in_place: bool = False  # the caller's own tensors and modules, which stay on their devices
+    scripted: bool = False  # some of it was handed over as Python objects
     axis_names: tuple[str, ...] = ()  # sizes after which an output's axis of that length is named
     argument_names: tuple[str, ...] = ()  # for replayed inputs, where the op makes none
 
@@ -79,6 +80,9 @@ def describe(op: Op, target: str, gallery: bool = False, **more: Any) -> OpInfo:
         in_order = {size: sizes[size] for size in op.sizes}
         presets[name] = PresetInfo(preset.about, in_order, short_name(preset.dtype or op.dtypes[0]), preset.seed)
     more.setdefault("no_candidate", f"{op.name} declares no candidates.")
+    more.setdefault(
+        "spare", tuple(name for name, each in op.candidates.items() if getattr(each, "spare", None) is True)
+    )
     info = OpInfo(
         target=target,
         name=op.name,

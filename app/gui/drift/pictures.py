@@ -4,10 +4,10 @@ import pyqtgraph as pg
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QSlider, QWidget
 
-from kernelscope.gui.heatmap.colours import ColourScale
 from kernelscope.gui.heatmap.overlay import tile_rect
-from kernelscope.gui.theme import Theme, style_plot
+from kernelscope.gui.theme import style_plot
 from kernelscope.gui.widgets import IndexAxis, button, label, row
+from kernelscope.model.colours import ColourScale, Theme
 from kernelscope.model.views import Tile
 
 _FRAME_MS, _MOST_FRAMES = 120, 100
@@ -32,7 +32,7 @@ class Picture(pg.PlotWidget):
 
     def draw(self, tile: Tile, scale: ColourScale, rows: str, columns: str) -> None:
         self.tile, rect = tile, tile_rect(tile)
-        self._image.setImage(scale.colours(tile.values.numpy()), autoLevels=False, rect=rect)
+        self._image.setImage(scale.picture(tile), autoLevels=False, rect=rect)
         self.getAxis("left").name_axis(rows)
         self.getAxis("bottom").name_axis(columns)
         self.setYRange(rect.top(), rect.bottom(), padding=0)

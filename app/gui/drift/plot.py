@@ -9,8 +9,9 @@ import pyqtgraph as pg
 from numpy.typing import NDArray
 from PySide6.QtCore import Qt, Signal
 
-from kernelscope.gui.theme import Theme, style_plot
+from kernelscope.gui.theme import style_plot
 from kernelscope.gui.widgets import IndexAxis, LogAxis
+from kernelscope.model.colours import Theme
 from kernelscope.model.views import Curve, Drift, Tile
 
 # Curves often lie on top of each other, and colour must not be all that tells them apart.
@@ -74,7 +75,7 @@ class DriftPlot(pg.PlotWidget):
             self._draw_line(float(height(limit)), 0, self._theme.verdicts["fail"], text, place)
         floor, ceiling = height([low, top])
         self.setYRange(floor, ceiling + 0.08 * (ceiling - floor), padding=0.02)
-        if (length := drift.curves[0].tile.columns[1]) != self._length:
+        if (length := max(each.tile.columns[1] for each in drift.curves)) != self._length:
             self._length = length
             self.setLimits(xMin=-0.5, xMax=length - 0.5, minXRange=1)
             self.fit()

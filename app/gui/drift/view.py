@@ -10,12 +10,11 @@ from PySide6.QtWidgets import QGridLayout, QWidget
 
 from kernelscope.gui.drift.pictures import Picture, Player
 from kernelscope.gui.drift.plot import DriftPlot
-from kernelscope.gui.heatmap.choices import METRICS, Plane, usual_metric
-from kernelscope.gui.heatmap.colours import ColourScale
 from kernelscope.gui.session import Session
 from kernelscope.gui.tasks import Latest
-from kernelscope.gui.theme import Theme
 from kernelscope.gui.widgets import DIM, Choice, column, label, log_switch, row
+from kernelscope.model.colours import ColourScale, Theme
+from kernelscope.model.planes import METRICS, Plane, usual_metric
 from kernelscope.model.report import OutputInfo
 from kernelscope.model.rules import REFERENCE, TRUTH
 from kernelscope.model.views import Drift, DriftRequest, Region, Subject, Tile, TileRequest
@@ -41,11 +40,10 @@ class DriftView(QWidget):
         self.plot, self.by_channel, self.one_step, self.player = DriftPlot(), Picture(), Picture(), Player()
         self.by_channel.setXLink(self.plot)
         self.caption = label(wrap=True)
+        self.picture = self._pictures()
         hint = label("Click a step for its heatmap", DIM)
         controls = row(label("output"), self.output, label("along"), self.axis, self.measure, self.log, None, hint)
-        self.setLayout(
-            column(controls, pictures := self._pictures(), self.player, self.caption, margin=6, grow=pictures)
-        )
+        self.setLayout(column(controls, self.picture, self.player, self.caption, margin=6, grow=self.picture))
         self.player.moved.connect(self._show_step)
         self.player.open.clicked.connect(lambda: self.plot.step_clicked.emit(self.player.slider.value()))
         self.plot.sigXRangeChanged.connect(self._ask_map)
@@ -117,7 +115,7 @@ class DriftView(QWidget):
         baseline = Subject(run.id, output.name, REFERENCE, TRUTH, first.limit, metric) if by_noise else None
         band = replace(baseline, metric="allowed") if baseline and metric == "absolute" else None
         request = DriftRequest(subjects, self.axis.value, band, baseline)
-        look = partial(self._session.engines.look, run.case.device, request, Drift)
+        look = self._session.look(run, request, Drift)
         self._asking.ask(look, partial(self._draw, limits, output.axes[self.axis.value]))
         self._subject = next((each for each in subjects if each.actual == self._session.candidate), subjects[0])
         own = checks[self._subject.actual]
@@ -160,7 +158,7 @@ class DriftView(QWidget):
         names = ["" if axis is None else output.axes[axis] for axis in axes]
         request = TileRequest(subject, region, *axes, *picture.most_cells())
         asking.ask(
-            partial(self._session.engines.look, report.run.case.device, request, Tile),
+            self._session.look(report.run, request, Tile),
             lambda tile: picture.draw(
                 tile, ColourScale(subject.metric, self.log.isChecked(), tile.peak, self._theme), *names
             ),

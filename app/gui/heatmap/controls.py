@@ -6,8 +6,8 @@ from itertools import pairwise
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QCheckBox, QSpinBox, QWidget
 
-from kernelscope.gui.heatmap.choices import METRICS, VALUES, Plane
 from kernelscope.gui.widgets import Choice, button, clear, column, label, log_switch, row
+from kernelscope.model.planes import METRICS, VALUES, Plane
 from kernelscope.model.report import OutputInfo
 from kernelscope.model.views import Metric
 

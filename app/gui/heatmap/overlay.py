@@ -9,8 +9,8 @@ from PySide6.QtCore import QLineF, QRectF, Qt
 from PySide6.QtGui import QColor, QFontMetrics, QPainter, QPen
 from PySide6.QtWidgets import QApplication
 
-from kernelscope.gui.heatmap.colours import ColourScale
 from kernelscope.model.arrays import Array
+from kernelscope.model.colours import ColourScale
 from kernelscope.model.views import Tile
 
 _MOST_RINGS = 40

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
-from PySide6.QtGui import QPainterPath
-from PySide6.QtWidgets import QGraphicsPathItem
+from PySide6.QtGui import QFontMetrics, QPainterPath
+from PySide6.QtWidgets import QApplication, QGraphicsPathItem
 
-from kernelscope.gui.heatmap.colours import UNWRITTEN_COLOUR, ColourScale
 from kernelscope.gui.heatmap.overlay import Overlay, cell_size, tile_rect
-from kernelscope.gui.theme import Theme, style_plot
+from kernelscope.gui.theme import style_plot
 from kernelscope.gui.widgets import IndexAxis
+from kernelscope.model.colours import ColourScale, Theme
 from kernelscope.model.views import Span, Tile
 
 _CELL_PIXELS = 3  # the least that a cell gets, so that a lone one can be seen
@@ -33,6 +33,9 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
         self.box = self.main.getViewBox()
         self.image, self._bar_image = pg.ImageItem(axisOrder="row-major"), pg.ImageItem(axisOrder="row-major")
         self.overlay = Overlay()
+        # The last picture of the whole, so that panning shows something at once, however far away the engine is.
+        self.backdrop = pg.ImageItem(axisOrder="row-major")
+        self.main.addItem(self.backdrop)
         self.main.addItem(self.image)
         self.main.addItem(self.overlay, ignoreBounds=True)
         self.main.invertY()
@@ -50,6 +53,8 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
 
     def set_theme(self, theme: Theme) -> None:
         self.setBackground(theme.base)
+        self.backdrop.clear()
+        self._fit_type()
         self.box.setBorder(pg.mkPen(theme.dim))
         for plot in (self.main, self._by_row, self._by_column, self._bar):
             style_plot(plot, theme)
@@ -64,9 +69,7 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
         self._size = rows, columns = max(1, size[0]), max(1, size[1])
         self.main.getAxis("left").name_axis(row_name)
         self.main.getAxis("bottom").name_axis(column_name)
-        left = 30 + self.fontMetrics().horizontalAdvance(f"{max(rows, 100):,}")
-        for plot in (self.main, self._by_column):
-            plot.getAxis("left").setWidth(left)
+        self._fit_type()
         self.box.setLimits(xMin=-0.5, xMax=columns - 0.5, yMin=-0.5, yMax=rows - 0.5, minXRange=1, minYRange=1)
         self.fit()
 
@@ -104,10 +107,10 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
     def draw(self, tile: Tile, scale: ColourScale) -> None:
         self.tile = tile
         values, rect = tile.values.numpy(), tile_rect(tile)
-        colours = scale.colours(values)
-        if tile.unwritten:
-            colours[tile.unwritten.numpy()] = pg.mkColor(UNWRITTEN_COLOUR).getRgb()[:3]
+        colours = scale.picture(tile)
         self.image.setImage(colours, autoLevels=False, rect=rect)
+        if (tile.rows, tile.columns) == ((0, self._size[0]), (0, self._size[1])):
+            self.backdrop.setImage(colours, autoLevels=False, rect=rect)
         self.overlay.show_picture((tile, scale, colours))
         self._bar_image.setImage(scale.bar(), autoLevels=False, rect=QRectF(0, 0, 1, 1))
         self._bar.getAxis("right").setTicks([scale.ticks()])
@@ -120,6 +123,7 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
     def blank(self) -> None:
         self.tile = None
         self.image.clear()
+        self.backdrop.clear()
         self.overlay.show_picture(None)
         for curve in self._profiles:
             curve.setPath(QPainterPath())
@@ -139,11 +143,9 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
         return plot
 
     def _lay_out(self) -> None:
-        grid, line = self.ci.layout, self.fontMetrics().height()
-        grid.setContentsMargins(2, line, 2, 6)
+        grid = self.ci.layout
         grid.setSpacing(4)
         grid.setColumnFixedWidth(1, _PROFILE_PIXELS)
-        grid.setColumnFixedWidth(2, 22 + self.fontMetrics().horizontalAdvance("-0.000123"))
         grid.setRowFixedHeight(1, _PROFILE_PIXELS)
         # Empty axes of the same size as the main plot's keep the side plots level with it.
         for plot, side, text in (
@@ -154,15 +156,23 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
             plot.showAxis(side)
             plot.getAxis(side).setTicks([[(0.5, text)]])
             plot.getAxis(side).setStyle(tickLength=0)
-        for plot in (self.main, self._by_row, self._bar):
-            plot.getAxis("bottom").setHeight(2 * line + 8)
         self._bar.showAxis("right")
-        self._bar.getAxis("right").setWidth(self.fontMetrics().horizontalAdvance("-0.000123") + 6)
         self._bar.getAxis("right").setStyle(hideOverlappingLabels=False, tickLength=3)
         self._bar.setRange(QRectF(0, 0, 1, 1), padding=0)
         self._by_row.invertY()
         self._by_row.setXRange(0, 1, padding=0.06)
         self._by_column.setYRange(0, 1, padding=0.06)
+
+    def _fit_type(self) -> None:
+        metrics = QFontMetrics(QApplication.font())
+        line, number = metrics.height(), metrics.horizontalAdvance("-0.000123")
+        self.ci.layout.setContentsMargins(2, line, 2, 6)
+        self.ci.layout.setColumnFixedWidth(2, 22 + number)
+        self._bar.getAxis("right").setWidth(number + 6)
+        for plot in (self.main, self._by_row, self._bar):
+            plot.getAxis("bottom").setHeight(2 * line + 8)
+        for plot in (self.main, self._by_column):
+            plot.getAxis("left").setWidth(2 * line + metrics.horizontalAdvance(f"{max(self._size[0], 100):,}"))
 
     def _moved(self) -> None:
         across, down = self.box.viewRange()

@@ -8,8 +8,6 @@ from msgspec.structs import replace
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QLabel, QSizePolicy, QSplitter, QWidget
 
-from kernelscope.gui.heatmap.choices import VALUES, Plane, fitting_metric, usual_metric
-from kernelscope.gui.heatmap.colours import INF_COLOUR, NAN_COLOUR, UNWRITTEN_COLOUR, ColourScale
 from kernelscope.gui.heatmap.controls import HeatmapControls
 from kernelscope.gui.heatmap.element_panel import ElementPanel
 from kernelscope.gui.heatmap.plot import HeatmapPlot
@@ -17,9 +15,11 @@ from kernelscope.gui.pages import element_page
 from kernelscope.gui.session import Session
 from kernelscope.gui.source.tracing import Traced, Tracer
 from kernelscope.gui.tasks import Latest
-from kernelscope.gui.theme import Theme
 from kernelscope.gui.widgets import DIM, column, label, row
 from kernelscope.model import wording
+from kernelscope.model.colours import KEY, ColourScale, Theme
+from kernelscope.model.machine import Place
+from kernelscope.model.planes import VALUES, Plane, fitting_metric, usual_metric
 from kernelscope.model.report import OutputInfo
 from kernelscope.model.rules import REFERENCE
 from kernelscope.model.views import Element, Elements, Grid, Region, Span, Subject, Tile, TileRequest, WorstRequest
@@ -27,10 +27,7 @@ from kernelscope.model.views import Element, Elements, Grid, Region, Span, Subje
 _WORST_LISTED = 50
 _FAINT = 0.05
 _INVITATION = "Point at a cell for its values and their bits. Click to keep it here."
-_KEY = " &nbsp; ".join(
-    f"<span style='color: {colour}'>■</span> {name}"
-    for colour, name in ((NAN_COLOUR, "NaN"), (INF_COLOUR, "infinity"), (UNWRITTEN_COLOUR, "never written"))
-)
+_KEY = " &nbsp; ".join(f"<span style='color: {colour}'>■</span> {name}" for colour, name in KEY)
 
 
 class HeatmapView(QSplitter):
@@ -43,7 +40,7 @@ class HeatmapView(QSplitter):
         self._session, self._tracer, self._origin = session, tracer, ""
         self._gridding, self._tracing = session.latest(), session.latest()
         self._tiles, self._listing, self._hovering, self._pinning = (session.latest() for _ in range(4))
-        self._device = ""
+        self._place = Place()
         self._ruled_against, self._fitting = REFERENCE, "noise"
         self._judged: tuple[str, str] | None = None  # the run and candidate that the controls were set up for
         self._output = OutputInfo("", (), "", ())
@@ -129,7 +126,7 @@ class HeatmapView(QSplitter):
             self._update_subject(follow_rule=True)
         else:
             self._judged = report.run.id, judgement.candidate
-            self._device = report.run.case.device
+            self._place = report.run.place
             self.plot.blank()
             names = wording.output_titles(report.run, judgement)
             self.controls.output.offer(names)
@@ -157,6 +154,7 @@ class HeatmapView(QSplitter):
         before, self.plane = self.plane, plane
         self.controls.show_plane(self._output, plane)
         self._tiles.forget()
+        self.plot.backdrop.clear()
         if anew or plane.axes != before.axes:
             self.plot.blank()
             self.plot.set_plane(plane.size, *("" if axis is None else self._output.axes[axis] for axis in plane.axes))
@@ -193,6 +191,8 @@ class HeatmapView(QSplitter):
 
     def _set_subject(self, subject: Subject | None) -> None:
         before, self.subject = self.subject, subject
+        if before != subject:
+            self.plot.backdrop.clear()
         for asking in (self._tiles, self._hovering, self._pinning, self._gridding, self._tracing):
             asking.forget()
         if subject is None:
@@ -217,7 +217,7 @@ class HeatmapView(QSplitter):
                 self.subject, self.plane.region(*self.plot.visible()), *self.plane.axes, *self.plot.most_cells()
             )
             self._tiles.ask(
-                partial(self._session.engines.look, self._device, request, Tile), partial(self._draw, request)
+                partial(self._session.engines.look, self._place, request, Tile), partial(self._draw, request)
             )
 
     def _draw(self, request: TileRequest, tile: Tile) -> None:
@@ -245,6 +245,9 @@ class HeatmapView(QSplitter):
 
     def _describe(self, request: TileRequest, tile: Tile, scale: ColourScale) -> None:
         metric = request.subject.metric
+        if tile.missing and tile.missing.numpy().any():
+            self.caption.setText("Grey cells were not kept in the saved run.")
+            return
         if metric not in VALUES and scale.magnitude(tile.values.numpy()).max() < _FAINT:  # blank must not look broken
             faint = tile.values.numpy().any()
             self.caption.setText(
@@ -261,7 +264,7 @@ class HeatmapView(QSplitter):
         if self.subject:
             subject = self.subject if count == 1 else replace(self.subject, metric="ratio")
             request = WorstRequest(subject, region, count)
-            asking.ask(partial(self._session.engines.look, self._device, request, Elements), then)
+            asking.ask(partial(self._session.engines.look, self._place, request, Elements), then)
 
     def _list_worst(self, found: Elements) -> None:
         differing = [element for element in found.worst_first if element.error != 0]
@@ -274,7 +277,9 @@ class HeatmapView(QSplitter):
     def _hover(self, cell: tuple[Span, Span] | None) -> None:
         if cell:
             self._ask_worst(
-                self._hovering, self.plane.region(*cell), lambda found: self._show_element(found.worst_first[0])
+                self._hovering,
+                self.plane.region(*cell),
+                lambda found: self._show_element(next(iter(found.worst_first), None)),
             )
         else:
             self._hovering.forget()
@@ -288,6 +293,8 @@ class HeatmapView(QSplitter):
         self._ask_worst(self._pinning, tuple((at, at + 1) for at in index), self._keep)
 
     def _keep(self, found: Elements) -> None:
+        if not found.worst_first:  # a saved run has not kept it
+            return
         self._pinned = found.worst_first[0]
         self._pinned_index = self._pinned.index
         self.plot.overlay.select(self.plane.position(self._pinned.index))

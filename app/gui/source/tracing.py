@@ -56,13 +56,15 @@ class Tracer(QObject):
         report, candidate = self._session.report, self._session.candidate
         if not (report and candidate):
             return ""
-        run, op = report.run, self._session.ops.get(report.run.case.target)
+        run, op = report.run, self._session.op
         if not run.sides[candidate].launches:
             return "No Triton launch was seen, so there are no programs to tell apart."
+        if run.kept:
+            return "The saved run was too large to keep who stored what."
         if run.environment.interpreted:
             return Traced(run, candidate)
-        if op and op.problem and not op.files:
-            return "Stores are seen by a replay in the interpreter, and this run's code is not at hand."
+        if not op:
+            return "Stores are seen by a replay in the interpreter, which would run code that is not at hand."
         if (key := (run.id, candidate)) not in self._replays:
             self._replays[key] = "Replaying in the interpreter, to see who stores what…"
             self._session.tasks.start(self._replay(run, candidate))
@@ -78,7 +80,7 @@ class Tracer(QObject):
             then(traced if isinstance(traced, str) else "", None)
             return
         request = OriginRequest(traced.run.id, traced.candidate, output, report.run.output(output).shape, index)
-        look = partial(self._session.engines.look, traced.run.case.device, request, Origin)
+        look = self._session.look(traced.run, request, Origin)
         asking.ask(look, lambda origin: then(traced.sentence(output, origin), origin))
 
     def ask_grid(self, asking: Latest, view: TileRequest, then: Callable[[Grid, Traced], None]) -> str:
@@ -88,7 +90,7 @@ class Tracer(QObject):
             return traced
         if report and output in traced.run.sides[traced.candidate].outputs:
             request = GridRequest(traced.run.id, traced.candidate, report.run.output(output).shape, view)
-            look = partial(self._session.engines.look, traced.run.case.device, request, Grid)
+            look = self._session.look(traced.run, request, Grid)
             asking.ask(look, lambda grid: then(grid, traced))
         return ""
 

@@ -14,9 +14,9 @@ from kernelscope.gui.settings import Preferences
 from kernelscope.gui.source.code import CodeView, lex
 from kernelscope.gui.source.editor import open_in_editor
 from kernelscope.gui.source.tracing import Traced, Tracer
-from kernelscope.gui.theme import Theme
 from kernelscope.gui.widgets import DIM, Choice, button, column, label, row, tip
 from kernelscope.model import wording
+from kernelscope.model.colours import Theme
 from kernelscope.model.faults import Location
 from kernelscope.model.views import Origin
 

@@ -63,6 +63,7 @@ class ToleranceBar(QWidget):
         super().__init__()
         self._session = session
         self._output: str | None = None
+        self._hidden = False
         self._editing: Entry | None = None  # the run whose tolerance the fields hold as typed
         self.rules = Choice("The rule that decides")
         self.atol, self.rtol = _Dial("atol"), _Dial("rtol")
@@ -80,6 +81,10 @@ class ToleranceBar(QWidget):
 
     def follow_output(self, output: str) -> None:
         self._output = output
+        self._refresh()
+
+    def set_hidden(self, hidden: bool) -> None:
+        self._hidden = hidden
         self._refresh()
 
     def use(self, choice: rules.Choice) -> None:
@@ -109,7 +114,8 @@ class ToleranceBar(QWidget):
     def _refresh(self) -> None:
         report, judgement = self._session.report, self._session.judgement
         check = judgement and (judgement.check(self._output or "") or judgement.worst_check())
-        self.setVisible(check is not None)
+        self.setVisible(check is not None and not self._hidden)
+        self.setEnabled(not (report and report.run.kept))
         if not (report and check):
             return
         if self._editing is not self._session.shown:

@@ -2,8 +2,8 @@
 
 from html import escape
 
-from kernelscope.gui.theme import Theme
 from kernelscope.model import wording
+from kernelscope.model.colours import Theme
 from kernelscope.model.report import Verdict
 from kernelscope.model.rules import NOISE, RULES, Choice, Tolerance
 from kernelscope.model.tuning import MARGIN, Damages, Study, Suggestion

@@ -7,8 +7,9 @@ import pyqtgraph as pg
 from PySide6.QtCore import QRectF, Qt, Signal
 from PySide6.QtGui import QColor
 
-from kernelscope.gui.theme import Theme, style_plot
+from kernelscope.gui.theme import style_plot
 from kernelscope.gui.widgets import LogAxis
+from kernelscope.model.colours import Theme
 from kernelscope.model.rules import Tolerance
 from kernelscope.model.tuning import Study
 

@@ -8,12 +8,12 @@ from PySide6.QtWidgets import QApplication, QSpinBox, QTextBrowser, QWidget
 
 from kernelscope.gui.dialogs import CODE, ask_for_path, write_text
 from kernelscope.gui.session import Session
-from kernelscope.gui.theme import Theme
 from kernelscope.gui.tolerance import evidence
 from kernelscope.gui.tolerance.bar import nearest_tolerance
 from kernelscope.gui.tolerance.plot import DensityPlot
 from kernelscope.gui.widgets import DIM, Choice, button, column, label, row
 from kernelscope.model import exporting, wording
+from kernelscope.model.colours import Theme
 from kernelscope.model.report import Check
 from kernelscope.model.rules import REFERENCE, Tolerance
 from kernelscope.model.targets import is_tensors
@@ -86,8 +86,8 @@ class ToleranceView(QWidget):
         name = judgement.output_to_show(self.output.value) if anew else self.output.value
         self.output.offer(wording.output_titles(report.run, judgement), name)
         subject = StudyRequest(report.run.id, self.output.value, judgement.candidate)
-        look, check = partial(self._session.engines.look, report.run.case.device), self._check
-        usable = check is not None and check.figures.elements > 0
+        look, check = partial(self._session.engines.look_at, report.run), self._check
+        usable = check is not None and check.figures.elements > 0 and not report.run.kept
         if subject != self._subject:
             self._subject, self.study, self.damages = subject, None, None
             self.suggestion = "" if anew else self.suggestion
@@ -126,8 +126,9 @@ class ToleranceView(QWidget):
         self.page.verticalScrollBar().setValue(scrolled)
         self._enable()
         if not (check and tolerance and study):
+            note = wording.excerpt_note(self._session.report.run) if self._session.report else ""
             self.count.setText(
-                "" if check and check.figures.elements else "There is nothing to compare in this output."
+                note if check and check.figures.elements else "There is nothing to compare in this output."
             )
             return
         in_force = check.against == REFERENCE and not (check.limit.noise or check.limit.of_actual)
@@ -138,9 +139,8 @@ class ToleranceView(QWidget):
         self.count.setText(past + ("Drag a handle." if in_force else "Drag a handle to use this curve as the limit."))
 
     def _enable(self) -> None:
-        report = self._session.report
-        op = report and self._session.ops.get(report.run.case.target)
-        can_run = bool(op and not op.problem and self._check)
+        op = self._session.op
+        can_run = bool(op and self._check)
         self.calibrate.setEnabled(can_run and not self._session.busy and not is_tensors(op.target if op else ""))
         self.export.setEnabled(can_run)
         self.copy.setEnabled(self._check is not None)

@@ -1,4 +1,4 @@
-"""One colour scale, read by the image, the profiles and the colour bar."""
+"""The themes, and the one colour scale that the image, the profiles, the colour bar and the web page read."""
 
 import math
 from dataclasses import dataclass
@@ -6,17 +6,52 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PySide6.QtGui import QColor
 
-from kernelscope.gui.theme import Theme
 from kernelscope.model import wording
-from kernelscope.model.views import SIGNED, Metric
+from kernelscope.model.report import Verdict
+from kernelscope.model.views import SIGNED, Metric, Tile
 
 NAN_COLOUR, INF_COLOUR, UNWRITTEN_COLOUR = "#ff2bd6", "#19e65a", "#00d5e6"
+_NOT_KEPT = "#8c8c8c"
+KEY = ((NAN_COLOUR, "NaN"), (INF_COLOUR, "infinity"), (UNWRITTEN_COLOUR, "never written"))
 _PAST_LIMIT = ("#ffc53d", "#f2711c", "#d11f1f")  # warm colours mean this and nothing else on an error scale
 _MAGNITUDE = ("#3f7fc4", "#6a4bc4")
 _NEGATIVE, _POSITIVE = "#2a7de1", "#b9772b"
 _DECADES = 6
+
+
+@dataclass(frozen=True)
+class Theme:
+    window: str
+    base: str
+    text: str
+    dim: str
+    accent: str
+    verdicts: dict[Verdict, str]
+    calm: tuple[str, ...]  # from no error up to the limit
+    curves: tuple[str, ...]
+
+
+LIGHT = Theme(
+    window="#eff1f4",
+    base="#ffffff",
+    text="#1b1f27",
+    dim="#5b6472",
+    accent="#2563c9",
+    verdicts={"pass": "#17753a", "fail": "#c1221f", "error": "#9a5200", "unsure": "#6b4fbb"},
+    calm=("#ecf1f8", "#c6d7ea", "#7fa6d1"),
+    curves=("#2563c9", "#c76a00", "#0d8a72", "#8a4fc7"),
+)
+DARK = Theme(
+    window="#23272f",
+    base="#171a20",
+    text="#e4e7ec",
+    dim="#9aa3b1",
+    accent="#5b9bf5",
+    verdicts={"pass": "#5fd08a", "fail": "#ff7b72", "error": "#f0b04a", "unsure": "#b9a3f5"},
+    calm=("#1d232d", "#263d5a", "#41699b"),
+    curves=("#6aa7ff", "#ffab4a", "#45d6b5", "#c79bff"),
+)
 
 
 @dataclass(frozen=True)
@@ -64,6 +99,13 @@ class ColourScale:
         rgb[np.isinf(values)] = _rgb(INF_COLOUR)
         return rgb
 
+    def picture(self, tile: Tile) -> NDArray[np.uint8]:
+        colours = self.colours(tile.values.numpy())
+        for marks, colour in ((tile.unwritten, UNWRITTEN_COLOUR), (tile.missing, _NOT_KEPT)):
+            if marks:
+                colours[marks.numpy()] = _rgb(colour)
+        return colours
+
     def bar(self) -> NDArray[np.uint8]:
         """The colours from bottom to top, as a column."""
         if self.metric == "differs":
@@ -97,8 +139,8 @@ class ColourScale:
 
 
 def _rgb(colour: str) -> tuple[int, int, int]:
-    parsed = QColor(colour)
-    return parsed.red(), parsed.green(), parsed.blue()
+    red, green, blue = bytes.fromhex(colour[1:])
+    return red, green, blue
 
 
 def _ramp(stops: tuple[str, ...], places: NDArray[Any]) -> NDArray[np.uint8]:

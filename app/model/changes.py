@@ -1,0 +1,109 @@
+"""What differs between two runs: what was fixed, what is newly broken, and what else was changed."""
+
+from typing import Literal, NamedTuple
+
+from kernelscope.model import findings, wording
+from kernelscope.model.report import Check, Judgement, Report, RunInfo
+from kernelscope.model.rules import Choice
+
+State = Literal["fixed", "newly broken", "still wrong", "still right", "not compared"]
+
+
+class Result(NamedTuple):
+    """One candidate of one run."""
+
+    report: Report
+    candidate: str
+
+    @property
+    def judgement(self) -> Judgement:
+        return next(each for each in self.report.judgements if each.candidate == self.candidate)
+
+    @property
+    def title(self) -> str:
+        verdict = self.judgement.verdict
+        return f"{wording.MARKS[verdict]} {verdict}: {self.report.run.name} · {self.candidate}"
+
+
+class Change(NamedTuple):
+    state: State
+    subject: str
+    text: str
+
+
+def changes(before: Result, after: Result) -> list[Change]:
+    """What is newly broken comes first."""
+    old, new = before.judgement, after.judgement
+    names = dict.fromkeys(check.output for each in (old, new) for check in each.checks)
+    found = [_of_output(name, old.check(name), new.check(name), before, after) for name in names]
+    # Only a guard's findings: an experiment's may be absent since it was never run.
+    guarded = [
+        {each.cause: each for each in side.report.run.sides[side.candidate].findings} for side in (before, after)
+    ]
+    for cause, finding in (guarded[0] | guarded[1]).items() if not (old.fault or new.fault) else ():
+        state = _state(cause in guarded[0], cause in guarded[1])
+        found.append(Change(state, findings.title(finding), finding.summary))
+    found += [Change("not compared", each.candidate, each.summary) for each in (old, new) if each.fault]
+    order = ("newly broken", "still wrong", "fixed", "not compared", "still right")
+    return sorted(found, key=lambda each: order.index(each.state))
+
+
+def shared_outputs(before: Result, after: Result) -> list[str]:
+    """Those that both have, in the order of `changes`."""
+    held = [{check.output for check in each.judgement.checks if check.figures.elements} for each in (before, after)]
+    return [each.subject for each in changes(before, after) if each.subject in held[0] & held[1]]
+
+
+def shared_axis(before: Result, after: Result, output: str) -> int | None:
+    """To follow in both: the steps, or else the longest."""
+    old, new = (each.report.run.output(output) for each in (before, after))
+    if len(old.shape) != len(new.shape) or not old.shape:
+        return None
+    return new.shape.index(max(new.shape)) if new.step_axis is None else new.step_axis
+
+
+def caveat(before: Result, after: Result) -> str:
+    """What else differs, and so may account for a change."""
+    old, new = (_conditions(each.report.run, each.report.choice) for each in (before, after))
+    differing = [
+        f"{name} ({old[name] or 'none'}, then {new[name] or 'none'})" for name in old if old[name] != new[name]
+    ]
+    return f"The two also differ in {'; '.join(differing)}." if differing else ""
+
+
+def _conditions(run: RunInfo, choice: Choice) -> dict[str, str]:
+    case = run.case
+    return {
+        "sizes": case.sizes_text(),
+        "dtype": wording.dtype(run),
+        "seed": str(case.seed),
+        "settings": case.extras_text(),
+        "device": run.environment.device,
+        "rule": str(choice or "the default"),
+    }
+
+
+def _state(was_wrong: bool, is_wrong: bool) -> State:
+    if was_wrong:
+        return "still wrong" if is_wrong else "fixed"
+    return "newly broken" if is_wrong else "still right"
+
+
+def _of_output(name: str, old: Check | None, new: Check | None, before: Result, after: Result) -> Change:
+    if old and not new and before.report.run.output(name).kind == "input" and not after.judgement.fault:
+        return Change("fixed", name, "It is left alone now.")
+    if new and not old and after.report.run.output(name).kind == "input" and not before.judgement.fault:
+        return Change("newly broken", name, "It was left alone before.")
+    if not (old and new):
+        return Change("not compared", name, f"Only the run {'before' if old else 'after'} has it.")
+    if new.outcome == "unsure":
+        return Change("not compared", name, new.remark)
+    was, now = old.figures, new.figures
+    text = f"{was.mismatched:,} elements past the limit, then {now.mismatched:,}; "
+    text += f"the worst at {wording.ratio(was.worst_ratio)}× of it, then {wording.ratio(now.worst_ratio)}×."
+    if old.failed and new.failed and before.report.run.output(name).shape == after.report.run.output(name).shape:
+        first, second = (each.overview.numpy() > 1 for each in (old, new))
+        if first.shape == second.shape and (first != second).any():
+            text += f" Of its {first.size:,} blocks, {(first > second).sum():,} are fixed"
+            text += f" and {(second > first).sum():,} newly broken."
+    return Change(_state(old.failed, new.failed), name, text)

@@ -1,0 +1,72 @@
+"""A report as CSV, and as Markdown for a pull request."""
+
+import csv
+import io
+import re
+
+from msgspec.structs import astuple
+
+from kernelscope.model import changes, findings, wording
+from kernelscope.model.changes import Result
+from kernelscope.model.exporting import command
+from kernelscope.model.report import Figures, Report
+
+_MOST_ROWS = 20
+
+
+def as_csv(report: Report) -> str:
+    """A row for each output of each candidate, with the figures in full."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["kernel", "candidate", "output", "dtype", "verdict", "against", *Figures.__struct_fields__])
+    for judgement in report.judgements:
+        if not judgement.checks:
+            writer.writerow([*map(_no_formula, (report.run.name, judgement.candidate)), "", "", judgement.verdict])
+        for check in judgement.checks:
+            names = report.run.name, judgement.candidate, check.output, report.run.output(check.output).dtype
+            figures = (" ".join(map(str, each)) if isinstance(each, tuple) else each for each in astuple(check.figures))
+            writer.writerow([*map(_no_formula, (*names, check.outcome, check.against)), *figures])
+    return text.getvalue()
+
+
+def as_markdown(report: Report, notes: str = "", before: Result | None = None, candidate: str | None = None) -> str:
+    run, lines = report.run, []
+    for judgement in report.judgements:
+        about = " · ".join((run.name, judgement.candidate, wording.dtype(run), wording.device(run.environment)))
+        lines += [f"### {wording.MARKS[judgement.verdict]} {judgement.verdict.upper()}: {_text(about)}", ""]
+        lines += [_text(judgement.summary), ""]
+        for each in judgement.findings:
+            lines += [
+                f"- **{findings.title(each)}**: {_text(each.summary)}" + f" ({_text(each.where)})" * bool(each.where)
+            ]
+        lines += [f"- ⚠ {_text(each)}" for each in judgement.warnings]
+        if checks := sorted(judgement.checks, key=lambda check: not check.failed)[:_MOST_ROWS]:
+            shown = [
+                each for each in wording.FIGURES if each.label in ("mismatched", "error / limit", "abs_max", "rel_max")
+            ]
+            rows = [["output", "verdict", *(each.label for each in shown)], ["---"] * (2 + len(shown))]
+            rows += [[_text(one.output), one.outcome, *(each.text(one.figures) for each in shown)] for one in checks]
+            lines += ["", *(f"| {' | '.join(row)} |" for row in rows), ""]
+    if before:
+        after = Result(report, candidate or report.gravest_judgement().candidate)
+        lines += [f"**Against the run before** ({_text(before.title)}):", ""]
+        listed = changes.changes(before, after)[:_MOST_ROWS]
+        lines += [f"- {each.state}: {_text(each.subject)}. {_text(each.text)}" for each in listed]
+        lines += ["", _text(changes.caveat(before, after)), ""]
+    lines += [*(f"> {_text(line)}" for line in notes.splitlines()), ""]
+    lines += [_text(f"Judged by {report.rule}. {wording.versions(run.environment)}."), ""]
+    if not run.scripted:
+        again = command(run.case, report.choice)
+        fence = "`" * max(3, 1 + max(map(len, re.findall("`+", again)), default=0))
+        lines += [f"{fence}sh", again, fence]
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip() + "\n"
+
+
+def _text(text: str) -> str:
+    """Literal, on one line, and mentioning nobody."""
+    escaped = re.sub(r"[\\`*\[\]<>|~&#$]|(?<!\w)_|_(?!\w)|^[-+=]", r"\\\g<0>", " ".join(text.split()))
+    return escaped.replace("@", "@\N{ZERO WIDTH SPACE}")
+
+
+def _no_formula(text: str) -> str:
+    return "'" * text.startswith(("=", "+", "-", "@", "\t", "\r")) + text
