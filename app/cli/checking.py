@@ -109,8 +109,8 @@ class _Checker:
                 found = [records.plain(records.error_record(case.target, result, case))]
             else:
                 found = [records.plain(records.record(case.target, result, each)) for each in result.judgements]
-            self._print(found, result)
             self.keeper.offer(result)
+            self._print(found, result)
             done += found
         if self.journal:
             files = [file for each in results if isinstance(each, Report) for file in each.run.files]

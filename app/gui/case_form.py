@@ -109,9 +109,12 @@ class CaseForm(QScrollArea):
         self.precision.choose(case.precision or op.precision)
         self.in_place.setText(" ".join(case.in_place))
         self.padding.setText("; ".join(case.padding))
-        runs = not targets.is_tensors(op.target) and bool(op.files or not op.problem)
+        at_hand = bool(op.files or not op.problem)  # a saved run's code is not
         for widget in self._for_runs:
-            widget.setVisible(runs)
+            widget.setVisible(at_hand and not targets.is_tensors(op.target))
+        for widget in self._for_comparing:
+            widget.setVisible(at_hand)
+        self._complaint.setForegroundRole(COMPLAINT if at_hand else DIM)
         self._preset_row.setVisible(len(op.presets) > 1)
         fields = [*self.parts.candidates.values(), *self.seed.fields.values(), *self.sizes.fields.values()]
         for before, after in pairwise([self.device, self.parts.reference, *fields, self.inputs]):
@@ -158,6 +161,7 @@ class CaseForm(QScrollArea):
         self._for_runs = [dtype, self.seed, *extras]
         extras += [named_row("precision", self.precision), named_row("padding", self.padding)]
         top = self._about, self._preset_row, self._preset_note, dtype, named_row("device", self.device)
+        self._for_comparing = [top[-1], self.parts, *extras[-2:]]
         content = QWidget()
         content.setLayout(
             column(*top, self.parts, self._complaint, self.seed, self._sizes_box, *extras, None, margin=6)

@@ -107,7 +107,7 @@ class Sharer:
 def _as_png(plot: QWidget) -> bytes:
     image = QImage(plot.size() * _SHARPNESS, QImage.Format.Format_RGB32)
     image.setDevicePixelRatio(_SHARPNESS)
-    plot.render(image)
+    QWidget.render(plot, image)  # a graphics view has a render of its own, for its scene alone
     image.save(data := QBuffer(), "PNG")  # type: ignore[call-overload]
     return bytes(data.data().data())
 
@@ -121,5 +121,6 @@ def _as_svg(plot: QWidget) -> bytes:
     drawing.setViewBox(plot.rect())
     drawing.setResolution(plot.logicalDpiX())
     with QPainter(drawing) as painter:
-        plot.render(painter, QPoint())
-    return bytes(data.data().data())
+        QWidget.render(plot, painter, QPoint())
+    # A viewer would blur the cells into each other.
+    return bytes(data.data().data()).replace(b"<image ", b'<image style="image-rendering: pixelated" ')

@@ -26,7 +26,7 @@ class WorkersDialog(QDialog):
         self._session, self._registry, self._stop = session, session.engines.workers, threading.Event()
         self.tree = table("worker", "backend", "architecture", "devices", "launch command")
         self.name, self.command = QLineEdit(placeholderText="ssh host, or a name"), QLineEdit()
-        self.command.setPlaceholderText("launch command, if not ssh: srun --gpus=1 --unbuffered kernelscope worker")
+        self.command.setPlaceholderText("launch command, if not ssh: srun --gpus=1 kernelscope worker")
         self.traits = QLineEdit(placeholderText="arch=sm_90, backend=cuda or device=H100")
         for field, name in ((self.name, "Name"), (self.command, "Launch command"), (self.traits, "Traits")):
             field.setAccessibleName(name)
@@ -57,12 +57,13 @@ class WorkersDialog(QDialog):
         close.clicked.connect(self.accept)
         self.finished.connect(lambda: self._stop.set())
         self.tree.itemChanged.connect(lambda: self._do(self._keep_ticks, relist=False))
-        self.tree.currentItemChanged.connect(self._picked)
+        self.tree.itemSelectionChanged.connect(self._picked)
+        self.name.setFocus()
         self._do(lambda: None)
 
     @property
     def _current(self) -> str | None:
-        item = self.tree.currentItem()
+        item = next(iter(self.tree.selectedItems()), None)
         return item.text(0) if item and item.text(0) != LOCAL else None
 
     def _items(self) -> list[QTreeWidgetItem]:

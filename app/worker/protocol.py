@@ -1,4 +1,4 @@
-"""What crosses the pipe: MessagePack behind an 8-byte length. Typed data and raw arrays, never pickles.
+"""What crosses the pipe: MessagePack between an 8-byte length and a newline. Typed data, never pickles.
 
 The engine's first message is its Machine. Each request is then answered, under its id, by any number of Progress
 messages and one result or Fault.
@@ -161,6 +161,7 @@ def send(pipe: IO[bytes], message_id: int, body: Request | Reply) -> None:
     data = msgspec.msgpack.encode(Message(message_id, body))
     pipe.write(len(data).to_bytes(8))
     pipe.write(data)
+    pipe.write(b"\n")  # or a launcher that passes on whole lines, as srun does, would hold the message back
     pipe.flush()
 
 
@@ -170,5 +171,5 @@ def receive(pipe: IO[bytes], decoder: "msgspec.msgpack.Decoder[Message[Body]]") 
     size = int.from_bytes(header)
     if size > LONGEST and len(header) == 8:
         raise ValueError(f"{header!r} is no message's length")
-    data = pipe.read(size) if len(header) == 8 else b""
-    return decoder.decode(data) if data and len(data) == size else None
+    data = pipe.read(size + 1) if len(header) == 8 else b""
+    return decoder.decode(memoryview(data)[:-1]) if len(data) == size + 1 else None

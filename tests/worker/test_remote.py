@@ -134,7 +134,8 @@ def test_a_worker_that_is_killed_in_a_suite_hands_its_cases_on(remote, project):
     def work(case):
         def on_progress(progress):
             if case.host == "second" and progress.side and not victims:
-                (steward,) = (each for each in stewards() if each.environ()["SSH_CLIENT"].split()[1] == port)
+                stewards = (each for each in psutil.Process().children(True) if each.cmdline()[-1:] == ["worker"])
+                (steward,) = (each for each in stewards if each.environ()["SSH_CLIENT"].split()[1] == port)
                 victims.extend(steward.children())
                 os.kill(steward.pid, signal.SIGKILL)
 
@@ -142,9 +143,6 @@ def test_a_worker_that_is_killed_in_a_suite_hands_its_cases_on(remote, project):
 
     client = psutil.Process(remote.connection(places[1]).pid)
     port = str(client.net_connections()[0].laddr.port)
-    stewards = lambda: (
-        each for each in psutil.Process().children(True) if each.cmdline()[-2:] == ["kernelscope", "worker"]
-    )
     cases = [Case("linear", "small", seed=seed) for seed in range(6)]
     results = dict(spread(remote, cases, places, work))
     assert not any(isinstance(each, Fault) for each in results.values()) and places == [Place("cpu", "gpu")]

@@ -1,0 +1,98 @@
+"""How soon the heatmap follows a pan, a zoom and a moved tolerance, and how long the window stalls meanwhile.
+
+Usage: panning.py [ROUND_TRIP_MS]. With a round trip, the engine is a worker behind a relay that adds it.
+"""
+
+import asyncio
+import shlex
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import qasync
+from PySide6.QtCore import QTimer
+from PySide6.QtWidgets import QApplication
+
+from kernelscope.gui.session import Session
+from kernelscope.gui.settings import Settings
+from kernelscope.gui.window import MainWindow
+from kernelscope.model.case import Case
+from kernelscope.model.rules import Tolerance
+from kernelscope.worker.remote.registry import Registry, Worker
+
+HERE = Path(__file__).parent
+
+
+async def measure(window, scratch, round_trip):
+    session, plot, ticks = window.session, window.results.heatmap.plot, []
+
+    async def settle():
+        began = time.perf_counter()
+        await asyncio.sleep(0)
+        while not session.tasks.idle:
+            await asyncio.sleep(0.001)
+        return time.perf_counter() - began
+
+    async def picture_after(change):
+        before, began = plot.tile, time.perf_counter()
+        change()
+        while plot.tile is before:
+            await asyncio.sleep(0.0005)
+        seconds = time.perf_counter() - began
+        await settle()
+        return seconds
+
+    def say(name, seconds):
+        median, slow = 1000 * np.quantile(seconds, [0.5, 0.95])
+        print(f"{name}: median {median:.0f} ms, 95th percentile {slow:.0f} ms")
+
+    session.engines.workers, session.explain = Registry(scratch / "workers.json"), 0
+    worker = [
+        sys.executable,
+        str(HERE / "relay.py"),
+        str(round_trip),
+        sys.executable,
+        "-P",
+        "-m",
+        "kernelscope",
+        "worker",
+    ]
+    session.engines.workers.put(Worker("far", shlex.join(worker)))
+    window.start([Case(str(HERE.parent / "files/one_wrong.py"), host="far" if round_trip else None)])
+    while not plot.tile:
+        await asyncio.sleep(0.1)
+    await asyncio.sleep(8)  # while the run goes to disk
+    print(session.report.run.environment.device, f"{session.judgement.checks[0].figures.elements:,} elements")
+    timer = QTimer(interval=1, timeout=lambda: ticks.append(time.perf_counter()))
+    timer.start()
+    say("tolerance", [await picture_after(lambda n=n: session.tune(Tolerance(1e-3 * (n + 1), 0))) for n in range(30)])
+    say("zoom", [await picture_after(lambda n=n: plot.zoom(1.25 if n % 20 < 10 else 0.8)) for n in range(39)])
+    plot.zoom(2)
+    await settle()
+    sharp = []
+    for drag in range(20):
+        for _ in range(10):
+            plot.box.translateBy(x=(-1) ** drag * plot.box.viewRect().width() / 40)
+            await asyncio.sleep(0.016)
+        sharp.append(await settle() + 0.016)
+    say("sharp after a drag", sharp)
+    print(f"longest stall: {1000 * np.diff(ticks).max():.0f} ms")
+
+
+async def main(round_trip):
+    with tempfile.TemporaryDirectory() as scratch:
+        window = MainWindow(Session(Path(scratch)), Settings(Path(scratch, "settings.ini")))
+        window.show()
+        try:
+            await measure(window, Path(scratch), round_trip)
+        finally:
+            window.close()
+
+
+if __name__ == "__main__":
+    application = QApplication([])
+    application.setQuitOnLastWindowClosed(False)
+    with asyncio.Runner(loop_factory=qasync.QEventLoop) as runner:
+        runner.run(main(float(sys.argv[1]) if sys.argv[1:] else 0))
