@@ -38,6 +38,7 @@ OP = Op(
         "strided": Preset({"B": 2, "T": 9, "V": 1000, "row_gap": 24, "scale": 8.0}, "Rows with a gap between them"),
         "large-logits": Preset({"B": 2, "T": 8, "V": 5000, "scale": 100.0}, "exp overflows unless the maximum is out"),
         "ragged": Preset({"B": 3, "T": 7, "V": 4099, "scale": 8.0}, "The last tile holds three logits"),
+        "large": Preset({"B": 4, "T": 512, "scale": 8.0}, "Enough to fill a GPU"),
         "small": Preset({"B": 4, "T": 12, "V": 300, "scale": 8.0}, "Quick in the interpreter"),
     },
     inputs=inputs,

@@ -2,6 +2,7 @@
 
 import torch
 
+from kernelscope.engine.compare.blocks import take
 from kernelscope.engine.compare.errors import Errors
 from kernelscope.engine.run import Run
 from kernelscope.model.rules import NOISE
@@ -17,8 +18,7 @@ def kept_in(run: Run, subject: Subject, region: Region) -> tuple[torch.Tensor, t
     at = ((index >= low) & (index < high)).all(1).nonzero()[:, 0]
 
     def pick(side: str) -> torch.Tensor:
-        tensor = run.tensors[side, subject.output]
-        return tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))[at].view(tensor.dtype)
+        return take(run.tensors[side, subject.output], at)
 
     noise = pick(NOISE) if (NOISE, subject.output) in run.tensors else None
     return at, index[at], Errors(pick(subject.expected), pick(subject.actual), subject.limit, noise)

@@ -5,7 +5,7 @@ import math
 import torch
 from msgspec.structs import replace
 
-from kernelscope.engine.compare.blocks import extent, whole
+from kernelscope.engine.compare.blocks import extent, take, whole
 from kernelscope.engine.looks import errors_in, worst
 from kernelscope.engine.run import Run
 from kernelscope.model.rules import REFERENCE
@@ -30,8 +30,7 @@ def excerpt(run: Run, subjects: tuple[Subject, ...], most_bytes: int) -> dict[tu
             own = [replace(each, metric="ratio") for each in subjects if each.output == name]
             at = _positions(run, name, own, max(1, count))
             for key in groups[name]:
-                bits = tensors[key].view(-1).view(getattr(torch, f"int{8 * tensors[key].element_size()}"))
-                tensors[key] = bits[at.to(bits.device)].view(tensors[key].dtype)
+                tensors[key] = take(tensors[key].view(-1), at)
             tensors[KEPT, name] = at
     return tensors
 

@@ -1,11 +1,13 @@
 """Answers looks at a run: a picture of a region, its worst elements, and error along an axis."""
 
+import math
 from collections.abc import Iterator
 
 import torch
 from msgspec.structs import replace
 
-from kernelscope.engine.compare.blocks import MaxPicture, blocks, cut, extent, index_in
+from kernelscope.engine.compare import can_fuse
+from kernelscope.engine.compare.blocks import MaxPicture, blocks, cut, extent, index_in, take, whole
 from kernelscope.engine.compare.errors import Errors
 from kernelscope.engine.excerpt_looks import kept_in
 from kernelscope.engine.readings import reading
@@ -28,6 +30,7 @@ from kernelscope.model.views import (
 )
 
 _CURVE_POINTS = 2048
+FUSED_FROM, _RUN = 2**22, 2**13
 
 
 def tile(run: Run, request: TileRequest) -> Tile:
@@ -38,22 +41,56 @@ def tile(run: Run, request: TileRequest) -> Tile:
     steps = max(1, -(-height // request.max_rows)), max(1, -(-width // request.max_columns))
     if subject.output in run.info.kept:
         return _tile_of_kept(run, request, (rows, columns), steps)
-    device = run.tensors[subject.actual, subject.output].device
-    highest, lowest, over, blank = (MaxPicture((height, width), steps, device) for _ in range(4))
-    unwritten = run.tensors.get((unwritten_by(subject.actual), subject.output))
-    for block, errors in errors_in(run, subject, region):
-        at = [0 if axis is None else block[axis][0] - region[axis][0] for axis in axes]
+    cell = [steps[axes.index(axis)] if axis in axes else length for axis, length in enumerate(extent(region))]
+    if (fused := _fused(run, subject, region, cell)) is not None:
+        highest, lowest, over = (_worst_of_others(each, *axes) for each in fused.cpu())
+    else:
+        highest, lowest, over = _pooled(run, request, (height, width), steps)
+    values = torch.where(lowest > highest, -lowest, highest) if subject.metric in SIGNED else highest
+    marked, unwritten = None, run.tensors.get((unwritten_by(subject.actual), subject.output))
+    if unwritten is not None and subject.metric != "expected":
+        blank = MaxPicture((height, width), steps, unwritten.device)
+        blank.add(_worst_of_others(cut(unwritten, region).view(torch.uint8), *axes), 0, 0)
+        marked = Array.of((blank.cells > 0).cpu().numpy())
+    shown, past = (Array.of(each.cpu().numpy()) for each in (values, over > 0))
+    return Tile(shown, past, rows, columns, *steps, _peak(run, subject), marked)
+
+
+def _fused(run: Run, subject: Subject, region: Region, cell: list[int], flat: bool = False) -> torch.Tensor | None:
+    """For a region that is large enough to be worth compiling for. It may be one of the `flat` tensors."""
+    expected, actual, noise = _tensors(run, subject, flat)
+    if math.prod(extent(region)) < FUSED_FROM or not can_fuse(actual):
+        return None
+    from kernelscope.engine.compare.picture_pass import fused_picture
+
+    with torch.cuda.device(actual.device):
+        return fused_picture((expected, actual, noise), subject.limit, subject.metric, region, cell)
+
+
+def _tensors(run: Run, subject: Subject, flat: bool = False) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor | None]:
+    expected, actual = (run.tensors[side, subject.output] for side in (subject.expected, subject.actual))
+    noise = run.tensors.get((NOISE, subject.output))
+    return (
+        (expected.view(-1), actual.view(-1), None if noise is None else noise.view(-1))
+        if flat
+        else (expected, actual, noise)
+    )
+
+
+def _pooled(run: Run, request: TileRequest, size: tuple[int, int], steps: tuple[int, int]) -> list[torch.Tensor]:
+    """Each cell's highest value, its lowest negated, and whether it holds a mismatch."""
+    subject, axes = request.subject, (request.row_axis, request.column_axis)
+    highest, lowest, over = (
+        MaxPicture(size, steps, run.tensors[subject.actual, subject.output].device) for _ in range(3)
+    )
+    for block, errors in errors_in(run, subject, request.region):
+        at = [0 if axis is None else block[axis][0] - request.region[axis][0] for axis in axes]
         values = errors.of(subject.metric)
         highest.add(_worst_of_others(values, *axes), *at)
         over.add(_worst_of_others(errors.mismatched.view(torch.uint8), *axes), *at)
-        if unwritten is not None:
-            blank.add(_worst_of_others(cut(unwritten, block).view(torch.uint8), *axes), *at)
         if subject.metric in SIGNED:
             lowest.add(_worst_of_others(-values, *axes), *at)
-    values = torch.where(lowest.cells > highest.cells, -lowest.cells, highest.cells)
-    arrays = (Array.of(each.cpu().numpy()) for each in (values, over.cells > 0))
-    marked = None if unwritten is None or subject.metric == "expected" else Array.of((blank.cells > 0).cpu().numpy())
-    return Tile(next(arrays), next(arrays), rows, columns, *steps, _peak(run, subject), marked)
+    return [highest.cells, lowest.cells, over.cells]
 
 
 def _tile_of_kept(run: Run, request: TileRequest, spans: tuple[Span, Span], steps: tuple[int, int]) -> Tile:
@@ -84,6 +121,8 @@ def worst(run: Run, request: WorstRequest) -> Elements:
         return Elements(
             tuple(replace(each, index=tuple(indices[i].tolist())) for each, i in zip(elements, order, strict=True))
         )
+    if indices_found := _worst_by_runs(run, request):
+        return Elements(_elements(run, request.subject, indices_found))
     found: list[tuple[float, tuple[int, ...]]] = []
     for block, errors in errors_in(run, request.subject, request.region):
         sizes = _sizes(errors, request.subject)
@@ -93,6 +132,22 @@ def worst(run: Run, request: WorstRequest) -> Elements:
         found += [(size, index_in(block, at)) for size, at in zip(top.tolist(), offsets.tolist(), strict=True)]
         found = sorted(found, key=lambda each: (-each[0], each[1]))[: request.count]
     return Elements(_elements(run, request.subject, [index for _, index in found]))
+
+
+def _worst_by_runs(run: Run, request: WorstRequest) -> list[tuple[int, ...]] | None:
+    """Of a whole tensor on a GPU. So many worst elements lie in as many worst runs, which one pass finds."""
+    subject, tensor = request.subject, run.tensors[request.subject.actual, request.subject.output]
+    count = tensor.numel()
+    runs = _fused(run, subject, ((0, count),), [_RUN], flat=True) if request.region == whole(tensor) else None
+    if runs is None:
+        return None
+    order = runs[:2].amax(0).nan_to_num(nan=torch.inf, posinf=torch.inf).argsort(descending=True, stable=True)
+    at = (order[: request.count].sort().values[:, None] * _RUN + torch.arange(_RUN, device=tensor.device)).flatten()
+    at = at[at < count]
+    expected, actual, noise = _tensors(run, subject, flat=True)
+    errors = Errors(expected[at], actual[at], subject.limit, None if noise is None else noise[at])
+    best = _sizes(errors, subject).argsort(descending=True, stable=True)[: request.count]
+    return [index_in(request.region, offset) for offset in at[best].tolist()]
 
 
 def _sizes(errors: Errors, subject: Subject) -> torch.Tensor:
@@ -136,8 +191,7 @@ def _refine(run: Run, subject: Subject, axis: int, along: Tile) -> int | None:
 
 
 def errors_in(run: Run, subject: Subject, region: Region) -> Iterator[tuple[Region, Errors]]:
-    expected, actual = (run.tensors[side, subject.output] for side in (subject.expected, subject.actual))
-    noise = run.tensors.get((NOISE, subject.output))
+    expected, actual, noise = _tensors(run, subject)
     for block in blocks(region, actual.device):
         yield (
             block,
@@ -171,12 +225,14 @@ def _elements(run: Run, subject: Subject, indices: list[tuple[int, ...]]) -> tup
     if not indices:
         return ()
 
+    strides = run.tensors[subject.actual, subject.output].stride()
+    offsets = torch.tensor([sum(at * stride for at, stride in zip(index, strides, strict=True)) for index in indices])
+
     def pick(name: str) -> torch.Tensor | None:
         tensor = run.tensors.get((name, subject.output))
         if tensor is None:
             return None
-        as_bytes = [tensor[index].reshape(1).view(torch.uint8) for index in indices]  # any dtype can be joined so
-        return torch.cat(as_bytes).cpu().view(tensor.dtype)
+        return take(tensor.view(-1), offsets).cpu()
 
     picked = {side: values for side in run.info.sides_with(subject.output) if (values := pick(side)) is not None}
     noise, unwritten = pick(NOISE), pick(unwritten_by(subject.actual))

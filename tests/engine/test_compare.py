@@ -47,7 +47,7 @@ def make_pair(dtypes, shape, seed, scale=1.0, specials=3):
 
 
 def assert_same(expected, actual, limit, fused):
-    plain = compare_plain(expected, actual, limit)
+    plain = compare_plain(expected, actual, limit, quick_from=math.inf)
     want, got = asdict(plain.figures), asdict(fused.figures)
     index = got.pop("worst_index")
     assert (want.pop("worst_index") is None) == (index is None)
@@ -87,6 +87,22 @@ def test_quick_pass_agrees_with_plain(device, dtypes, shape, seed, limit, scale,
         assert_same(expected, actual, limit, compare_fused(expected, actual, limit, quick_from=0))
 
 
+@given(
+    st.sampled_from([*DTYPE_PAIRS[:4], *DTYPE_PAIRS[-3:-1]]),
+    st.sampled_from([(37, 301), (5000,), (900, 3)]),
+    st.integers(0, 999),
+    limits,
+    st.sampled_from([1.0, 1.0, 1e-25, 1e25]),
+    st.integers(0, 2),
+)
+def test_quick_blocks_agree_with_plain(dtypes, shape, seed, limit, scale, specials):
+    expected, actual = make_pair(dtypes, shape, seed, scale, specials)
+    actual = actual * (seed % 5 > 0)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(blocks.BLOCK_ELEMENTS, "cpu", 1024)
+        assert_same(expected, actual, limit, compare_plain(expected, actual, limit, quick_from=0))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("shape", [(2**23 + 5,), (4099, 2051), (2**21 + 1, 3), (3, 50, 32768)])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -111,7 +127,7 @@ def test_offsets_past_two_to_the_31(device, shape):
 def test_plain_agrees_with_the_definitions(dtype, shape, seed, limit, block):
     expected, actual = make_pair((dtype, dtype), shape, seed)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(blocks._BLOCK_ELEMENTS, "cpu", block)
+        patch.setitem(blocks.BLOCK_ELEMENTS, "cpu", block)
         figures = compare_plain(expected, actual, limit).figures
     scaled_last = (expected, actual) if limit.of_actual else (actual, expected)
     close = torch.isclose(*(each.float() for each in scaled_last), limit.rtol, limit.atol, equal_nan=True)

@@ -1,17 +1,21 @@
+import contextlib
 import math
+from typing import get_args
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from kernelscope.engine import looks
 from kernelscope.engine.compare import blocks
+from kernelscope.engine.compare.errors import Errors
 from kernelscope.engine.run import Run
 from kernelscope.model.rules import Limit
-from kernelscope.model.views import DriftRequest, Subject, TileRequest, WorstRequest
+from kernelscope.model.views import DriftRequest, Metric, Subject, TileRequest, WorstRequest
 
 SUBJECT = Subject("run", "y", "double", "reference", Limit(0.5))
 
@@ -20,9 +24,12 @@ SUBJECT = Subject("run", "y", "double", "reference", Limit(0.5))
 def holding(run, file, device):
     """A run that holds the two given tensors."""
     info = run(file("misbehaving.py"), candidates=("double",)).info
-    return lambda expected, actual: Run(
-        info, {("reference", "y"): expected.to(device), ("double", "y"): actual.to(device)}
-    )
+
+    def holding(expected, actual):
+        described = replace(info, outputs=(replace(info.outputs[0], name="y", shape=tuple(actual.shape)),))
+        return Run(described, {("reference", "y"): expected.to(device), ("double", "y"): actual.to(device)})
+
+    return holding
 
 
 @st.composite
@@ -42,7 +49,7 @@ def test_each_cell_shows_the_largest_error_that_it_covers(holding, view, block):
     shape, request = view
     actual = torch.randn(shape, generator=torch.Generator().manual_seed(len(shape)))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(blocks, "_BLOCK_ELEMENTS", {"cpu": block, "cuda": max(block, 50)})
+        patch.setattr(blocks, "BLOCK_ELEMENTS", {"cpu": block, "cuda": max(block, 50)})
         tile = looks.tile(holding(torch.zeros(shape), actual), request)
     values = tile.values.numpy()
     assert values.shape[0] <= request.max_rows and values.shape[1] <= request.max_columns
@@ -93,3 +100,31 @@ def test_drift_finds_the_exact_first_step_along_a_long_axis(holding):
     (curve,) = looks.drift(holding(torch.zeros_like(actual), actual), DriftRequest((SUBJECT,), 1)).curves
     assert curve.tile.column_step > 1
     assert curve.first_over == 54_321
+
+
+@settings(max_examples=30)
+@given(views(), st.sampled_from(get_args(Metric)), st.booleans(), st.integers(0, 99))
+def test_the_fused_picture_is_the_plain_one(holding, device, view, metric, by_noise, seed):
+    (shape, request), draw = view, torch.Generator().manual_seed(seed)
+    assume(shape)
+    expected = torch.randn(shape, generator=draw, dtype=torch.float64 if by_noise else torch.float32)
+    actual = (expected + torch.randn(shape, generator=draw) * (expected > 0)).float()
+    actual.view(-1)[-1] = (0.0, math.nan, math.inf, -math.inf)[seed % 4]
+    run, limit = holding(expected, actual), Limit(noise=3) if by_noise else Limit(0.5, 0.1, seed > 50)
+    run.tensors |= {("noise", "y"): torch.rand(shape, generator=draw).to(device)} if by_noise else {}
+    subject = replace(SUBJECT, metric=metric, limit=limit)
+    ask = replace(request, subject=subject), WorstRequest(subject, blocks.whole(actual), 3)
+    plain, plain_worst = looks.tile(run, ask[0]), looks.worst(run, ask[1])
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in (("FUSED_FROM", 0), ("_RUN", -(-actual.numel() // 7)), ("can_fuse", lambda _: True)):
+            patch.setattr(looks, name, value)
+        with contextlib.nullcontext() if device != "cpu" else mock.patch("torch.cuda.device"):
+            fused, fused_worst = looks.tile(run, ask[0]), looks.worst(run, ask[1])
+    np.testing.assert_allclose(fused.values.numpy(), plain.values.numpy(), rtol=1e-12)
+    assert fused.over == plain.over
+    measures = Errors(expected, actual, limit, run.tensors["noise", "y"].cpu() if by_noise else None).of(metric).abs()
+    sizes = [
+        [measures[each.index].nan_to_num(math.inf) for each in found.worst_first]
+        for found in (plain_worst, fused_worst)
+    ]
+    assert sizes[0] == sizes[1]

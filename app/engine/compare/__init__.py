@@ -12,11 +12,17 @@ from kernelscope.model.rules import Limit
 _HAS_TRITON = find_spec("triton") is not None
 
 
+def can_fuse(tensor: torch.Tensor) -> bool:
+    return (
+        bool(tensor.is_cuda and _HAS_TRITON and tensor.numel()) and not import_module("triton").knobs.runtime.interpret
+    )
+
+
 def compare(
     expected: torch.Tensor, actual: torch.Tensor, limit: Limit, noise: torch.Tensor | None = None
 ) -> Comparison:
     """Both tensors are contiguous, of one shape and on one device. Their dtypes may differ."""
-    if expected.is_cuda and _HAS_TRITON and expected.numel() and not import_module("triton").knobs.runtime.interpret:
+    if can_fuse(expected):
         from kernelscope.engine.compare.fused import compare_fused
 
         with torch.cuda.device(expected.device):

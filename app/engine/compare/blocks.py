@@ -8,7 +8,7 @@ import torch
 from kernelscope.model.views import Region
 
 # Small enough for the cache on a CPU; large enough to hide launches on a GPU.
-_BLOCK_ELEMENTS = {"cpu": 2**17, "cuda": 2**23}
+BLOCK_ELEMENTS = {"cpu": 2**17, "cuda": 2**23}
 
 
 def whole(tensor: torch.Tensor) -> Region:
@@ -23,9 +23,15 @@ def cut(tensor: torch.Tensor, region: Region) -> torch.Tensor:
     return tensor[tuple(slice(*span) for span in region)]
 
 
+def take(tensor: torch.Tensor, *index: torch.Tensor) -> torch.Tensor:
+    """`tensor[index]`, which not every dtype allows by itself."""
+    bits = tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))
+    return bits[tuple(each.to(tensor.device) for each in index)].view(tensor.dtype)
+
+
 def blocks(region: Region, device: torch.device) -> Iterator[Region]:
     """Parts of the region that together cover it, in row-major order."""
-    most = _BLOCK_ELEMENTS[device.type]
+    most = BLOCK_ELEMENTS[device.type]
     sizes = extent(region)
     if math.prod(sizes) <= most:
         if 0 not in sizes:

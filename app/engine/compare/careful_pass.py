@@ -16,7 +16,7 @@ from kernelscope.engine.compare.cells import (
     put,
 )
 
-_INF = tl.constexpr(float("inf"))
+INF = tl.constexpr(float("inf"))
 
 
 @triton.jit
@@ -35,9 +35,23 @@ def _high_half(integers: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _wide(value: tl.constexpr) -> tl.tensor:
+def wide(value: tl.constexpr) -> tl.tensor:
     """A constant with all its 64 bits."""
     return tl.full((), value, tl.float64)
+
+
+@triton.jit
+def ulps(error: tl.tensor, size: tl.tensor, EPS: tl.constexpr, TINY: tl.constexpr) -> tl.tensor:
+    exponent = tl.maximum(size, wide(TINY)).to(tl.int64, bitcast=True) & 0x7FF0000000000000
+    return error / exponent.to(tl.float64, bitcast=True) * wide(1 / EPS)
+
+
+@triton.jit
+def judged_ratio(error: tl.tensor, allowed: tl.tensor, past: tl.tensor) -> tl.tensor:
+    ratio = error / (allowed.to(tl.float64) + wide(LIMIT_FLOOR))
+    ratio = tl.where(ratio == ratio, ratio, 0.0)
+    over = tl.minimum(tl.maximum(ratio, wide(JUST_OVER)), wide(LARGEST_RATIO))
+    return tl.where(past, over, tl.minimum(ratio, wide(1.0)))
 
 
 # Unspecialised, so that it compiles once for a pair of dtypes and not again for each new shape.
@@ -97,14 +111,14 @@ def careful_pass(
             expected = given_expected.to(tl.float64)
             actual = given_actual.to(tl.float64)
 
-            finite = (tl.abs(expected) < _INF) & (tl.abs(actual) < _INF)
+            finite = (tl.abs(expected) < INF) & (tl.abs(actual) < INF)
             unmatched = ~(finite | (expected == actual) | ((expected != expected) & (actual != actual)))
             nonfinite += (~finite).to(tl.int32)
             nonfinite_mismatched += unmatched.to(tl.int32)
             expected_nan += (expected != expected).to(tl.int32)
-            expected_inf += (tl.abs(expected) == _INF).to(tl.int32)
+            expected_inf += (tl.abs(expected) == INF).to(tl.int32)
             actual_nan += (actual != actual).to(tl.int32)
-            actual_inf += (tl.abs(actual) == _INF).to(tl.int32)
+            actual_inf += (tl.abs(actual) == INF).to(tl.int32)
             expected = tl.where(finite, expected, 0.0)
             actual = tl.where(finite, actual, 0.0)
             size = tl.abs(expected)
@@ -116,18 +130,14 @@ def careful_pass(
                 ulp = error
             else:
                 error = tl.abs(actual - expected)
-                exponent = tl.maximum(size, _wide(TINY)).to(tl.int64, bitcast=True) & 0x7FF0000000000000
-                ulp = error / exponent.to(tl.float64, bitcast=True) * _wide(1 / EPS)
-            relative = error / (size + _wide(RELATIVE_FLOOR))
+                ulp = ulps(error, size, EPS, TINY)
+            relative = error / (size + wide(RELATIVE_FLOOR))
             if noise_ptr is not None:
                 allowed = tl.load(noise_ptr + offsets, inside, 0.0).to(JUDGED_IN) * rtol
             else:
                 allowed = tl.where(of_actual != 0, tl.abs(actual), size).to(JUDGED_IN) * rtol + atol
             past = error.to(JUDGED_IN) > allowed
-            ratio = error / (allowed.to(tl.float64) + _wide(LIMIT_FLOOR))
-            ratio = tl.where(ratio == ratio, ratio, 0.0)
-            over = tl.minimum(tl.maximum(ratio, _wide(JUST_OVER)), _wide(LARGEST_RATIO))
-            ratio = tl.where(unmatched, _wide(_INF), tl.where(past, over, tl.minimum(ratio, _wide(1.0))))
+            ratio = tl.where(unmatched, wide(INF), judged_ratio(error, allowed, past))
 
             mismatched += (past | unmatched).to(tl.int32)
             sum_error += error

@@ -2,14 +2,21 @@
 
 import torch
 
-from kernelscope.engine.compare.blocks import MaxPicture, blocks, cut, index_in, whole
+from kernelscope.engine.compare.blocks import BLOCK_ELEMENTS, MaxPicture, blocks, cut, index_in, whole
 from kernelscope.engine.compare.errors import Errors
+from kernelscope.engine.compare.quick_blocks import QuickBlocks
 from kernelscope.engine.compare.totals import Comparison, Maxima, Sums, cell_shape, figures_from, matrix_shape
 from kernelscope.model.rules import Limit
 
+_QUICK_FROM = 2**20
+
 
 def compare_plain(
-    expected: torch.Tensor, actual: torch.Tensor, limit: Limit, noise: torch.Tensor | None = None
+    expected: torch.Tensor,
+    actual: torch.Tensor,
+    limit: Limit,
+    noise: torch.Tensor | None = None,
+    quick_from: int = _QUICK_FROM,
 ) -> Comparison:
     rows, columns = matrix_shape(expected)
     matrices = expected.view(rows, columns), actual.view(rows, columns)
@@ -17,16 +24,17 @@ def compare_plain(
     sums = [0.0] * len(Sums._fields)
     maxima = Maxima(0.0, 0.0, 0.0, 0.0)
     worst_offset = 0
+    floats = all(each.is_floating_point() and each.element_size() > 1 for each in (expected, actual))
+    is_quick = floats and not expected.is_cuda and expected.numel() >= quick_from
+    quick = QuickBlocks(expected.dtype, actual.dtype, limit, BLOCK_ELEMENTS["cpu"]) if is_quick else None
     for block in blocks(whole(matrices[0]), expected.device):
-        errors = Errors(
-            cut(matrices[0], block),
-            cut(matrices[1], block),
-            limit,
+        pair, own_noise = (
+            [cut(each, block) for each in matrices],
             None if noise is None else cut(noise.view(rows, columns), block),
         )
-        ratio = errors.ratio.nan_to_num(nan=torch.inf, posinf=torch.inf)
+        found = quick and quick.totals(pair[0], pair[1], own_noise)
+        block_sums, block_maxima, ratio = found or _totals(Errors(pair[0], pair[1], limit, own_noise))
         overview.add(ratio, block[0][0], block[1][0])
-        block_sums, block_maxima = _totals(errors, ratio)
         if block_maxima.ratio > maxima.ratio:
             row, column = index_in(block, int(ratio.argmax()))
             worst_offset = row * columns + column
@@ -35,7 +43,8 @@ def compare_plain(
     return Comparison(figures_from(expected, sums, maxima, worst_offset), overview.cells.cpu().numpy())
 
 
-def _totals(errors: Errors, ratio: torch.Tensor) -> tuple[Sums, Maxima]:
+def _totals(errors: Errors) -> tuple[Sums, Maxima, torch.Tensor]:
+    ratio = errors.ratio.nan_to_num(nan=torch.inf, posinf=torch.inf)
     nonfinite = ~errors.finite
     error, relative, ulp, expected, actual = (
         values.masked_fill(nonfinite, 0.0)
@@ -56,4 +65,4 @@ def _totals(errors: Errors, ratio: torch.Tensor) -> tuple[Sums, Maxima]:
         actual_nan=errors.actual.isnan().sum().item(),
         actual_inf=errors.actual.isinf().sum().item(),
     )
-    return sums, Maxima(*(values.max().item() for values in (error, ulp, expected.abs(), ratio)))
+    return sums, Maxima(*(values.max().item() for values in (error, ulp, expected.abs(), ratio))), ratio

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import torch
 
-from kernelscope.engine.compare.blocks import whole
+from kernelscope.engine.compare.blocks import take, whole
 from kernelscope.engine.looks import errors_in
 from kernelscope.engine.run import Run
 from kernelscope.model.findings import Finding
@@ -40,9 +40,8 @@ class Clue:
 
     def pick(self, tensor: Tensor, index: Tensor | None = None) -> Tensor:
         """Its values at the sample, in float64 on the CPU."""
-        index = (self.index if index is None else index).to(tensor.device)
-        bits = tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))  # not every dtype can be indexed
-        return bits[tuple(index.T)].expand(len(index)).cpu().contiguous().view(tensor.dtype).double()
+        index = self.index if index is None else index
+        return take(tensor, *index.T).cpu().double().expand(len(index)).clone()
 
     def unit_at(self, index: Tensor) -> Tensor:
         """About the most that rounding does to these elements."""
