@@ -2,6 +2,8 @@
 
 import torch
 
+_FEW = 2**13
+
 
 def require(condition: object, message: str) -> None:
     if not condition:
@@ -10,6 +12,9 @@ def require(condition: object, message: str) -> None:
 
 def within(values: torch.Tensor, low: int | torch.Tensor, high: int | torch.Tensor) -> bool:
     """Both ends count."""
+    if isinstance(low, int) and isinstance(high, int) and 0 < values.numel() <= _FEW:
+        least, most = values.cpu().aminmax()  # one copy costs less than the launches below
+        return low <= int(least) and int(most) <= high
     return bool(((values >= low) & (values <= high)).all())
 
 

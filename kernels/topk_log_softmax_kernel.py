@@ -6,7 +6,7 @@ import triton.language as tl
 
 from kernelscope.kernels import checks
 from kernelscope.kernels.checks import require
-from kernelscope.kernels.log_softmax_kernel import row_statistics
+from kernelscope.kernels.log_softmax_kernel import row_statistics, row_tiling
 
 Tensor = torch.Tensor
 
@@ -35,5 +35,5 @@ def topk_log_softmax_kernel(logits: Tensor, token_ids: Tensor) -> Tensor:
     (R, V), K = logits.shape, token_ids.shape[1]
     require(len(token_ids) == R and checks.within(token_ids, 0, V - 1), "each row needs ids within the vocabulary")
     out = logits.new_empty(R, K, dtype=torch.float32)
-    _chosen[(R,)](logits.contiguous(), token_ids.contiguous(), out, V, K, BLOCK=1024, BLOCK_K=128)
+    _chosen[(R,)](logits.contiguous(), token_ids.contiguous(), out, V, K, BLOCK_K=128, **row_tiling(V))
     return out

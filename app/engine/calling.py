@@ -16,7 +16,7 @@ from kernelscope.model.faults import Fault, FaultError, refusal
 from kernelscope.model.sizes import Value
 
 Outputs = dict[str, torch.Tensor]
-_TIMED_CALLS = 15
+_TIMED_CALLS = 7
 _TIMING_SECONDS = 0.15
 
 

@@ -4,6 +4,7 @@ from html import escape
 from pathlib import Path
 
 from PySide6.QtCore import QUrl, Signal
+from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QTextBrowser
 
 from kernelscope.gui.explaining import Explainer
@@ -34,9 +35,12 @@ class FindingsView(QTextBrowser):
         self._theme = theme
         self._refresh()
 
+    def showEvent(self, event: QShowEvent) -> None:
+        self._refresh()
+
     def _refresh(self) -> None:
         report, judgement = self._session.report, self._session.judgement
-        if not (report and judgement):
+        if not (report and judgement and self.isVisible()):
             self.clear()
         elif not judgement.findings:
             within = "It passes the op's own rule, so what fails here is no more than rounding."

@@ -36,7 +36,7 @@ class KernelList(QWidget):
         self.tree.currentItemChanged.connect(self._moved)
         self.tree.itemDoubleClicked.connect(lambda item: self.run_asked.emit() if item.parent() else None)
         session.ops_changed.connect(self._rebuild)
-        session.entry_changed.connect(self._mark)
+        session.entry_changed.connect(lambda entry: self._mark([entry.case.target]))
         self._rebuild()
 
     def select(self, target: str) -> None:
@@ -73,9 +73,9 @@ class KernelList(QWidget):
         self._mark()
         self._filter()
 
-    def _mark(self) -> None:
-        for target, item in self._items.items():
-            if entry := self._session.last_entry(target):
+    def _mark(self, targets: list[str] | None = None) -> None:
+        for target in targets or self._items:
+            if (item := self._items.get(target)) and (entry := self._session.last_entry(target)):
                 item.setText(1, f"{MARKS[entry.verdict]} {entry.verdict}")
                 item.setForeground(1, QColor(self._theme.verdicts[entry.verdict]))
 

@@ -1,18 +1,21 @@
 """Awaits blocking engine calls on worker threads, so that the window never waits."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+import sys
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from kernelscope.model.faults import Fault, FaultError
 
 T = TypeVar("T")
+_Sent = tuple[Awaitable[Any], Callable[[Any], None], int]  # an answer to come, who gets it, and when it was asked
 
 
 class Tasks:
     def __init__(self) -> None:
-        self._threads = ThreadPoolExecutor(8, "engine")
+        sys.setswitchinterval(0.001)  # or each handover between the window and a worker thread takes 5 ms
+        self._threads = ThreadPoolExecutor(16, "engine")
         self._running: set[asyncio.Task[None]] = set()
 
     @property
@@ -24,11 +27,16 @@ class Tasks:
         self._running.add(task)
         task.add_done_callback(self._finished)
 
-    async def call(self, blocking: Callable[[], T]) -> T | Fault:
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self._threads, blocking)
-        except FaultError as error:
-            return error.fault
+    def call(self, blocking: Callable[[], T]) -> Awaitable[T | Fault]:
+        """It sets off at once, so that the engine works while the window paints."""
+
+        def attempt() -> T | Fault:
+            try:
+                return blocking()
+            except FaultError as error:
+                return error.fault
+
+        return asyncio.wrap_future(self._threads.submit(attempt), loop=asyncio.get_event_loop())
 
     def close(self) -> None:
         for task in self._running:
@@ -54,19 +62,26 @@ class Latest:
         self._waiting = blocking, on_answer
         if not self._out:
             self._out = True
-            self._tasks.start(self._drain())
+            self._tasks.start(self._drain(self._send()))
 
     def forget(self) -> None:
         """What was asked so far is outdated: its answer must not paint over what comes next."""
         self._waiting = None
         self._epoch += 1
 
-    async def _drain(self) -> None:
+    def _send(self) -> _Sent:
+        assert self._waiting
+        (blocking, on_answer), self._waiting = self._waiting, None
+        return self._tasks.call(blocking), on_answer, self._epoch
+
+    async def _drain(self, sent: _Sent | None) -> None:
         try:
-            while self._waiting:
-                (blocking, on_answer), self._waiting, epoch = self._waiting, None, self._epoch
-                answer = await self._tasks.call(blocking)
+            while sent:
+                coming, on_answer, epoch = sent
+                answer = await coming
+                sent = self._send() if self._waiting else None  # before this one is drawn
                 if epoch == self._epoch:
                     (self._on_fault if isinstance(answer, Fault) else on_answer)(answer)
+                sent = sent or (self._send() if self._waiting else None)
         finally:
             self._out = False

@@ -60,8 +60,9 @@ class VerdictBar(QWidget):
         entry, judgement = session.shown, session.judgement
         self.show_me.setVisible(bool(judgement and judgement.verdict == "fail" and judgement.checks))
         self.badge.setVisible(entry is not None)
-        self.run_button.setStyleSheet(
-            f"QToolButton:enabled {{background: {theme.accent}; color: {theme.base}; border-radius: 3px;}}"
+        _style(
+            self.run_button,
+            f"QToolButton:enabled {{background: {theme.accent}; color: {theme.base}; border-radius: 3px;}}",
         )
         self._offer_candidates()
         self._show_cause()
@@ -72,8 +73,9 @@ class VerdictBar(QWidget):
             return
         verdict = judgement.verdict if judgement else "error"
         self.badge.setText(f"{wording.MARKS[verdict]} {verdict.upper()}")
-        self.badge.setStyleSheet(
-            f"background: {theme.verdicts[verdict]}; color: {theme.base}; border-radius: 4px; padding: 2px 10px;"
+        _style(
+            self.badge,
+            f"background: {theme.verdicts[verdict]}; color: {theme.base}; border-radius: 4px; padding: 2px 10px;",
         )
         device = wording.device(entry.report.run.environment) if entry.report else None
         device = f"{device} on {entry.case.host}" if device and entry.case.host else device
@@ -95,7 +97,7 @@ class VerdictBar(QWidget):
     def _show_cautions(self) -> None:
         fault, judgement, amber = self._session.outdated, self._session.judgement, self._theme.verdicts["error"]
         self.outdated.setText(f"{fault}\nThe result below is from before that." if fault else "")
-        self.outdated.setStyleSheet(f"border: 2px solid {amber}; border-radius: 4px; padding: 4px;")
+        _style(self.outdated, f"border: 2px solid {amber}; border-radius: 4px; padding: 4px;")
         entry, report = self._session.shown, self._session.report
         notes = [
             *filter(None, [report and wording.excerpt_note(report.run)]),
@@ -105,7 +107,7 @@ class VerdictBar(QWidget):
         self.notes.setText(f"Notes: {first}" + "…" * (entry is not None and first != entry.notes) if first else "")
         more = [f"… and {len(notes) - _MOST_NOTES} more, under Figures."] if len(notes) > _MOST_NOTES else []
         self.warnings.setText("\n".join([*(f"⚠ {each}" for each in notes[:_MOST_NOTES]), *more]))
-        self.warnings.setStyleSheet(f"color: {amber};")
+        _style(self.warnings, f"color: {amber};")
         for widget in (self.outdated, self.warnings, self.notes):
             widget.setVisible(bool(widget.text()))
 
@@ -133,6 +135,12 @@ class VerdictBar(QWidget):
             chip.setText(names[name].replace("&", "&&"))
             chip.setChecked(name == self._session.candidate)
             chip.setVisible(len(names) > 1)
+
+
+def _style(widget: QWidget, sheet: str) -> None:
+    """Setting one lays the whole window out again, even if it is the same."""
+    if widget.styleSheet() != sheet:
+        widget.setStyleSheet(sheet)
 
 
 def _button_for(action: QAction) -> QToolButton:

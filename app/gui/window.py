@@ -1,5 +1,6 @@
 """The main window: lays the views out, and joins the kernel list and the form to the session."""
 
+import gc
 from collections.abc import Sequence
 from os.path import isdir, isfile
 
@@ -73,6 +74,7 @@ class MainWindow(QMainWindow):
         session.progressed.connect(self._show_progress)
         session.noticed.connect(self.statusBar().showMessage)
         self._show_busy()
+        gc.freeze()  # or each full collection would walk all that was imported, and stall the window
         self.kernels.tree.setFocus()  # not the search field, which would take the one-letter shortcuts
 
     def start(self, cases: Sequence[Case] = (), choice: Choice = None) -> None:

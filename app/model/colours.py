@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -144,6 +145,11 @@ def _rgb(colour: str) -> tuple[int, int, int]:
 
 
 def _ramp(stops: tuple[str, ...], places: NDArray[Any]) -> NDArray[np.uint8]:
+    return _table(stops).take((places.clip(0, 1) * 254).round().astype(np.intp), axis=0)
+
+
+@cache
+def _table(stops: tuple[str, ...]) -> NDArray[np.uint8]:
     channels = np.array([_rgb(stop) for stop in stops]).T
     table = np.stack([np.interp(np.linspace(0, 1, 255), np.linspace(0, 1, len(stops)), each) for each in channels], -1)
-    return np.asarray(table.astype(np.uint8)[(places.clip(0, 1) * 254).round().astype(np.intp)])
+    return np.asarray(table, np.uint8)

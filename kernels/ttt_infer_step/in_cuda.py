@@ -1,6 +1,6 @@
 """Compiles core.cu with NVRTC, on first use, and launches it on PyTorch's stream."""
 
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Any
 
@@ -24,13 +24,18 @@ def _kernel(dtype: torch.dtype, device_index: int) -> Any:
     return Program(source, code_type="c++", options=options).compile("cubin").get_kernel("core")
 
 
+@lru_cache(64)
+def _setting(stream: int, heads: int, floats: int) -> tuple[Any, Any]:
+    """Making these takes longer than the kernel does."""
+    return Stream.from_handle(stream), LaunchConfig(grid=heads, block=_THREADS, shmem_size=4 * floats)
+
+
 def core(q: Tensor, w0: Tensor, w1: Tensor, w2: Tensor, norm_weight: Tensor) -> Tensor:
     heads, d, m = w0.shape
     out = q.new_empty(heads, d)
     tensors = [*(each.contiguous() for each in (q, w0, w1, w2, norm_weight)), out]
     kernel = _kernel(q.dtype, q.device.index)
-    stream = Stream.from_handle(torch.cuda.current_stream(q.device).cuda_stream)
-    config = LaunchConfig(grid=heads, block=_THREADS, shmem_size=4 * (d + m))
+    stream, config = _setting(torch.cuda.current_stream(q.device).cuda_stream, heads, d + m)
     launch(stream, config, kernel, *(each.data_ptr() for each in tensors), np.int32(d), np.int32(m))
     return out
 

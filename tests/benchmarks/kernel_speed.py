@@ -4,7 +4,9 @@ Times are medians of Triton's do_bench, which clears the L2 cache before each ca
 TTT core is too small for that to mean anything: it is timed by the wall clock, called back to back.
 """
 
+import statistics
 import time
+from unittest import mock
 
 import torch
 from triton.testing import do_bench
@@ -45,10 +47,10 @@ def memory_bound(name):
     moved = bytes_moved(name, inputs, kernel(*inputs.values()))
     pair = {side: torch.empty(moved // 2, dtype=torch.uint8, device="cuda") for side in ("to", "from")}
     own, copy, compiled = ms(kernel, inputs), ms(torch.Tensor.copy_, pair), ms(torch.compile(reference), inputs)
-    print(
-        f"| {name} | {moved / 2**20:.0f} MiB | {1000 * own:.0f} µs | {copy / own:.0%} | {compiled / own:.2f} |",
-        flush=True,
-    )
+    with mock.patch("kernelscope.kernels.checks.within", lambda *_: True):  # which waits for the GPU
+        bare = ms(kernel, inputs)
+    shares = f"{copy / own:.0%} ({copy / bare:.0%} with no check of indices)"
+    print(f"| {name} | {moved / 2**20:.0f} MiB | {1000 * own:.0f} µs | {shares} | {compiled / own:.2f} |", flush=True)
 
 
 def ttt_core():
@@ -73,7 +75,8 @@ if __name__ == "__main__":
     torch.set_grad_enabled(False)
     for preset in ("published", "prefill"):
         reference, kernel, inputs = prepared("linear", preset, "bf16")
-        theirs, own = ms(reference, inputs), ms(kernel, inputs)
+        turns = [(ms(reference, inputs), ms(kernel, inputs)) for _ in range(5)]  # in turn: a hot GPU slows down
+        theirs, own = map(statistics.median, zip(*turns, strict=True))
         print(f"linear, M={len(inputs['x'])}: {own:.3f} ms, {theirs / own:.2f} of cuBLAS's speed", flush=True)
     ttt_core()
     print("| kernel | moved | time | of copy bandwidth | speed over torch.compile |")

@@ -15,6 +15,7 @@ def test_experiments_confirm_the_cause_and_show_me_zooms_to_it(user):
     user.type(user.results.tolerance.atol.field, "0.01")
     user.qtbot.keyClick(user.results.tolerance.atol.field, Qt.Key.Key_Return)
     user.settle()
+    user.results.open(user.results.findings)
     assert user.session.report.tolerance and "tail (confirmed)" in user.results.findings.toPlainText()
     assert "Aligned sizes" in user.results.findings.toPlainText()
 
@@ -24,6 +25,7 @@ def test_stop_ends_the_experiments_and_keeps_the_run(user):
     user.results.explainer.changed.connect(user.window.stop_action.trigger)
     user.run("lost_tail")
     assert user.verdict[0] == "FAIL" and "tail (likely)" in user.results.verdict.cause.text()
+    user.results.open(user.results.findings)
     assert "Run the case again" in user.results.findings.toPlainText() and not user.window.stop_action.isEnabled()
 
 

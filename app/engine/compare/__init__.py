@@ -1,5 +1,6 @@
 """Compares two tensors: figures and an overview map, in one pass."""
 
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -8,8 +9,6 @@ import torch
 from kernelscope.engine.compare.plain import compare_plain
 from kernelscope.engine.compare.totals import Comparison
 from kernelscope.model.rules import Limit
-
-_HAS_TRITON = find_spec("triton") is not None
 
 
 def can_fuse(tensor: torch.Tensor) -> bool:
@@ -25,6 +24,6 @@ def compare(
     if can_fuse(expected):
         from kernelscope.engine.compare.fused import compare_fused
 
-        with torch.cuda.device(expected.device):
+        with torch.cuda.device(expected.get_device()):
             return compare_fused(expected, actual, limit, noise)
     return compare_plain(expected, actual, limit, noise)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 
+from kernelscope.engine.compare.blocks import BLOCK_ELEMENTS
 from kernelscope.engine.rules.criterion import Criterion
 from kernelscope.engine.run import Run
 from kernelscope.engine.truth.noise import as_rows
@@ -12,7 +13,6 @@ from kernelscope.model.report import Figures, Verdict
 from kernelscope.model.rules import BIAS_LIMIT, ELEMENT_LIMIT, NOISE, REFERENCE, RMS_LIMIT, TRUTH, Limit
 from kernelscope.model.wording import number, percent
 
-_BLOCK = 2**22
 # In 16 bits a constant that was rounded biases a right kernel too, so there a bias alone cannot decide.
 _DOUBTFUL_BIAS = 0.35
 
@@ -83,7 +83,7 @@ def bits(run: Run, side: str, output: str) -> float:
 def _scores(run: Run, candidate: str, output: str) -> Scores:
     slack = run.info.noise[output].slack
     matrices = [as_rows(run.tensors[side, output]) for side in (TRUTH, NOISE, candidate, REFERENCE)]
-    step = max(1, _BLOCK // matrices[0].shape[1])
+    step = max(1, BLOCK_ELEMENTS[matrices[0].device.type] * 2 // matrices[0].shape[1])
     parts = [_by_row(slack, *block) for block in zip(*(each.split(step) for each in matrices), strict=True)]
     sums, maxima = (torch.cat(each) for each in zip(*parts, strict=True))
     count, squares, _, _, along, zeros, away, uncut = sums.sum(0).tolist()

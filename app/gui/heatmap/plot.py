@@ -28,6 +28,7 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
         super().__init__()
         self.tile: Tile | None = None
         self._size = 1, 1
+        self._scale: ColourScale | None = None
         self.main = self._add(0, 0, axisItems={side: IndexAxis(side) for side in ("left", "bottom")})
         self._by_row, self._bar, self._by_column = self._add(0, 1), self._add(0, 2), self._add(1, 0)
         self.box = self.main.getViewBox()
@@ -112,8 +113,11 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
         if (tile.rows, tile.columns) == ((0, self._size[0]), (0, self._size[1])):
             self.backdrop.setImage(colours, autoLevels=False, rect=rect)
         self.overlay.show_picture((tile, scale, colours))
-        self._bar_image.setImage(scale.bar(), autoLevels=False, rect=QRectF(0, 0, 1, 1))
-        self._bar.getAxis("right").setTicks([scale.ticks()])
+        self.backdrop.setVisible((tile.rows, tile.columns) != self.visible())
+        if scale != self._scale:
+            self._scale = scale
+            self._bar_image.setImage(scale.bar(), autoLevels=False, rect=QRectF(0, 0, 1, 1))
+            self._bar.getAxis("right").setTicks([scale.ticks()])
         magnitude = scale.magnitude(values)
         self._profiles[0].setPath(pg.arrayToQPath(*_stairs(magnitude.max(axis=1), rect.top(), rect.bottom())[::-1]))
         self._profiles[1].setPath(pg.arrayToQPath(*_stairs(magnitude.max(axis=0), rect.left(), rect.right())))
@@ -178,6 +182,7 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
         across, down = self.box.viewRange()
         self._by_column.setXRange(*across, padding=0)
         self._by_row.setYRange(*down, padding=0)
+        self.backdrop.show()
         self.view_changed.emit()
 
     def _clicked(self, event: Any) -> None:
