@@ -1,8 +1,9 @@
-"""y = x @ weightᵀ. Each program owns one tile of y and walks along K."""
+"""y = x @ weightᵀ. A program owns a tile of y, and walks along K."""
 
 import torch
 import triton
 import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 
 @triton.jit
@@ -53,6 +54,39 @@ def _linear(
     store_tile(y_ptr, total, rows, columns, M, N)
 
 
+@triton.jit
+def _large_linear(
+    x: tl.tensor,
+    weight: tl.tensor,
+    y: tl.tensor,
+    M: tl.tensor,
+    K: tl.tensor,
+    N: tl.tensor,
+    BLOCK_M: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+) -> None:
+    """One program for each multiprocessor, which takes tile after tile. Descriptors fill and clip at the edges."""
+    down, across = tl.cdiv(M, BLOCK_M), tl.cdiv(N, BLOCK_N)
+    for tile in tl.range(tl.program_id(0), down * across, tl.num_programs(0), flatten=True):
+        # Down bands of 8 tiles, so that those which run at one time share their operands in the cache.
+        band, place = tile // (8 * across) * 8, tile % (8 * across)
+        height = tl.minimum(down - band, 8)
+        row, column = (band + place % height) * BLOCK_M, place // height * BLOCK_N
+        total = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+        for step in range(tl.cdiv(K, BLOCK_K)):
+            total = tl.dot(x.load([row, step * BLOCK_K]), tl.trans(weight.load([column, step * BLOCK_K])), total)
+        y.store([row, column], total.to(y.dtype))
+
+
+def _suits_descriptors(*matrices: torch.Tensor) -> bool:
+    """They need rows that start on 16 bytes, and tiles this large need the shared memory of an H100 or a B200."""
+    x = matrices[0]
+    aligned = all(each.numel() and each.data_ptr() % 16 == each.shape[1] % 8 == 0 for each in matrices)
+    roomy = x.device.type == "cpu" or torch.cuda.get_device_properties(x.device).major in (9, 10)
+    return aligned and roomy and len(x) >= 256 and x.element_size() == 2
+
+
 def as_rows(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     """x as a contiguous [M, K] matrix, if it fits the weight."""
     if weight.dim() != 2 or x.shape[-1] != weight.shape[1]:
@@ -77,6 +111,13 @@ def linear(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     rows = as_rows(x, weight)
     (M, K), N = rows.shape, len(weight)
     y = x.new_empty(*x.shape[:-1], N)
-    grid, tiles = tiling(M, N, x.dtype)
-    _linear[grid](rows, weight.contiguous(), y, M, K, N, **tiles)
+    matrices = rows, weight.contiguous(), y.view(M, N)
+    if _suits_descriptors(*matrices):
+        described = map(TensorDescriptor.from_tensor, matrices, ([128, 64], [256, 64], [128, 256]))
+        tile_count = triton.cdiv(M, 128) * triton.cdiv(N, 256)
+        programs = 4 if x.device.type == "cpu" else torch.cuda.get_device_properties(x.device).multi_processor_count
+        _large_linear[(min(tile_count, programs),)](*described, M, K, N, 128, 256, 64, num_warps=8, num_stages=3)
+    else:
+        grid, tiles = tiling(M, N, x.dtype)
+        _linear[grid](*matrices, M, K, N, **tiles)
     return y

@@ -21,7 +21,7 @@ from kernelscope.model.report import RunInfo
 from kernelscope.model.wording import byte_size
 
 DISK_BUDGET = 16 * 2**30
-_MEMORY_SHARE = 0.1  # of the device, for runs other than the latest
+_MEMORY_SHARE, _MOST_HELD = 0.1, 8  # of the device, and in number, for runs other than the latest
 _WRITTEN_AT_ONCE = 64 * 2**20  # smaller runs are on disk before their report is sent
 _log = logging.getLogger(__name__)
 
@@ -70,7 +70,7 @@ class Store:
     def _hold(self, run: Run) -> None:
         device = run.info.device
         total = psutil.virtual_memory().total if device == CPU else torch.cuda.mem_get_info(device)[1]
-        while sum(each.nbytes for each in self._held.values()) > _MEMORY_SHARE * total:
+        while len(self._held) > _MOST_HELD or sum(each.nbytes for each in self._held.values()) > _MEMORY_SHARE * total:
             del self._held[next(iter(self._held))]
         self._held[run.info.id] = run
 
@@ -83,7 +83,9 @@ class Store:
             return
         try:
             files = sorted(self._folder.glob("*.safetensors"), key=os.path.getmtime)
-            while files and run.nbytes + sum(map(os.path.getsize, files)) > self._disk_budget:
+            excess = run.nbytes + sum(map(os.path.getsize, files)) - self._disk_budget
+            while files and excess > 0:
+                excess -= os.path.getsize(files[0])
                 files.pop(0).unlink()
             write_run(run, self._path(run.info.id))
         except (OSError, SafetensorError) as error:

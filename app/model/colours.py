@@ -145,7 +145,7 @@ def _rgb(colour: str) -> tuple[int, int, int]:
 
 
 def _ramp(stops: tuple[str, ...], places: NDArray[Any]) -> NDArray[np.uint8]:
-    return _table(stops).take((places.clip(0, 1) * 254).round().astype(np.intp), axis=0)
+    return np.asarray(_table(stops).take((places.clip(0, 1) * 254).round().astype(np.intp), axis=0))
 
 
 @cache

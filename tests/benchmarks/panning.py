@@ -62,6 +62,7 @@ async def measure(window, scratch, round_trip):
     session.engines.workers.put(Worker("far", shlex.join(worker)))
     window.start([Case(str(HERE.parent / "files/one_wrong.py"), host="far" if round_trip else None)])
     while not plot.tile:
+        assert not session.fault, session.fault
         await asyncio.sleep(0.1)
     await asyncio.sleep(8)  # while the run goes to disk
     print(session.report.run.environment.device, f"{session.judgement.checks[0].figures.elements:,} elements")

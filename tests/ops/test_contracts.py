@@ -11,6 +11,12 @@ from kernelscope.references import cross_entropy as cross_entropy_reference
 from kernelscope.references import paged_gather as paged_gather_reference
 
 
+@pytest.mark.parametrize("sizes", [{"M": 257, "K": 72, "N": 264}, {"M": 1100, "K": 8, "N": 8}])
+def test_linear_with_many_rows_is_right_at_every_edge(check, sizes):
+    report = check("linear", preset="small", sizes=sizes)
+    assert report.verdict == "pass" and report.run.sides["triton"].launches[0].kernel == "_large_linear"
+
+
 def test_linear_flattens_leading_axes_and_refuses_unequal_k(device):
     x, weight = torch.ones(2, 3, 5, device=device), torch.ones(7, 5, device=device)
     assert torch.equal(linear.linear(x, weight), torch.full((2, 3, 7), 5.0, device=device))

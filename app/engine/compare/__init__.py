@@ -12,9 +12,12 @@ from kernelscope.model.rules import Limit
 
 
 def can_fuse(tensor: torch.Tensor) -> bool:
-    return (
-        bool(tensor.is_cuda and _HAS_TRITON and tensor.numel()) and not import_module("triton").knobs.runtime.interpret
-    )
+    return bool(tensor.is_cuda and tensor.numel()) and _compiles()
+
+
+@cache
+def _compiles() -> bool:
+    return find_spec("triton") is not None and not import_module("triton").knobs.runtime.interpret
 
 
 def compare(
