@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 
 _TRY_QT = "from PySide6.QtWidgets import QApplication; QApplication([])"
 
@@ -13,10 +15,14 @@ def why_no_display() -> str | None:
     return None
 
 
-def why_qt_fails() -> str | None:
+def why_qt_fails(meanwhile: Callable[[], object] = lambda: None) -> str | None:
     environment = os.environ | ({"QT_QPA_PLATFORM": "offscreen"} if why_no_display() else {})
-    tried = subprocess.run([sys.executable, "-P", "-c", _TRY_QT], env=environment, capture_output=True, check=False)
-    if tried.returncode == 0:
+    command = [sys.executable, "-P", "-c", _TRY_QT]
+    with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as trial:
+        with suppress(ImportError):  # the trial has the reason
+            meanwhile()
+        errors = trial.communicate()[1]
+    if trial.returncode == 0:
         return None
-    lines = tried.stderr.decode(errors="replace").strip().splitlines() or ["it crashed"]
+    lines = errors.decode(errors="replace").strip().splitlines() or ["it crashed"]
     return f"Qt cannot start ({lines[-1] if lines[0].startswith('Traceback') else lines[0]})"

@@ -262,4 +262,7 @@ def main() -> NoReturn:
 
         usage_error(error.format_message(), as_json="--json" in arguments)
         status = ERROR
+    except Exception:  # a bug of ours, which must not read as the status of a kernel that fails
+        sys.excepthook(*sys.exc_info())
+        status = ERROR
     sys.exit(status)

@@ -1,5 +1,6 @@
 """`kernelscope` with no command: the window, or the same case in the terminal where none can open."""
 
+from importlib import import_module
 from pathlib import Path
 
 from kernelscope.cli import checking, reporting
@@ -21,7 +22,7 @@ def open_window(targets: list[str], options: Options, handed: Path | None) -> in
     except FaultError as error:
         usage_error(str(error), as_json=False)
         return checking.STATUS["error"]
-    reason = None if handed else why_no_display() or why_qt_fails()
+    reason = None if handed else why_no_display() or why_qt_fails(lambda: import_module("kernelscope.gui.app"))
     if reason is None:
         from kernelscope.gui.app import run
 

@@ -25,7 +25,7 @@ def report(
                 exports.check_name(output)
                 if any(same_file(output, each) for each in (path, before) if each):
                     raise refusal(f"{output} is the saved run itself.")
-            saved, earlier = engines.open(path), before and engines.open(before).report
+            saved, earlier = engines.open(path), engines.open(before) if before else None
             found = saved.report
             if choice:
                 found = engines.look_at(found.run, Judge(found.run.id, choice), type(found)).explained(found.diagnoses)
@@ -33,8 +33,9 @@ def report(
                 raise refusal(f"{path} has no candidate {candidate!r}. It has: {', '.join(found.run.candidates)}.")
             pinned = None
             if earlier:
+                name = candidate if candidate in earlier.report.run.candidates else None
                 pinned = Result(
-                    earlier, candidate if candidate in earlier.run.candidates else earlier.gravest_judgement().candidate
+                    earlier.report, name or earlier.report.gravest_judgement().candidate, notes=earlier.notes
                 )
             for output in outputs:
                 exports.export(engines.look_at, output, found, saved.notes, pinned, candidate)

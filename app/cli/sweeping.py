@@ -112,7 +112,10 @@ class _Sweeper:
 
     def _write_script(self, found: Hunt) -> None:
         if self.plan.script and found.weaknesses and not self.written:
-            write_text(self.plan.script, exporting.script(found.weaknesses[0].smallest.case.anywhere(), self.choice))
+            write_text(
+                self.plan.script,
+                exporting.script(found.weaknesses[0].smallest.case.anywhere(), self.choice, self.plan.script),
+            )
             self.written = True
             if not self.as_json:
                 out.print(f"  Wrote {self.plan.script}.", soft_wrap=True)

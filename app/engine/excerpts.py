@@ -6,7 +6,8 @@ import torch
 from msgspec.structs import replace
 
 from kernelscope.engine.compare.blocks import extent, take, whole
-from kernelscope.engine.looks import errors_in, worst
+from kernelscope.engine.looks.elements import worst
+from kernelscope.engine.looks.measuring import errors_in
 from kernelscope.engine.run import Run
 from kernelscope.model.rules import REFERENCE
 from kernelscope.model.saved import KEPT

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from kernelscope.engine.compare.blocks import whole
-from kernelscope.engine.looks import errors_in
+from kernelscope.engine.looks.measuring import errors_in
 from kernelscope.engine.run import Run
 from kernelscope.model.report import Growth
 from kernelscope.model.rules import restarted

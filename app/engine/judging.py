@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from kernelscope.engine.compare import compare
 from kernelscope.engine.growth import growth
-from kernelscope.engine.looks import first_over
+from kernelscope.engine.looks.curves import first_over
 from kernelscope.engine.rules.choosing import criteria
 from kernelscope.engine.rules.criterion import Criterion
 from kernelscope.engine.rules.noise_rule import bits

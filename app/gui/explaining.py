@@ -5,7 +5,8 @@ from functools import partial
 
 from PySide6.QtCore import QObject, Signal
 
-from kernelscope.gui.session import Entry, Session
+from kernelscope.gui.history import Entry
+from kernelscope.gui.session import Session
 from kernelscope.model.faults import Fault
 from kernelscope.model.findings import Diagnosis
 from kernelscope.model.progress import Progress

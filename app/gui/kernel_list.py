@@ -75,7 +75,7 @@ class KernelList(QWidget):
 
     def _mark(self, targets: list[str] | None = None) -> None:
         for target in targets or self._items:
-            if (item := self._items.get(target)) and (entry := self._session.last_entry(target)):
+            if (item := self._items.get(target)) and (entry := self._session.history.last_of(target)):
                 item.setText(1, f"{MARKS[entry.verdict]} {entry.verdict}")
                 item.setForeground(1, QColor(self._theme.verdicts[entry.verdict]))
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _MOUSE = (
     ("Scroll", "Zoom; over an axis, along that axis only"),
     ("Drag", "Pan"),
+    ("Arrows", "In the heatmap, to the next element; with Shift, by ten"),
     ("Click", "Keep an element in the panel; in Drift, open that step"),
     ("Double click", "Zoom out; on a kernel, run it"),
 )
@@ -84,7 +85,7 @@ def build(window: "MainWindow") -> None:
 
     menu = window.menuBar().addMenu("&View")
     for number, (name, view) in enumerate(results.views.items(), 1):
-        _add(menu, name, partial(results.open, view), f"Ctrl+{number}")
+        _add(menu, name, partial(results.go_to, view), f"Ctrl+{number}")
     menu.addSeparator()
     menu.addActions([dock.toggleViewAction() for dock in window.docks.values()])
     _add(menu, "&Reset the layout", window.reset_layout)
@@ -134,7 +135,7 @@ def _run_saved(window: "MainWindow") -> None:
 
 
 def _hunt(window: "MainWindow") -> None:
-    window.results.open(window.results.sweep)
+    window.results.go_to(window.results.sweep)
     window.results.sweep.hunt.click()
 
 

@@ -13,6 +13,14 @@ from kernelscope.model.views import Element
 
 _MEANINGS = {figure.label: figure.meaning for figure in wording.FIGURES}
 _MEANINGS["bits right"] = _MEANINGS["reference's bits"] = "log2 of the truth's RMS over the RMS error against it"
+_MEANINGS["run time"] = _MEANINGS["reference's time"] = "The median of a few warm calls, launches included"
+_MEANINGS["against"] = "The result that counts as expected"
+_ELEMENT_MEANINGS = {
+    "error": "Actual minus expected; a ULP is one step of the dtype at the expected value",
+    "relative": "|error| / (|expected| + 1e-6)",
+    "rounding": "|error| over what rounding alone is expected to do to this element",
+    "limit": "The largest |error| that the rule allows this element",
+}
 
 
 def figures_page(report: Report, output: str, theme: Theme, notes: str) -> str:
@@ -84,9 +92,9 @@ def element_page(title: str, element: Element, theme: Theme, pair: tuple[str, st
     for side in dict.fromkeys([*pair, *readings]):
         reading = readings[side]
         if side == TRUTH:  # its 64 bits would only crowd out the others
-            rows += f"<tr><td>{side}</td><td colspan=2><b>{reading.value}</b></td></tr>"
+            rows += f"<tr><td>{side}</td><td colspan=2 style='white-space: pre'><b>{reading.value}</b></td></tr>"
             continue
-        rows += f"<tr><td>{escape(side)}</td><td><b>{reading.value}</b></td><td align=right>{reading.hex}</td></tr>"
+        rows += f"<tr><td>{escape(side)}</td><td style='white-space: pre'><b>{reading.value}</b></td><td align=right>{reading.hex}</td></tr>"
         if side in pair or (side == REFERENCE and TRUTH in pair):
             rows += f"<tr><td colspan=3 style='color: {theme.dim}; font-size: small'>{reading.bits}</td></tr>"
     within = element.ratio <= 1
@@ -96,7 +104,7 @@ def element_page(title: str, element: Element, theme: Theme, pair: tuple[str, st
         *([] if element.noise is None else [("rounding", f"{wording.number(element.noise)}× the expected")]),
         ("limit", wording.number(element.allowed)),
     ):
-        rows += f"<tr><td>{name}</td><td colspan=2>{text}</td></tr>"
+        rows += f"<tr><td><span title='{_ELEMENT_MEANINGS[name]}'>{name}</span></td><td colspan=2>{text}</td></tr>"
     outcome = f"{'✓ within' if within else '✗ past'} the limit ({escape(wording.ratio(element.ratio))}×)"
     if not element.allowed:
         outcome = "✓ equal" if within else "✗ differs"

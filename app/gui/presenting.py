@@ -1,6 +1,8 @@
 """Presentation mode: large type, and no side panels."""
 
-from PySide6.QtCore import QByteArray
+from functools import partial
+
+from PySide6.QtCore import QByteArray, QTimer
 from PySide6.QtGui import QFont
 from PySide6.QtWidgets import QApplication, QDockWidget, QMainWindow, QWidget
 
@@ -33,6 +35,7 @@ class Presenter:
         results.set_theme(results.theme)  # the plots lay themselves out anew
         if not on and self.docks is not None:
             window.restoreState(self.docks)
+            QTimer.singleShot(0, window, partial(window.restoreState, self.docks))  # once the type has shrunk
             self.docks = None
 
 

@@ -56,6 +56,15 @@ class Results(QWidget):
             "Compare": self.compare,
             "Sweep": self.sweep,
         }
+        for view, first in (
+            (self.heatmap, self.heatmap.plot),
+            (self.drift, self.drift.player.slider),
+            (self.tuning, self.tuning.page),
+            (self.figures, self.figures.page),
+            (self.source, self.source.code),
+            (self.compare, self.compare.pin),
+        ):
+            view.setFocusProxy(first)
         self.fault = QTextBrowser()
         self._nothing = label(role=DIM)
         self._nothing.setAlignment(Qt.AlignmentFlag.AlignCenter)
@@ -92,6 +101,11 @@ class Results(QWidget):
         """At once or, if it needs a result, when there is one."""
         self._wanted = view
         self.tabs.setCurrentWidget(view if self.tabs.isTabVisible(self.tabs.indexOf(view)) else self._instead)
+
+    def go_to(self, view: QWidget) -> None:
+        """With the keyboard too."""
+        self.open(view)
+        view.setFocus()
 
     def show_worst(self) -> None:
         self.open(self.heatmap)

@@ -5,7 +5,8 @@ from PySide6.QtCore import QSize, Signal
 from PySide6.QtGui import QColor, QIcon, QImage, QPixmap
 from PySide6.QtWidgets import QTreeWidgetItem, QWidget
 
-from kernelscope.gui.session import Entry, Session
+from kernelscope.gui.history import Entry
+from kernelscope.gui.session import Session
 from kernelscope.gui.widgets import column, table
 from kernelscope.model import wording
 from kernelscope.model.arrays import shrink
@@ -25,9 +26,12 @@ class RunsView(QWidget):
         self._pinned: Entry | None = None
         self.tree = table("run", "verdict", "kernel", "mismatched", "dtype", "device", "seed", "case")
         self.tree.setIconSize(_THUMBNAIL)
+        self.tree.setAccessibleName("Runs")
+        self.tree.headerItem().setToolTip(3, "The share of the worst output's elements that are past the limit")
         self.setLayout(column(self.tree))
         self.tree.itemSelectionChanged.connect(self._picked)
         session.entry_changed.connect(self._update)
+        session.entry_dropped.connect(self._drop)
         session.shown_changed.connect(self._select_shown)
 
     def set_theme(self, theme: Theme) -> None:
@@ -37,9 +41,12 @@ class RunsView(QWidget):
 
     def _update(self, entry: Entry) -> None:
         if entry not in self._items:
+            if entry not in self._session.history.entries:  # a suite's cell has kept it for longer
+                return
             self._items[entry] = QTreeWidgetItem()
             self.tree.insertTopLevelItem(0, self._items[entry])
-        item, case, report = self._items[entry], entry.case, entry.report
+        item, report = self._items[entry], entry.report
+        case = report.run.case if report else entry.case
         checks = [check for judgement in report.judgements for check in judgement.checks] if report else []
         worst = max(checks, key=lambda check: (check.failed, check.figures.worst_ratio), default=None)
         verdict = f"{wording.MARKS[entry.verdict]} {entry.verdict}" + (" (tuned)" if report and report.choice else "")
@@ -62,6 +69,9 @@ class RunsView(QWidget):
         item.setForeground(1, QColor(self._theme.verdicts[entry.verdict]))
         item.setIcon(3, self._thumbnail(worst) if worst and worst.figures.elements else QIcon())
 
+    def _drop(self, entry: Entry) -> None:
+        self.tree.takeTopLevelItem(self.tree.indexOfTopLevelItem(self._items.pop(entry)))
+
     def _thumbnail(self, check: Check) -> QIcon:
         cells = shrink(check.overview.numpy(), _THUMBNAIL.height(), _THUMBNAIL.width())
         pixels = np.ascontiguousarray(ColourScale("ratio", True, 1.0, self._theme).colours(cells))
@@ -75,7 +85,7 @@ class RunsView(QWidget):
         was, self._pinned = self._pinned, self._session.pinned[0] if self._session.pinned else None
         for entry in filter(None, {was, self._pinned} if was is not self._pinned else ()):
             self._update(entry)
-        if self._session.shown:
+        if self._session.shown in self._items and self._session.shown:
             self.tree.setCurrentItem(self._items[self._session.shown])
         else:
             self.tree.clearSelection()

@@ -4,22 +4,21 @@ import collections
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from PySide6.QtCore import QObject, Signal
 
+from kernelscope.gui.history import Entry, History, worst_of
 from kernelscope.gui.tasks import Latest, Tasks
-from kernelscope.model import wording
 from kernelscope.model.case import DEFAULT_BUDGET, DEFAULT_TIMEOUT, Case
 from kernelscope.model.changes import Result
 from kernelscope.model.faults import STOPPED, Fault
 from kernelscope.model.machine import AUTO, Machine, Place
 from kernelscope.model.ops import OpInfo, cached_catalog, without_code
 from kernelscope.model.progress import Progress
-from kernelscope.model.report import Judgement, Report, RunInfo, Verdict, gravest
+from kernelscope.model.report import Judgement, Report, RunInfo
 from kernelscope.model.rules import Choice, Tolerance
 from kernelscope.model.saved import Saved
 from kernelscope.model.targets import short
@@ -35,39 +34,13 @@ T = TypeVar("T")
 Answer = TypeVar("Answer", bound=protocol.Result)
 
 
-@dataclass(eq=False)
-class Entry:
-    """A run in the history."""
-
-    number: int
-    name: str
-    case: Case
-    result: Report | Fault
-    notes: str = ""
-
-    @property
-    def report(self) -> Report | None:
-        return self.result if isinstance(self.result, Report) else None
-
-    @property
-    def dtype(self) -> str | None:
-        return wording.dtype(self.report.run) if self.report else None
-
-    @property
-    def verdict(self) -> Verdict:
-        return self.report.verdict if self.report else "error"
-
-
-def _worst(entries: list[Entry]) -> Entry:
-    return next(entry for entry in entries if entry.verdict == gravest(each.verdict for each in entries))
-
-
 class Session(QObject):
     ops_changed = Signal()
     machine_changed = Signal()
     busy_changed = Signal()
     progressed = Signal(object)
     entry_changed = Signal(object)  # added, or judged anew
+    entry_dropped = Signal(object)
     shown_changed = Signal()
     noticed = Signal(str)
     ran = Signal(object)  # an entry that has just been run, and is shown
@@ -82,7 +55,7 @@ class Session(QObject):
         self.tasks = Tasks()
         self.ops = {op.target: op for op in cached_catalog().ops}
         self.machine: Machine | None = None
-        self.entries: list[Entry] = []
+        self.history = History()
         self.target: str | None = None  # the kernel that the user has chosen
         self.shown: Entry | None = None
         self.candidate: str | None = None
@@ -94,7 +67,7 @@ class Session(QObject):
         self._choices: dict[str, Choice] = {}  # other rules, and the command line's tolerance; by target
         self._stop: threading.Event | None = None
         self._waiting: collections.deque[Callable[[], None]] = collections.deque()
-        self._judging = self.latest()
+        self._judging, self._judging_pinned = self.latest(), self.latest()
         self._suite_result.connect(self._call)
 
     @property
@@ -118,11 +91,11 @@ class Session(QObject):
 
     @property
     def result(self) -> Result | None:
-        return Result(self.report, self.candidate) if self.report and self.candidate else None
+        return self.shown.of(self.candidate) if self.shown and self.candidate else None
 
     @property
     def pinned_result(self) -> Result | None:
-        return Result(self.pinned[0].report, self.pinned[1]) if self.pinned and self.pinned[0].report else None
+        return self.pinned[0].of(self.pinned[1]) if self.pinned else None
 
     @property
     def op(self) -> OpInfo | None:
@@ -147,9 +120,6 @@ class Session(QObject):
 
     def latest(self) -> Latest:
         return Latest(self.tasks, lambda fault: self.noticed.emit(fault.message))
-
-    def last_entry(self, target: str) -> Entry | None:
-        return next((entry for entry in reversed(self.entries) if entry.case.target == target), None)
 
     def start(self) -> None:
         self.tasks.start(self._meet_engine())
@@ -200,7 +170,7 @@ class Session(QObject):
     def amend(self, entry: Entry, report: Report) -> None:
         entry.result = report
         self.entry_changed.emit(entry)
-        if entry is self.shown:
+        if entry is self.shown or (self.pinned and entry is self.pinned[0]):
             self.shown_changed.emit()
 
     def run(self, case: Case) -> None:
@@ -211,7 +181,7 @@ class Session(QObject):
         """Under the default rule. `each` gets a case's position and its worst result, as that comes in."""
 
         def take(position: int, results: list[Report | Fault] | Fault) -> None:
-            each(position, _worst(self._record_all(cases[position], results)))
+            each(position, worst_of(self._record_all(cases[position], results)))
 
         def job(stop: threading.Event) -> str:
             run = partial(self.engines.run_every_case, timeout=self.timeout, stop=stop)
@@ -250,6 +220,11 @@ class Session(QObject):
         if entry and report:
             look = self.look(report.run, Judge(report.run.id, choice), Report)
             self._judging.ask(look, partial(self._judged, entry))
+            pinned = self.pinned[0] if self.pinned and self.pinned[0] is not entry else None
+            # Or the two would differ by their rules, and not by their kernels.
+            if pinned and pinned.report and pinned.report.run.name == report.run.name and not pinned.report.run.kept:
+                look = self.look(pinned.report.run, Judge(pinned.report.run.id, choice), Report)
+                self._judging_pinned.ask(look, partial(self._rejudged, pinned))
 
     def close(self) -> None:
         self.stop()
@@ -267,6 +242,9 @@ class Session(QObject):
         if report.tolerance and not (op and op.problem):  # a script's run will not come again
             self.tolerances[key] = report.tolerance
         self.set_choice(entry.case.target, None if report.tolerance else report.choice)
+        self._rejudged(entry, report)
+
+    def _rejudged(self, entry: Entry, report: Report) -> None:
         self.amend(entry, report.explained(entry.report.diagnoses if entry.report else {}))
 
     async def _meet_engine(self) -> None:
@@ -337,7 +315,7 @@ class Session(QObject):
         if isinstance(results, Fault) and results.kind == "connection" and self.report:
             self._keep_shown(results)
         elif ended := self._record_all(case, results):
-            worst = _worst(ended)
+            worst = worst_of(ended)
             if case.target == self.target:
                 self.show(worst)
                 self.ran.emit(worst)
@@ -371,8 +349,9 @@ class Session(QObject):
             self.noticed.emit(result.message)
             return None
         name = self.ops[case.target].name if case.target in self.ops else Path(short(case.target)).name
-        entry = Entry(len(self.entries) + 1, name, case, result, notes)
-        self.entries.append(entry)
+        entry = self.history.add(name, case, result, notes)
+        for old in self.history.trim([self.shown, self.pinned[0] if self.pinned else None]):
+            self.entry_dropped.emit(old)
         heading = f"Run {entry.number}, {name}"
         if isinstance(result, Fault):
             self.log.append(f"{heading}: error. {result}")

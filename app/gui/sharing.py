@@ -1,12 +1,13 @@
 """Saves the shown run, and exports it: as a page, as figures, as Markdown, or as a picture of a plot."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QBuffer, QPoint, Qt
 from PySide6.QtGui import QImage, QPainter
-from PySide6.QtWidgets import QApplication, QInputDialog, QMessageBox, QWidget
+from PySide6.QtWidgets import QApplication, QInputDialog, QMessageBox, QPlainTextEdit, QWidget
 
 from kernelscope.gui.dialogs import ask_for_path, open_dialog
 from kernelscope.gui.session import Session
@@ -50,6 +51,8 @@ class Sharer:
             dialog.setWindowTitle("Notes")
             dialog.setLabelText("They are saved with the run, and go into its page:")
             dialog.setTextValue(entry.notes)
+            for editor in dialog.findChildren(QPlainTextEdit):
+                editor.setTabChangesFocus(True)
             dialog.textValueSelected.connect(keep)
             open_dialog(dialog)
 
@@ -122,5 +125,6 @@ def _as_svg(plot: QWidget) -> bytes:
     drawing.setResolution(plot.logicalDpiX())
     with QPainter(drawing) as painter:
         QWidget.render(plot, painter, QPoint())
-    # A viewer would blur the cells into each other.
-    return bytes(data.data().data()).replace(b"<image ", b'<image style="image-rendering: pixelated" ')
+    # A viewer would blur the cells into each other, and may not know the font by Qt's name for it.
+    svg = re.sub(rb'font-family="([^"]*)"', rb'font-family="\1, sans-serif"', bytes(data.data().data()))
+    return svg.replace(b"<image ", b'<image style="image-rendering: pixelated" ')

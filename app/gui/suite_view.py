@@ -10,7 +10,8 @@ from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QCheckBox, QFileDialog, QHeaderView, QSizePolicy, QTableWidget, QTableWidgetItem, QWidget
 
 from kernelscope.gui.dialogs import open_dialog
-from kernelscope.gui.session import Entry, Session
+from kernelscope.gui.history import Entry
+from kernelscope.gui.session import Session
 from kernelscope.gui.widgets import DIM, Choice, button, column, label, row, tip
 from kernelscope.model import suite, wording
 from kernelscope.model.case import Case

@@ -1,9 +1,10 @@
 """The Sweep tab: a map of passes and failures over two axes, or a hunt over all. A click opens a cell."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from html import escape
+from os.path import exists, getmtime
 from typing import Any
 
 from PySide6.QtCore import Qt, QUrl, Signal
@@ -13,7 +14,7 @@ from PySide6.QtWidgets import QHeaderView, QLineEdit, QTableWidget, QTableWidget
 from kernelscope.gui.case_form import CaseForm
 from kernelscope.gui.dialogs import CODE, ask_for_path, write_text
 from kernelscope.gui.session import Session
-from kernelscope.gui.widgets import Choice, button, column, label, row, tip
+from kernelscope.gui.widgets import COMPLAINT, Choice, button, column, label, row, tip
 from kernelscope.model import exporting, rules
 from kernelscope.model.case import HUNT_BUDGET, Case
 from kernelscope.model.colours import Theme
@@ -34,6 +35,10 @@ _INVITATION = (
 Search = Callable[[Trier, OpInfo, Cell], Hunt | None]
 
 
+def _versions(files: Iterable[str]) -> dict[str, float]:
+    return {file: getmtime(file) if exists(file) else 0 for file in files}
+
+
 class SweepView(QWidget):
     chosen = Signal(object)  # a case
     _laid_out = Signal(object)
@@ -43,6 +48,7 @@ class SweepView(QWidget):
         super().__init__()
         self._session, self._form, self._theme = session, form, theme
         self._choice: rules.Choice = None
+        self._swept: dict[str, float] = {}
         self._rows: list[Any] = []
         self._columns: list[Any] | None = None  # none in a hunt, where each row is an axis
         self.found: Hunt | None = None
@@ -58,7 +64,10 @@ class SweepView(QWidget):
         self.table.setSizeAdjustPolicy(self.table.SizeAdjustPolicy.AdjustToContents)
         axis_fields = self.axes[0], self.values[0], label("by"), self.axes[1], self.values[1]
         controls = row(self.hunt, label("  or  "), self.map, *axis_fields)
-        self.setLayout(column(controls, self.table, self.page, margin=6, grow=self.page))
+        self.outdated = label("The kernel's files have changed since this sweep.", COMPLAINT)
+        self.outdated.hide()
+        self.setFocusProxy(self.hunt)
+        self.setLayout(column(controls, self.outdated, self.table, self.page, margin=6, grow=self.page))
         self.hunt.clicked.connect(lambda: self._start("Hunting", self._hunt))
         self.map.clicked.connect(self._start_map)
         self.page.anchorClicked.connect(self._follow)
@@ -101,6 +110,8 @@ class SweepView(QWidget):
             self.axes[1].offer({None: "nothing"} | {name: name for name in names}, sizes[-1] if sizes[1:] else "dtype")
             self._lay_out(None)
             self._say(_INVITATION)
+            self._swept = {}
+        self.outdated.setVisible(self._swept != _versions(self._swept))
 
     def _start_map(self) -> None:
         pairs = zip(self.axes, self.values, strict=True)
@@ -113,6 +124,8 @@ class SweepView(QWidget):
         if not case:
             return
         self._choice, self.found = session.choice_for(case), None
+        self._swept = _versions([*case.files(), *self._form.op.files])
+        self.outdated.hide()
         shown = session.candidate if session.report and session.report.run.case.target == case.target else None
         self._lay_out(None)
         self._say(f"{text}…")
@@ -190,6 +203,8 @@ class SweepView(QWidget):
         item.setBackground(colour)
 
     def _finish(self, found: Hunt | Fault | None) -> None:
+        if self.isVisible():
+            self.page.setFocus()
         if isinstance(found, Fault):
             self._say(str(found))
         elif found is None:
@@ -205,7 +220,7 @@ class SweepView(QWidget):
                 links = f"<a href='open:{number}'>Open it</a> &nbsp; <a href='script:{number}'>Export a script…</a>"
                 smallest = escape(f"{each.title}: {each.smallest.text}")
                 page += f"<p><big><b>It {escape(each.pattern)}.</b></big><br>{smallest} &nbsp; {links}</p>"
-            self.page.setHtml(f"{page}<p>{escape(found.summary)}</p>")
+            self.page.setHtml(f"<p>{escape(found.summary)}</p>{page}")
 
     def _say(self, text: str) -> None:
         self.page.setPlainText(text)
@@ -219,4 +234,4 @@ class SweepView(QWidget):
             ask_for_path(self, "A script that fails the same way", "reproduce.py", CODE, partial(self._write, case))
 
     def _write(self, case: Case, path: str) -> None:
-        self._session.noticed.emit(write_text(path, exporting.script(case, self._choice)))
+        self._session.noticed.emit(write_text(path, exporting.script(case, self._choice, path)))

@@ -35,6 +35,9 @@ class Tasks:
                 return blocking()
             except FaultError as error:
                 return error.fault
+            except Exception as error:  # whoever waits must hear of it, or the window would say "working" for ever
+                sys.excepthook(type(error), error, error.__traceback__)
+                return Fault("exception", f"Kernelscope itself failed, with {error!r}. Its terminal has the traceback.")
 
         return asyncio.wrap_future(self._threads.submit(attempt), loop=asyncio.get_event_loop())
 

@@ -89,6 +89,7 @@ def table(*headings: str) -> QTreeWidget:
     widget.setRootIsDecorated(False)
     widget.setUniformRowHeights(True)
     widget.header().setSectionResizeMode(widget.header().ResizeMode.ResizeToContents)
+    widget.header().setResizeContentsPrecision(0)  # the rows in sight, or each change would measure them all
     return widget
 
 

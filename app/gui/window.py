@@ -2,21 +2,23 @@
 
 import gc
 from collections.abc import Sequence
+from importlib.resources import files
 from os.path import isdir, isfile
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDropEvent, QKeySequence
+from PySide6.QtGui import QAction, QCloseEvent, QDragEnterEvent, QDropEvent, QIcon, QKeySequence
 from PySide6.QtWidgets import QDockWidget, QMainWindow, QProgressBar, QTabWidget, QWidget
 
 from kernelscope.gui import menus, theme
 from kernelscope.gui.case_form import CaseForm
+from kernelscope.gui.history import Entry
 from kernelscope.gui.kernel_list import KernelList
 from kernelscope.gui.log_view import LogView
 from kernelscope.gui.opener import Opener
 from kernelscope.gui.presenting import Presenter
 from kernelscope.gui.results import Results
 from kernelscope.gui.runs_view import RunsView
-from kernelscope.gui.session import Entry, Session
+from kernelscope.gui.session import Session
 from kernelscope.gui.settings import Settings
 from kernelscope.gui.sharing import Sharer
 from kernelscope.gui.suite_view import SuiteView
@@ -34,6 +36,7 @@ class MainWindow(QMainWindow):
     def __init__(self, session: Session, settings: Settings) -> None:
         super().__init__()
         self.setWindowTitle("Kernelscope")
+        self.setWindowIcon(QIcon(str(files("kernelscope.resources") / "icon.png")))
         self.session, self.settings = session, settings
         self._drafts: dict[str, Case] = {}  # each kernel's form, as it was left
         session.timeout, session.tolerances = settings.preferences.timeout, settings.preferences.tolerances
@@ -124,8 +127,8 @@ class MainWindow(QMainWindow):
             self.opener.open(result.report.run.case.changed(candidates=(MENDED,)))
 
     def step_history(self, by: int) -> None:
-        entries, shown = self.session.entries, self.session.shown
-        if 0 <= (place := (entries.index(shown) if shown else len(entries)) + by) < len(entries):
+        entries, shown = self.session.history.entries, self.session.shown
+        if 0 <= (place := (entries.index(shown) if shown and shown in entries else len(entries)) + by) < len(entries):
             self._go_back_to(entries[place])
 
     def reset_layout(self) -> None:
@@ -136,7 +139,7 @@ class MainWindow(QMainWindow):
         kernels, case, bottom = self.docks.values()
         self.resizeDocks([kernels], [23 * self.fontMetrics().height()], Qt.Orientation.Horizontal)
         self.resizeDocks([kernels, case], [270, 440], Qt.Orientation.Vertical)
-        self.resizeDocks([bottom], [6 * self.fontMetrics().height()], Qt.Orientation.Vertical)
+        self.resizeDocks([bottom], [7 * self.fontMetrics().height()], Qt.Orientation.Vertical)
 
     def closeEvent(self, event: QCloseEvent) -> None:
         self.presenter.present(False)
@@ -147,7 +150,8 @@ class MainWindow(QMainWindow):
     def _lay_out(self) -> None:
         self.setCentralWidget(self.results)
         self.setCorner(Qt.Corner.BottomLeftCorner, _LEFT)
-        self.bottom = QTabWidget(tabPosition=QTabWidget.TabPosition.West, documentMode=True, usesScrollButtons=False)
+        self.bottom = QTabWidget(documentMode=True)
+        self.bottom.setMinimumHeight(4 * self.fontMetrics().height())
         self.bottom.addTab(self.runs, "Runs")
         self.bottom.addTab(self.suite, "Suite")
         self.bottom.addTab(self.log, "Log")
@@ -168,7 +172,7 @@ class MainWindow(QMainWindow):
 
     def _make_room(self) -> None:
         """The suite is a table to read; the other two are strips."""
-        lines = 16 if self.bottom.currentWidget() is self.suite else 8
+        lines = 17 if self.bottom.currentWidget() is self.suite else 7
         self.resizeDocks([self.docks["Runs and log"]], [lines * self.fontMetrics().height()], Qt.Orientation.Vertical)
 
     def _remember(self) -> None:
@@ -190,6 +194,8 @@ class MainWindow(QMainWindow):
         self._drafts[self.form.op.target] = self.form.draft
         self.session.target = op.target
         self.kernels.select(op.target)
+        if self.kernels.search.hasFocus():  # where it would take the one-letter shortcuts
+            self.kernels.tree.setFocus()
         self.form.show_op(op, case)
         self.docks["Case"].setWindowTitle(f"Case: {op.name.replace('&', '&&')}")
 
@@ -203,7 +209,7 @@ class MainWindow(QMainWindow):
 
     def _choose_kernel(self, target: str) -> None:
         """What is shown always belongs to the kernel that was chosen."""
-        entry = self.session.last_entry(target)
+        entry = self.session.history.last_of(target)
         self.show_case(self.session.ops[target], self._drafts.get(target))
         self.session.show(entry)
 

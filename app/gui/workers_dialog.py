@@ -25,6 +25,7 @@ class WorkersDialog(QDialog):
         self.setWindowTitle("Workers")
         self._session, self._registry, self._stop = session, session.engines.workers, threading.Event()
         self.tree = table("worker", "backend", "architecture", "devices", "launch command")
+        self.tree.setStyleSheet("QTreeView::indicator:unchecked {border: 1px solid gray}")  # which a dark theme hides
         self.name, self.command = QLineEdit(placeholderText="ssh host, or a name"), QLineEdit()
         self.command.setPlaceholderText("launch command, if not ssh: srun --gpus=1 kernelscope worker")
         self.traits = QLineEdit(placeholderText="arch=sm_90, backend=cuda or device=H100")

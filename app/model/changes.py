@@ -1,5 +1,7 @@
 """What differs between two runs: what was fixed, what is newly broken, and what else was changed."""
 
+import difflib
+import os
 from typing import Literal, NamedTuple
 
 from kernelscope.model import findings, wording
@@ -14,6 +16,8 @@ class Result(NamedTuple):
 
     report: Report
     candidate: str
+    label: str = ""  # which run it is, for whoever chose it
+    notes: str = ""
 
     @property
     def judgement(self) -> Judgement:
@@ -22,7 +26,10 @@ class Result(NamedTuple):
     @property
     def title(self) -> str:
         verdict = self.judgement.verdict
-        return f"{wording.MARKS[verdict]} {verdict}: {self.report.run.name} · {self.candidate}"
+        label = os.path.basename(self.report.run.file or "") or self.label
+        return f"{wording.MARKS[verdict]} {verdict}: {self.report.run.name} · {self.candidate}" + f" ({label})" * bool(
+            label
+        )
 
 
 class Change(NamedTuple):
@@ -71,6 +78,16 @@ def caveat(before: Result, after: Result) -> str:
     return f"The two also differ in {'; '.join(differing)}." if differing else ""
 
 
+def source_changes(before: Result, after: Result) -> str:
+    """As a unified diff. Files go together by name, or if each run has only one."""
+    old, new = (
+        {os.path.basename(file): text for file, text in each.report.run.sources.items()} for each in (before, after)
+    )
+    pairs = [(*old, *new)] if len(old) == len(new) == 1 else [(name, name) for name in old if name in new]
+    diffs = (difflib.unified_diff(old[a].splitlines(), new[b].splitlines(), a, b, n=2, lineterm="") for a, b in pairs)
+    return "\n".join(line for diff in diffs for line in diff)
+
+
 def _conditions(run: RunInfo, choice: Choice) -> dict[str, str]:
     case = run.case
     return {
@@ -101,9 +118,16 @@ def _of_output(name: str, old: Check | None, new: Check | None, before: Result, 
     was, now = old.figures, new.figures
     text = f"{was.mismatched:,} elements past the limit, then {now.mismatched:,}; "
     text += f"the worst at {wording.ratio(was.worst_ratio)}× of it, then {wording.ratio(now.worst_ratio)}×."
-    if old.failed and new.failed and before.report.run.output(name).shape == after.report.run.output(name).shape:
+    same_rule = before.report.choice == after.report.choice
+    if (
+        same_rule
+        and old.failed
+        and new.failed
+        and before.report.run.output(name).shape == after.report.run.output(name).shape
+    ):
         first, second = (each.overview.numpy() > 1 for each in (old, new))
         if first.shape == second.shape and (first != second).any():
-            text += f" Of its {first.size:,} blocks, {(first > second).sum():,} are fixed"
+            unit = "elements" if first.size == now.elements else "blocks"
+            text += f" Of its {first.size:,} {unit}, {(first > second).sum():,} are fixed"
             text += f" and {(second > first).sum():,} newly broken."
     return Change(_state(old.failed, new.failed), name, text)

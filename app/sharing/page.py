@@ -95,11 +95,13 @@ def _comparison(look: Looker, before: Result, after: Result) -> dict[str, object
         if (axis := changes.shared_axis(before, after, name)) is not None:
             curves.append(pictures.curves(look, pair, name, axis))
     caveat = changes.caveat(before, after)
+    diff = changes.source_changes(before, after)[:_LONGEST_NOTES].splitlines()[:400]
     return {
         "before": before,
         "after": after,
         "changes": listed,
         "caveat": caveat,
+        "diff": diff,
         "heatmaps": heatmaps,
         "curves": curves,
     }

@@ -11,7 +11,7 @@ from kernelscope.model.changes import Result
 from kernelscope.model.exporting import command
 from kernelscope.model.report import Figures, Report
 
-_MOST_ROWS = 20
+_MOST_ROWS, _MOST_DIFF = 20, 60
 
 
 def as_csv(report: Report) -> str:
@@ -52,14 +52,23 @@ def as_markdown(report: Report, notes: str = "", before: Result | None = None, c
         lines += [f"**Against the run before** ({_text(before.title)}):", ""]
         listed = changes.changes(before, after)[:_MOST_ROWS]
         lines += [f"- {each.state}: {_text(each.subject)}. {_text(each.text)}" for each in listed]
-        lines += ["", _text(changes.caveat(before, after)), ""]
+        lines += [
+            "",
+            _text(changes.caveat(before, after)),
+            "",
+            *(f"> {_text(line)}" for line in before.notes.splitlines()),
+            "",
+        ]
+        lines += _fenced("diff", "\n".join(changes.source_changes(before, after).splitlines()[:_MOST_DIFF]))
     lines += [*(f"> {_text(line)}" for line in notes.splitlines()), ""]
-    lines += [_text(f"Judged by {report.rule}. {wording.versions(run.environment)}."), ""]
-    if not run.scripted:
-        again = command(run.case, report.choice)
-        fence = "`" * max(3, 1 + max(map(len, re.findall("`+", again)), default=0))
-        lines += [f"{fence}sh", again, fence]
+    lines += [_text(f"It had to meet {report.rule}. {wording.versions(run.environment)}."), ""]
+    lines += [] if run.scripted else _fenced("sh", command(run.case, report.choice))
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip() + "\n"
+
+
+def _fenced(language: str, code: str) -> list[str]:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", code)), default=0))
+    return [f"{fence}{language}", code, fence, ""] if code else []
 
 
 def _text(text: str) -> str:

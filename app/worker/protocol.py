@@ -172,4 +172,7 @@ def receive(pipe: IO[bytes], decoder: "msgspec.msgpack.Decoder[Message[Body]]") 
     if size > LONGEST and len(header) == 8:
         raise ValueError(f"{header!r} is no message's length")
     data = pipe.read(size + 1) if len(header) == 8 else b""
-    return decoder.decode(memoryview(data)[:-1]) if len(data) == size + 1 else None
+    try:
+        return decoder.decode(memoryview(data)[:-1]) if len(data) == size + 1 else None
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None

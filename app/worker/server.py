@@ -9,9 +9,10 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from kernelscope.engine import loading, looks, machine, packing, progress, studies
+from kernelscope.engine import loading, machine, packing, progress, studies
 from kernelscope.engine.explain import explain
 from kernelscope.engine.judging import judge
+from kernelscope.engine.looks import curves, elements, tiles
 from kernelscope.engine.progress import Monitor, Stopped
 from kernelscope.engine.run import Run
 from kernelscope.engine.runner import Runner, prepare_case, run_case
@@ -156,9 +157,9 @@ class Server:
             case Judge():
                 return judge(self._whole(look.run), look.choice)
             case TileRequest():
-                return looks.tile(self._runs().get(look.subject.run), look)
+                return tiles.tile(self._runs().get(look.subject.run), look)
             case WorstRequest():
-                return looks.worst(self._runs().get(look.subject.run), look)
+                return elements.worst(self._runs().get(look.subject.run), look)
             case StudyRequest():
                 return studies.study(self._whole(look.run), look)
             case DamageRequest():
@@ -168,7 +169,7 @@ class Server:
             case GridRequest():
                 return origins.grid(self._runs().get(look.run), look)
             case DriftRequest():
-                return looks.drift(self._runs().get(look.subjects[0].run), look)
+                return curves.drift(self._runs().get(look.subjects[0].run), look)
 
     def _runs(self) -> Store:
         if not self._store:

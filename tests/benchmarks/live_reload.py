@@ -27,7 +27,7 @@ async def main(folder):
     times = []
     for runs in range(1, 9):
         start = time.perf_counter()
-        while len(window.session.entries) < runs or not window.results.heatmap.plot.tile:
+        while len(window.session.history.entries) < runs or not window.results.heatmap.plot.tile:
             await asyncio.sleep(0.005)
         times.append(time.perf_counter() - start)
         path.write_text(SOURCE.replace("other=0.0", f"other={random.random()}"))

@@ -103,6 +103,44 @@ def test_a_fault_with_no_cause_in_the_table_has_none_confirmed(reference, candid
     assert findings and not any(each["confirmed"] for each in findings), findings
 
 
+MATMUL = """
+import torch, triton, triton.language as tl
+class Model(torch.nn.Module):
+    def forward(self, x, w, b): return (x @ w + b).tanh()
+@triton.jit
+def product(x, w, b, y, K, N, T: tl.constexpr):
+    m, n, total = tl.arange(0, T)[:, None], tl.program_id(0) * T + tl.arange(0, T)[None, :], tl.zeros((T, T), tl.float32)
+    for start in range(0, K, T):
+        k = start + tl.arange(0, T)
+        total += tl.dot(tl.load(x + m * K + k[None, :]), tl.load(w + k[:, None] * N + n), input_precision="ieee")
+    tl.store(y + m * N + n, 2 * tl.sigmoid(2 * (total + tl.load(b + n))) - 1)
+class ModelNew(torch.nn.Module):
+    def forward(self, x, w, b):
+        product[(5,)](x, w, b, y := x.new_empty(16, 80), 64, 80, 16)
+        return y
+def get_inputs(): return [torch.randn(16, 64), torch.randn(64, 80) / 8, torch.randn(80)]
+"""
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "cause", "words"),
+    [
+        ("k[:, None] * N", "k[:, None] * K", "stride", "64 apart, not 80"),
+        ("b + n", "b + n % T", "shift", "first tile of b"),
+        ("total +=", "total =", "missing-term", "only the last tile"),
+    ],
+)
+def test_slips_in_the_offsets_of_a_matmul(explained, source, right, wrong, cause, words):
+    (finding,) = explained(source(MATMUL.replace(right, wrong))).judgements[0].findings
+    assert (finding.cause, finding.confirmed) == (cause, True) and words in finding.summary
+
+
+def test_an_element_that_reads_the_wrong_places_is_no_mask():
+    x, w = randn(8, 36), randn(36, 40)
+    misread = lambda x, w: x @ w.flatten()[torch.arange(36)[:, None] * 35 + torch.arange(40)]  # noqa: E731
+    assert not any(each["confirmed"] for each in kernelscope.check(torch.matmul, misread, x, w).to_dict()["findings"])
+
+
 def test_a_weight_is_an_input_too_and_is_left_as_it_was():
     reference, candidate = torch.nn.Conv1d(4, 4, 3), torch.nn.Conv1d(4, 4, 3)
     candidate.load_state_dict(before := {name: each.clone() for name, each in reference.state_dict().items()})

@@ -10,9 +10,9 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from kernelscope.engine import looks
 from kernelscope.engine.compare import blocks
 from kernelscope.engine.compare.errors import Errors
+from kernelscope.engine.looks import curves, elements, measuring, tiles
 from kernelscope.engine.run import Run
 from kernelscope.model.rules import Limit
 from kernelscope.model.views import DriftRequest, Metric, Subject, TileRequest, WorstRequest
@@ -50,7 +50,7 @@ def test_each_cell_shows_the_largest_error_that_it_covers(holding, view, block):
     actual = torch.randn(shape, generator=torch.Generator().manual_seed(len(shape)))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(blocks, "BLOCK_ELEMENTS", {"cpu": block, "cuda": max(block, 50)})
-        tile = looks.tile(holding(torch.zeros(shape), actual), request)
+        tile = tiles.tile(holding(torch.zeros(shape), actual), request)
     values = tile.values.numpy()
     assert values.shape[0] <= request.max_rows and values.shape[1] <= request.max_columns
     want = np.zeros(values.shape)
@@ -70,23 +70,23 @@ def test_one_wrong_element_survives_zooming_out(holding, device, wrong):
     actual = expected.clone()
     actual[side - 1, 777] = wrong
     run = holding(expected, actual)
-    tile = looks.tile(run, TileRequest(SUBJECT, blocks.whole(actual), 0, 1, 100, 100))
+    tile = tiles.tile(run, TileRequest(SUBJECT, blocks.whole(actual), 0, 1, 100, 100))
     cell = (side - 1) // tile.row_step, 777 // tile.column_step
     assert np.argwhere(tile.over.numpy()).tolist() == [list(cell)]
     np.testing.assert_equal(tile.values.numpy()[cell], wrong / 0.5)
-    assert looks.worst(run, WorstRequest(SUBJECT, blocks.whole(actual), 3)).worst_first[0].index == (side - 1, 777)
+    assert elements.worst(run, WorstRequest(SUBJECT, blocks.whole(actual), 3)).worst_first[0].index == (side - 1, 777)
 
 
 def test_matching_nans_are_no_error_but_show_in_the_values(holding):
     both = torch.tensor([1.0, math.nan, -math.inf])
     for metric, want in (("ratio", [0, 0, 0]), ("ulp", [0, 0, 0]), ("actual", both.tolist())):
         request = TileRequest(replace(SUBJECT, metric=metric), ((0, 3),), None, 0, 9, 9)
-        np.testing.assert_array_equal(looks.tile(holding(both, both), request).values.numpy(), [want])
+        np.testing.assert_array_equal(tiles.tile(holding(both, both), request).values.numpy(), [want])
 
 
 def test_an_element_has_values_bits_and_errors(holding):
     run = holding(torch.tensor([0.0, 1.0]).bfloat16(), torch.tensor([0.0, -2.5]).bfloat16())
-    element = looks.worst(run, WorstRequest(SUBJECT, ((0, 2),), 2)).worst_first[0]
+    element = elements.worst(run, WorstRequest(SUBJECT, ((0, 2),), 2)).worst_first[0]
     assert [(each.side, each.value, each.hex, each.bits) for each in element.readings] == [
         ("reference", "1", "0x3F80", "0 01111111 0000000"),
         ("double", "-2.5", "0xC020", "1 10000000 0100000"),
@@ -97,7 +97,7 @@ def test_an_element_has_values_bits_and_errors(holding):
 def test_drift_finds_the_exact_first_step_along_a_long_axis(holding):
     actual = torch.zeros(3, 100_000)
     actual[1, 54_321:] = 1
-    (curve,) = looks.drift(holding(torch.zeros_like(actual), actual), DriftRequest((SUBJECT,), 1)).curves
+    (curve,) = curves.drift(holding(torch.zeros_like(actual), actual), DriftRequest((SUBJECT,), 1)).curves
     assert curve.tile.column_step > 1
     assert curve.first_over == 54_321
 
@@ -114,12 +114,13 @@ def test_the_fused_picture_is_the_plain_one(holding, device, view, metric, by_no
     run.tensors |= {("noise", "y"): torch.rand(shape, generator=draw).to(device)} if by_noise else {}
     subject = replace(SUBJECT, metric=metric, limit=limit)
     ask = replace(request, subject=subject), WorstRequest(subject, blocks.whole(actual), 3)
-    plain, plain_worst = looks.tile(run, ask[0]), looks.worst(run, ask[1])
+    plain, plain_worst = tiles.tile(run, ask[0]), elements.worst(run, ask[1])
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in (("FUSED_FROM", 0), ("_RUN", -(-actual.numel() // 7)), ("can_fuse", lambda _: True)):
-            patch.setattr(looks, name, value)
+        patch.setattr(measuring, "FUSED_FROM", 0)
+        patch.setattr(measuring, "can_fuse", lambda _: True)
+        patch.setattr(elements, "_RUN", -(-actual.numel() // 7))
         with contextlib.nullcontext() if device != "cpu" else mock.patch("torch.cuda.device"):
-            fused, fused_worst = looks.tile(run, ask[0]), looks.worst(run, ask[1])
+            fused, fused_worst = tiles.tile(run, ask[0]), elements.worst(run, ask[1])
     np.testing.assert_allclose(fused.values.numpy(), plain.values.numpy(), rtol=1e-12)
     assert fused.over == plain.over
     measures = Errors(expected, actual, limit, run.tensors["noise", "y"].cpu() if by_noise else None).of(metric).abs()

@@ -235,3 +235,10 @@ def test_a_small_fault_in_an_fp32_result_of_16_bit_inputs(normal):
     x = normal(32, 100, dtype=torch.bfloat16)
     assert "Run in fp32" in kernelscope.check(loss, lambda x: loss(x, 1.00003), x).summary
     assert kernelscope.check(loss, lambda x: x.float().exp().sum(-1).log(), x)
+
+
+def test_with_no_room_for_the_truth_it_falls_back_and_says_so(monkeypatch):
+    monkeypatch.setattr("kernelscope.engine.memory.available", lambda device: 1000)
+    reports = [kernelscope.check(torch.exp, each, torch.linspace(0, 1, 99)) for each in (torch.exp, torch.expm1)]
+    assert [each.verdict for each in reports] == ["pass", "fail"]
+    assert all("the float64 run does not fit in memory" in str(each) for each in reports)

@@ -65,7 +65,7 @@ def test_saving_runs_again_and_keeps_zoom_slice_and_tolerance(user, path):
     view = user.plot.visible(), user.heatmap.plane
 
     save(user, path.with_name("helper.py"), "factor = (")
-    assert user.verdict[0] == "FAIL" and user.plot.tile and len(user.session.entries) == 1
+    assert user.verdict[0] == "FAIL" and user.plot.tile and len(user.session.history.entries) == 1
     assert "helper.py, line 1: factor = (" in user.results.verdict.outdated.text()
     save(user, path.with_name("helper.py"), "factor = None")
     assert user.verdict[0] == "ERROR" and not user.results.verdict.outdated.isVisible()
@@ -80,7 +80,7 @@ def test_a_constant_follows_the_file_until_it_is_typed_over(user, path):
     assert user.session.report.run.outputs[0].shape == (3, 41, 50)
     user.run(rows=7)
     save(user, path, MODELS.replace("40", "42"))
-    assert user.session.report.run.outputs[0].shape == (3, 7, 50) and len(user.session.entries) == 4
+    assert user.session.report.run.outputs[0].shape == (3, 7, 50) and len(user.session.history.entries) == 4
 
 
 def test_a_file_that_never_loaded_opens_once_it_is_mended(user, path):
@@ -126,14 +126,16 @@ def test_two_tensor_files_at_once_or_in_turn_and_again_from_the_recent_ones(user
     recent.aboutToShow.emit()
     recent.actions()[0].trigger()
     user.settle()
-    assert "12 of 16" in user.verdict[1] and len(user.session.entries) == 4
+    assert "12 of 16" in user.verdict[1] and len(user.session.history.entries) == 4
 
 
 def test_a_list_of_cases_lands_on_the_one_that_fails(user, path):
     cases = "def get_inputs_dyn_list(): return [[torch.zeros(2)], [torch.ones(3)], [torch.zeros(4)]]"
     path.write_text(MODELS + cases)
     drop(user, path)
-    assert [entry.verdict for entry in user.session.entries] == ["pass", "fail", "pass"] and user.verdict[0] == "FAIL"
+    assert [entry.verdict for entry in user.session.history.entries] == ["pass", "fail", "pass"] and user.verdict[
+        0
+    ] == "FAIL"
     assert user.form.preset.currentText() == "all 3 cases"
 
 

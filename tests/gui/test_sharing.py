@@ -56,6 +56,8 @@ def test_the_mended_twin_is_set_against_the_fault_on_one_scale(user, tmp_path):
     assert compare.plots[0].tile.columns == compare.plots[1].tile.columns != (0, 150)
     user.pick(compare.form, "drift")
     assert [each.name() for each in compare.drift.listDataItems()] == ["before", "after"]
+    user.type(user.results.tolerance.atol.field, "0.01")
+    assert user.session.pinned_result.report.tolerance == user.session.report.tolerance
     user.window.sharer.export(str(tmp_path / "a.html"))
     trigger(user, "Markdown")
     assert "Before and after" in (tmp_path / "a.html").read_text() and "- fixed: y" in QApplication.clipboard().text()

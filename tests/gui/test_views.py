@@ -131,7 +131,7 @@ def test_the_tolerance_changes_verdict_counts_and_heatmap_without_a_run(user):
     assert "0 or more" in bar.rule.text() and user.verdict[0] == "PASS"
     user.click(bar.reset)
     assert user.verdict == before and warm(user).any() and bar.atol.field.text() == ""
-    assert user.session.report.run == run and len(user.session.entries) == 1
+    assert user.session.report.run == run and len(user.session.history.entries) == 1
 
 
 def test_a_rerun_keeps_the_zoom_and_the_tolerance(user):
@@ -172,7 +172,7 @@ def test_drift_names_the_first_step_for_each_candidate_and_a_click_opens_it(user
 def test_an_outdated_answer_never_paints(user):
     user.run("lost_tail")
     user.run("paged_gather")
-    first, second = user.session.entries
+    first, second = user.session.history.entries
     for entry in (first, second, first, second):
         user.session.show(entry)
     drawn = []
@@ -180,3 +180,26 @@ def test_an_outdated_answer_never_paints(user):
     user.plot.draw = lambda tile, scale: (drawn.append(tile), draw(tile, scale))
     user.settle()
     assert drawn and all(tile.columns == (0, 64) for tile in drawn)
+
+
+def test_the_arrow_keys_go_from_element_to_element(user):
+    user.run("lost_tail")
+    user.heatmap.go_to((3, 129))
+    user.settle()
+    for key, modifier in (
+        (Qt.Key.Key_Down, Qt.KeyboardModifier.NoModifier),
+        (Qt.Key.Key_Left, Qt.KeyboardModifier.ShiftModifier),
+    ):
+        user.qtbot.keyClick(user.plot, key, modifier)
+        user.settle()
+    assert user.element.startswith("y[M=4, N=119]") and user.plot.visible()[1][0] == 119
+
+
+def test_old_runs_make_way_but_not_the_pinned_one(user, monkeypatch):
+    monkeypatch.setattr("kernelscope.gui.history.MOST_RUNS", 3)
+    user.run("ranks_kernel")
+    user.session.pin()
+    for _ in range(4):
+        user.run()
+    assert [each.number for each in user.session.history.entries] == [1, 4, 5]
+    assert user.window.runs.tree.topLevelItemCount() == 3

@@ -45,7 +45,7 @@ def test_an_invalid_size_is_explained_beside_its_field(user, text, words):
     user.run("paged_gather", K=text)
     complaints = user.form.sizes.complaints
     assert [name for name, each in complaints.items() if each.isVisible()] == ["K"] and words in complaints["K"].text()
-    assert not user.session.entries and not user.window.run_action.isEnabled()
+    assert not user.session.history.entries and not user.window.run_action.isEnabled()
     user.run(K=5)
     assert user.verdict[0] == "PASS" and not complaints["K"].isVisible()
 
@@ -120,7 +120,7 @@ def test_a_run_that_ends_does_not_take_over_from_another_kernel(user):
     user.choose_kernel("linear")
     user.window.run_action.trigger()
     user.choose_kernel("paged_gather")
-    assert user.session.shown is None and len(user.session.entries) == 1
+    assert user.session.shown is None and len(user.session.history.entries) == 1
     assert "linear" in user.window.statusBar().currentMessage()
 
 
@@ -134,7 +134,11 @@ def test_layout_theme_and_last_case_are_remembered(open_window):
     second = open_window()
     second.window.start()
     second.settle()
-    assert (second.form.op.name, second.form.case.sizes["V"], second.session.entries) == ("cross_entropy", 77, [])
+    assert (second.form.op.name, second.form.case.sizes["V"], second.session.history.entries) == (
+        "cross_entropy",
+        77,
+        [],
+    )
     assert second.window.docks["Kernels"].isHidden() and second.window.palette().window().color().lightness() < 64
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -110,6 +111,15 @@ def test_what_was_fixed_and_newly_broken(check):
     assert states == [("fixed", "x (changed input)"), ("fixed", "input-mutated (confirmed)"), ("still right", "y")]
     assert changes(mended, faulty)[0].state == "newly broken" and not caveat(faulty, mended)
     assert "seed (0, then 4)" in caveat(faulty, Result(check("scratch_in_input", seed=4), "triton"))
+
+
+def test_the_change_to_the_source_is_shown(check, file, tmp_path):
+    path, results = tmp_path / "mine.py", []
+    for text in ("x + 1", "x + x"):
+        path.write_text(Path(file("swizzled.py")).read_text().replace("return 2 * x", f"return {text}"))
+        results.append(Result(check(str(path), candidates=("persistent",)), "persistent", notes=text))
+    assert "> x + 1\n\n```diff" in (text := as_markdown(results[1].report, before=results[0]))
+    assert "-        return x + 1\n+        return x + x" in text
 
 
 def test_a_slip_overwrites_nothing(tmp_path):

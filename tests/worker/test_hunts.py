@@ -40,6 +40,22 @@ def test_a_right_kernel_has_no_weakness_and_a_short_hunt_admits_it(hunted):
     assert hunted("right", budget=1e-9).untried
 
 
+def test_two_faults_stay_apart_and_one_that_is_everywhere_is_told(engines):
+    def hunted(case):
+        op, (base,) = first_cells(engines, case, None, 100)
+        return hunt(Trier(case_runner(engines, None, 100)), op, base, 600)
+
+    found = hunted(Case("lost_tail", "small", {"K": 8}))
+    assert found.start.case.sizes["N"] % 64 == 0 and "As given it fails" in found.summary
+    assert [(each.pattern, each.smallest.text) for each in found.weaknesses] == [
+        ("fails when N % 64 != 0", "M=64 K=1 N=1, fp16"),
+        ("fails when M % 64 != 0", "M=1 K=1 N=64, fp16"),
+        ("fails when layout is transposed or padded", "M=64 K=2 N=64, fp16, layout: transposed"),
+    ]
+    (always,) = hunted(Case("scratch_in_input", "small", {"rows": 1, "width": 9})).weaknesses
+    assert always.pattern == "fails in every case that was tried"
+
+
 @given(
     st.sampled_from(["N % 16 != 0", "N % 64 != 0", "N > 128", "N > 77", "N < 16", "N == 1", "N > 32 and N % 32 != 0"]),
     st.integers(100, 300),

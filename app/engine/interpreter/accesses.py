@@ -8,7 +8,7 @@ import linecache
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -125,7 +125,8 @@ def _without(mask: Any, astray: NDArray[np.bool_]) -> Any:
     return Handle(mask.data & ~astray, mask.dtype)
 
 
-def _load(original: Any, builder: Any, pointers: Any, mask: Any, *rest: Any) -> Any:
+def _load(original: Any, builder: Any, pointers: Any, mask: Any, *rest: Any, **named: Any) -> Any:
+    original = partial(original, **named)  # a descriptor's load gives its options by name
     if not _launches:
         return original(builder, pointers, mask, *rest)
     launch = _launches[-1]

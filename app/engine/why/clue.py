@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 
 from kernelscope.engine.compare.blocks import take, whole
-from kernelscope.engine.looks import errors_in
+from kernelscope.engine.looks.measuring import errors_in
 from kernelscope.engine.run import Run
 from kernelscope.model.findings import Finding
 from kernelscope.model.regions import in_words

@@ -112,7 +112,7 @@ class _Probe:
         missed = [at for at in edges if not self._moves("", (at, at + 1), sizes=(4, -4))]
         theirs = "none of it" if start == stop else f"only {start:,}" + f"–{stop - 1:,}" * (stop - start > 1)
         along = f"of {self._name} along its axis {self._axis}"
-        if extra and not missed:
+        if extra and not missed and self._sees_all_of((start, stop)):
             late = extra[0][0] == stop
             nearest, rest = (stop, (stop + 1, length)) if late else (start - 1, (0, start - 1))
             further = rest[0] < rest[1] and self._moves("", rest)
@@ -127,6 +127,16 @@ class _Probe:
             return None
         summary = f"{element} does not depend on position {at:,} {along}, where the reference sees {theirs}."
         return Finding("mask", summary, True)
+
+    def _sees_all_of(self, span: tuple[int, int]) -> bool:
+        """A wrong stride strays too, and meets a few of the right elements by chance. A wrong mask keeps them all."""
+        for axis, size in enumerate(self._tensor.shape if span[0] < span[1] else ()):
+            for at in {size // 2 + 1, size - 2, size - 1} & set(range(size)) if axis != self._axis else ():
+                if self._moves(REFERENCE, span, units=20, only=(axis, at)) and not self._moves(
+                    "", span, only=(axis, at)
+                ):
+                    return False
+        return True
 
     def _seen(self) -> tuple[int, int]:
         """The span that the reference's element depends on, by bisection."""
@@ -144,15 +154,23 @@ class _Probe:
 
         return unseen(leading=True), length - unseen(leading=False)
 
-    def _moves(self, side: str, span: tuple[int, int], sizes: tuple[float, ...] = (4, -4), units: float = 0) -> bool:
+    def _moves(
+        self,
+        side: str,
+        span: tuple[int, int],
+        sizes: tuple[float, ...] = (4, -4),
+        units: float = 0,
+        only: tuple[int, int] | None = None,
+    ) -> bool:
         """The reference must not move at all. A kernel may round otherwise, as under a shared maximum."""
         clue, lab, at = self._clue, self._lab, torch.tensor([self._index], dtype=torch.int64)
         before = clue.pick(clue.baseline if side else clue.actual, at)
         allowed = (units if side else 2) * clue.unit_at(at)
         for size in sizes:
             changed = self._tensor.clone()
-            noise = self._noise.narrow(self._axis, span[0], span[1] - span[0])
-            changed.narrow(self._axis, span[0], span[1] - span[0]).add_((size * noise).to(changed.dtype))
+            part, noise = (each.narrow(self._axis, span[0], span[1] - span[0]) for each in (changed, self._noise))
+            part, noise = (part.select(*only), noise.select(*only)) if only else (part, noise)
+            part.add_((size * noise).to(changed.dtype))
             after = clue.pick((lab.reference if side else lab.candidate)({self._name: changed}), at)
             if not (after == before or (after - before).abs() <= allowed or (after.isnan() and before.isnan())):
                 return True

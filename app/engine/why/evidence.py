@@ -14,6 +14,7 @@ from kernelscope.engine.why import geometry, patterns
 from kernelscope.engine.why.clue import Clue
 from kernelscope.model.faults import FaultError
 from kernelscope.model.findings import CAUSES, OTHER, Finding, ranked
+from kernelscope.model.launches import tile_name, tile_sizes
 from kernelscope.model.report import Judgement, Side
 from kernelscope.model.views import OriginRequest
 from kernelscope.model.wording import percent, some
@@ -68,7 +69,12 @@ def finished(run: Run, side: Side, judgement: Judgement, findings: list[Finding]
 
 def unknown(clue: Clue, more: str = "") -> Finding:
     size = f"off by {percent(clue.size)} RMS" if math.isfinite(clue.size) else "wrong"
-    return clue.finding(OTHER, f"No known pattern: {clue.name} is {size}.{more}")
+    where = f", {clue.where}" * bool(clue.where)
+    tiles = tile_sizes(clue.side.launches)
+    for axis, (start, _) in enumerate(clue.region):
+        if start in tiles:
+            more += f" The first tile ({tile_name(tiles, start, clue.info.axes[axis])}) is right: suspect an offset."
+    return clue.finding(OTHER, f"No known pattern: {clue.name} is {size}{where}.{more}")
 
 
 def like_rounding(clue: Clue, operands: Outputs) -> Finding | None:

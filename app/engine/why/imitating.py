@@ -14,6 +14,7 @@ from kernelscope.engine.why.clue import EXACTLY, MOSTLY, Clue
 from kernelscope.engine.why.lab import Changes, Lab, Refused
 from kernelscope.engine.why.patterns import factor_text
 from kernelscope.model.findings import Finding
+from kernelscope.model.launches import tile_name, tile_sizes
 from kernelscope.model.wording import percent
 
 Tensor = torch.Tensor
@@ -29,6 +30,10 @@ class _Change(NamedTuple):
 
 def changed_inputs(lab: Lab) -> Finding | None:
     return None if lab.failure.constant else _best(lab, itertools.chain(_left_out(lab), _misread(lab)))
+
+
+def wrong_offsets(lab: Lab) -> Finding | None:
+    return None if lab.failure.constant else _best(lab, itertools.chain(_by_tile(lab), _by_stride(lab)))
 
 
 def changed_integers(lab: Lab) -> Finding | None:
@@ -72,8 +77,9 @@ def scaled_inputs(lab: Lab) -> Finding | None:
     clue = lab.failure
     if clue.constant:
         return None
-    floats = {name: each for name, each in lab.operands.items() if is_castable(each) and not is_mask(each)}
-    for name, value in ({name: each for name, each in lab.numbers.items() if type(each) is float} | floats).items():
+    for name, value in (
+        {name: each for name, each in lab.numbers.items() if type(each) is float} | _floats(lab)
+    ).items():
         with contextlib.suppress(Refused):
             factor = _best_factor(lab, clue, name, value)
             if factor and clue.explains(clue.pick(lab.reference({name: value * factor}))) >= EXACTLY:
@@ -121,6 +127,42 @@ def _misread(lab: Lab) -> Iterator[_Change]:
     for (name, first), (twin, second) in itertools.combinations(lab.operands.items(), 2):
         if (first.shape, first.dtype) == (second.shape, second.dtype) and first.is_floating_point():
             yield _Change("transpose", f"when {name} and {twin} are exchanged", {name: second, twin: first})
+
+
+def _by_tile(lab: Lab) -> Iterator[_Change]:
+    tiles = tile_sizes(lab.side.launches)
+    for (name, tensor), tile in itertools.product(_floats(lab).items(), tiles):
+        for axis, size in enumerate(tensor.shape):
+            if size > tile >= 4:
+                at = torch.arange(size, device=tensor.device)
+                where = f"of {name} along its axis {axis} ({tile_name(tiles, tile)})"
+                words = f"when the first tile {where} stands in for every other, as if a tile's offset were left out"
+                yield _Change("shift", words, {name: tensor.index_select(axis, at % tile)})
+                for which, kept in (("first", at < tile), ("last", at >= (size - 1) // tile * tile)):
+                    only = tensor * kept.view(-1, *[1] * (tensor.dim() - axis - 1))
+                    yield _Change("missing-term", f"from only the {which} tile {where}", {name: only})
+
+
+def _by_stride(lab: Lab) -> Iterator[_Change]:
+    """Another of the case's lengths in place of the row's."""
+    for name, tensor in _floats(lab).items():
+        rows, width = (math.prod(tensor.shape[:-1]), tensor.shape[-1]) if tensor.dim() > 1 else (0, 0)
+        lengths = {size for shape in lab.run.info.input_shapes.values() for size in shape} | {
+            *tile_sizes(lab.side.launches)
+        }
+        for stride in sorted(each for each in lengths - {width} if rows > 1 and each <= 4 * width):
+            room = torch.cat([tensor.flatten(), tensor.new_zeros(max(0, rows * (stride - width)))])
+            read = room.as_strided((rows, width), (stride, 1)).reshape(tensor.shape).clone()
+            yield _Change(
+                "stride",
+                f"when the rows of {name} are taken to lie {stride:,} apart, not {width:,}",
+                {name: read},
+                MOSTLY,
+            )
+
+
+def _floats(lab: Lab) -> Outputs:
+    return {name: each for name, each in lab.operands.items() if is_castable(each) and not is_mask(each)}
 
 
 def _best_factor(lab: Lab, clue: Clue, name: str, value: Any) -> float | None:

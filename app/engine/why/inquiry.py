@@ -100,6 +100,7 @@ class _Inquiry:
                 ("The reference under TF32, or with a narrow part", narrowing.narrow_reference, None),
                 ("The reference with an input scaled", imitating.scaled_inputs, None),
                 ("Aligned sizes", aligning.aligned_sizes, "tail"),
+                ("The reference with a wrong offset or stride", imitating.wrong_offsets, None),
                 ("What one element depends on", dependence.hidden_dependence, None),
                 ("One input disturbed at a time", dependence.ignored_inputs, None),
             ]

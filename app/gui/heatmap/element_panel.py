@@ -17,6 +17,8 @@ class ElementPanel(QSplitter):
         self.page.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.worst = table("worst elements", "error / limit")
         self.worst.setToolTip("Click one to go there")
+        self.worst.headerItem().setToolTip(1, "Over 1 is a mismatch")
+        self.worst.setAccessibleName("The worst elements")
         self._elements: list[Element] = []
         self.addWidget(self.page)
         self.addWidget(self.worst)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
-from PySide6.QtGui import QFontMetrics, QPainterPath
+from PySide6.QtGui import QFontMetrics, QKeyEvent, QPainterPath
 from PySide6.QtWidgets import QApplication, QGraphicsPathItem
 
 from kernelscope.gui.heatmap.overlay import Overlay, cell_size, tile_rect
@@ -17,15 +17,18 @@ from kernelscope.model.views import Span, Tile
 
 _CELL_PIXELS = 3  # the least that a cell gets, so that a lone one can be seen
 _PROFILE_PIXELS = 38
+_MOVES = {Qt.Key.Key_Up: (-1, 0), Qt.Key.Key_Down: (1, 0), Qt.Key.Key_Left: (0, -1), Qt.Key.Key_Right: (0, 1)}
 
 
 class HeatmapPlot(pg.GraphicsLayoutWidget):
     view_changed = Signal()
     hovered = Signal(object)  # the rows and columns under the pointer, or None
     clicked = Signal(object)
+    stepped = Signal(int, int)  # by the arrow keys: rows and columns
 
     def __init__(self) -> None:
         super().__init__()
+        self.setAccessibleName("Heatmap; the arrow keys move from element to element")
         self.tile: Tile | None = None
         self._size = 1, 1
         self._scale: ColourScale | None = None
@@ -131,6 +134,19 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
         self.overlay.show_picture(None)
         for curve in self._profiles:
             curve.setPath(QPainterPath())
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if move := _MOVES.get(Qt.Key(event.key())):
+            far = 10 if event.modifiers() & Qt.KeyboardModifier.ShiftModifier else 1
+            self.stepped.emit(far * move[0], far * move[1])
+        else:
+            event.ignore()
+
+    def bring_in(self, row: int, column: int) -> None:
+        rows, columns = self.visible()
+        self.box.translateBy(
+            x=column - min(max(column, columns[0]), columns[1] - 1), y=row - min(max(row, rows[0]), rows[1] - 1)
+        )
 
     def leaveEvent(self, event: QEvent) -> None:
         super().leaveEvent(event)

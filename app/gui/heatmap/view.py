@@ -67,6 +67,7 @@ class HeatmapView(QSplitter):
         self.plot.view_changed.connect(self._ask_tile)
         self.plot.hovered.connect(self._hover)
         self.plot.clicked.connect(self._click)
+        self.plot.stepped.connect(self._step)
         self.panel.chosen.connect(self.go_to)
         self.panel.page.anchorClicked.connect(self.source_asked)
         tracer.changed.connect(self._update_subject)
@@ -287,6 +288,15 @@ class HeatmapView(QSplitter):
 
     def _click(self, cell: tuple[Span, Span]) -> None:
         self._ask_worst(self._pinning, self.plane.region(*cell), self._keep)
+
+    def _step(self, down: int, across: int) -> None:
+        at = self._pinned_index or (self._pinned.index if self._pinned else None)
+        start = (None if at is None else self.plane.position(at)) or (0, 0)
+        row, column = (
+            min(max(0, at + by), size - 1) for at, by, size in zip(start, (down, across), self.plane.size, strict=True)
+        )
+        self.plot.bring_in(row, column)
+        self._click(((row, row + 1), (column, column + 1)))
 
     def _pin(self, index: tuple[int, ...]) -> None:
         self._pinned_index = index

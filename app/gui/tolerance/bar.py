@@ -5,7 +5,8 @@ import math
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QLineEdit, QSizePolicy, QSlider, QWidget
 
-from kernelscope.gui.session import Entry, Session
+from kernelscope.gui.history import Entry
+from kernelscope.gui.session import Session
 from kernelscope.gui.widgets import COMPLAINT, DIM, Choice, button, label, row, tip
 from kernelscope.model import rules, wording
 from kernelscope.model.report import Check, Report, RunInfo

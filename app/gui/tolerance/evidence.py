@@ -20,7 +20,9 @@ def let_through(damages: Damages, theme: Theme) -> str:
         return _coloured("✓ caught", "pass", theme) if verdict == "fail" else _coloured("✗ let through", "fail", theme)
 
     rows = [(each.name, outcome(each.verdict), f"{wording.ratio(each.ratio)}×") for each in damages.faults]
-    page = _heading("What would this let through?") + _table(rows)
+    page = _heading("What would this let through?") + _table(
+        rows, "The worst error over the limit, in a copy of the right answer that is damaged so"
+    )
     if damages.honest and damages.faults:
         smallest = min(damages.faults, key=lambda each: each.ratio)
         page += (
@@ -55,7 +57,9 @@ def rivals(study: Study, theme: Theme) -> str:
         for each in study.rivals
         if each.verdict
     ]
-    return _heading("Each rule on this result, and its mismatches") + _table(rows)
+    return _heading("Each rule on this result, and its mismatches") + _table(
+        rows, "Elements past the limit of that rule"
+    )
 
 
 def _link(tolerance: Tolerance) -> str:
@@ -70,8 +74,9 @@ def _heading(text: str) -> str:
     return f"<div style='margin-top: 5px'><b>{text}</b></div>"
 
 
-def _table(rows: list[tuple[str, str, str]]) -> str:
+def _table(rows: list[tuple[str, str, str]], meaning: str) -> str:
     lines = (
-        f"<tr><td>{name}</td><td>{outcome}</td><td align=right>{figure}</td></tr>" for name, outcome, figure in rows
+        f"<tr><td>{name}</td><td>{outcome}</td><td align=right><span title='{meaning}'>{figure}</span></td></tr>"
+        for name, outcome, figure in rows
     )
     return f"<table width=100% cellspacing=0>{''.join(lines)}</table>"

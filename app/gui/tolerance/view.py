@@ -64,7 +64,7 @@ class ToleranceView(QWidget):
     def write_test(self, path: str) -> None:
         report, candidate = self._session.report, self._session.candidate
         if report and candidate:
-            self._session.noticed.emit(write_text(path, exporting.pytest_file(report, candidate)))
+            self._session.noticed.emit(write_text(path, exporting.pytest_file(report, candidate, path)))
 
     def _lay_out(self) -> None:
         left, body = QWidget(), QWidget()

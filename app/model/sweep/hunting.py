@@ -40,12 +40,18 @@ class Hunt:
     failing: int
     skipped: int
     untried: int  # for lack of time
+    start: Cell | None = None  # the passing case that stood in for one which failed as it was given
 
     @property
     def summary(self) -> str:
         skipped = f", and {self.skipped} turned down" * bool(self.skipped)
         late = f" It ended early, with {self.untried} more to try." * bool(self.untried)
-        return f"{self.tried - self.skipped} cases were run{skipped}; {self.failing or 'none'} failed.{late}"
+        start = (
+            f"As given it fails, so each change was made to a case that passes: {self.start.text}. "
+            if self.start
+            else ""
+        )
+        return f"{start}{self.tried - self.skipped} cases were run{skipped}; {self.failing or 'none'} failed.{late}"
 
 
 def hunt(trier: Trier, op: OpInfo, base: Cell, budget: float, on_seen: OnSeen = lambda *_: None) -> Hunt:
@@ -54,20 +60,41 @@ def hunt(trier: Trier, op: OpInfo, base: Cell, budget: float, on_seen: OnSeen = 
     trier.deadline = began + _SEARCH * budget
     hunter.search()
     trier.deadline = began + _PATTERNS * budget
-    found = list(hunter.weaknesses())
+    found = _distinct(list(hunter.weaknesses()))
     for place, weakness in enumerate(found[:_MOST_SHRUNK]):
         trier.deadline = time.monotonic() + (began + budget - time.monotonic()) * (0.7 if found[place + 1 :] else 1)
-        smallest, minimal = shrink(trier, op, weakness.smallest, hunter.sizes, hunter.tiles)
+        undone = (weakness.axis, axes.value_of(hunter.anchor.case, weakness.axis)) if weakness.axis else None
+        smallest, minimal = shrink(trier, op, weakness.smallest, hunter.sizes, hunter.tiles, undone)
         found[place] = replace(weakness, smallest=smallest, minimal=minimal)
     outcomes = Counter(cell.outcome for cell in trier.cells.values())
-    return Hunt(tuple(found), outcomes.total(), outcomes["fail"], outcomes["skipped"], hunter.untried)
+    return Hunt(
+        tuple(found),
+        outcomes.total(),
+        outcomes["fail"],
+        outcomes["skipped"],
+        hunter.untried,
+        hunter.anchor if base.outcome != hunter.anchor.outcome else None,
+    )
+
+
+def _distinct(found: list[Weakness]) -> list[Weakness]:
+    """A pattern that ties two sizes, such as "N != K", is met along both."""
+    kept: list[Weakness] = []
+    for each in sorted(found, key=lambda each: "passes when" in each.pattern):
+        if not any(
+            each.axis in other.pattern.replace("(", " ").replace(")", " ").split()[2:]
+            for other in kept
+            if other.axis not in axes.FIELDS
+        ):
+            kept.append(each)
+    return [each for each in found if each in kept]
 
 
 class _Hunter:
     def __init__(self, trier: Trier, op: OpInfo, base: Cell, run: RunInfo, on_seen: OnSeen) -> None:
         self._on_seen = on_seen
         self._trier, self._op, self._base, self._run = trier, op, base, run
-        self._anchor = base  # the case from which one thing is changed at a time
+        self.anchor = base  # the case from which one thing is changed at a time
         self._seen: dict[str, dict[Any, Cell]] = {}
         self.tiles, self.untried = axes.tiles_of(run), 0
         self.sizes = [name for name in axes.names(op) if name in op.sizes and type(run.case.sizes[name]) is int]
@@ -78,22 +105,22 @@ class _Hunter:
             if self._op.constants:
                 self.sizes = [name for name in self.sizes if self._shapes_follow(name)]
             if self._base.outcome == "fail":
-                self._anchor = next(
+                self.anchor = next(
                     (each for each in map(self._trier.one, self._mended()) if each.outcome == "pass"), self._base
                 )
             # Or the autotuner would choose anew for each size, and two things would change at once.
-            run = self._anchor.result.run if isinstance(self._anchor.result, Report) else self._run
+            run = self.anchor.result.run if isinstance(self.anchor.result, Report) else self._run
             if len(chosen := set(chosen_configs(run.sides[run.candidates[0]].launches).values())) == 1:
-                pinned = self._trier.one(self._anchor.case.changed(config=chosen.pop()))
-                self._anchor = pinned if pinned.outcome == self._anchor.outcome else self._anchor
-        start = self._anchor.case
+                pinned = self._trier.one(self.anchor.case.changed(config=chosen.pop()))
+                self.anchor = pinned if pinned.outcome == self.anchor.outcome else self.anchor
+        start = self.anchor.case
         options = [name for name in self._op.sizes if self._op.sizes[name].kind == "bool" and name not in axes.FIELDS]
         lines = []
         for name in (*self.sizes, "layout", "values", "config", "dtype", *options):
             values = (axes.value_of(self._base.case, name), *axes.usual(name, self._op, self._run).values)
             lines.append([(name, axes.moved(start, name, value)) for value in values])
             self._seen[name] = {}
-            self._see(name, self._anchor)
+            self._see(name, self.anchor)
         # Each axis gets its turn, so that the budget starves none.
         planned = [each for turn in itertools.zip_longest(*lines) for each in turn if each and each[1] != start]
         planned = [
@@ -106,8 +133,8 @@ class _Hunter:
         self.untried = len({(n, v) for n, case in planned if (v := axes.value_of(case, n)) not in self._seen[n]})
 
     def weaknesses(self) -> Iterator[Weakness]:
-        base, start = self._base.case, self._anchor.case
-        if self._anchor.outcome == "fail":
+        base, start = self._base.case, self.anchor.case
+        if self.anchor.outcome == "fail":
             yield Weakness(self._always(), None, self._base)
             return
         explained = self._base.outcome != "fail"
@@ -119,7 +146,7 @@ class _Hunter:
                 example = failing.get(axes.value_of(base, name)) or next(iter(failing.values()))
                 yield Weakness(self._pattern(name, cells, list(failing)), name, example)
         if not explained:
-            yield Weakness(f"fails as it was given, and passes with {self._anchor.text}", None, self._base)
+            yield Weakness(f"fails as it was given, and passes with {self.anchor.text}", None, self._base)
 
     def _see(self, name: str, cell: Cell) -> Cell:
         if (value := axes.value_of(cell.case, name)) not in self._seen[name] and value is not None:
@@ -134,7 +161,7 @@ class _Hunter:
             for value, cell in cells.items()
             if cell.outcome == "pass"
         ]
-        return "fails in every case that was tried" + f", unless {_either(passing)}" * bool(passing)
+        return "fails in every case that was tried" + (f", unless {_either(passing)}" if passing else "")
 
     def _pattern(self, name: str, cells: dict[Any, Cell], failing: list[Any]) -> str:
         if name == "config":
@@ -144,7 +171,7 @@ class _Hunter:
             )
         if name not in self.sizes or len(failing) == len(cells):
             return f"fails when {name} is {_either([str(each) for each in failing])}"
-        start = self._anchor.case
+        start = self.anchor.case
 
         def fails(size: int) -> bool | None:
             case = axes.moved(start, name, size)

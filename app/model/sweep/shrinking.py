@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import Any
 
 from kernelscope.model.case import Case
 from kernelscope.model.ops import OpInfo
@@ -10,13 +11,21 @@ from kernelscope.model.sweep.cells import Cell, OutOfBudget, Trier
 from kernelscope.model.variants import AS_GIVEN
 
 
-def shrink(trier: Trier, op: OpInfo, start: Cell, sizes: Sequence[str], tiles: Sequence[int]) -> tuple[Cell, bool]:
-    """And whether it came to an end. Only a simpler case is ever taken, so it does, given the time."""
+def shrink(
+    trier: Trier, op: OpInfo, start: Cell, sizes: Sequence[str], tiles: Sequence[int], undone: tuple[str, Any] | None
+) -> tuple[Cell, bool]:
+    """And whether it came to an end. Only a simpler case is ever taken, so it does, given the time.
+
+    `undone` is the axis that brought the failure, and its value before. With that a case must pass, or it fails for
+    another reason.
+    """
     best, before = start, None
 
     def take(case: Case) -> bool:
         nonlocal best
         if case == best.case or not is_valid(op, case) or (cell := trier.one(case)).symptom != start.symptom:
+            return False
+        if undone and trier.one(moved(case, *undone)).outcome == "fail":
             return False
         best = cell
         return True

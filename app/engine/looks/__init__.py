@@ -1,0 +1,1 @@
+"""Answers looks at a finished run. Its tensors stay where they are."""
