@@ -4,13 +4,15 @@ import hashlib
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import asdict
 
-from kernelscope.cli.records import Record
+from kernelscope.cli.records import Record, completed
 from kernelscope.model.case import Case
 from kernelscope.model.faults import refusal
 from kernelscope.model.rules import Choice
 
 _HEADER = b'{"kernelscope_journal":1}\n'
+_KEYED_IF_SET = ("config", "host")  # a new field of Case goes here, or the keys in users' journals stop matching
 
 
 class _Line(msgspec.Struct):
@@ -41,7 +43,9 @@ class Journal:
     def find(self, case: Case, choice: Choice) -> list[Record] | None:
         """Unless one of its files has changed since."""
         line = self._lines.get(_key(case, choice))
-        return line.records if line and all(_digest(file) == digest for file, digest in line.files.items()) else None
+        if line and all(_digest(file) == digest for file, digest in line.files.items()):
+            return [completed(each) for each in line.records]
+        return None
 
     def add(self, case: Case, choice: Choice, records: list[Record], files: list[str]) -> None:
         if all(each["verdict"] != "error" for each in records):  # an error may have been the machine's
@@ -54,7 +58,8 @@ class Journal:
 
 
 def _key(case: Case, choice: Choice) -> str:
-    return hashlib.sha256(msgspec.json.encode((case, choice))).hexdigest()
+    fields = {name: value for name, value in asdict(case).items() if value is not None or name not in _KEYED_IF_SET}
+    return hashlib.sha256(msgspec.json.encode((fields, choice))).hexdigest()
 
 
 def _digest(path: str) -> str | None:

@@ -36,6 +36,13 @@ def plain(record: Record) -> Record:
     return msgspec.json.decode(msgspec.json.encode(record), type=Record)
 
 
+def completed(record: Record) -> Record:
+    """A record from a journal, with any fields that its writer did not have."""
+    outputs = [{"growth": None} | each for each in record["outputs"]]
+    case = dict.fromkeys(_CASE_FIELDS) | record["case"]
+    return {"experiments": [], "unfinished": None, "launches": []} | record | {"case": case, "outputs": outputs}
+
+
 def error_record(target: str | None, fault: Fault, case: Case | None = None) -> Record:
     empty = dict.fromkeys(
         ("candidate", "case", "rule", "first_stage", "unfinished", "time_ms", "reference_time_ms", "environment")

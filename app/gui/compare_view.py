@@ -128,9 +128,8 @@ class CompareView(QWidget):
         outputs = [each.report.run.output(self.output.value) for each in pair]
         planes, self._planes = self._planes, [Plane.usual(each) for each in outputs]
         for place, (result, output, plane) in enumerate(zip(pair, outputs, self._planes, strict=True)):
-            self.titles[place].setText(
-                f"{_SIDES[place].title()}, {result.title}\n{self.measure.currentText()}, under {result.report.choice or 'the default rule'}"
-            )
+            measure = f"{self.measure.currentText()}, under {result.report.choice or 'the default rule'}"
+            self.titles[place].setText(f"{_SIDES[place].title()}, {result.title}\n{measure}")
             self.plots[place].blank()
             if planes != self._planes:
                 self.plots[place].set_plane(

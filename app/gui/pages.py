@@ -94,7 +94,8 @@ def element_page(title: str, element: Element, theme: Theme, pair: tuple[str, st
         if side == TRUTH:  # its 64 bits would only crowd out the others
             rows += f"<tr><td>{side}</td><td colspan=2 style='white-space: pre'><b>{reading.value}</b></td></tr>"
             continue
-        rows += f"<tr><td>{escape(side)}</td><td style='white-space: pre'><b>{reading.value}</b></td><td align=right>{reading.hex}</td></tr>"
+        value = f"<td style='white-space: pre'><b>{reading.value}</b></td>"
+        rows += f"<tr><td>{escape(side)}</td>{value}<td align=right>{reading.hex}</td></tr>"
         if side in pair or (side == REFERENCE and TRUTH in pair):
             rows += f"<tr><td colspan=3 style='color: {theme.dim}; font-size: small'>{reading.bits}</td></tr>"
     within = element.ratio <= 1

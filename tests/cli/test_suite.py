@@ -1,6 +1,8 @@
 import json
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -36,6 +38,18 @@ def test_a_crash_or_a_hang_costs_one_case_and_the_rest_resumes(folder, tmp_path)
     assert second.returncode == 0 and second.stdout.endswith("2 pass\n")
     assert ["(earlier)" in line for line in second.stdout.splitlines()[:2]] == [True, False]
     assert ElementTree.parse(xml).getroot()[0].get("tests") == "2"
+
+
+def test_a_journal_of_format_1_resumes_with_every_field(file, tmp_path):
+    def fields(record):
+        return {*record}, {*record["case"]}, {*record["outputs"][0]}
+
+    journal = shutil.copy(file("journal-v1.jsonl"), tmp_path)
+    before, cases = Path(journal).read_text(), ("lost_tail", "ranks_kernel", "--preset", "small")
+    done = check(*cases, "--device", "cpu", "--resume", journal, "--json")
+    resumed = [json.loads(line) for line in done.stdout.splitlines()]
+    assert [each["verdict"] for each in resumed] == ["fail", "pass"] and Path(journal).read_text() == before
+    assert fields(resumed[1]) == fields(json.loads(check(*cases[1:], "--json").stdout))
 
 
 def test_shards_share_out_every_preset_dtype_and_seed():

@@ -109,7 +109,8 @@ class Model(torch.nn.Module):
     def forward(self, x, w, b): return (x @ w + b).tanh()
 @triton.jit
 def product(x, w, b, y, K, N, T: tl.constexpr):
-    m, n, total = tl.arange(0, T)[:, None], tl.program_id(0) * T + tl.arange(0, T)[None, :], tl.zeros((T, T), tl.float32)
+    m, n = tl.arange(0, T)[:, None], tl.program_id(0) * T + tl.arange(0, T)[None, :]
+    total = tl.zeros((T, T), tl.float32)
     for start in range(0, K, T):
         k = start + tl.arange(0, T)
         total += tl.dot(tl.load(x + m * K + k[None, :]), tl.load(w + k[:, None] * N + n), input_precision="ieee")

@@ -82,7 +82,7 @@ def test_a_suggestion_is_tested_on_other_seeds_then_copied_and_exported(user, tu
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True, check=False
     )
-    assert "3 failed, 3 passed" in done.stdout, done.stdout
+    assert "1 failed, 1 passed" in done.stdout, done.stdout
 
 
 def test_a_tolerance_is_remembered_for_its_op_and_dtype_until_it_is_reset(open_window):

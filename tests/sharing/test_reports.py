@@ -61,7 +61,8 @@ def test_a_saved_run_becomes_a_page_with_no_display_and_without_its_kernel(file,
     assert not (tmp_path / "ran").exists() and "fixed: out" in (tmp_path / "a.md").read_text()
 
     page = browse(tmp_path / "a.html")
-    assert page.title() == "PASS: drifting_state" and page.locator("blockquote").inner_text() == ODD
+    assert page.title() == "PASS: drifting_state"
+    assert page.locator("blockquote").all_inner_texts() == [ODD, "Before: The decay is rounded."]
     headings = ["Before and after", "Where", "Drift", "Figures", "The tolerance, and its evidence", "To run it again"]
     assert page.locator("h2").all_inner_texts() == headings and page.locator("td.fixed").count() == 2
     assert page.locator("polyline").count() == 8 and "--candidate mended" in page.locator("pre").first.inner_text()
@@ -118,7 +119,8 @@ def test_the_change_to_the_source_is_shown(check, file, tmp_path):
     for text in ("x + 1", "x + x"):
         path.write_text(Path(file("swizzled.py")).read_text().replace("return 2 * x", f"return {text}"))
         results.append(Result(check(str(path), candidates=("persistent",)), "persistent", notes=text))
-    assert "> x + 1\n\n```diff" in (text := as_markdown(results[1].report, before=results[0]))
+    text = as_markdown(results[1].report, before=results[0])
+    assert "> x + 1\n\n```diff" in text
     assert "-        return x + 1\n+        return x + x" in text
 
 
