@@ -10,17 +10,41 @@ Tensor = torch.Tensor
 
 
 @triton.jit
-def row_statistics(row_ptr: tl.tensor, V: tl.tensor, BLOCK: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+def _tile(start: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
+    """In runs of 8 values, each of which one thread reads at once."""
+    return start + 8 * tl.arange(0, BLOCK // 8)[:, None] + tl.arange(0, 8)[None, :]
+
+
+@triton.jit
+def load_tile(
+    row_ptr: tl.tensor, start: tl.tensor, V: tl.tensor, BLOCK: tl.constexpr, LAST_USE: tl.constexpr
+) -> tl.tensor:
+    at = _tile(start, BLOCK)
+    if LAST_USE:
+        tile = tl.load(row_ptr + at, at < V, -float("inf"), eviction_policy="evict_first")
+    else:
+        tile = tl.load(row_ptr + at, at < V, -float("inf"))
+    return tile
+
+
+@triton.jit
+def _add_tile(tile: tl.tensor, largest: tl.tensor, total: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    x = tile.to(tl.float32)
+    larger = tl.maximum(largest, tl.max(x, 1))
+    shift = tl.where(larger == -float("inf"), 0.0, larger)  # while all are -inf, taking that out would give NaN
+    return larger, total * tl.exp(largest - shift) + tl.sum(tl.exp(x - shift[:, None]), 1)
+
+
+@triton.jit
+def row_statistics(
+    first: tl.tensor, row_ptr: tl.tensor, V: tl.tensor, BLOCK: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
     """The maximum, and the log of the sum of exp(x - maximum). They stay apart, or a large maximum would swallow it."""
-    # One pass, in which each thread keeps a maximum and a total for its own 8 values, so no tile waits for another.
-    largest, total = tl.full((BLOCK // 8,), -float("inf"), tl.float32), tl.zeros((BLOCK // 8,), tl.float32)
-    for start in range(0, V, BLOCK):
-        at = start + 8 * tl.arange(0, BLOCK // 8)[:, None] + tl.arange(0, 8)[None, :]
-        x = tl.load(row_ptr + at, at < V, -float("inf")).to(tl.float32)
-        larger = tl.maximum(largest, tl.max(x, 1))
-        shift = tl.where(larger == -float("inf"), 0.0, larger)  # while all are -inf, taking that out would give NaN
-        total = total * tl.exp(largest - shift) + tl.sum(tl.exp(x - shift[:, None]), 1)
-        largest = larger
+    # One pass, in which each thread keeps a maximum and a total of its own, so no tile waits for another.
+    nothing = tl.zeros((BLOCK // 8,), tl.float32)
+    largest, total = _add_tile(first, nothing - float("inf"), nothing)
+    for start in range(BLOCK, V, BLOCK):
+        largest, total = _add_tile(load_tile(row_ptr, start, V, BLOCK, LAST_USE=False), largest, total)
     maximum = tl.max(largest)
     return maximum, tl.log(tl.sum(total * tl.exp(largest - maximum)))
 
@@ -34,13 +58,16 @@ def row_tiling(V: int) -> dict[str, int]:
 @triton.jit
 def _log_softmax(x_ptr: tl.tensor, y_ptr: tl.tensor, V: tl.tensor, BLOCK: tl.constexpr) -> None:
     row = tl.program_id(0).to(tl.int64) * V
-    maximum, log_total = row_statistics(x_ptr + row, V, BLOCK)
-    # Backwards, since the end of the row is the likeliest to be in the cache still.
+    # The first tile stays in registers, which leaves the cache enough room for the rest of each long row.
+    first = load_tile(x_ptr + row, 0, V, BLOCK, LAST_USE=True)
+    maximum, log_total = row_statistics(first, x_ptr + row, V, BLOCK)
     tiles = tl.cdiv(V, BLOCK)
-    for tile in range(tiles):
-        at = (tiles - 1 - tile) * BLOCK + tl.arange(0, BLOCK)
-        x = tl.load(x_ptr + row + at, at < V, eviction_policy="evict_first").to(tl.float32)
-        tl.store(y_ptr + row + at, x - maximum - log_total, at < V, eviction_policy="evict_first")
+    for back in range(1, tiles):  # the end of the row is the likeliest to be in the cache still
+        start = (tiles - back) * BLOCK
+        x, at = load_tile(x_ptr + row, start, V, BLOCK, LAST_USE=True), _tile(start, BLOCK)
+        tl.store(y_ptr + row + at, x.to(tl.float32) - maximum - log_total, at < V, eviction_policy="evict_first")
+    at = _tile(0, BLOCK)
+    tl.store(y_ptr + row + at, first.to(tl.float32) - maximum - log_total, at < V, eviction_policy="evict_first")
 
 
 def log_softmax_kernel(x: Tensor, dim: int = -1) -> Tensor:

@@ -6,7 +6,7 @@ import triton.language as tl
 
 from kernelscope.kernels import checks
 from kernelscope.kernels.checks import require
-from kernelscope.kernels.log_softmax_kernel import row_statistics, row_tiling
+from kernelscope.kernels.log_softmax_kernel import load_tile, row_statistics, row_tiling
 
 Tensor = torch.Tensor
 
@@ -22,7 +22,8 @@ def _chosen(
     BLOCK_K: tl.constexpr,
 ) -> None:
     row = tl.program_id(0).to(tl.int64)
-    maximum, log_total = row_statistics(logits_ptr + row * V, V, BLOCK)
+    first = load_tile(logits_ptr + row * V, 0, V, BLOCK, LAST_USE=True)
+    maximum, log_total = row_statistics(first, logits_ptr + row * V, V, BLOCK)
     for start in range(0, K, BLOCK_K):
         at = start + tl.arange(0, BLOCK_K)
         ids = tl.load(ids_ptr + row * K + at, at < K, 0)

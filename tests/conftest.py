@@ -1,8 +1,10 @@
+import gc
 import os
 import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 from kernelscope.engine import machine
@@ -26,6 +28,15 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not MACHINE.has_gpu:
         pytest.skip("needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def gpu_memory_given_back():
+    """Test processes share one GPU, and PyTorch would keep for each the most that it ever used."""
+    yield
+    if MACHINE.has_gpu and torch.cuda.memory_reserved() > 2**29:
+        gc.collect()
+        torch.cuda.empty_cache()
 
 
 @pytest.fixture(scope="session", autouse=True)

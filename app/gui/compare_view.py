@@ -3,7 +3,7 @@
 from functools import partial
 from html import escape
 
-from PySide6.QtCore import Signal
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QStackedWidget, QTextBrowser, QWidget
 
@@ -45,6 +45,7 @@ class CompareView(QWidget):
             DriftPlot(),
         )
         self.page, self._invitation = QTextBrowser(), label(role=DIM, wrap=True)
+        self._invitation.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.page.setFixedHeight(4 * self.fontMetrics().height() + 8)
         self.picture, maps = QStackedWidget(), QWidget()
         maps.setLayout(

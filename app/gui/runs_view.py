@@ -51,7 +51,8 @@ class RunsView(QWidget):
         worst = max(checks, key=lambda check: (check.failed, check.figures.worst_ratio), default=None)
         verdict = f"{wording.MARKS[entry.verdict]} {entry.verdict}" + (" (tuned)" if report and report.choice else "")
         share = wording.percent(worst.figures.share) if worst else ""
-        settings = ", ".join(filter(None, (case.preset, case.sizes_text(), case.extras_text())))
+        candidates = " and ".join(report.run.candidates) if report else ""
+        settings = ", ".join(filter(None, (candidates, case.preset, case.sizes_text(), case.extras_text())))
         device = "saved" if report and report.run.file else case.device + f" on {case.host}" * bool(case.host)
         pinned = self._session.pinned and self._session.pinned[0] is entry
         cells = (

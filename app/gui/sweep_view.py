@@ -161,6 +161,7 @@ class SweepView(QWidget):
         self._rows = list(over[0].values) if over else []
         self._columns = (list(over[1].values) if over[1:] else [None]) if over else None
         self.table.clear()
+        self.table.setVisible(bool(over))
         self.table.setRowCount(len(self._rows))
         self.table.setColumnCount(len(self._columns or ()))
         self.table.horizontalHeader().setVisible(bool(over and over[1:]))
@@ -175,6 +176,7 @@ class SweepView(QWidget):
         item.setToolTip(tip(f"{cell.text}: {cell.summary}"))
         item.setTextAlignment(Qt.AlignmentFlag.AlignCenter)
         self._paint(item)
+        table.show()
         if self._columns is not None:
             item.setText(f"{OUTCOME_MARKS[cell.outcome]} {cell.cause}".strip())
             table.setItem(self._rows.index(down), self._columns.index(across), item)

@@ -145,6 +145,7 @@ class MainWindow(QMainWindow):
         self.presenter.present(False)
         self._remember()
         self.session.close()
+        gc.unfreeze()
         super().closeEvent(event)
 
     def _lay_out(self) -> None:

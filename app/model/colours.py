@@ -126,7 +126,7 @@ class ColourScale:
             return [(0.5, "0"), *((0.5 + s * at / 2, f"{'-' * (s < 0)}{text}") for at, text in marks for s in (1, -1))]
         if self.limit:
             marks = [
-                (at, f"{text} limit" if abs(at - 0.5) < 0.01 else f"≥{text}" if at == 1 else text) for at, text in marks
+                (at, f"limit {text}" if abs(at - 0.5) < 0.01 else f"≥{text}" if at == 1 else text) for at, text in marks
             ]
         return [(0.0, f"≤{wording.number(self.top / 10**_DECADES)}" if self.log else "0"), *marks]
 

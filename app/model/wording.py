@@ -165,7 +165,11 @@ FIGURES = (
     Figure("abs_max", "The largest |actual − expected|", lambda f: number(f.max_abs)),
     Figure("abs_mean", "The mean of |actual − expected|", lambda f: number(f.mean_abs)),
     Figure("rel_max", "abs_max / (max |expected| + 1e-12)", lambda f: number(f.rel_max)),
-    Figure("rel_mean", "The mean of |actual − expected| / (|expected| + 1e-6)", lambda f: number(f.mean_rel)),
+    Figure(
+        "rel_mean",
+        "The mean of |actual − expected| / (|expected| + 1e-6). Values near 0 can lift it above rel_max",
+        lambda f: number(f.mean_rel),
+    ),
     Figure("RMS error", "The root of the mean squared error", lambda f: number(f.rms)),
     Figure("max ULPs", "The largest error in steps of the dtype at the expected value", lambda f: number(f.max_ulp)),
     Figure("cosine", "Cosine of the angle between the two; 1 is the same direction", lambda f: number(f.cosine, 8)),

@@ -36,6 +36,19 @@ def test_every_element_is_counted_and_the_pairs_are_tight(user, tuning):
         assert user.verdict[0] == "FAIL" or pair.atol == 0
 
 
+def test_elements_past_a_tolerance_are_coloured(user, tuning):
+    def red():
+        pixels = tuning.plot.image.image
+        return tuning.study.density.numpy()[pixels[..., 0] > pixels[..., 2]].sum()
+
+    user.run("lost_tail")
+    assert red() == 0  # the curve is not the limit yet
+    tuning.chosen.emit(Tolerance(0.01, 0.01))
+    user.settle()
+    mismatched = user.window.session.judgement.checks[0].figures.mismatched
+    assert 0.95 * mismatched < red() <= mismatched
+
+
 def test_dragging_the_curve_moves_the_verdict_and_warns_when_zeros_pass(user, tuning):
     user.run("lost_tail")
     assert not tuning.alarm.isVisible() and all(each.verdict == "fail" for each in tuning.damages.faults)

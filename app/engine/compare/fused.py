@@ -1,11 +1,12 @@
 """Launches the fused comparison: each tensor is read once, and nothing of its size is allocated."""
 
 import struct
-from functools import cache
+from functools import cache, lru_cache
 
+import numpy as np
 import torch
-import triton
 import triton.language as tl
+from numpy.typing import NDArray
 
 from kernelscope.engine.compare import cells
 from kernelscope.engine.compare.careful_pass import careful_pass
@@ -30,16 +31,13 @@ def compare_fused(
     noise: torch.Tensor | None = None,
     quick_from: int = QUICK_FROM,
 ) -> Comparison:
-    rows, columns = matrix_shape(expected)
-    cell_rows, cell_columns = cell_shape(rows, columns)
-    geometry = rows, columns, cell_rows, cell_columns
-    down, across = -(-rows // cell_rows), -(-columns // cell_columns)
+    geometry, down, across = _cut_up(*matrix_shape(expected))
     count = down * across
     totals = torch.empty(_ROWS * (count + 1), dtype=torch.float64, device=expected.device)
-    quick = rows * columns >= quick_from and expected.dtype in _QUICK_DTYPES and actual.dtype in _QUICK_DTYPES
+    quick = expected.numel() >= quick_from and expected.dtype in _QUICK_DTYPES and actual.dtype in _QUICK_DTYPES
     quick &= not limit.noise
 
-    def gathered() -> torch.Tensor:
+    def gathered() -> NDArray[np.float64]:
         """The overview, then one value for each row of the totals."""
         gather[(_ROWS,)](
             *((expected, actual) if quick else (totals, totals)),  # unread then, so one compilation serves any dtype
@@ -56,24 +54,33 @@ def compare_fused(
         )
         # Into pinned memory, which takes a third of the time.
         result = torch.empty(count + _ROWS, dtype=torch.float64, device="cpu", pin_memory=totals.is_cuda)
-        return result.copy_(totals[(_ROWS - 1) * count :])
+        values = result.numpy()  # while the GPU is still at work
+        result.copy_(totals[(_ROWS - 1) * count :])
+        return values
 
     if quick:
         _quick(expected, actual, limit, totals, count, geometry)
-        result = gathered().numpy()
+        result = gathered()
     if not quick or result[count + _FLAGGED]:
         _careful(expected, actual, limit, noise, totals, count, geometry, every_cell=not quick)
-        result = gathered().numpy()
+        result = gathered()
     values = result[count:].tolist()
     figures = figures_from(expected, values[:_FLAGGED], values[_OFFSET + 1 :], int(values[_OFFSET]))
     return Comparison(figures, result[:count].reshape(down, across))
+
+
+@lru_cache(64)
+def _cut_up(rows: int, columns: int) -> tuple[_Geometry, int, int]:
+    """And how many cells that gives, down and across."""
+    cell_rows, cell_columns = cell_shape(rows, columns)
+    return (rows, columns, cell_rows, cell_columns), -(-rows // cell_rows), -(-columns // cell_columns)
 
 
 def _quick(
     expected: torch.Tensor, actual: torch.Tensor, limit: Limit, totals: torch.Tensor, count: int, geometry: _Geometry
 ) -> None:
     _, columns, cell_rows, cell_columns = geometry
-    block_columns = min(_BLOCK if cell_rows < 8 else 128, triton.next_power_of_2(min(columns, cell_columns)))
+    block_columns = min(_BLOCK if cell_rows < 8 else 128, 1 << (min(columns, cell_columns) - 1).bit_length())
     quick_pass[(count,)](
         expected,
         actual,

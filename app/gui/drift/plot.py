@@ -71,7 +71,7 @@ class DriftPlot(pg.PlotWidget):
         for limit in set(limits.values()):
             owners = [name for name, each in limits.items() if each == limit]
             text = "limit" if len(owners) == len(drift.curves) else f"limit of {', '.join(owners)}"
-            place = 0.9 - 0.2 * list(limits.values()).index(limit)
+            place = 0.1 + 0.2 * list(limits.values()).index(limit)  # where a growing error is still low
             self._draw_line(float(height(limit)), 0, self._theme.verdicts["fail"], text, place)
         floor, ceiling = height([low, top])
         self.setYRange(floor, ceiling + 0.08 * (ceiling - floor), padding=0.02)

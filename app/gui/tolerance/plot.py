@@ -65,11 +65,7 @@ class DensityPlot(pg.GraphicsLayoutWidget):
             return
         counts, (left, right), (low, high) = study.density.numpy(), study.sizes, study.errors
         colour = QColor(self._theme.accent)
-        pixels = np.empty((*counts.shape, 4), np.uint8)
-        pixels[..., :3] = colour.red(), colour.green(), colour.blue()
-        # A single element must show, however many lie elsewhere.
-        pixels[..., 3] = np.where(counts, 90 + 165 * np.log1p(counts) / np.log1p(max(counts.max(), 1)), 0)
-        self.image.setImage(pixels, autoLevels=False, rect=QRectF(left, low, right - left, high - low))
+        self._paint(study, None)
         totals, height = counts.sum(1), (high - low) / len(counts)
         bottoms, widths = (
             low + height * np.arange(len(totals)),
@@ -86,6 +82,7 @@ class DensityPlot(pg.GraphicsLayoutWidget):
         if self._study is None:
             return
         left, right = self._study.sizes
+        self._paint(self._study, tolerance if in_force else None)
         sizes = np.linspace(left, right, 200)
         limits = np.log10(np.maximum(tolerance.atol + tolerance.rtol * 10**sizes, 10**self._bottom))
         style = Qt.PenStyle.SolidLine if in_force else Qt.PenStyle.DashLine
@@ -94,6 +91,20 @@ class DensityPlot(pg.GraphicsLayoutWidget):
             handle.blockSignals(True)
             handle.setPos(x, max(math.log10(value) if value else -math.inf, self._bottom))
             handle.blockSignals(False)
+
+    def _paint(self, study: Study, tolerance: Tolerance | None) -> None:
+        """Cells that lie wholly above the curve take the colour of a failure."""
+        counts, (left, right), (low, high) = study.density.numpy(), study.sizes, study.errors
+        pixels = np.empty((*counts.shape, 4), np.uint8)
+        pixels[..., :3] = pg.colorTuple(QColor(self._theme.accent))[:3]
+        if tolerance:
+            least = np.logspace(low, high, len(counts), endpoint=False)[:, None]
+            past = least > tolerance.atol + tolerance.rtol * np.logspace(left, right, counts.shape[1] + 1)[1:]
+            past[0] = False  # it also holds all that is smaller
+            pixels[past, :3] = pg.colorTuple(QColor(self._theme.verdicts["fail"]))[:3]
+        # A single element must show, however many lie elsewhere.
+        pixels[..., 3] = np.where(counts, 90 + 165 * np.log1p(counts) / np.log1p(max(counts.max(), 1)), 0)
+        self.image.setImage(pixels, autoLevels=False, rect=QRectF(left, low, right - left, high - low))
 
     def _moved(self, handle: pg.TargetItem) -> None:
         """At the floor a number is 0."""

@@ -1,0 +1,46 @@
+"""Compiles the built-in Triton kernels for an H100 and prints their names. It launches none, so it needs no GPU."""
+
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.runtime.jit import JITFunction
+
+from kernelscope.engine.case_inputs import prepare_inputs
+from kernelscope.engine.loading import load
+from kernelscope.engine.sources.built_in import catalog
+from kernelscope.model.case import Case, resolve
+from kernelscope.model.machine import Device, Machine
+
+MACHINE = Machine((Device("cpu", "CPU", 0),), {}, {})
+H100 = SimpleNamespace(
+    get_current_target=lambda: GPUTarget("cuda", 90, 32), get_current_device=int, get_current_stream=int
+)
+launch = JITFunction.run
+
+
+def only_compile(kernel, *arguments, **named):
+    assert launch(kernel, *arguments, **named | {"warmup": True}).asm["cubin"]
+    print(kernel.fn.__name__)
+
+
+def call(name, preset, candidate):
+    loaded = load(Case(name))
+    case = resolve(Case(name, preset), loaded.info, MACHINE)
+    code, inputs = loaded.code(candidate), prepare_inputs(loaded, case, torch.device("cpu")).inputs.values()
+    if hasattr(code, "step"):
+        code.step(0, code.start(*inputs), *inputs)
+    else:
+        code(*inputs)
+
+
+triton.runtime.driver.set_active(H100)
+with patch.object(JITFunction, "run", only_compile), patch("kernelscope.engine.machine.prepare", lambda: MACHINE):
+    for op in catalog().ops:
+        for candidate in {"triton", "mended"} & {*op.candidates}:
+            call(op.name, "small", candidate)
+    from kernelscope.kernels.linear import linear
+
+    linear(*torch.zeros(2, 256, 64, dtype=torch.bfloat16))
