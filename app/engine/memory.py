@@ -1,5 +1,6 @@
-"""Works out, before anything is allocated, whether a case can fit."""
+"""How much memory a case needs, worked out before anything is allocated, and how much there is."""
 
+import contextlib
 import math
 from collections.abc import Mapping
 from typing import cast
@@ -39,6 +40,12 @@ def available(device: str) -> int:
         return int(psutil.virtual_memory().available)
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return int(torch.cuda.mem_get_info(device)[0] + cached)
+
+
+def give_back() -> None:
+    """PyTorch would keep the most GPU memory that it ever used, which other programs may need."""
+    with contextlib.suppress(RuntimeError):  # after a fault on the GPU, which the job has already reported
+        torch.cuda.empty_cache()
 
 
 def refuse_if_short(needs: Mapping[str, int]) -> None:

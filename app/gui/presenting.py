@@ -24,7 +24,7 @@ class Presenter:
             return
         if on:
             self.docks, self._usual = window.saveState(), QApplication.font()
-            self._fonts = {each: each.font() for each in results.verdict.large_labels}
+            self._fonts = {each: each.font() for each in results.verdict.own_fonts}
             for dock in window.findChildren(QDockWidget):
                 dock.hide()
         for widget, font in self._fonts.items():

@@ -43,7 +43,8 @@ class VerdictBar(QWidget):
         top = row(self.badge, self.title, self._candidates, self.run_button, self.stop_button, grow=self.title)
         top.setSpacing(8)
         self.outdated, self.warnings, self.notes = label(wrap=True), label(wrap=True), label(wrap=True)
-        self.large_labels = self.badge, self.title, self.sentence, self.cause
+        # A font or a style sheet of their own keeps these from following the application's font.
+        self.own_fonts: tuple[QWidget, ...] = self.badge, self.title, self.sentence, self.cause, self.run_button
         self.setLayout(
             column(self.outdated, top, row(column(self.sentence, self.cause), self.show_me), self.warnings, self.notes)
         )

@@ -145,7 +145,6 @@ class MainWindow(QMainWindow):
         self.presenter.present(False)
         self._remember()
         self.session.close()
-        gc.unfreeze()
         super().closeEvent(event)
 
     def _lay_out(self) -> None:

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from kernelscope.engine import loading, machine, packing, progress, studies
+from kernelscope.engine import loading, machine, memory, packing, progress, studies
 from kernelscope.engine.explain import explain
 from kernelscope.engine.judging import judge
 from kernelscope.engine.looks import curves, elements, tiles
@@ -45,6 +45,8 @@ from kernelscope.worker.protocol import (
     Transfer,
 )
 
+IDLE_SECONDS = 2.0  # until spare GPU memory is given back; the cases of a suite follow sooner, and reuse it
+
 
 class Server:
     """Jobs run on the thread that serves, and looks on another, so that a slow kernel does not hold up the heatmap."""
@@ -61,10 +63,17 @@ class Server:
     def serve(self, on_hangup: Callable[[], None] = lambda: None) -> None:
         threading.Thread(target=self._listen, args=[on_hangup], name="requests", daemon=True).start()
         self._send(protocol.HELLO, machine.prepare())
-        while queued := self._jobs.get():
+        while queued := self._next_job():
             job_id, job = queued
             self._answer(job_id, partial(self._do_job, job, self._monitors[job_id]))
             del self._monitors[job_id]
+
+    def _next_job(self) -> tuple[int, Job] | None:
+        try:
+            return self._jobs.get(timeout=IDLE_SECONDS)
+        except queue.Empty:
+            memory.give_back()
+            return self._jobs.get()
 
     def _listen(self, on_hangup: Callable[[], None]) -> None:
         try:

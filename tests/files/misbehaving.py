@@ -58,6 +58,14 @@ def greedy(x):
     return x.new_empty(2**46)  # greedy
 
 
+def roomy(x):
+    return x * x.new_full((2**28,), 2.0)[0]
+
+
+def right_if_lean(x):
+    return 2 * x + (torch.cuda.memory_reserved() > 2**29)
+
+
 def chatty(x):
     print("printed by Python")
     os.write(1, b"written to the descriptor \xff\n")
@@ -133,7 +141,7 @@ def slow(x):
 
 CANDIDATES = (
     *(double, one_wrong, nan, raises, segfault, hangs, holds_gil, exits, exits_hard, greedy, chatty, unwritten),
-    *(mutates, flips_switches, sees_switches, bad_kernel, stray, spins, slow),
+    *(mutates, flips_switches, sees_switches, bad_kernel, stray, spins, slow, roomy, right_if_lean),
 )
 OP = Op(
     name="misbehaving",

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 
 import pytest
 import qasync
@@ -16,7 +17,8 @@ def loop(qapp):
     qapp.setStyle("Fusion")
     loop = qasync.QEventLoop(qapp, already_running=True)
     asyncio.set_event_loop(loop)
-    return loop
+    yield loop
+    gc.unfreeze()  # each window froze what was alive, which Triton would report as leaked at exit
 
 
 class User:

@@ -77,7 +77,8 @@ def test_each_plot_is_exported_as_png_and_svg(user, tmp_path):
 
 def test_presenting_enlarges_the_type_hides_the_panels_and_is_undone(user):
     user.run("lost_tail")
-    sizes = lambda: [each.font().pointSizeF() for each in (user.results.verdict.sentence, user.heatmap.caption)]  # noqa: E731
+    texts = user.results.verdict.sentence, user.results.verdict.run_button, user.heatmap.caption
+    sizes = lambda: [each.font().pointSizeF() for each in texts]  # noqa: E731
     before = sizes()
     user.press(Qt.Key.Key_F11)
     try:

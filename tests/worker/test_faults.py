@@ -1,10 +1,12 @@
 """Through real engine processes: each fault gets a clear message, earlier runs survive it, and the next run works."""
 
+import contextlib
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
 
 import psutil
 import pytest
@@ -17,6 +19,7 @@ from kernelscope.model.rules import Limit, Tolerance
 from kernelscope.model.views import Subject, Tile, TileRequest
 from kernelscope.worker.client import Engines
 from kernelscope.worker.protocol import Judge
+from kernelscope.worker.server import IDLE_SECONDS
 
 
 @pytest.fixture
@@ -85,6 +88,14 @@ def test_a_kernel_that_hangs_the_gpu_names_its_launch(engines, case, earlier, li
     fault = engines.run(asked, timeout=6).judgements[0].fault
     assert (fault.kind, fault.location.line) == ("timeout", line_of(asked.target, "spins"))
     assert earlier()
+
+
+@pytest.mark.gpu
+def test_an_idle_engine_gives_its_spare_gpu_memory_back(case, tmp_path):
+    with contextlib.closing(Engines(tmp_path)) as own:
+        assert own.run(case("roomy")).verdict == "pass"
+        time.sleep(IDLE_SECONDS + 2)
+        assert own.run(case("right_if_lean")).verdict == "pass"
 
 
 def test_a_syntax_error_names_its_line(engines, tmp_path):

@@ -1,5 +1,7 @@
 """Who stored what, asked of real engines. With a GPU the answers come from a replay."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
@@ -62,3 +64,11 @@ def test_a_case_too_large_to_interpret_is_shrunk_and_keeps_its_last_tile(engines
         1,
         0,
     ]
+
+
+def test_a_slow_start_shrinks_nothing(engines, file, tmp_path):
+    run = engines.run(Case(file("swizzled.py"), candidates=("short",))).run
+    slow = Path(file("swizzled.py")).read_text().replace("return 2 * x", "return __import__('time').sleep(5) or 2 * x")
+    (tmp_path / "slow.py").write_text(slow)
+    run = replace(run, case=run.case.changed(target=str(tmp_path / "slow.py")))
+    assert engines.replay(run, "short", 100).run.case.sizes == run.case.sizes

@@ -1,7 +1,7 @@
 """Launches the fused comparison: each tensor is read once, and nothing of its size is allocated."""
 
 import struct
-from functools import cache, lru_cache
+from functools import cache
 
 import numpy as np
 import torch
@@ -31,7 +31,10 @@ def compare_fused(
     noise: torch.Tensor | None = None,
     quick_from: int = QUICK_FROM,
 ) -> Comparison:
-    geometry, down, across = _cut_up(*matrix_shape(expected))
+    rows, columns = matrix_shape(expected)
+    cell_rows, cell_columns = cell_shape(rows, columns)
+    geometry = rows, columns, cell_rows, cell_columns
+    down, across = -(-rows // cell_rows), -(-columns // cell_columns)
     count = down * across
     totals = torch.empty(_ROWS * (count + 1), dtype=torch.float64, device=expected.device)
     quick = expected.numel() >= quick_from and expected.dtype in _QUICK_DTYPES and actual.dtype in _QUICK_DTYPES
@@ -67,13 +70,6 @@ def compare_fused(
     values = result[count:].tolist()
     figures = figures_from(expected, values[:_FLAGGED], values[_OFFSET + 1 :], int(values[_OFFSET]))
     return Comparison(figures, result[:count].reshape(down, across))
-
-
-@lru_cache(64)
-def _cut_up(rows: int, columns: int) -> tuple[_Geometry, int, int]:
-    """And how many cells that gives, down and across."""
-    cell_rows, cell_columns = cell_shape(rows, columns)
-    return (rows, columns, cell_rows, cell_columns), -(-rows // cell_rows), -(-columns // cell_columns)
 
 
 def _quick(

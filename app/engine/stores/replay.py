@@ -14,7 +14,7 @@ from kernelscope.model.case import Case
 from kernelscope.model.faults import FaultError, refusal
 from kernelscope.model.sizes import Value, read_sizes
 
-SECONDS = 4.0  # that one attempt may take
+_SECONDS = 4.0  # of processor time, that the kernels of one attempt may take
 _MOST_BYTES = 2**26
 _KEPT = (256, 64, 16, 4, 1)  # a size keeps what it leaves over of the largest of these that it can
 
@@ -26,21 +26,28 @@ class _Impatient(Monitor):
         super().__init__()
         self.hand_over(monitor)
         self.excess = 32.0  # how many times too large the case is, unless its programs tell
-        self._began = self._launched = time.monotonic()
+        self._began: float | None = None
+        self._launched = 0.0
 
     def advance(self, done: int, total: int) -> None:
-        now = time.monotonic()
-        self._launched = self._launched if done else now
-        foreseen = self._launched - self._began + (now - self._launched) * total / max(1, done)
-        if foreseen > SECONDS and now - self._began > 0.5:
-            self.excess = max(2.0, 2 * foreseen / SECONDS)
+        spent = self._spent()
+        self._launched = self._launched if done else spent
+        foreseen = self._launched + (spent - self._launched) * total / max(1, done)
+        if foreseen > _SECONDS and spent > 0.5:
+            self.excess = max(2.0, 2 * foreseen / _SECONDS)
             raise OutOfTime
         super().advance(done, total)
 
     def tick(self) -> None:
-        if time.monotonic() - self._began > SECONDS:  # a persistent program gives no earlier sign
+        if self._spent() > _SECONDS:  # a persistent program gives no earlier sign
             raise OutOfTime
         super().advance(0, 1)
+
+    def _spent(self) -> float:
+        """Since the first program. Slow imports and a busy machine are no reason to shrink a case."""
+        if self._began is None:
+            self._began = time.thread_time()
+        return time.thread_time() - self._began
 
 
 def replay(case: Case, configs: Mapping[str, int], monitor: Monitor) -> Run:
