@@ -28,6 +28,7 @@ class Settings:
     def __init__(self, path: Path | None = None) -> None:
         path = path or platformdirs.user_config_path("kernelscope") / "settings.ini"
         self._file = QSettings(str(path), QSettings.Format.IniFormat)
+        self._saved: dict[str, object] = {}
         try:
             self.preferences = msgspec.json.decode(str(self._file.value("preferences", "{}")), type=Preferences)
         except msgspec.DecodeError:  # damaged settings must not keep the window shut
@@ -38,8 +39,11 @@ class Settings:
         return stored if isinstance(stored, QByteArray) else QByteArray()
 
     def save(self, **layouts: QByteArray) -> None:
-        self._file.setValue("version", VERSION)
-        self._file.setValue("preferences", msgspec.json.encode(self.preferences).decode())
-        for part, state in layouts.items():
-            self._file.setValue(f"layout/{part}", state)
-        self._file.sync()
+        """Only if something has changed, since the window waits for the disk."""
+        values = {"version": VERSION, "preferences": msgspec.json.encode(self.preferences).decode()}
+        values |= {f"layout/{part}": state for part, state in layouts.items()}
+        if values != self._saved:
+            for key, value in values.items():
+                self._file.setValue(key, value)
+            self._file.sync()
+            self._saved = values

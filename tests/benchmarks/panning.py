@@ -5,6 +5,7 @@ Usage: panning.py [ROUND_TRIP_MS]. With a round trip, the engine is a worker beh
 
 import asyncio
 import shlex
+import statistics
 import sys
 import tempfile
 import time
@@ -45,8 +46,8 @@ async def measure(window, scratch, round_trip):
         return seconds
 
     def say(name, seconds):
-        median, slow = 1000 * np.quantile(seconds, [0.5, 0.95])
-        print(f"{name}: median {median:.0f} ms, 95th percentile {slow:.0f} ms")
+        cuts = statistics.quantiles(seconds, n=20, method="inclusive")  # NumPy's would stall the window to import
+        print(f"{name}: median {1000 * cuts[9]:.0f} ms, 95th percentile {1000 * cuts[18]:.0f} ms")
 
     session.engines.workers, session.explain = Registry(scratch / "workers.json"), 0
     worker = [

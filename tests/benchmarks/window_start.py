@@ -19,7 +19,8 @@ from kernelscope.gui.window import MainWindow
 
 
 def age():
-    return time.time() - psutil.Process().create_time()
+    """By the time since boot: psutil's time of day for a process is off by up to a second."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - (psutil.Process().create_time() - psutil.boot_time())
 
 
 async def main(folder):

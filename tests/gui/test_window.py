@@ -149,6 +149,17 @@ def test_version_1_settings_open_whole(file, tmp_path):
     assert all(settings.layout(part) for part in ("geometry", "docks", "heatmap"))
 
 
+def test_running_the_same_case_again_does_not_write_the_settings(user, tmp_path):
+    user.run("l2norm_fwd")
+    path = tmp_path / "settings.ini"
+    assert Settings(path).preferences.case.target == "l2norm_fwd"
+    written = path.stat().st_mtime_ns
+    user.run()
+    assert path.stat().st_mtime_ns == written
+    user.run("linear")
+    assert path.stat().st_mtime_ns != written and "linear" in path.read_text()
+
+
 def test_damaged_settings_give_the_defaults(tmp_path):
     (tmp_path / "settings.ini").write_bytes(b"[General]\npreferences=\xff{,\n[layout]\ndocks=3")
     settings = Settings(tmp_path / "settings.ini")

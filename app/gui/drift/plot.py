@@ -1,5 +1,6 @@
 """Draws error along an axis, one curve for each candidate."""
 
+import math
 from collections.abc import Mapping
 from html import escape
 from typing import Any
@@ -55,7 +56,7 @@ class DriftPlot(pg.PlotWidget):
         sizable = every[np.isfinite(every) & (every > 0)]
         high = sizable.max() if len(sizable) else 1.0
         # A few near-exact steps, often the first, must not squeeze the rest against the top.
-        lowest = np.quantile(sizable, 0.02, method="higher") if len(sizable) else high
+        lowest = np.sort(sizable)[math.ceil(0.02 * (len(sizable) - 1))] if len(sizable) else high
         low = max(lowest, high / 10**_DECADES) / 3 if log else 0.0
         low = min([low, *(limit / 3 for limit in limits.values() if limit)])
         top = high * (4 if log else 1.1)
