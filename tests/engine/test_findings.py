@@ -89,6 +89,18 @@ def test_faults_outside_the_gallery_are_confirmed(name):
     assert len(report.to_dict()["findings"]) == 1
 
 
+def test_a_wrong_mask_is_told_by_its_position_even_in_the_first_row():
+    def attention(reach):
+        hidden = torch.ones(12, 12).triu(reach).bool()
+        return lambda q, k, v: (q @ k.T).masked_fill(hidden.to(q.device), -torch.inf).softmax(1) @ v
+
+    q, k, v = torch.randn(3, 12, 8, generator=torch.Generator().manual_seed(0)).unbind()
+    q, v[0] = 0.1 * q, 30.0
+    report = kernelscope.check(attention(1), attention(2), q.clone(), k.clone(), v.clone()).to_dict()
+    assert report["outputs"][0]["worst_index"][0] == 0  # where the reference ignores q and k altogether
+    assert "depends on position 1 of v along its axis 0" in report["findings"][0]["summary"]
+
+
 @pytest.mark.parametrize(
     ("reference", "candidate"),
     [

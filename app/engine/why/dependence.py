@@ -68,15 +68,19 @@ def is_redrawn(lab: Lab) -> bool:
 
 def hidden_dependence(lab: Lab) -> Finding | None:
     """Under a wrong mask an element sees more of an input than the reference's does, or less; never another part."""
-    clue = lab.failure
-    found = None
-    for index in _witnesses(clue):
+    vague = None
+    for index in _witnesses(lab.failure):
         for name, tensor in _data(lab).items():
             for axis in (axis for axis, size in enumerate(tensor.shape) if size > 1):
                 with contextlib.suppress(Refused):
-                    found = _Probe(lab, index, name, axis).finding()
-                if found:
-                    return found
+                    start, stop = (probe := _Probe(lab, index, name, axis)).seen()
+                    if start == stop:  # another input may tell the position
+                        vague = vague or probe.finding(start, stop)
+                        break
+                    if found := probe.finding(start, stop):
+                        return found
+        if vague:
+            return vague
     return None
 
 
@@ -99,9 +103,9 @@ class _Probe:
         self._tensor = lab.operands[name]
         self._length, self._noise = self._tensor.shape[axis], _noise(self._tensor, 3)
 
-    def finding(self) -> Finding | None:
+    def finding(self, start: int, stop: int) -> Finding | None:
+        """From the span that the reference sees."""
         length, element = self._length, place(self._clue.info, self._index)
-        start, stop = self._seen()
         if (start, stop) == (0, length):
             return None
         outside = [span for span in ((stop, length), (0, start)) if span[0] < span[1]]
@@ -110,14 +114,16 @@ class _Probe:
         extra = [span for span in outside if self._moves("", span)]
         edges = sorted({start, stop - 1} if start < stop else ())
         missed = [at for at in edges if not self._moves("", (at, at + 1), sizes=(4, -4))]
-        theirs = "none of it" if start == stop else f"only {start:,}" + f"–{stop - 1:,}" * (stop - start > 1)
+        if extra and start == stop:
+            return Finding("mask", f"{element} depends on {self._name}, and the reference's does not.", True)
+        theirs = f"only {start:,}" + f"–{stop - 1:,}" * (stop - start > 1)
         along = f"of {self._name} along its axis {self._axis}"
         if extra and not missed and self._sees_all_of((start, stop)):
             late = extra[0][0] == stop
             nearest, rest = (stop, (stop + 1, length)) if late else (start - 1, (0, start - 1))
             further = rest[0] < rest[1] and self._moves("", rest)
             seen = f"positions {'after' if late else 'before'} {stop - 1 if late else start:,}"
-            seen = "positions" if start == stop else seen if further else f"position {nearest:,}"
+            seen = seen if further else f"position {nearest:,}"
             return Finding("mask", f"{element} depends on {seen} {along}, where the reference sees {theirs}.", True)
         if extra or len(missed) != 1 or len(edges) != 2:
             return None
@@ -130,7 +136,7 @@ class _Probe:
 
     def _sees_all_of(self, span: tuple[int, int]) -> bool:
         """A wrong stride strays too, and meets a few of the right elements by chance. A wrong mask keeps them all."""
-        for axis, size in enumerate(self._tensor.shape if span[0] < span[1] else ()):
+        for axis, size in enumerate(self._tensor.shape):
             for at in {size // 2 + 1, size - 2, size - 1} & set(range(size)) if axis != self._axis else ():
                 if self._moves(REFERENCE, span, units=20, only=(axis, at)) and not self._moves(
                     "", span, only=(axis, at)
@@ -138,7 +144,7 @@ class _Probe:
                     return False
         return True
 
-    def _seen(self) -> tuple[int, int]:
+    def seen(self) -> tuple[int, int]:
         """The span that the reference's element depends on, by bisection."""
         length = self._length
         if not self._moves(REFERENCE, (0, length)):
