@@ -1,9 +1,11 @@
+import asyncio
 import csv
 import io
 import json
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -17,13 +19,24 @@ from kernelscope.sharing.tables import as_csv, as_markdown
 ODD = "=1+1 </script><img src=x onerror='document.title=1'> *a* | @b"
 
 
+@contextmanager
+def no_running_loop():
+    """The window's tests leave Qt's loop running in this process, and Playwright refuses to start inside one."""
+    running = asyncio._get_running_loop()
+    asyncio._set_running_loop(None)
+    try:
+        yield
+    finally:
+        asyncio._set_running_loop(running)
+
+
 @pytest.fixture
 def browse(program, tmp_path):
     """Opens a page in Chromium. It must ask for nothing, and its script must not fail."""
     chromium, trouble = program("chromium"), []
     from playwright.sync_api import sync_playwright
 
-    with sync_playwright() as playwright:
+    with no_running_loop(), sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
         page = browser.new_context(offline=True).new_page()
         page.on("pageerror", lambda error: trouble.append(error))
