@@ -1,7 +1,10 @@
 import sys
+import weakref
 
+from msgspec.structs import replace
 from PySide6.QtCore import Qt, QUrl
 
+from kernelscope.gui.source.tracing import Tracer
 from kernelscope.model.case import Case
 
 
@@ -44,6 +47,21 @@ def test_a_click_leads_to_the_program_the_line_and_the_editor(user, file, line_o
     user.click(source.edit)
     opened = tmp_path / "editor.py.txt"
     user.qtbot.waitUntil(lambda: opened.exists() and opened.read_text() == f"{path}:{source.code.line}")
+
+
+def test_a_replay_goes_when_its_run_does(user, monkeypatch):
+    monkeypatch.setattr("kernelscope.gui.history.MOST_RUNS", 1)
+    user.run("lost_tail")
+    report, tracer = user.session.report, Tracer(user.session)
+    as_on_a_gpu = replace(report.run, environment=replace(report.run.environment, interpreted=False))
+    user.session.amend(user.session.shown, replace(report, run=as_on_a_gpu))
+    assert "Replaying" in tracer.traced()
+    user.settle()
+    replay = weakref.ref(tracer.traced())
+    assert replay().run.id != report.run.id
+    user.run()
+    user.run()
+    assert replay() is None
 
 
 def test_drift_shows_both_curves_and_plays(user):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from PySide6.QtCore import QObject, Signal
 
+from kernelscope.gui.history import Entry
 from kernelscope.gui.session import Session
 from kernelscope.gui.tasks import Latest
 from kernelscope.model import wording
@@ -50,6 +51,7 @@ class Tracer(QObject):
         super().__init__()
         self._session = session
         self._replays: dict[tuple[str, str], Traced | str] = {}
+        session.entry_dropped.connect(self._forget)
 
     def traced(self) -> Traced | str:
         """Or why not, or not yet. Asking starts the replay."""
@@ -93,6 +95,12 @@ class Tracer(QObject):
             look = self._session.look(traced.run, request, Grid)
             asking.ask(look, lambda grid: then(grid, traced))
         return ""
+
+    def _forget(self, entry: Entry) -> None:
+        """A replay holds a report too, so it goes when its run does."""
+        if entry.report:
+            for candidate in entry.report.run.candidates:
+                self._replays.pop((entry.report.run.id, candidate), None)
 
     async def _replay(self, run: RunInfo, candidate: str) -> None:
         session = self._session
