@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from kernelscope import Candidate, Draw, Op, Preset, Size
+from kernelscope.model.ops import MENDED
 
 Tensor = torch.Tensor
 Sizes = Mapping[str, tuple[int, int]]  # each on a GPU, and in the interpreter
@@ -44,7 +45,7 @@ _TWINS = {
 def candidates(name: str, kernel: str) -> dict[str, Candidate]:
     found = {"triton": Candidate(kernel, ("triton",))}
     if twin := next((twin for twin, faulty in _TWINS.items() if name in faulty.split()), None):
-        found["mended"] = Candidate(f"kernelscope.kernels.{twin}", ("triton",), spare=True)
+        found[MENDED] = Candidate(f"kernelscope.kernels.{twin}", ("triton",), spare=True)
     return found
 
 

@@ -6,7 +6,6 @@ a folder that mirrors their paths.
 
 import contextlib
 import os
-import re
 import shutil
 import signal
 import sys
@@ -108,8 +107,7 @@ class _Steward:
             self._send(message_id, reply.result())
 
     def _send(self, message_id: int, body: Reply) -> None:
-        mirror = re.compile(re.escape(self._mirror))
-        body = _rewritten(body, lambda text: mirror.sub("", text))
+        body = _rewritten(body, lambda text: text.replace(self._mirror, ""))
         with self._sending, contextlib.suppress(OSError, ValueError):
             protocol.send(self._replies, message_id, body)
 
