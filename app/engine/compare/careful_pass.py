@@ -1,5 +1,8 @@
 """The comparison in fp64, for any dtype and any value. Launch with fused multiply-add off, as for the quick pass."""
 
+import struct
+
+import torch
 import triton
 import triton.language as tl
 
@@ -15,8 +18,25 @@ from kernelscope.engine.compare.cells import (
     bounds,
     put,
 )
+from kernelscope.engine.compare.errors import judging_dtype, spacing
 
 INF = tl.constexpr(float("inf"))
+
+
+def as_bits(value: float) -> int:
+    """For an argument, which as a float would be cut to fp32."""
+    return int(struct.unpack("q", struct.pack("d", value))[0])
+
+
+def dtype_constants(expected: torch.dtype, actual: torch.dtype) -> dict[str, object]:
+    eps, tiny = spacing(expected, actual)
+    judged_in = tl.float32 if judging_dtype(expected, actual) == torch.float32 else tl.float64
+    return {"JUDGED_IN": judged_in, "EPS": eps, "TINY": tiny}
+
+
+@triton.jit
+def from_bits(bits: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
+    return bits.to(tl.int64).to(tl.float64, bitcast=True).to(DTYPE)
 
 
 @triton.jit
@@ -91,8 +111,7 @@ def careful_pass(
 ) -> None:
     if (every_cell != 0) | (tl.load(totals_ptr + FLAGGED * tl.num_programs(0) + tl.program_id(0)) != 0):
         first, height, width = bounds(tl.program_id(0), rows, columns, cell_rows, cell_columns)
-        atol = atol_bits.to(tl.int64).to(tl.float64, bitcast=True).to(JUDGED_IN)
-        rtol = rtol_bits.to(tl.int64).to(tl.float64, bitcast=True).to(JUDGED_IN)
+        atol, rtol = from_bits(atol_bits, JUDGED_IN), from_bits(rtol_bits, JUDGED_IN)
         zeros = tl.zeros((BLOCK,), tl.float64)
         none = tl.zeros((BLOCK,), tl.int32)
         mismatched, nonfinite, nonfinite_mismatched = none, none, none

@@ -1,16 +1,14 @@
 """Launches the fused comparison: each tensor is read once, and nothing of its size is allocated."""
 
-import struct
 from functools import cache
 
 import numpy as np
 import torch
-import triton.language as tl
 from numpy.typing import NDArray
 
 from kernelscope.engine.compare import cells
-from kernelscope.engine.compare.careful_pass import careful_pass
-from kernelscope.engine.compare.errors import judging_dtype, spacing
+from kernelscope.engine.compare.careful_pass import as_bits, careful_pass, dtype_constants
+from kernelscope.engine.compare.errors import spacing
 from kernelscope.engine.compare.gather import gather
 from kernelscope.engine.compare.quick_pass import quick_pass
 from kernelscope.engine.compare.totals import MOST_CELLS, Comparison, cell_shape, figures_from, matrix_shape
@@ -104,7 +102,6 @@ def _careful(
     geometry: _Geometry,
     every_cell: bool,
 ) -> None:
-    eps, tiny = spacing(expected.dtype, actual.dtype)
     careful_pass[(count,)](
         _loadable(expected),
         _loadable(actual),
@@ -113,16 +110,13 @@ def _careful(
         noise if limit.noise else None,
         totals,
         *geometry,
-        *struct.unpack(
-            "2q", struct.pack("2d", limit.atol, limit.noise or limit.rtol)
-        ),  # a float argument would be cut to fp32
+        as_bits(limit.atol),
+        as_bits(limit.noise or limit.rtol),
         int(limit.of_actual),
         int(every_cell),
         EXPECTED_BY_TABLE=_is_fp8(expected.dtype),
         ACTUAL_BY_TABLE=_is_fp8(actual.dtype),
-        JUDGED_IN=tl.float32 if judging_dtype(expected.dtype, actual.dtype) == torch.float32 else tl.float64,
-        EPS=eps,
-        TINY=tiny,
+        **dtype_constants(expected.dtype, actual.dtype),
         BLOCK=256,
         num_warps=8,
         enable_fp_fusion=False,

@@ -1,15 +1,13 @@
 """A picture of a large region on a GPU, in one pass. One program, or a few, cover each cell."""
 
 import math
-import struct
 
 import torch
 import triton
 import triton.language as tl
 
-from kernelscope.engine.compare.careful_pass import INF, judged_ratio, ulps, wide
+from kernelscope.engine.compare.careful_pass import INF, as_bits, dtype_constants, from_bits, judged_ratio, ulps, wide
 from kernelscope.engine.compare.cells import RELATIVE_FLOOR
-from kernelscope.engine.compare.errors import judging_dtype, spacing
 from kernelscope.model.rules import Limit
 from kernelscope.model.views import Metric, Region
 
@@ -90,8 +88,7 @@ def _picture(
     cell, first1, length1, stride1 = _span(cell, geometry_ptr, 1)
     cell, first0, length0, stride0 = _span(cell, geometry_ptr, 0)
     first, height = first0 + first1 + first2 + first3, length0 * length1 * length2
-    atol = atol_bits.to(tl.int64).to(tl.float64, bitcast=True).to(JUDGED_IN)
-    rtol = rtol_bits.to(tl.int64).to(tl.float64, bitcast=True).to(JUDGED_IN)
+    atol, rtol = from_bits(atol_bits, JUDGED_IN), from_bits(rtol_bits, JUDGED_IN)
     highest, lowest = tl.full((ROWS, COLUMNS), -INF, tl.float64), tl.full((ROWS, COLUMNS), INF, tl.float64)
     over, broken = tl.zeros((ROWS, COLUMNS), tl.int1), tl.zeros((ROWS, COLUMNS), tl.int1)
 
@@ -146,20 +143,18 @@ def fused_picture(
     # Few shapes of block, since each is compiled by itself, and a zoom must not wait for that.
     columns = 128 if lengths[-1] > 32 or len(axes) == 1 else 8
     by_noise = bool(limit.noise) and noise is not None
-    eps, tiny = spacing(expected.dtype, actual.dtype)
     _picture[math.prod(shape), parts](
         expected,
         actual,
         noise if by_noise or metric == "noise" else None,
         torch.tensor([(0, 1, 1, 0)] * (_AXES - len(axes)) + axes, device=expected.device),
         cells,
-        *struct.unpack("2q", struct.pack("2d", limit.atol, limit.noise if by_noise else limit.rtol)),
+        as_bits(limit.atol),
+        as_bits(limit.noise if by_noise else limit.rtol),
         int(limit.of_actual),
         BY_NOISE=by_noise,
         METRIC="ratio" if metric == "noise" and noise is None else metric,
-        JUDGED_IN=tl.float32 if judging_dtype(expected.dtype, actual.dtype) == torch.float32 else tl.float64,
-        EPS=eps,
-        TINY=tiny,
+        **dtype_constants(expected.dtype, actual.dtype),
         ROWS=1 if len(axes) == 1 else _BLOCK // 2 // columns,
         COLUMNS=_BLOCK // 2 if len(axes) == 1 else columns,
         num_warps=4,

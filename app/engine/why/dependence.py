@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import torch
 
-from kernelscope.engine.inputs import is_castable, same_bits
+from kernelscope.engine.inputs import same_bits
 from kernelscope.engine.why.clue import Clue
-from kernelscope.engine.why.imitating import is_mask
+from kernelscope.engine.why.imitating import floats, is_mask
 from kernelscope.engine.why.lab import Lab, Refused
 from kernelscope.model.findings import Finding
 from kernelscope.model.rules import REFERENCE
@@ -24,12 +24,6 @@ def _noise(tensor: Tensor, seed: int) -> Tensor:
     return size * torch.randn(tensor.shape, generator=generator, device=tensor.device)
 
 
-def _data(lab: Lab) -> dict[str, Tensor]:
-    return {
-        name: each for name, each in lab.operands.items() if is_castable(each) and each.numel() and not is_mask(each)
-    }
-
-
 def ignored_inputs(lab: Lab) -> Finding | None:
     clue = lab.failure
     if clue.constant:
@@ -39,7 +33,7 @@ def ignored_inputs(lab: Lab) -> Finding | None:
         if not tensor.numel():
             continue
         # Integers are only shuffled, so that an index stays in range.
-        changed = (tensor + _noise(tensor, 1).abs()).to(tensor.dtype) if name in _data(lab) else _shuffled(tensor)
+        changed = (tensor + _noise(tensor, 1).abs()).to(tensor.dtype) if name in floats(lab) else _shuffled(tensor)
         with contextlib.suppress(Refused):
             moved = (clue.pick(lab.reference({name: changed})) - clue.pick(clue.baseline)).abs() > 20 * clue.unit
             if moved.any() and same_bits(own, lab.candidate({name: changed})):
@@ -57,7 +51,7 @@ def _shuffled(tensor: Tensor) -> Tensor:
 def is_redrawn(lab: Lab) -> bool:
     """For inputs that differ a little, rounding errors are new ones, and a wrong formula's stay as they were."""
     clue = lab.failure
-    nearby = {name: (each + _noise(each, 2) * 2**-7).to(each.dtype) for name, each in _data(lab).items()}
+    nearby = {name: (each + _noise(each, 2) * 2**-7).to(each.dtype) for name, each in floats(lab).items()}
     anywhere = torch.cat([clue.in_box(2048), clue.bad[: 2048 * (clue.check.figures.share < 0.01)]])
     before, after = (
         (clue.pick(lab.candidate(changes), anywhere) - clue.pick(lab.reference(changes), anywhere)).nan_to_num(0, 0, 0)
@@ -70,7 +64,7 @@ def hidden_dependence(lab: Lab) -> Finding | None:
     """Under a wrong mask an element sees more of an input than the reference's does, or less; never another part."""
     vague = None
     for index in _witnesses(lab.failure):
-        for name, tensor in _data(lab).items():
+        for name, tensor in floats(lab).items():
             for axis in (axis for axis, size in enumerate(tensor.shape) if size > 1):
                 with contextlib.suppress(Refused):
                     start, stop = (probe := _Probe(lab, index, name, axis)).seen()

@@ -50,6 +50,11 @@ def changed_integers(lab: Lab) -> Finding | None:
     return None if lab.failure.constant else _best(lab, itertools.chain(zeros, changes))
 
 
+def floats(lab: Lab) -> Outputs:
+    found = {name: each for name, each in lab.operands.items() if is_castable(each)}
+    return {name: each for name, each in found.items() if each.numel() and not is_mask(each)}
+
+
 def integers(lab: Lab) -> Outputs:
     found = {name: each for name, each in lab.operands.items() if each.dtype in (torch.int32, torch.int64)}
     return {name: each for name, each in found.items() if each.numel() and not is_mask(each)}
@@ -78,7 +83,7 @@ def scaled_inputs(lab: Lab) -> Finding | None:
     if clue.constant:
         return None
     for name, value in (
-        {name: each for name, each in lab.numbers.items() if type(each) is float} | _floats(lab)
+        {name: each for name, each in lab.numbers.items() if type(each) is float} | floats(lab)
     ).items():
         with contextlib.suppress(Refused):
             factor = _best_factor(lab, clue, name, value)
@@ -131,7 +136,7 @@ def _misread(lab: Lab) -> Iterator[_Change]:
 
 def _by_tile(lab: Lab) -> Iterator[_Change]:
     tiles = tile_sizes(lab.side.launches)
-    for (name, tensor), tile in itertools.product(_floats(lab).items(), tiles):
+    for (name, tensor), tile in itertools.product(floats(lab).items(), tiles):
         for axis, size in enumerate(tensor.shape):
             if size > tile >= 4:
                 at = torch.arange(size, device=tensor.device)
@@ -145,7 +150,7 @@ def _by_tile(lab: Lab) -> Iterator[_Change]:
 
 def _by_stride(lab: Lab) -> Iterator[_Change]:
     """Another of the case's lengths in place of the row's."""
-    for name, tensor in _floats(lab).items():
+    for name, tensor in floats(lab).items():
         rows, width = (math.prod(tensor.shape[:-1]), tensor.shape[-1]) if tensor.dim() > 1 else (0, 0)
         lengths = {size for shape in lab.run.info.input_shapes.values() for size in shape} | {
             *tile_sizes(lab.side.launches)
@@ -159,10 +164,6 @@ def _by_stride(lab: Lab) -> Iterator[_Change]:
                 {name: read},
                 MOSTLY,
             )
-
-
-def _floats(lab: Lab) -> Outputs:
-    return {name: each for name, each in lab.operands.items() if is_castable(each) and not is_mask(each)}
 
 
 def _best_factor(lab: Lab, clue: Clue, name: str, value: Any) -> float | None:
