@@ -15,16 +15,17 @@ class Jitter:
     def input(self, values: torch.Tensor) -> None:
         """Small whole numbers are masks, labels and counts, and are exact."""
         if self._size:
-            self._disturb(values, (values.frac().abs() > 0) | (values.abs().nan_to_num(posinf=0) > _SMALL_INTEGERS))
+            self._disturb(values, (values.floor() < values) | (values.abs().nan_to_num(posinf=0) > _SMALL_INTEGERS))
 
     def result(self, values: torch.Tensor) -> None:
         """Whole numbers have come from positions, and are exact: whatever follows from jittered data is not whole."""
         if self._size and self._every_op:
-            self._disturb(values, values.frac().abs() > 0)
+            self._disturb(values, values.floor() < values)
 
     def _disturb(self, values: torch.Tensor, inexact: torch.Tensor) -> None:
         if values.device not in self._generators:
             self._generators[values.device] = torch.Generator(values.device).manual_seed(self._seed)
         draw = torch.empty(values.shape, dtype=torch.float32, device=values.device)
         draw.uniform_(-1, 1, generator=self._generators[values.device])
-        values.mul_(draw.mul_(inexact.any()).double().mul_(self._size).add_(1))
+        one = values.new_ones([1] * values.dim(), dtype=torch.float64)  # with no axes it would not widen the draw
+        values.mul_(torch.addcmul(one, draw, one * inexact.any(), value=self._size))

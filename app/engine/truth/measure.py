@@ -60,7 +60,7 @@ def _measure(bench: Bench, reference: Callable[[], Any], baseline: Outputs) -> T
         for jitter in jitters if floats and rounding.computed else ():
             moved, _ = _shadowed(bench, reference(), jitter)
             for name, each in floats.items():  # jitter may push a value off the edge of a function's domain
-                totals[name] += (moved[name] - each).square_().nan_to_num_(nan=0, posinf=0) / len(jitters)
+                totals[name].add_((moved[name] - each).square_().nan_to_num_(nan=0, posinf=0), alpha=1 / len(jitters))
         return totals
 
     # In opposite pairs, so that an element which sits on a threshold crosses it in one of them.
