@@ -1,6 +1,7 @@
 """From the command line's options to the cases that are to run."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
@@ -98,34 +99,25 @@ def plan(engines: Engines, targets: list[str], options: Options, wanted: Suite, 
         # In a suite, a preset that only some have picks those out.
         ops = [op for op in ops if options.preset in (None, suite.EVERY, *op.presets)] or ops
         cases += [template.changed(target=op.target) for op in ops]
-    cases = [each for case in cases for each in _spread(engines, case, place, options.timeout)]
-    if wanted.seeds > 1:
-        firsts = [_first_seed(engines, case, place, options.timeout) for case in cases]
-        pairs = zip(cases, firsts, strict=True)
-        cases = [case.changed(seed=first + more) for case, first in pairs for more in range(wanted.seeds)]
+    cases = [each for case in cases for each in _spread(engines, case, place, options.timeout, wanted.seeds)]
     return suite.shard(cases, wanted.shard) if wanted.shard else cases
-
-
-def _first_seed(engines: Engines, case: Case, place: Place, timeout: float) -> int:
-    """The preset's, unless one was given."""
-    if case.seed is not None:
-        return case.seed
-    try:
-        (op,) = engines.describe(case, place, timeout).ops
-        preset = case.preset or op.default_preset(resolve_device(place.device, engines.machine(place)))
-    except FaultError:
-        return 0
-    return op.presets[preset].seed if preset in op.presets else 0
 
 
 def _is_built_in(target: str) -> bool:
     return any(op.target == target for op in cached_catalog().ops)
 
 
-def _spread(engines: Engines, case: Case, place: Place, timeout: float) -> list[Case]:
-    if suite.EVERY not in (case.preset, case.dtype):
-        return [case]
-    try:
-        return suite.spread(case, engines.describe(case, place, timeout).ops[0])
-    except FaultError:  # running it gives the same fault, as its result
-        return [case]
+def _spread(engines: Engines, case: Case, place: Place, timeout: float, seeds: int) -> list[Case]:
+    """Over presets, dtypes and seeds. Seeds count on from the one given, or else from each preset's."""
+    cases, own_seeds = [case], seeds > 1 and case.seed is None
+    with suppress(FaultError):  # running it gives the same fault, as its result
+        if own_seeds or suite.EVERY in (case.preset, case.dtype):
+            (op,) = engines.describe(case, place, timeout).ops
+            cases = suite.spread(case, op)
+        if own_seeds:
+            default = op.default_preset(resolve_device(place.device, engines.machine(place)))
+            firsts = {name: preset.seed for name, preset in op.presets.items()}
+            cases = [each.changed(seed=firsts.get(each.preset or default)) for each in cases]
+    if seeds <= 1:
+        return cases
+    return [each.changed(seed=(each.seed or 0) + more) for each in cases for more in range(seeds)]
