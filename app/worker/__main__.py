@@ -19,7 +19,7 @@ def main() -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     faulthandler.enable(all_threads=True)
     if sys.platform != "win32":
-        faulthandler.register(signal.SIGUSR1, all_threads=True)
+        faulthandler.register(signal.SIGUSR1, all_threads=True, chain=True)  # writes the stacks, and then dies of it
     os.environ.pop("TRITON_INTERPRET", None)  # the engine decides, by whether it has a GPU
     store_folder = Path(sys.argv.pop()) if len(sys.argv) > 1 else None
 

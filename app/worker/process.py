@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
@@ -18,6 +17,7 @@ from kernelscope.worker.postmortem import explain_death
 
 _LOG_LINES = 400
 _LONGEST_LINE = 4096
+_DUMP_SECONDS = 3  # at most, and less than a remote client waits
 
 
 class EngineProcess(Connection):
@@ -42,7 +42,8 @@ class EngineProcess(Connection):
     def kill(self, dump_stack: bool = False, for_good: bool = False) -> None:
         if dump_stack and sys.platform != "win32":
             self._process.send_signal(signal.SIGUSR1)
-            time.sleep(0.3)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(_DUMP_SECONDS)
         self._process.kill()
         self._thread.join(timeout=10)
 

@@ -68,6 +68,22 @@ def test_a_faulty_candidate_costs_only_its_own_verdict(engines, case, earlier, l
     assert earlier()
 
 
+def test_a_hang_names_its_line_though_the_engine_is_slow_to_answer(engines, case, earlier, line_of):
+    """As on a busy machine: the engine gets no turn from before its time limit until a second after."""
+    asked, engine = case("hangs"), psutil.Process(engines.connection().pid)
+
+    def starve():
+        time.sleep(1.5)
+        engine.suspend()
+        time.sleep(1.5)
+        with contextlib.suppress(psutil.NoSuchProcess):
+            engine.resume()
+
+    on_progress = when_running("hangs", threading.Thread(target=starve).start)
+    fault = engines.run(asked, timeout=2, on_progress=on_progress).judgements[0].fault
+    assert (fault.kind, fault.location and fault.location.line) == ("timeout", line_of(asked.target, "hangs"))
+
+
 def test_a_kernel_that_does_not_compile_names_its_line(engines, case, line_of, device):
     asked = case("bad_kernel")
     fault = engines.run(asked).judgements[0].fault
