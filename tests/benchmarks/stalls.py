@@ -1,0 +1,65 @@
+"""The window's longest stall during runs with each tab open, during a save and an export, and during a suite."""
+
+import asyncio
+import tempfile
+import time
+from pathlib import Path
+
+import qasync
+from PySide6.QtWidgets import QApplication
+
+from kernelscope.gui.session import Session
+from kernelscope.gui.settings import Settings
+from kernelscope.gui.window import MainWindow
+from kernelscope.model.case import Case
+
+
+async def measure(window, scratch):
+    session, results = window.session, window.results
+
+    async def during(name, *actions):
+        gaps = []
+        for action in actions:
+            before, idle = time.perf_counter(), 0
+            action()
+            while idle < 10:  # so that the last painting counts too
+                await asyncio.sleep(0.002)
+                gaps.append(time.perf_counter() - before)
+                before, idle = before + gaps[-1], idle + 1 if session.tasks.idle else 0
+        print(f"| {name} | {1000 * max(gaps):.0f} ms | {sum(gap > 0.05 for gap in gaps)} | {sum(gaps):.1f} s |")
+
+    def run(name):
+        return lambda: window.opener.open(Case(name))
+
+    print("| during | longest stall | stalls past 50 ms | in |")
+    await asyncio.sleep(0.2)  # the first painting is part of the start
+    await during("the first run", window.start)
+    session.explain = 2  # seconds of experiments: enough for their progress and their findings to be drawn
+    for name, view in results.views.items():
+        results.open(view)
+        await asyncio.sleep(0.2)
+        await during(f"runs, on {name}", run("drifting_state"), run("lost_tail"))
+    results.open(results.heatmap)
+    await during("a save", lambda: window.sharer.save(str(scratch / "run.ksrun")))
+    await during("an export", lambda: window.sharer.export(str(scratch / "run.html")))
+    window.show_suite()
+    await asyncio.sleep(0.2)
+    await during("the whole catalog's suite", window.suite.start.click)
+    print(window.suite.tally.text(), "on", session.machine.devices[0].name)
+
+
+async def main():
+    with tempfile.TemporaryDirectory() as scratch:
+        window = MainWindow(Session(Path(scratch)), Settings(Path(scratch, "settings.ini")))
+        window.show()
+        try:
+            await measure(window, Path(scratch))
+        finally:
+            window.close()
+
+
+if __name__ == "__main__":
+    application = QApplication([])
+    application.setQuitOnLastWindowClosed(False)
+    with asyncio.Runner(loop_factory=qasync.QEventLoop) as runner:
+        runner.run(main())
