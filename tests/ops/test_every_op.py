@@ -78,7 +78,7 @@ def test_random_valid_sizes_pass(check, op, data):
     sizes = dict(op.presets["ragged"].sizes)
     for name, size in op.sizes.items():
         if size.kind == "int":
-            sizes[name] = data.draw(st.integers(size.minimum, sizes[name]), name)
+            sizes[name] = data.draw(st.integers(size.minimum, sizes[name]), label=name)
             if read_sizes(op.sizes, op.requires, sizes)[1]:
                 sizes[name] = op.presets["ragged"].sizes[name]
     report = check(op.name, preset="ragged", sizes=sizes, dtype="fp32", seed=data.draw(st.integers(0, 99)))
