@@ -7,19 +7,13 @@ error in another column, so a picture that is not of the result on show is notic
 import asyncio
 import random
 import sys
-import tempfile
 import time
 from itertools import pairwise
-from pathlib import Path
 
 import psutil
-import qasync
+from in_window import in_window
 from PySide6.QtCore import QTimer
-from PySide6.QtWidgets import QApplication
 
-from kernelscope.gui.session import Session
-from kernelscope.gui.settings import Settings
-from kernelscope.gui.window import MainWindow
 from kernelscope.model.case import Case
 
 KERNEL = """
@@ -41,7 +35,7 @@ def get_inputs(): return [torch.randn(128, 128)]
 """
 
 
-async def endure(window, scratch, runs, kills):
+async def endure(window, scratch, runs=500, kills=50):
     session, plot, chance = window.session, window.results.heatmap.plot, random.Random(0)
     path, ticks, stale, draw, own = scratch / "kernel.py", [], [], plot.draw, psutil.Process()
 
@@ -97,18 +91,5 @@ async def endure(window, scratch, runs, kills):
             report(done + 1)
 
 
-async def main(runs=500, kills=50):
-    with tempfile.TemporaryDirectory() as scratch:
-        window = MainWindow(Session(Path(scratch)), Settings(Path(scratch, "settings.ini")))
-        window.show()
-        try:
-            await endure(window, Path(scratch), runs, kills)
-        finally:
-            window.close()
-
-
 if __name__ == "__main__":
-    application = QApplication([])
-    application.setQuitOnLastWindowClosed(False)
-    with asyncio.Runner(loop_factory=qasync.QEventLoop) as runner:
-        runner.run(main(*map(int, sys.argv[1:])))
+    in_window(endure, *map(int, sys.argv[1:]))

@@ -7,18 +7,13 @@ import asyncio
 import shlex
 import statistics
 import sys
-import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-import qasync
+from in_window import in_window
 from PySide6.QtCore import QTimer
-from PySide6.QtWidgets import QApplication
 
-from kernelscope.gui.session import Session
-from kernelscope.gui.settings import Settings
-from kernelscope.gui.window import MainWindow
 from kernelscope.model.case import Case
 from kernelscope.model.rules import Tolerance
 from kernelscope.worker.remote.registry import Registry, Worker
@@ -83,18 +78,5 @@ async def measure(window, scratch, round_trip):
     print(f"longest stall: {1000 * np.diff(ticks).max():.0f} ms")
 
 
-async def main(round_trip):
-    with tempfile.TemporaryDirectory() as scratch:
-        window = MainWindow(Session(Path(scratch)), Settings(Path(scratch, "settings.ini")))
-        window.show()
-        try:
-            await measure(window, Path(scratch), round_trip)
-        finally:
-            window.close()
-
-
 if __name__ == "__main__":
-    application = QApplication([])
-    application.setQuitOnLastWindowClosed(False)
-    with asyncio.Runner(loop_factory=qasync.QEventLoop) as runner:
-        runner.run(main(float(sys.argv[1]) if sys.argv[1:] else 0))
+    in_window(measure, float(sys.argv[1]) if sys.argv[1:] else 0)

@@ -1,16 +1,10 @@
 """The window's longest stall during runs with each tab open, during a save and an export, and during a suite."""
 
 import asyncio
-import tempfile
 import time
-from pathlib import Path
 
-import qasync
-from PySide6.QtWidgets import QApplication
+from in_window import in_window
 
-from kernelscope.gui.session import Session
-from kernelscope.gui.settings import Settings
-from kernelscope.gui.window import MainWindow
 from kernelscope.model.case import Case
 
 
@@ -48,18 +42,5 @@ async def measure(window, scratch):
     print(window.suite.tally.text(), "on", session.machine.devices[0].name)
 
 
-async def main():
-    with tempfile.TemporaryDirectory() as scratch:
-        window = MainWindow(Session(Path(scratch)), Settings(Path(scratch, "settings.ini")))
-        window.show()
-        try:
-            await measure(window, Path(scratch))
-        finally:
-            window.close()
-
-
 if __name__ == "__main__":
-    application = QApplication([])
-    application.setQuitOnLastWindowClosed(False)
-    with asyncio.Runner(loop_factory=qasync.QEventLoop) as runner:
-        runner.run(main())
+    in_window(measure)

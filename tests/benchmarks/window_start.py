@@ -4,18 +4,11 @@ Times count from the start of this process, with no settings, as on a first star
 """
 
 import asyncio
-import tempfile
 import time
-from pathlib import Path
 
 import psutil
-import qasync
+from in_window import in_window
 from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QApplication
-
-from kernelscope.gui.session import Session
-from kernelscope.gui.settings import Settings
-from kernelscope.gui.window import MainWindow
 
 
 def age():
@@ -23,9 +16,7 @@ def age():
     return time.clock_gettime(time.CLOCK_BOOTTIME) - (psutil.Process().create_time() - psutil.boot_time())
 
 
-async def main(folder):
-    window = MainWindow(Session(folder), Settings(folder / "settings.ini"))
-    window.show()
+async def measure(window, scratch):
     window.start()
     await asyncio.sleep(0.01)
     QTest.keyClicks(window.form.sizes.fields["M"], "x")
@@ -40,11 +31,7 @@ async def main(folder):
         f"usable {usable:.2f} s, engine ready {ready:.2f} s (ratio {usable / ready:.2f}), first heatmap {age():.2f} s"
     )
     print(f"longest stall {1000 * stall:.0f} ms on {window.session.machine.devices[0].name}")
-    window.close()
 
 
 if __name__ == "__main__":
-    application = QApplication([])
-    application.setQuitOnLastWindowClosed(False)
-    with tempfile.TemporaryDirectory() as scratch, asyncio.Runner(loop_factory=qasync.QEventLoop) as runner:
-        runner.run(main(Path(scratch)))
+    in_window(measure)
