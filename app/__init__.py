@@ -7,12 +7,12 @@ if TYPE_CHECKING:
     from kernelscope.api.checks import assert_matches, check, compare
     from kernelscope.api.report import Report
     from kernelscope.api.showing import show
-    from kernelscope.engine.declaration import Candidate, Op, Preset, Stepped, Steps
-    from kernelscope.engine.draw import Draw
-    from kernelscope.engine.stages import stage
-    from kernelscope.engine.truth.shadow import rounded
-    from kernelscope.model.rules import AllOf, NoWorseThan, RelativeMax, Tolerance
-    from kernelscope.model.sizes import Require, Size
+    from kernelscope.engine.common.draw import Draw
+    from kernelscope.engine.execution.stages import stage
+    from kernelscope.engine.float64.shadows import rounded
+    from kernelscope.engine.loading.declaration import Candidate, Op, Preset, Stepped, Steps
+    from kernelscope.schema.rules import AllOf, NoWorseThan, RelativeMax, Tolerance
+    from kernelscope.schema.sizes import Require, Size
 
 __all__ = [
     "AllOf",
@@ -35,23 +35,21 @@ __all__ = [
     "show",
     "stage",
 ]
-# Lightest first: a name is taken from the first that has it.
-_HOMES = (
-    "model.rules",
-    "model.sizes",
-    "engine.draw",
-    "engine.declaration",
-    "engine.stages",
-    "engine.truth.shadow",
-    "api.checks",
-    "api.showing",
-)
+_HOMES = {
+    "api.checks": ("assert_matches", "check", "compare"),
+    "api.report": ("Report",),
+    "api.showing": ("show",),
+    "engine.common.draw": ("Draw",),
+    "engine.execution.stages": ("stage",),
+    "engine.float64.shadows": ("rounded",),
+    "engine.loading.declaration": ("Candidate", "Op", "Preset", "Stepped", "Steps"),
+    "schema.rules": ("AllOf", "NoWorseThan", "RelativeMax", "Tolerance"),
+    "schema.sizes": ("Require", "Size"),
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name in __all__:
-        for home in _HOMES:
-            module = import_module(f"{__name__}.{home}")
-            if hasattr(module, name):
-                return getattr(module, name)
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{home}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

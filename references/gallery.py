@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from kernelscope import Candidate, Draw, Op, Preset, Size
-from kernelscope.model.ops import MENDED
+from kernelscope.schema.ops import FIXED, FIXED_ALIAS
 
 Tensor = torch.Tensor
 Sizes = Mapping[str, tuple[int, int]]  # each on a GPU, and in the interpreter
@@ -34,18 +34,18 @@ _TWINS = {
     "awkward.norms:harmless_load": "overread_row",
     "awkward.softmax:online_softmax": "unshifted_softmax zero_padded_softmax unscaled_total",
     "awkward.softmax:flash_attention": "peeking_attention padded_scale",
-    "mended.rows:silu": "ignored_stride short_grid unmasked_store scratch_in_input truncating_cast",
-    "mended.rows:rms_norm": "epsilon_outside half_squares",
-    "mended.rows:affine": "lost_bias",
-    "mended.rows:mean": "mean_over_tile",
-    "faulty.drifting_state:MENDED": "drifting_state",
+    "fixed.rows:silu": "ignored_stride short_grid unmasked_store scratch_in_input truncating_cast",
+    "fixed.rows:rms_norm": "epsilon_outside half_squares",
+    "fixed.rows:affine": "lost_bias",
+    "fixed.rows:mean": "mean_over_tile",
+    "faulty.drifting_state:FIXED": "drifting_state",
 }
 
 
 def candidates(name: str, kernel: str) -> dict[str, Candidate]:
     found = {"triton": Candidate(kernel, ("triton",))}
     if twin := next((twin for twin, faulty in _TWINS.items() if name in faulty.split()), None):
-        found[MENDED] = Candidate(f"kernelscope.kernels.{twin}", ("triton",), spare=True)
+        found[FIXED] = found[FIXED_ALIAS] = Candidate(f"kernelscope.kernels.{twin}", ("triton",), spare=True)
     return found
 
 

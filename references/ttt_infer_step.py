@@ -12,8 +12,8 @@ import torch
 from torch.nn.functional import linear, silu, softplus
 
 from kernelscope import AllOf, Candidate, Draw, NoWorseThan, Op, Preset, RelativeMax, Size, Steps
-from kernelscope.model.rules import Rule
 from kernelscope.references.linear import default_weight
+from kernelscope.schema.rules import Rule
 
 Tensor = torch.Tensor
 FastWeights = tuple[Tensor, ...]  # w0, w1, w2

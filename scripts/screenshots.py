@@ -12,8 +12,8 @@ from PySide6.QtWidgets import QApplication, QWidget
 from kernelscope.gui.session import Session
 from kernelscope.gui.settings import Settings
 from kernelscope.gui.window import MainWindow
-from kernelscope.model.case import Case
-from kernelscope.model.rules import Tolerance
+from kernelscope.schema.case import Case
+from kernelscope.schema.rules import Tolerance
 
 ONE_WRONG = Path(__file__).resolve().parents[1] / "tests/files/one_wrong.py"
 
@@ -56,7 +56,7 @@ async def tour(window: MainWindow, folder: Path) -> None:
     await run(Case("racing_splits"), results.source)
     await save("source")
     results.heatmap.controls.tiles.click()
-    await run(Case("ttt_infer_step", "published-bf16" if gpu() else "small"), results.figures)
+    await run(Case("ttt_infer_step", "published-bf16" if gpu() else "small"), results.metrics)
     await save("figures")
     await run(Case("tanh_gelu", dtype="fp16"), results.tuning)
     results.tuning.chosen.emit(Tolerance(1e-2, 1e-2))

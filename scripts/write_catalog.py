@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from kernelscope.engine.sources.built_in import catalog
+from kernelscope.engine.loading.built_in import catalog
 
 # One op a line, so that a change to one is a change to one line.
 ops = b",\n".join(msgspec.json.encode(op) for op in catalog().ops)

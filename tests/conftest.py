@@ -1,22 +1,23 @@
 import gc
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from kernelscope.engine import machine
-from kernelscope.engine.judging import judge
-from kernelscope.engine.progress import Monitor
-from kernelscope.engine.runner import prepare_case, run_case
-from kernelscope.engine.why.inquiry import investigate
-from kernelscope.model.case import Case
+from kernelscope.engine import checking
+from kernelscope.engine.backends import machine
+from kernelscope.engine.common.progress import Monitor
+from kernelscope.engine.diagnosis.scheduler import run_experiments
+from kernelscope.engine.pipeline import execute
+from kernelscope.schema.case import Case
 from kernelscope.worker.client import Engines
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
-MACHINE = machine.prepare()  # before any test module imports Triton
+MACHINE = machine.describe()
 FILES = Path(__file__).parent / "files"
 
 settings.register_profile(
@@ -80,24 +81,49 @@ def line_of():
 @pytest.fixture(scope="session")
 def run():
     """Runs a case in this process, for tests that look at its tensors."""
-    return lambda target, **case: run_case(Case(target, **case), Monitor())
+
+    def run(target, **case):
+        with checking.engine_scope(case := Case(target, **case)):
+            return execute(checking.prepare(case, Monitor()), Monitor()).run
+
+    return run
 
 
 @pytest.fixture(scope="session")
-def check(run):
-    return lambda target, **case: judge(run(target, **case))
+def checked():
+    """A case's report and run, from this process. Experiments are run for up to `explain` seconds."""
+
+    def checked(target, explain=0, **case):
+        with checking.engine_scope(case := Case(target, **case)):
+            report, execution = checking.check(checking.prepare(case, Monitor()), Monitor())
+            due = report.awaiting_experiments() if explain else ()
+            diagnoses = {name: run_experiments(execution, name, report.diagnoses[name], explain) for name in due}
+            return report.with_diagnoses(diagnoses), execution.run
+
+    return checked
 
 
 @pytest.fixture(scope="session")
-def explained():
-    """A case's report, with its experiments."""
+def check(checked):
+    return lambda target, **case: checked(target, **case)[0]
 
-    def explained(target, **case):
-        runner = prepare_case(Case(target, **case), Monitor())
-        report = judge(run := runner.run({}))
-        return report.explained({name: investigate(runner, run, name, 100) for name in report.unexplained()})
 
-    return explained
+@pytest.fixture(scope="session")
+def explained(check):
+    return partial(check, explain=100)
+
+
+@pytest.fixture(scope="session")
+def findings():
+    """Why a report's first candidate fails."""
+    return lambda report: report.findings(report.judgements[0])
+
+
+@pytest.fixture
+def scope():
+    """For a test that loads a target, or launches a kernel, by itself."""
+    with checking.engine_scope():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,9 @@
-"""compare, check and assert_matches."""
+"""The functions compare, check and assert_matches."""
 
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,33 +11,34 @@ from typing import Any
 import torch
 from msgspec.structs import replace as replace_fields
 
+from kernelscope.api.options import case_fields, takes_options
 from kernelscope.api.report import Report
-from kernelscope.engine import machine, switches
-from kernelscope.engine.declaration import Op
-from kernelscope.engine.explain import explain as as_fault
-from kernelscope.engine.inputs import tensors_in
-from kernelscope.engine.judging import judge
-from kernelscope.engine.loading import load
-from kernelscope.engine.progress import Monitor
-from kernelscope.engine.runner import Runner
-from kernelscope.engine.sources import parts
-from kernelscope.engine.sources.loaded import Loaded, describe
-from kernelscope.engine.weights import parameters
-from kernelscope.engine.why.inquiry import investigate
-from kernelscope.model.case import DEFAULT_BUDGET, Case
-from kernelscope.model.faults import FaultError
-from kernelscope.model.findings import Diagnosis
-from kernelscope.model.machine import AUTO, CPU
-from kernelscope.model.rules import NOISE, REFERENCE, TRUTH, Choice, given_choice
-from kernelscope.model.saved import SUFFIX, is_saved_run
-from kernelscope.model.sizes import Value
-from kernelscope.model.variants import AS_GIVEN, CASTS
+from kernelscope.engine import checking, exceptions
+from kernelscope.engine.common.nested import tensors_in
+from kernelscope.engine.common.progress import Monitor
+from kernelscope.engine.common.weights import parameters
+from kernelscope.engine.diagnosis.scheduler import run_experiments
+from kernelscope.engine.isolation.torch_flags import TorchFlags
+from kernelscope.engine.loading import callables, user_files
+from kernelscope.engine.loading.call import Arguments
+from kernelscope.engine.loading.declaration import Op
+from kernelscope.engine.loading.loaded import Loaded, describe
+from kernelscope.engine.loading.plan import Plan, plan_case
+from kernelscope.engine.loading.targets import load
+from kernelscope.schema.case import DEFAULT_BUDGET, Case
+from kernelscope.schema.errors import RunError
+from kernelscope.schema.machine import CPU
+from kernelscope.schema.rules import NOISE, REFERENCE, TRUTH, Choice, given_choice
+from kernelscope.schema.variants import AS_GIVEN, CASTS
+from kernelscope.storage.run_file import SUFFIX, is_saved_run
+
+_LONGEST_FILE_NAME = 100  # characters of a test's name
 
 
 def compare(
     expected: Any, actual: Any, *, rule: str | None = None, atol: float | None = None, rtol: float | None = None
 ) -> Report:
-    """Two tensors or NumPy arrays, or dicts, lists or tuples of them. Their dtypes and devices may differ."""
+    """Compares two tensors or NumPy arrays, alone or in containers. Their dtypes and devices may differ."""
     op = Op(
         name="compare",
         inputs=lambda draw: {},
@@ -45,84 +46,72 @@ def compare(
         candidates={"actual": lambda: actual},
         dtypes=(AS_GIVEN,),
     )
-    case = Case(op.name, device=_device_of([expected, actual]))
-    return _run(lambda: (_own(op, in_place=True, saved=True), case), given_choice(rule, atol, rtol))
+    loaded = _handed_over(op, callers_own=True, saved=True)
+    return _run(Case(op.name, device=_device_of([expected, actual])), lambda: loaded, given_choice(rule, atol, rtol))
 
 
+@takes_options
 def check(
     reference: Callable[..., Any] | Op | str | os.PathLike[str],
     candidate: Callable[..., Any] | str | None = None,
     *inputs: Any,
+    kwargs: Mapping[str, Any] | None = None,
     rule: str | None = None,
     atol: float | None = None,
     rtol: float | None = None,
-    backward: bool = False,
-    seed: int | None = None,
-    dtype: Any = None,
-    values: str = AS_GIVEN,
-    layout: str = AS_GIVEN,
-    precision: str | None = None,
-    in_place: Sequence[str] = (),
-    padding: Any = (),
     ties: Mapping[str, Callable[..., Any]] | None = None,
-    preset: str | None = None,
-    sizes: Mapping[str, Value] | None = None,
-    against: str | None = None,
-    replay: str | None = None,
-    device: Any = None,
-    config: int | None = None,
     explain: float = DEFAULT_BUDGET,
+    **options: Any,
 ) -> Report:
-    """Runs both on copies of the inputs. An Op, or a target as on the command line, makes its own inputs."""
-    # Padding is slices as on the command line; or masks, by output or for the first one.
+    """Calls both on copies of the inputs and of `kwargs`. An Op, or a target as on the command line, makes its own.
+
+    The other options are those of `kernelscope check`. `padding` also takes masks, by output or for the first one.
+    """
+    padding = options.get("padding")
     masks = {"": padding} if torch.is_tensor(padding) or callable(padding) else padding
-    masks, slices = (masks, ()) if isinstance(masks, Mapping) else ({}, _several(padding))
+    fields = case_fields(options | {"padding": None} if isinstance(masks, Mapping) else options)
+    masks = masks if isinstance(masks, Mapping) else {}
     named = {_name(candidate): candidate} if callable(candidate) else {}
-    case = Case("", preset, dict(sizes or {}), dtype and str(dtype), seed, str(device or AUTO), (), against, backward)
-    case = case.changed(inputs=replay, values=values, layout=layout, precision=precision, padding=slices, config=config)
-    case = case.changed(in_place=_several(in_place), candidates=(candidate,) if isinstance(candidate, str) else ())
-    source: Op | str
     if isinstance(reference, Op | str | os.PathLike):
-        if inputs:
+        if inputs or kwargs:
             raise TypeError("An op makes its own inputs; choose them with preset= and sizes=.")
         source = reference if isinstance(reference, Op) else os.fspath(reference)
     elif callable(reference) and named:
-        source = Op(
-            name=_name(reference),
-            inputs=lambda draw: parts.by_name(inputs, reference),
-            reference=reference,
-            candidates={},
-            dtypes=CASTS,
-        )
-        case = case.changed(device=str(device or _device_of([inputs, parameters(candidate)])))
+        source = _op_of(reference, inputs, kwargs or {})
     else:
         raise TypeError("check takes two callables and then their inputs. For two tensors, use compare.")
-    case = case.changed(target=source if isinstance(source, str) else source.name)
+    callers_own, flags = callable(reference) and "device" not in fields, TorchFlags.current()
+    if callers_own:
+        fields["device"] = _device_of([inputs, kwargs, parameters(candidate)])
+    case = Case(source if isinstance(source, str) else source.name, **fields)
+    case = case.changed(candidates=(candidate,) if isinstance(candidate, str) else ())
 
-    def prepare() -> tuple[Loaded, Case]:
-        loaded = load(case) if isinstance(source, str) else _own(source, in_place=callable(reference) and not device)
+    def loader() -> Loaded:
+        loaded = load(case) if isinstance(source, str) else _handed_over(source, callers_own, flags=flags)
         op = loaded.op
         op = replace(
             op, candidates={**op.candidates, **named}, padding={**op.padding, **masks}, ties={**op.ties, **(ties or {})}
         )
         info = replace_fields(loaded.info, candidates=loaded.info.candidates | dict.fromkeys(named, ()))
-        return replace(loaded, op=op, info=info, scripted=loaded.scripted or bool(named)), case.changed(
-            candidates=tuple(named) or case.candidates
-        )
+        return replace(loaded, op=op, info=info, scripted=loaded.scripted or bool(named))
 
-    return _run(prepare, given_choice(rule, atol, rtol), explain)
+    return _run(
+        case.changed(candidates=tuple(named) or case.candidates), loader, given_choice(rule, atol, rtol), explain
+    )
 
 
 def assert_matches(
     reference: Any, candidate: Any = None, *inputs: Any, save: str | os.PathLike[str] | None = None, **options: Any
 ) -> Report:
-    """As `check`, or `compare` for two tensors, but raises an AssertionError with the report unless it passes.
+    """Does `check`, or `compare` for two tensors, and raises an AssertionError with the report unless it passes.
 
     It then saves the run as `save`, a .ksrun file or a folder, which the variable KERNELSCOPE_SAVE can also name.
     """
     __tracebackhide__ = True
     runs = callable(reference) or isinstance(reference, Op | str | os.PathLike)
-    report = check(reference, candidate, *inputs, **options) if runs else compare(reference, candidate, **options)
+    report = (
+        check(reference, candidate, *inputs, **options) if runs else compare(reference, candidate, *inputs, **options)
+    )
     if not report:
         raise AssertionError(
             str(report) + _saved(report, save or os.environ.get("KERNELSCOPE_SAVE"))
@@ -131,13 +120,13 @@ def assert_matches(
 
 
 def _saved(report: Report, where: str | os.PathLike[str] | None) -> str:
-    """What to add to the failure's message. A file that cannot be written must not hide the failure."""
+    """Saves a run, and returns what to add to the message. A file that cannot be written hides no failure."""
     if not where or report._run is None:
         return ""
     path = Path(where).absolute()
     if not is_saved_run(path.name):
         test = os.environ.get("PYTEST_CURRENT_TEST", report._name).rpartition("::")[2].removesuffix(" (call)")
-        path /= re.sub(r"[^\w.-]+", "_", test)[:100].strip("_") + f"-{report._run.info.id[:6]}{SUFFIX}"
+        path /= re.sub(r"[^\w.-]+", "_", test)[:_LONGEST_FILE_NAME].strip("_") + f"-{report._run.info.id[:6]}{SUFFIX}"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         report.save(path)
@@ -146,46 +135,58 @@ def _saved(report: Report, where: str | os.PathLike[str] | None) -> str:
     return f"\nTo look at it: kernelscope {shlex.quote(str(path))}"
 
 
-def _own(op: Op, in_place: bool, saved: bool = False) -> Loaded:
-    return Loaded(op, describe(op, op.name), switches.Switches.current(), saved, in_place, scripted=True)
+def _op_of(reference: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Op:
+    positional = callables.by_name(args, reference)
+    if twice := positional.keys() & kwargs.keys():
+        raise TypeError(f"{min(twice)!r} is given both among the inputs and in kwargs.")
+    arguments = Arguments(positional | dict(kwargs), tuple(kwargs))
+    return Op(name=_name(reference), inputs=lambda draw: arguments, reference=reference, candidates={}, dtypes=CASTS)
 
 
-def _run(prepare: Callable[[], tuple[Loaded, Case]], choice: Choice, budget: float = 0.0) -> Report:
-    machine.prepare()
-    with switches.restored():
+def _handed_over(op: Op, callers_own: bool, saved: bool = False, flags: TorchFlags | None = None) -> Loaded:
+    return Loaded(op, describe(op, op.name), flags or TorchFlags.neutral(), saved, callers_own, scripted=True)
+
+
+def _run(case: Case, loader: Callable[[], Loaded], choice: Choice, budget: float = 0.0) -> Report:
+    """Checks each case of a target in turn, and returns the first report that is no pass, or else the last."""
+    with checking.engine_scope(case):
         try:
-            loaded, case = prepare()
-            runners = [Runner(loaded, case, Monitor())]
-            runners += [Runner(loaded, case.changed(preset=each), Monitor()) for each in runners[0].further]
-        except FaultError as error:
+            plans = [plan_case(loaded := loader(), case)]
+            plans += [plan_case(loaded, case.changed(preset=each)) for each in plans[0].further]
+            for plan in plans:
+                if not (report := _report(plan, choice, budget)):
+                    break
+        except RunError as error:
             raise ValueError(str(error)) from None
-        for runner in runners:  # of several cases, the first that does not pass
-            if not (report := _report(runner, choice, budget)):
-                break
-        return report
+        finally:
+            if case.files():
+                user_files.forget()
+    return report
 
 
-def _report(runner: Runner, choice: Choice, budget: float) -> Report:
+def _report(plan: Plan, choice: Choice, budget: float) -> Report:
+    name, monitor = plan.loaded.op.name, Monitor()
     try:
-        run = runner.run({})
-        report = judge(run, choice)
-    except Exception as error:
-        return Report(runner.op.name, as_fault(error), None, next(reversed(runner.errors.values()), error))
-    for name in report.unexplained() if budget else ():
+        checking.start_device(plan.case.device, monitor)
+        report, execution = checking.check(plan, monitor, choice)
+    except BaseException as error:
+        if exceptions.is_interrupt(error):
+            raise
+        if isinstance(error, RunError):
+            return Report(name, error.info, None, error.__cause__ or error)
+        return Report(name, exceptions.describe(error), None, error)
+    for candidate in report.awaiting_experiments() if budget else ():
+        diagnosis = report.diagnoses[candidate]
         try:
-            diagnosis = investigate(runner, run, name, budget)
-        except FaultError as error:  # the verdict stands, though the GPU is lost to this process
-            diagnosis = Diagnosis(run.info.sides[name].causes, unfinished=error.fault.message)
-        report = report.explained({name: diagnosis})
-    return Report(runner.op.name, report, run, next(iter(runner.errors.values()), None))
-
-
-def _several(names: Sequence[str]) -> tuple[str, ...]:
-    return (names,) if isinstance(names, str) else tuple(names)
+            diagnosis = run_experiments(execution, candidate, diagnosis, budget)
+        except RunError as error:  # The verdict stands, though the GPU is lost to this process.
+            diagnosis = replace_fields(diagnosis, unfinished=error.info.message, preliminary=False)
+        report = report.with_diagnoses({candidate: diagnosis})
+    return Report(name, report, execution.run, next(iter(execution.raised), None))
 
 
 def _device_of(value: Any) -> str:
-    """Where to compare. Results from any device but a CUDA one are brought to the CPU."""
+    """Returns where to compare. Results from any device but a CUDA one are brought to the CPU."""
     return next((str(each.device) for each in tensors_in(value) if each.device.type == "cuda"), CPU)
 
 

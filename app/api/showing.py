@@ -1,4 +1,4 @@
-"""show: hands a report's run to a window in another process."""
+"""The function show, which hands a report's run to a window in another process."""
 
 import subprocess
 import sys
@@ -7,26 +7,24 @@ from msgspec.structs import replace
 
 from kernelscope.api.report import Report
 from kernelscope.cli.display import why_no_display, why_qt_fails
-from kernelscope.engine.run import Run
-from kernelscope.engine.store import write_run
-from kernelscope.model.faults import Fault
-from kernelscope.worker.scratch import new_store_folder
+from kernelscope.engine.saving import packing
+from kernelscope.schema.errors import ErrorInfo
+from kernelscope.storage.cache_folders import new_run_folder
+from kernelscope.storage.run_file import SUFFIX
 
 
 def show(report: Report) -> subprocess.Popen[bytes] | None:
     """Returns at once, with the window's process, which outlives the script. Where none can open, prints the report."""
     run, result = report._run, report._result
     reason = "nothing ran to its end" if run is None else why_no_display() or why_qt_fails()
-    if reason or run is None or isinstance(result, Fault):
+    if reason or run is None or isinstance(result, ErrorInfo):
         print(f"No window can open: {reason}.\n{report}", file=sys.stderr)
         return None
-    path = new_store_folder(for_another=True) / f"{run.info.id}.safetensors"
-    # Under a target of its own: a function that is named linear is not the built-in op.
-    case = run.info.case.changed(target=f"script/{run.info.name}")
-    write_run(Run(replace(run.info, case=case), run.tensors), path)
-    tuned = ["--atol", repr(result.tolerance.atol), "--rtol", repr(result.tolerance.rtol)] if result.tolerance else []
-    tuned += ["--rule", result.choice] if isinstance(result.choice, str) else []
-    command = [sys.executable, "-P", "-m", "kernelscope", "window", "--handed", str(path), *tuned]
+    path = new_run_folder(for_another=True) / f"{run.info.id}{SUFFIX}"
+    # It gets a target of its own, since a function that is named linear is not the built-in op.
+    info = replace(run.info, case=run.info.case.changed(target=f"script/{run.info.name}"))
+    packing.write(path, replace(result, run=info), run, cached=True)
+    command = [sys.executable, "-P", "-m", "kernelscope", "window", "--handed", str(path)]
     # Off the caller's streams and session: a debugger keeps its prompt, and Ctrl+C there does not close the window.
     nowhere = subprocess.DEVNULL
     return subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, start_new_session=True)

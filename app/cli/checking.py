@@ -7,32 +7,35 @@ from contextlib import nullcontext, redirect_stdout
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kernelscope.cli import junit, records, render
-from kernelscope.cli.journal import Journal
-from kernelscope.cli.keeping import Keeper
-from kernelscope.cli.output import echo, err, out, print_json, progress_bar, show, usage_error
+from kernelscope.cli.output import echo, err, out, print_json, print_usage_error, progress_bar, show
 from kernelscope.cli.planning import Options, Suite, plan
-from kernelscope.cli.records import Record
-from kernelscope.model.case import Case
-from kernelscope.model.faults import Fault, FaultError, refusal
-from kernelscope.model.machine import Place
-from kernelscope.model.report import Report, Verdict, gravest
-from kernelscope.model.rules import Choice
-from kernelscope.model.saved import is_saved_run
-from kernelscope.model.targets import TENSOR_SUFFIXES, is_tensors
+from kernelscope.cli.saving import WorstRunSaver
+from kernelscope.reporting import junit, records, terminal
+from kernelscope.schema.case import Case
+from kernelscope.schema.errors import ErrorInfo, RunError, usage_error
+from kernelscope.schema.machine import Place
+from kernelscope.schema.records import CheckRecord
+from kernelscope.schema.report import Report, Verdict, worst_verdict
+from kernelscope.schema.rules import Choice
+from kernelscope.schema.targets import TENSOR_SUFFIXES, is_tensors
+from kernelscope.storage.files import check_writable
+from kernelscope.storage.journal import Journal
+from kernelscope.storage.run_file import is_saved_run
 from kernelscope.worker.client import Engines, started
 from kernelscope.worker.in_process import EngineThread
 from kernelscope.worker.process import EngineProcess
-from kernelscope.worker.spreading import places_of, spread
+from kernelscope.worker.scheduling import places_of, spread
 
 STATUS: dict[Verdict, int] = {"pass": 0, "fail": 1, "error": 2, "unsure": 3}
 
 
 def diff(expected: str, actual: str, options: Options, save: Path | None, as_json: bool) -> int:
     if others := [spec for spec in (expected, actual) if not is_tensors(spec)]:
-        usage_error(f"{others[0]} is not a file of tensors. These are read: {', '.join(TENSOR_SUFFIXES)}.", as_json)
+        print_usage_error(
+            f"{others[0]} is not a file of tensors. These are read: {', '.join(TENSOR_SUFFIXES)}.", as_json
+        )
         return STATUS["error"]
-    return check([expected], replace(options, candidates=[actual]), Suite(save=save), as_json=as_json)
+    return check([expected], options.with_candidate(actual), Suite(save=save), as_json=as_json)
 
 
 def check(
@@ -43,27 +46,29 @@ def check(
     with started(bool(suite.save), echo, EngineThread if in_process else EngineProcess) as engines:
         try:
             if not (targets or suite.every or suite.family):
-                raise refusal("Name a kernel to check, or give --all. `kernelscope list` shows the kernels.")
+                raise usage_error("Name a kernel to check, or give --all. `kernelscope list` shows the kernels.")
             if runs := [each for each in targets if is_saved_run(each)]:
-                raise refusal(
+                raise usage_error(
                     f"{runs[0]} is a saved run. `kernelscope report` shows it, with the command that runs it again."
                 )
-            choice, keeper = options.request("")[1], Keeper(engines, suite.save, options.notes)
-            places = places_of(engines, options.on, options.device)
-            cases = plan(engines, targets, options, suite, next(iter(places), Place(options.device)))
+            (template, choice), saver = options.request(""), WorstRunSaver(engines, suite.save, options.notes)
+            places = places_of(engines, options.workers, template.device)
+            cases = plan(engines, targets, options, suite, next(iter(places), Place(template.device)))
             journal = Journal(suite.resume) if suite.resume else None
-            _write_junit(suite, [])  # so that a bad path shows now, and not after an hour
+            if suite.junit:
+                check_writable(suite.junit)
             options = replace(options, timeout=float("inf")) if in_process else options  # a debugger takes its time
-            done = _Checker(engines, choice, options, journal, keeper, in_process, as_json).check(cases, places)
-            _write_junit(suite, done)
-            keeper.finish()
-        except FaultError as error:
-            usage_error(str(error), as_json, targets[0] if len(targets) == 1 else None)
+            done = _Checker(engines, choice, options, journal, saver, in_process, as_json).check(cases, places)
+            if suite.junit:
+                junit.write(suite.junit, done)
+            saver.finish()
+        except RunError as error:
+            print_usage_error(str(error), as_json, targets[0] if len(targets) == 1 else None)
             return STATUS["error"]
     if len(cases) != 1 and not as_json:
-        tally = Counter(each["verdict"] for each in done)
+        tally = Counter(each.verdict for each in done)
         out.print(", ".join(f"{count} {verdict}" for verdict, count in tally.items()) or "This shard holds no case.")
-    return STATUS[gravest(["pass", *(each["verdict"] for each in done)])]
+    return STATUS[worst_verdict(["pass", *(each.verdict for each in done)])]
 
 
 @dataclass
@@ -72,16 +77,16 @@ class _Checker:
     choice: Choice
     options: Options
     journal: Journal | None
-    keeper: Keeper
+    saver: WorstRunSaver
     in_process: bool
     as_json: bool
     brief: bool = False  # a line for each pass
 
-    def check(self, cases: list[Case], places: list[Place]) -> list[Record]:
-        self.brief, done, numbers = len(cases) > 1, list[Record](), itertools.count(1)
+    def check(self, cases: list[Case], places: list[Place]) -> list[CheckRecord]:
+        self.brief, done, numbers = len(cases) > 1, list[CheckRecord](), itertools.count(1)
         alone = len(places) <= 1
 
-        def run(case: Case) -> list[Report | Fault]:
+        def run(case: Case) -> list[Report | ErrorInfo]:
             title = f"{next(numbers)}/{len(cases)} {case.target}" if self.brief else case.target
             quiet = redirect_stdout(sys.stderr) if self.in_process else nullcontext()
             with progress_bar(title, wanted=alone and not self.in_process) as on_progress, quiet:
@@ -99,17 +104,14 @@ class _Checker:
             else:
                 due.append(case)
         for position, results in spread(self.engines, due, places, run):
-            done += self._take(due[position], [results] if isinstance(results, Fault) else results)
+            done += self._take(due[position], [results] if isinstance(results, ErrorInfo) else results)
         return done
 
-    def _take(self, case: Case, results: list[Report | Fault]) -> list[Record]:
+    def _take(self, case: Case, results: list[Report | ErrorInfo]) -> list[CheckRecord]:
         done = []
         for result in results:
-            if isinstance(result, Fault):
-                found = [records.plain(records.error_record(case.target, result, case))]
-            else:
-                found = [records.plain(records.record(case.target, result, each)) for each in result.judgements]
-            self.keeper.offer(result)
+            found = records.records_of(case.target, result, case)
+            self.saver.offer(result)
             self._print(found, result)
             done += found
         if self.journal:
@@ -117,21 +119,13 @@ class _Checker:
             self.journal.add(case, self.choice, done, files)
         return done
 
-    def _print(self, found: list[Record], result: Report | Fault | None, note: str = "") -> None:
+    def _print(self, found: list[CheckRecord], result: Report | ErrorInfo | None, note: str = "") -> None:
         if self.as_json:
             for record in found:
                 print_json(record)
-        elif isinstance(result, Fault):
-            show(err, render.render_fault(found[0]["target"], result))
-        elif result and not (self.brief and all(each["verdict"] == "pass" and not each["warnings"] for each in found)):
-            show(out, render.render(result))
+        elif isinstance(result, ErrorInfo):
+            show(err, terminal.render_error(str(found[0].target), result))
+        elif result and not (self.brief and all(each.verdict == "pass" and not each.warnings for each in found)):
+            show(out, terminal.render(result))
         else:
-            show(out, (render.line(record, note) for record in found))
-
-
-def _write_junit(suite: Suite, done: list[Record]) -> None:
-    try:
-        if suite.junit:
-            junit.write(suite.junit, done)
-    except OSError as error:
-        raise refusal(f"{suite.junit} cannot be written: {error.strerror}.") from None
+            show(out, (terminal.line(record, note) for record in found))

@@ -5,9 +5,10 @@ from importlib import metadata
 
 from kernelscope.cli.display import why_no_display, why_qt_fails
 from kernelscope.cli.output import out, print_json, progress_bar
-from kernelscope.model.faults import FaultError
-from kernelscope.model.machine import Machine
-from kernelscope.model.wording import device_line
+from kernelscope.reporting.wording import device_line
+from kernelscope.schema.errors import RunError
+from kernelscope.schema.machine import Machine
+from kernelscope.schema.records import DoctorRecord
 from kernelscope.worker.client import Engines
 
 _WITHOUT = {
@@ -26,9 +27,9 @@ def show(as_json: bool) -> int:
     try:
         with closing(Engines()) as engines, progress_bar("Starting the engine"):
             machine = engines.machine()
-    except FaultError as error:
+    except RunError as error:
         machine = Machine((), {}, {})
-        missing["engine"] = f"{error} {error.fault.details}"
+        missing["engine"] = f"{error} {error.info.details}"
     missing |= {str(need): reason for need, reason in machine.missing.items()}
     lacking = {name: reason for name, reason in missing.items() if reason}
     packages = ("kernelscope", "PySide6_Essentials", "pyqtgraph")
@@ -37,7 +38,7 @@ def show(as_json: bool) -> int:
     } | machine.versions
 
     if as_json:
-        print_json({"versions": versions, "devices": machine.devices, "missing": lacking})
+        print_json(DoctorRecord(versions, machine.devices, lacking))
     else:
         lines = ["Versions", *(f"  {name} {version}" for name, version in versions.items()), "Devices"]
         lines += [f"  {device_line(device)}" for device in machine.devices]

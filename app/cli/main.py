@@ -1,48 +1,31 @@
 """Commands and options. Each command imports what it needs, so that --help is instant."""
 
+import signal
 import sys
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
-from kernelscope.model.case import DEFAULT_BUDGET, DEFAULT_TIMEOUT, HUNT_BUDGET, SEED
-from kernelscope.model.machine import AUTO, CPU
-from kernelscope.model.rules import RULES
-from kernelscope.model.variants import AS_GIVEN, LAYOUTS, VALUES
+from kernelscope.cli import streams
+from kernelscope.cli.case_options import takes_case_options
+from kernelscope.schema.case import DEFAULT_BUDGET, DEFAULT_TIMEOUT, HUNT_BUDGET
+from kernelscope.schema.errors import RunError
+from kernelscope.schema.machine import CPU
+from kernelscope.schema.rules import RULES
 
 ERROR = 2
+_KILLED_BY = 128  # plus the signal's number is the status that a shell gives
 app = typer.Typer(
     add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
+CaseOptions = dict[str, Any]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line, and nothing else.")]
 Atol = Annotated[float | None, typer.Option(help="Replaces the rule. Alone, rtol is 0.")]
 Rtol = Annotated[float | None, typer.Option(help="Replaces the rule. Alone, atol is 0.")]
 RuleName = Annotated[str | None, typer.Option(metavar="NAME", help=", ".join(RULES) + ".")]
-Precision = Annotated[str | None, typer.Option(metavar="NAME", help="tf32, fp16 or bf16, used inside on purpose.")]
-InPlace = Annotated[list[str] | None, typer.Option(metavar="INPUT", help="It may be overwritten; may repeat.")]
-Padding = Annotated[
-    list[str] | None, typer.Option(metavar="SLICE", help="Elements that do not count: 'out[:, 100:]', or 'unwritten'.")
-]
-Candidates = Annotated[
-    list[str] | None, typer.Option("--candidate", metavar="X", help="NAME, FILE or FILE:NAME; may repeat.")
-]
-Reference = Annotated[str | None, typer.Option(metavar="X", help="NAME, FILE, FILE:NAME or a built-in kernel.")]
-Sizes = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A size; may repeat.")]
-Dtype = Annotated[str | None, typer.Option(metavar="NAME", help="fp32, fp16, bf16 or 'all'; for a file also fp64.")]
-InputsFile = Annotated[str | None, typer.Option(metavar="FILE", help="Saved tensors, in place of random inputs.")]
-Backward = Annotated[bool, typer.Option("--backward", help="Also compare the gradients of inputs and parameters.")]
-Seed = Annotated[int | None, typer.Option(metavar="N", help=f"{SEED.meaning}.")]
-Values = Annotated[str, typer.Option(metavar="NAME", help=", ".join(VALUES) + ".")]
-Layout = Annotated[str, typer.Option(metavar="NAME", help=", ".join(LAYOUTS) + ".")]
-Config = Annotated[int | None, typer.Option(metavar="N", min=0, help="Every autotuned kernel takes its N-th config.")]
-On = Annotated[
-    list[str] | None,
-    typer.Option(metavar="HOST", help="An ssh host, a worker, 'local', 'all', or traits: arch=sm_90. May repeat."),
-]
 Save = Annotated[Path | None, typer.Option(metavar="RUN.ksrun", help="Save the run; of several, the worst.")]
 Notes = Annotated[str, typer.Option(metavar="TEXT", help="To go into the saved run.")]
-Device = Annotated[str, typer.Option(metavar="NAME", help="cpu, cuda or cuda:N.")]
 
 
 @app.callback()
@@ -51,7 +34,9 @@ def kernelscope() -> None:
 
 
 @app.command(hidden=True)
+@takes_case_options()
 def window(
+    case: CaseOptions,
     targets: Annotated[
         list[str] | None, typer.Argument(help="A built-in name, a saved run, or one or two files.")
     ] = None,
@@ -59,22 +44,12 @@ def window(
     rule: RuleName = None,
     atol: Atol = None,
     rtol: Rtol = None,
-    candidates: Candidates = None,
-    reference: Reference = None,
-    settings: Sizes = None,
-    dtype: Dtype = None,
-    inputs: InputsFile = None,
-    backward: Backward = False,
-    precision: Precision = None,
-    in_place: InPlace = None,
-    padding: Padding = None,
-    on: On = None,
 ) -> int:
     """Open the window."""
     from kernelscope.cli.opening import open_window
     from kernelscope.cli.planning import Options
 
-    return open_window(targets or [], Options.of(locals()), handed)
+    return open_window(targets or [], Options(case, rule, atol, rtol), handed)
 
 
 @app.command("list")
@@ -86,26 +61,13 @@ def list_kernels(json: Json = False) -> int:
 
 
 @app.command()
+@takes_case_options()
 def check(
+    case: CaseOptions,
     targets: Annotated[
         list[str] | None, typer.Argument(metavar="TARGET...", help="Built-in names, .py files or folders.")
     ] = None,
     every: Annotated[bool, typer.Option("--all", help="Every built-in kernel outside the faulty gallery.")] = False,
-    candidates: Candidates = None,
-    reference: Reference = None,
-    preset: Annotated[str | None, typer.Option(metavar="NAME", help="A name, or 'all'. On a CPU: 'small'.")] = None,
-    settings: Sizes = None,
-    dtype: Dtype = None,
-    seed: Seed = None,
-    values: Values = AS_GIVEN,
-    layout: Layout = AS_GIVEN,
-    config: Config = None,
-    inputs: InputsFile = None,
-    backward: Backward = False,
-    precision: Precision = None,
-    in_place: InPlace = None,
-    padding: Padding = None,
-    device: Device = AUTO,
     rule: RuleName = None,
     atol: Atol = None,
     rtol: Rtol = None,
@@ -113,7 +75,6 @@ def check(
     explain: Annotated[
         float, typer.Option(metavar="SECONDS", min=0, help="For experiments on each candidate that fails; 0 for none.")
     ] = DEFAULT_BUDGET,
-    on: On = None,
     save: Save = None,
     notes: Notes = "",
     family: Annotated[str | None, typer.Option(metavar="NAME", help="Every built-in kernel of this family.")] = None,
@@ -124,24 +85,26 @@ def check(
     in_process: Annotated[bool, typer.Option("--in-process", help="For a debugger: no crash isolation.")] = False,
     json: Json = False,
 ) -> int:
-    """Run kernels against their references. Exit status: 0 pass, 1 fail, 2 error, 3 unsure."""
+    """Run kernels against their references. Exit status: 0 pass, 1 fail, 2 error, 3 unsure.
+
+    --preset and --dtype also take 'all', for a case of each.
+    """
     from kernelscope.cli import checking, planning
 
-    options = planning.Options.of(locals())
+    options = planning.Options(case, rule, atol, rtol, timeout, explain, notes)
     suite = planning.Suite(every, family, seeds, shard, resume, junit, save)
     return checking.check(targets or [], options, suite, in_process=in_process, as_json=json)
 
 
 @app.command()
+@takes_case_options(lambda option: option.for_tensors, device=CPU)
 def diff(
+    case: CaseOptions,
     expected: Annotated[str, typer.Argument(help="A .npy, .npz, .pt or .safetensors file, or FILE:NAME in one.")],
-    actual: Annotated[str, typer.Argument(help="Likewise.")],
+    actual: Annotated[str, typer.Argument(help="The file, or FILE:NAME, that is held against it.")],
     rule: RuleName = None,
     atol: Atol = None,
     rtol: Rtol = None,
-    precision: Precision = None,
-    padding: Padding = None,
-    device: Device = CPU,
     save: Save = None,
     notes: Notes = "",
     json: Json = False,
@@ -149,11 +112,13 @@ def diff(
     """Compare saved tensors. Exit status: 0 pass, 1 fail, 2 error, 3 unsure."""
     from kernelscope.cli import checking, planning
 
-    return checking.diff(expected, actual, planning.Options.of(locals()), save, as_json=json)
+    return checking.diff(expected, actual, planning.Options(case, rule, atol, rtol, notes=notes), save, as_json=json)
 
 
 @app.command()
+@takes_case_options()
 def sweep(
+    case: CaseOptions,
     targets: Annotated[list[str], typer.Argument(metavar="TARGET", help="A built-in name, or one or two .py files.")],
     over: Annotated[
         list[str] | None,
@@ -163,32 +128,16 @@ def sweep(
     ] = None,
     budget: Annotated[float, typer.Option(metavar="SECONDS", min=1, help="For each candidate's hunt.")] = HUNT_BUDGET,
     script: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a script that fails as it does.")] = None,
-    candidates: Candidates = None,
-    reference: Reference = None,
-    preset: Annotated[str | None, typer.Option(metavar="NAME", help="The case to start from.")] = None,
-    settings: Sizes = None,
-    dtype: Annotated[str | None, typer.Option(metavar="NAME", help="fp32, fp16 or bf16.")] = None,
-    seed: Seed = None,
-    values: Values = AS_GIVEN,
-    layout: Layout = AS_GIVEN,
-    config: Config = None,
-    inputs: InputsFile = None,
-    backward: Backward = False,
-    precision: Precision = None,
-    in_place: InPlace = None,
-    padding: Padding = None,
-    device: Device = AUTO,
     rule: RuleName = None,
     atol: Atol = None,
     rtol: Rtol = None,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For each case.")] = DEFAULT_TIMEOUT,
-    on: On = None,
     json: Json = False,
 ) -> int:
     """Hunt for cases that fail, and shrink them. Exit status: 0 none fails, 1 one does, 2 error, 3 out of time."""
     from kernelscope.cli import planning, sweeping
 
-    options = planning.Options.of(locals())
+    options = planning.Options(case, rule, atol, rtol, timeout)
     return sweeping.sweep(targets, options, sweeping.Plan(over or [], budget, script), as_json=json)
 
 
@@ -207,7 +156,7 @@ def report(
 ) -> int:
     """Make a saved run into a page for a reviewer, or print it."""
     from kernelscope.cli import reporting
-    from kernelscope.model.rules import given_choice
+    from kernelscope.schema.rules import given_choice
 
     try:
         choice = given_choice(rule, atol, rtol)
@@ -235,7 +184,7 @@ def workers(
 @app.command()
 def worker() -> int:
     """Serve an engine on standard input and output. --on starts this on the other machine."""
-    from kernelscope.worker.remote.steward import serve
+    from kernelscope.worker.remote.supervisor import serve
 
     return serve()
 
@@ -253,16 +202,22 @@ def main() -> NoReturn:
     commands = {"window", "list", "check", "diff", "sweep", "report", "workers", "worker", "doctor", "-h", "--help"}
     if not arguments or arguments[0] not in commands:
         arguments = ["window", *arguments]
-    try:
-        status = app(arguments, prog_name="kernelscope", standalone_mode=False)
-    except (typer.Abort, KeyboardInterrupt):
-        status = 130
-    except typer.TyperException as error:
-        from kernelscope.cli.output import usage_error
+    if arguments[0] != "worker":  # A worker's streams are its connection, and it must notice when they close.
+        streams.protect()
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_KILLED_BY + number))  # so that it cleans up
+    status = _run(arguments)
+    sys.exit(ERROR if streams.report_lost_output() else status)
 
-        usage_error(error.format_message(), as_json="--json" in arguments)
-        status = ERROR
-    except Exception:  # a bug of ours, which must not read as the status of a kernel that fails
+
+def _run(arguments: list[str]) -> Any:
+    try:
+        return app(arguments, prog_name="kernelscope", standalone_mode=False)
+    except (typer.Abort, KeyboardInterrupt):
+        return _KILLED_BY + signal.SIGINT
+    except (typer.TyperException, RunError) as error:
+        from kernelscope.cli.output import print_usage_error
+
+        print_usage_error(str(error) if isinstance(error, RunError) else error.format_message(), "--json" in arguments)
+    except Exception:  # This is a bug of ours, which must not read as the status of a kernel that fails.
         sys.excepthook(*sys.exc_info())
-        status = ERROR
-    sys.exit(status)
+    return ERROR

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from kernelscope.cli import checking, reporting
 from kernelscope.cli.display import why_no_display, why_qt_fails
-from kernelscope.cli.output import err, usage_error
+from kernelscope.cli.output import err, print_usage_error
 from kernelscope.cli.planning import Options
-from kernelscope.model.faults import FaultError
-from kernelscope.model.ops import OPENING_EXAMPLE
-from kernelscope.model.saved import is_saved_run
+from kernelscope.schema.errors import RunError
+from kernelscope.schema.ops import OPENING_EXAMPLE
+from kernelscope.storage.run_file import is_saved_run
 from kernelscope.worker.remote.registry import LOCAL, Registry
 
 
@@ -17,10 +17,10 @@ def open_window(targets: list[str], options: Options, handed: Path | None) -> in
     targets, options = options.pairing(targets)
     try:
         requests = [options.request(target) for target in targets or [OPENING_EXAMPLE]]
-        hosts = [name for spec in options.on for name in Registry().matching(spec)]
+        hosts = [name for spec in options.workers for name in Registry().matching(spec)]
         host = next((None if each == LOCAL else each for each in hosts), None)
-    except FaultError as error:
-        usage_error(str(error), as_json=False)
+    except RunError as error:
+        print_usage_error(str(error), as_json=False)
         return checking.STATUS["error"]
     reason = None if handed else why_no_display() or why_qt_fails(lambda: import_module("kernelscope.gui.app"))
     if reason is None:

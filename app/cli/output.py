@@ -9,18 +9,18 @@ from rich import progress as bars
 from rich.console import Console, RenderableType
 from rich.text import Text
 
-from kernelscope.cli.records import error_record
-from kernelscope.model.faults import Fault
-from kernelscope.model.progress import Progress
+from kernelscope.reporting.records import error_record
+from kernelscope.schema import encoding
+from kernelscope.schema.errors import ErrorInfo
+from kernelscope.schema.progress import Progress
 from kernelscope.worker.postmortem import is_stack_dump
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 
-def print_json(record: object) -> None:
-    """Strict JSON: a number that is not finite becomes null."""
-    sys.stdout.buffer.write(msgspec.json.encode(record) + b"\n")
+def print_json(record: msgspec.Struct) -> None:
+    sys.stdout.buffer.write(encoding.as_json(record) + b"\n")
     sys.stdout.buffer.flush()
 
 
@@ -35,9 +35,9 @@ def echo(line: str) -> None:
         err.print(line, style="dim", soft_wrap=True)
 
 
-def usage_error(message: str, as_json: bool, target: str | None = None) -> None:
+def print_usage_error(message: str, as_json: bool, target: str | None = None) -> None:
     if as_json:
-        print_json(error_record(target, Fault("usage", message)))
+        print_json(error_record(target, ErrorInfo("usage", message)))
     else:
         err.print(f"Error: {message}\nSee `kernelscope --help`.", soft_wrap=True)
 

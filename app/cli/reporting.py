@@ -2,15 +2,17 @@
 
 from pathlib import Path
 
-from kernelscope.cli import records, render
+from msgspec.structs import asdict
+
 from kernelscope.cli.checking import STATUS
-from kernelscope.cli.output import echo, out, print_json, show, usage_error
-from kernelscope.model import wording
-from kernelscope.model.changes import Result
-from kernelscope.model.faults import FaultError, refusal
-from kernelscope.model.files import same_file
-from kernelscope.model.rules import Choice
-from kernelscope.sharing import exports
+from kernelscope.cli.output import echo, out, print_json, print_usage_error, show
+from kernelscope.reporting import exports, records, terminal
+from kernelscope.reporting.changes import Result
+from kernelscope.schema import formatting
+from kernelscope.schema.errors import RunError, usage_error
+from kernelscope.schema.records import ReportRecord
+from kernelscope.schema.rules import Choice
+from kernelscope.storage.files import same_file
 from kernelscope.worker.client import started
 from kernelscope.worker.protocol import Judge
 
@@ -24,37 +26,37 @@ def report(
             for output in outputs:
                 exports.check_name(output)
                 if any(same_file(output, each) for each in (path, before) if each):
-                    raise refusal(f"{output} is the saved run itself.")
+                    raise usage_error(f"{output} is the saved run itself.")
             saved, earlier = engines.open(path), engines.open(before) if before else None
             found = saved.report
             if choice:
-                found = engines.look_at(found.run, Judge(found.run.id, choice), type(found)).explained(found.diagnoses)
+                found = engines.query_run(found.run, Judge(found.run.id, choice), type(found)).with_diagnoses(
+                    found.diagnoses
+                )
             if candidate not in (None, *found.run.candidates):
-                raise refusal(f"{path} has no candidate {candidate!r}. It has: {', '.join(found.run.candidates)}.")
+                raise usage_error(f"{path} has no candidate {candidate!r}. It has: {', '.join(found.run.candidates)}.")
             pinned = None
             if earlier:
                 name = candidate if candidate in earlier.report.run.candidates else None
-                pinned = Result(
-                    earlier.report, name or earlier.report.gravest_judgement().candidate, notes=earlier.notes
-                )
+                pinned = Result(earlier.report, name or earlier.report.worst_judgement().candidate, notes=earlier.notes)
             for output in outputs:
-                exports.export(engines.look_at, output, found, saved.notes, pinned, candidate)
-        except FaultError as error:
-            usage_error(str(error), as_json, path)
+                exports.export(engines.query_run, output, found, saved.notes, pinned, candidate)
+        except RunError as error:
+            print_usage_error(str(error), as_json, path)
             return STATUS["error"]
     if as_json:
         for judgement in found.judgements:
-            print_json(records.record(path, found, judgement) | {"notes": saved.notes})
+            print_json(ReportRecord(**asdict(records.record(path, found, judgement)), notes=saved.notes))
     elif outputs:
         out.print(f"Wrote {', '.join(map(str, outputs))}.", soft_wrap=True)
     else:
-        show(out, render.render(found))
+        show(out, terminal.render(found))
         show(
             out,
-            render.comparison(pinned, Result(found, candidate or found.gravest_judgement().candidate))
+            terminal.comparison(pinned, Result(found, candidate or found.worst_judgement().candidate))
             if pinned
             else (),
         )
-        for text in filter(None, (wording.excerpt_note(found.run), saved.notes and f"Notes: {saved.notes}")):
+        for text in filter(None, (formatting.excerpt_note(found.run), saved.notes and f"Notes: {saved.notes}")):
             out.print(text, soft_wrap=True)
     return 0

@@ -4,30 +4,30 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import asdict
 from rich.table import Table
 from rich.text import Text
 
-from kernelscope.cli import records
 from kernelscope.cli.checking import STATUS
-from kernelscope.cli.output import echo, out, print_json, progress_bar, show, usage_error
+from kernelscope.cli.output import echo, out, print_json, print_usage_error, progress_bar, show
 from kernelscope.cli.planning import Options
-from kernelscope.cli.records import Record
-from kernelscope.cli.render import COLOURS, headline
-from kernelscope.model import exporting
-from kernelscope.model.case import Case
-from kernelscope.model.faults import Fault, FaultError, refusal
-from kernelscope.model.files import write_text
-from kernelscope.model.machine import Place
-from kernelscope.model.ops import OpInfo
-from kernelscope.model.progress import Progress
-from kernelscope.model.report import Report, Verdict, gravest
-from kernelscope.model.rules import Choice
-from kernelscope.model.sweep import axes
-from kernelscope.model.sweep.cells import OUTCOME_MARKS, Cell, Trier
-from kernelscope.model.sweep.hunting import Hunt, Weakness, hunt
+from kernelscope.reporting import code_export, records
+from kernelscope.reporting.terminal import COLOURS, headline
+from kernelscope.schema.case import Case
+from kernelscope.schema.errors import RunError, usage_error
+from kernelscope.schema.machine import Place
+from kernelscope.schema.ops import OpInfo
+from kernelscope.schema.progress import Progress
+from kernelscope.schema.records import SweepRecord
+from kernelscope.schema.report import Report, Verdict, worst_verdict
+from kernelscope.schema.rules import Choice
+from kernelscope.search import axes
+from kernelscope.search.cells import OUTCOME_MARKS, CaseRunner, Cell
+from kernelscope.search.hunting import FailurePattern, Hunt, hunt
+from kernelscope.search.running import case_runner, first_cells
+from kernelscope.storage.files import write_text
 from kernelscope.worker.client import Engines, started
-from kernelscope.worker.spreading import places_of
-from kernelscope.worker.sweeps import case_runner, first_cells
+from kernelscope.worker.scheduling import places_of
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,14 @@ def sweep(targets: list[str], options: Options, plan: Plan, as_json: bool) -> in
     with started(on_log=echo) as engines:
         try:
             if len(targets) != 1 or len(plan.over) > 2:
-                raise refusal("A sweep takes one kernel, and --over at most twice.")
+                raise usage_error("A sweep takes one kernel, and --over at most twice.")
             case, choice = options.request(targets[0])
-            places = places_of(engines, options.on, options.device)
+            places = places_of(engines, options.workers, case.device)
             op, bases = first_cells(engines, case.at(places[0]) if places else case, choice, options.timeout)
             sweeper = _Sweeper(engines, op, choice, options.timeout, plan, places, as_json)
-            return STATUS[gravest(map(sweeper.sweep, bases))]
-        except FaultError as error:
-            usage_error(str(error), as_json, targets[0] if len(targets) == 1 else None)
+            return STATUS[worst_verdict(map(sweeper.sweep, bases))]
+        except RunError as error:
+            print_usage_error(str(error), as_json, targets[0] if len(targets) == 1 else None)
             return STATUS["error"]
 
 
@@ -77,44 +77,47 @@ class _Sweeper:
                 on_progress(Progress(f"{len(cells)} cases, {failing} failing"))
                 self._print_json(cell)
 
-            trier = Trier(case_runner(self.engines, self.choice, self.timeout, places=self.places), note)
+            runner = CaseRunner(case_runner(self.engines, self.choice, self.timeout, places=self.places), note)
             if over:
                 grid = axes.cases(base.case, over)
-                list(trier.many(grid))
-                failing = [trier.one(case) for case in grid if trier.one(case).outcome == "fail"]
+                list(runner.many(grid))
+                failing = [runner.one(case) for case in grid if runner.one(case).outcome == "fail"]
                 found = Hunt(
-                    tuple(Weakness("fails", None, each) for each in failing[:1]), len(grid), len(failing), 0, 0
+                    tuple(FailurePattern("fails", None, each) for each in failing[:1]), len(grid), len(failing), 0, 0
                 )
             else:
-                trier.remember(base)
-                found = hunt(trier, self.op, base, self.plan.budget)
+                runner.remember(base)
+                found = hunt(runner, self.op, base, self.plan.budget)
         outcomes = {cell.outcome for cell in cells} - {"skipped"}
-        verdict: Verdict = "fail" if found.weaknesses else "error" if not outcomes else "pass"
+        verdict: Verdict = "fail" if found.failures else "error" if not outcomes else "pass"
         verdict = "unsure" if verdict == "pass" and (found.untried or "pass" not in outcomes) else verdict
         if self.as_json:
-            for weakness in found.weaknesses if not over else ():
-                self._print_json(weakness.smallest, weakness)
+            for failure in found.failures if not over else ():
+                self._print_json(failure.smallest, failure)
         else:
             out.print(headline(verdict, title))
-            show(out, _map(trier, base.case, over) if over else _hunt(found))
+            show(out, _map(runner, base.case, over) if over else _hunt(found))
         self._write_script(found)
         return verdict
 
-    def _print_json(self, cell: Cell, weakness: Weakness | None = None) -> None:
+    def _print_json(self, cell: Cell, failure: FailurePattern | None = None) -> None:
         if self.as_json:
-            record: Record = (
-                records.error_record(cell.case.target, cell.result, cell.case)
-                if isinstance(cell.result, Fault)
-                else records.record(cell.case.target, cell.result, cell.result.judgements[0])
+            record = SweepRecord(
+                **asdict(records.records_of(cell.case.target, cell.result, cell.case)[0]),
+                outcome=cell.outcome,
+                pattern=failure.pattern if failure else None,
+                smallest=bool(failure),
+                command=code_export.command(cell.case, self.choice),
             )
-            more = {"outcome": cell.outcome, "pattern": weakness and weakness.pattern, "smallest": bool(weakness)}
-            print_json(record | more | {"command": exporting.command(cell.case, self.choice)})
+            print_json(record)
 
     def _write_script(self, found: Hunt) -> None:
-        if self.plan.script and found.weaknesses and not self.written:
+        if self.plan.script and found.failures and not self.written:
             write_text(
                 self.plan.script,
-                exporting.script(found.weaknesses[0].smallest.case.anywhere(), self.choice, self.plan.script),
+                code_export.script(
+                    found.failures[0].smallest.case.with_absolute_paths(), self.choice, self.plan.script
+                ),
             )
             self.written = True
             if not self.as_json:
@@ -123,23 +126,23 @@ class _Sweeper:
 
 def _hunt(found: Hunt) -> Iterator[Text]:
     yield Text(f"  {found.summary}")
-    for weakness in found.weaknesses:
-        cell = weakness.smallest
+    for failure in found.failures:
+        cell = failure.smallest
         assert isinstance(cell.result, Report)
-        yield Text(f"\n  It {weakness.pattern}.", "bold")
-        yield Text(f"    {weakness.title}: {cell.text}")
+        yield Text(f"\n  It {failure.pattern}.", "bold")
+        yield Text(f"    {failure.title}: {cell.text}")
         yield Text(f"    {cell.summary}")
-        yield Text(f"    {exporting.command(cell.case, cell.result.choice)}", "dim")
+        yield Text(f"    {code_export.command(cell.case, cell.result.choice)}", "dim")
 
 
-def _map(trier: Trier, base: Case, over: list[axes.Axis]) -> Iterator[Table | Text]:
+def _map(runner: CaseRunner, base: Case, over: list[axes.Axis]) -> Iterator[Table | Text]:
     down, across = (over[0], over[1]) if len(over) == 2 else (over[0], None)
     corner = down.name + (f" \\ {across.name}" if across else "")
     table = Table(box=None, padding=(0, 0, 0, 2))
     for heading in (corner, *(across.values if across else ("", ""))):
         table.add_column(Text(str(heading)))
     for value in down.values:
-        cells = [trier.one(case) for case in axes.cases(axes.moved(base, down.name, value), over[1:])]
+        cells = [runner.one(case) for case in axes.cases(axes.moved(base, down.name, value), over[1:])]
         marks = [Text(OUTCOME_MARKS[each.outcome], COLOURS.get(each.outcome, "dim")) for each in cells]
         table.add_row(Text(str(value)), *marks, *([] if across else [Text(cells[0].summary, "dim")]))
     yield table

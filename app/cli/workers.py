@@ -5,10 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 from msgspec.structs import replace
 
 from kernelscope.cli.checking import STATUS
-from kernelscope.cli.output import echo, out, print_json, usage_error
-from kernelscope.model import wording
-from kernelscope.model.faults import FaultError, refusal
-from kernelscope.model.machine import Place
+from kernelscope.cli.output import echo, out, print_json, print_usage_error
+from kernelscope.reporting import wording
+from kernelscope.schema.errors import RunError, usage_error
+from kernelscope.schema.machine import Place
+from kernelscope.schema.records import WorkerRecord
 from kernelscope.worker.client import Engines, started
 from kernelscope.worker.remote.registry import Worker
 
@@ -18,7 +19,7 @@ def manage(add: str | None, command: str | None, remove: str | None, test: bool,
         registry = engines.workers
         try:
             if command and not add:
-                raise refusal("--command goes with --add NAME.")
+                raise usage_error("--command goes with --add NAME.")
             if remove:
                 registry.remove(remove)
             if add:
@@ -27,16 +28,14 @@ def manage(add: str | None, command: str | None, remove: str | None, test: bool,
             with ThreadPoolExecutor(max(1, len(asked))) as threads:
                 errors = dict(zip(asked, threads.map(lambda name: _why_not(engines, name), asked), strict=True))
             workers = registry.all()
-        except FaultError as refused:
-            usage_error(str(refused), as_json)
+        except RunError as refused:
+            print_usage_error(str(refused), as_json)
             return STATUS["error"]
     for name, worker in workers.items():
         devices, error = worker.machine.devices if worker.machine else (), errors.get(name)
         if as_json:
             versions = worker.machine.versions if worker.machine else {}
-            print_json(
-                {"name": name, "command": worker.words(), "devices": devices, "versions": versions, "error": error}
-            )
+            print_json(WorkerRecord(name, worker.words(), devices, versions, error))
         else:
             lines = [name + f": {worker.command}" * bool(worker.command), *map(wording.device_line, devices)]
             out.print("\n  ".join(filter(None, [*lines, error])), soft_wrap=True)
@@ -48,6 +47,6 @@ def manage(add: str | None, command: str | None, remove: str | None, test: bool,
 def _why_not(engines: Engines, name: str) -> str | None:
     try:
         engines.machine(Place(host=name))
-    except FaultError as error:
+    except RunError as error:
         return str(error)
     return None

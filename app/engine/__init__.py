@@ -1,1 +1,1 @@
-"""Loads ops, makes inputs, runs each side and compares the results. No Qt."""
+"""Checks a case: load, execute, run in float64, judge, diagnose. docs/architecture.md gives the order."""

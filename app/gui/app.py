@@ -13,9 +13,9 @@ from PySide6.QtWidgets import QApplication
 from kernelscope.gui.session import Session
 from kernelscope.gui.settings import Settings
 from kernelscope.gui.window import MainWindow
-from kernelscope.model.case import Case
-from kernelscope.model.rules import Choice
-from kernelscope.worker.scratch import new_store_folder
+from kernelscope.schema.case import Case
+from kernelscope.schema.rules import Choice
+from kernelscope.storage.cache_folders import new_run_folder
 
 
 def run(cases: list[Case], choice: Choice, handed: Path | None, workers: list[str]) -> int:
@@ -35,7 +35,7 @@ async def _show(
 ) -> None:
     closed = asyncio.Event()
     application.lastWindowClosed.connect(closed.set)
-    folder = new_store_folder()
+    folder = new_run_folder()
     session = Session(folder)
     try:
         window = MainWindow(session, Settings())
@@ -48,7 +48,7 @@ async def _show(
             with contextlib.suppress(OSError):
                 handed.parent.rmdir()
             session.start()
-            session.adopt(handed.stem, choice, window.show_case)
+            session.adopt(folder / handed.name, window.show_case)
         else:
             window.start(cases, choice)
         await closed.wait()

@@ -3,27 +3,20 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from PySide6.QtCore import QSignalBlocker, Qt, Signal
-from PySide6.QtWidgets import QCheckBox, QLineEdit, QScrollArea, QSizePolicy, QSpinBox, QWidget
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QScrollArea, QSizePolicy, QWidget
 
 from kernelscope.gui import dialogs
+from kernelscope.gui.option_fields import OptionFields
 from kernelscope.gui.part_fields import PartFields
 from kernelscope.gui.size_fields import SizeFields, named_row
-from kernelscope.gui.widgets import COMPLAINT, DIM, Choice, clear, column, label, tip
-from kernelscope.model import targets
-from kernelscope.model.case import PRECISIONS, SEED, Case
-from kernelscope.model.machine import AUTO, CPU, Machine, Place
-from kernelscope.model.ops import OpInfo, PresetInfo
-from kernelscope.model.variants import LAYOUTS, VALUES
+from kernelscope.gui.widgets import COMPLAINT, DIM, Choice, clear, column, label
+from kernelscope.schema import targets
+from kernelscope.schema.case import SEED, Case
+from kernelscope.schema.machine import AUTO, CPU, Machine, Place
+from kernelscope.schema.ops import OpInfo, PresetInfo
 
 _FROM_FILE = "from a file…"
-
-
-def _declaration(example: str, meaning: str) -> QLineEdit:
-    field = QLineEdit(placeholderText=example)
-    field.setToolTip(meaning)
-    field.setAccessibleName(meaning)
-    return field
 
 
 class CaseForm(QScrollArea):
@@ -45,36 +38,15 @@ class CaseForm(QScrollArea):
         self.device = Choice("Where to run", {AUTO: "looking for a GPU…"})
         self.parts, self.seed = PartFields(built_in), SizeFields({"seed": SEED})
         self.inputs = Choice("Random inputs, or tensors that were captured from a model")
-        self.values = Choice("Values for the first float input, and any others of its shape", list(VALUES))
-        self.layout_choice = Choice("How the float inputs lie in memory", list(LAYOUTS))
-        self.backward = QCheckBox("also compare gradients")
-        precisions = {None: "full"} | {name: f"{name} inside" for name in PRECISIONS}
-        self.precision = Choice("A narrower type that the candidate uses inside on purpose", precisions)
-        self.in_place = _declaration("inputs it may overwrite", "Names of inputs, with spaces between them")
-        self.padding = _declaration("out[:, 100:]; unwritten", "Slices that do not count, with ; between them")
-        self.config = QSpinBox(minimum=-1, maximum=9999)
-        self.config.setSpecialValueText("the autotuner's")
-        self.config.setToolTip("The autotune config that every kernel takes, counted from 0")
-        self.config.setAccessibleName("Autotune config")
+        self.options = OptionFields()
         self._sizes_box = column()
-        for choice, meanings in ((self.values, VALUES), (self.layout_choice, LAYOUTS)):
-            for place, meaning in enumerate(meanings.values()):
-                choice.setItemData(place, tip(meaning), Qt.ItemDataRole.ToolTipRole)
         self._lay_out()
         self.preset.activated.connect(lambda: self._load_preset(self.preset.value))
         self.device.activated.connect(lambda: self._move_to(self.device.value))
         self.inputs.activated.connect(self._inputs_picked)
         self.parts.recast.connect(lambda reference, named: self._recast(reference=reference, candidates=named))
-        for signal in (
-            self.dtype.activated,
-            self.values.activated,
-            self.layout_choice.activated,
-            self.precision.activated,
-        ):
+        for signal in (self.dtype.activated, self.parts.edited, self.options.edited):
             signal.connect(self._read)
-        for signal in (self.backward.clicked, self.parts.edited, self.in_place.textEdited, self.padding.textEdited):
-            signal.connect(self._read)
-        self.config.valueChanged.connect(self._read)
         self._listen_to(self.seed)
         self.show_op(op)
 
@@ -101,14 +73,7 @@ class CaseForm(QScrollArea):
         self.parts.show_op(op, case)
         replayed = {case.inputs: targets.short(case.inputs)} if case.inputs else {}
         self.inputs.offer({None: "random"} | replayed | {_FROM_FILE: _FROM_FILE}, case.inputs)
-        self.values.choose(case.values)
-        self.layout_choice.choose(case.layout)
-        self.backward.setChecked(case.backward)
-        with QSignalBlocker(self.config):
-            self.config.setValue(-1 if case.config is None else case.config)
-        self.precision.choose(case.precision or op.precision)
-        self.in_place.setText(" ".join(case.in_place))
-        self.padding.setText("; ".join(case.padding))
+        self.options.fill(case.changed(precision=case.precision or op.precision))
         at_hand = bool(op.files or not op.problem)  # a saved run's code is not
         for widget in self._for_runs:
             widget.setVisible(at_hand and not targets.is_tensors(op.target))
@@ -152,16 +117,14 @@ class CaseForm(QScrollArea):
         return chosen
 
     def _lay_out(self) -> None:
-        for choice in (self.preset, self.dtype, self.device, self.inputs, self.values, self.layout_choice):
+        for choice in (self.preset, self.dtype, self.device, self.inputs):
             choice.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
         self._preset_row, dtype = named_row("preset", self.preset), named_row("dtype", self.dtype)
-        named = {"inputs": self.inputs, "values": self.values, "layout": self.layout_choice, "backward": self.backward}
-        extras = [named_row(name, field) for name, field in named.items()]
-        extras += [named_row("config", self.config), named_row("in place", self.in_place)]
-        self._for_runs = [dtype, self.seed, *extras]
-        extras += [named_row("precision", self.precision), named_row("padding", self.padding)]
+        inputs, rows = named_row("inputs", self.inputs), self.options.rows
+        extras = [inputs, *rows.values()]
         top = self._about, self._preset_row, self._preset_note, dtype, named_row("device", self.device)
-        self._for_comparing = [top[-1], self.parts, *extras[-2:]]
+        self._for_runs = [dtype, self.seed, inputs, *(row for option, row in rows.items() if not option.for_tensors)]
+        self._for_comparing = [top[-1], self.parts, *(row for option, row in rows.items() if option.for_tensors)]
         content = QWidget()
         content.setLayout(
             column(*top, self.parts, self._complaint, self.seed, self._sizes_box, *extras, None, margin=6)
@@ -234,13 +197,7 @@ class CaseForm(QScrollArea):
             host=self.place.host,
             candidates=candidates,
             reference=reference,
-            backward=self.backward.isChecked(),
             inputs=self.inputs.value,
-            values=self.values.value,
-            layout=self.layout_choice.value,
-            precision=self.precision.value,
-            config=None if self.config.value() < 0 else self.config.value(),
-            in_place=tuple(self.in_place.text().replace(",", " ").split()),
-            padding=tuple(filter(None, map(str.strip, self.padding.text().split(";")))),
+            **self.options.read(),
         )
         self.changed.emit()

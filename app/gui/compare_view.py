@@ -11,13 +11,13 @@ from kernelscope.gui.drift.plot import DriftPlot
 from kernelscope.gui.heatmap.plot import HeatmapPlot
 from kernelscope.gui.session import Session
 from kernelscope.gui.widgets import DIM, Choice, button, column, label, row
-from kernelscope.model import changes
-from kernelscope.model.changes import Result
-from kernelscope.model.colours import ColourScale, Theme
-from kernelscope.model.ops import MENDED
-from kernelscope.model.planes import METRICS, Plane
-from kernelscope.model.report import Verdict
-from kernelscope.model.views import Curve, Drift, DriftRequest, Subject, Tile, TileRequest
+from kernelscope.reporting import changes
+from kernelscope.reporting.changes import Result
+from kernelscope.reporting.colours import ColourScale, Theme
+from kernelscope.reporting.planes import METRICS, Plane
+from kernelscope.schema.ops import FIXED
+from kernelscope.schema.queries import Curve, Drift, DriftRequest, ErrorMap, Tile, TileRequest
+from kernelscope.schema.report import Verdict
 
 _SIDES = ("before", "after")
 _COLOURS: dict[changes.State, Verdict] = {"fixed": "pass", "newly broken": "fail", "still wrong": "fail"}
@@ -87,7 +87,7 @@ class CompareView(QWidget):
             return
         op = session.ops.get(after.report.run.case.target)
         self.twin.setVisible(
-            bool(op and op.gallery and MENDED in op.spare and after.candidate != MENDED and not after.report.run.file)
+            bool(op and op.gallery and FIXED in op.spare and after.candidate != FIXED and not after.report.run.file)
         )
         self.pin.setText("Unpin" if before == after else "Pin this run")
         names = changes.shared_outputs(before, after) if before and before != after else []
@@ -118,10 +118,10 @@ class CompareView(QWidget):
         caveat = f"<span style='color: {self._theme.verdicts['error']}'>{escape(changes.caveat(before, after))}</span>"
         return f"{caveat}<table>{rows}</table>"
 
-    def _subject(self, result: Result) -> Subject:
+    def _error_map(self, result: Result) -> ErrorMap:
         check = result.judgement.check(self.output.value)
         assert check
-        return Subject(
+        return ErrorMap(
             result.report.run.id, check.output, result.candidate, check.against, check.limit, self.measure.value
         )
 
@@ -149,14 +149,16 @@ class CompareView(QWidget):
     def _ask_tiles(self) -> None:
         if self._pair and self._planes and self.picture.currentIndex() == 1:
             looks = [
-                self._session.look(
+                self._session.query(
                     result.report.run,
-                    TileRequest(self._subject(result), plane.region(*plot.visible()), *plane.axes, *plot.most_cells()),
+                    TileRequest(
+                        self._error_map(result), plane.region(*plot.visible()), *plane.axes, *plot.most_cells()
+                    ),
                     Tile,
                 )
                 for result, plane, plot in zip(self._pair, self._planes, self.plots, strict=True)
             ]
-            self._drawing.ask(lambda: [look() for look in looks], self._draw)
+            self._drawing.ask(lambda: [query() for query in looks], self._draw)
 
     def _draw(self, tiles: list[Tile]) -> None:
         self.scale = ColourScale(self.measure.value, True, max(tile.peak for tile in tiles), self._theme)
@@ -166,7 +168,7 @@ class CompareView(QWidget):
     def _ask_drift(self, axis: int) -> None:
         assert self._pair
         looks = [
-            self._session.look(each.report.run, DriftRequest((self._subject(each),), axis), Drift)
+            self._session.query(each.report.run, DriftRequest((self._error_map(each),), axis), Drift)
             for each in self._pair
         ]
         name = self._pair[1].report.run.output(self.output.value).axes[axis]
@@ -180,4 +182,4 @@ class CompareView(QWidget):
             self.drift.draw(Drift(tuple(curves)), limits, name, self.measure.currentText(), log=True)
             self.drift.step_line.hide()
 
-        self._drifting.ask(lambda: [look() for look in looks], draw)
+        self._drifting.ask(lambda: [query() for query in looks], draw)

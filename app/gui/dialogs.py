@@ -5,9 +5,9 @@ from collections.abc import Callable
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QDialog, QFileDialog, QWidget
 
-from kernelscope.model import files
-from kernelscope.model.faults import FaultError
-from kernelscope.model.targets import TENSOR_SUFFIXES
+from kernelscope.schema.errors import RunError
+from kernelscope.schema.targets import TENSOR_SUFFIXES
+from kernelscope.storage import files
 
 _TENSORS = " ".join(f"*{suffix}" for suffix in TENSOR_SUFFIXES)
 CODE, TENSORS, EITHER = (
@@ -35,7 +35,7 @@ def write_text(path: str, text: str) -> str:
     """Returns what to tell the user."""
     try:
         files.write_text(path, text)
-    except FaultError as error:
+    except RunError as error:
         return str(error)
     return f"Wrote {path}."
 

@@ -3,13 +3,13 @@
 import threading
 from functools import partial
 
+from msgspec.structs import replace
 from PySide6.QtCore import QObject, Signal
 
 from kernelscope.gui.history import Entry
 from kernelscope.gui.session import Session
-from kernelscope.model.faults import Fault
-from kernelscope.model.findings import Diagnosis
-from kernelscope.model.progress import Progress
+from kernelscope.schema.errors import ErrorInfo
+from kernelscope.schema.progress import Progress
 
 
 class Explainer(QObject):
@@ -32,7 +32,7 @@ class Explainer(QObject):
             self._stop.set()
 
     def _start(self, entry: Entry) -> None:
-        if entry.report and entry.report.unexplained() and self._session.explain:
+        if entry.report and entry.report.awaiting_experiments() and self._session.explain:
             self._stop, self.entry, self.progress = threading.Event(), entry, Progress("Starting")
             self._session.tasks.start(self._explain(entry, self._stop))
             self.changed.emit()
@@ -40,14 +40,14 @@ class Explainer(QObject):
     async def _explain(self, entry: Entry, stop: threading.Event) -> None:
         session = self._session
         assert entry.report
-        for name in sorted(entry.report.unexplained(), key=lambda name: name != session.candidate):
+        for name in sorted(entry.report.awaiting_experiments(), key=lambda name: name != session.candidate):
             if stop.is_set():
                 break
             work = partial(session.engines.diagnose, entry.report, name, session.explain, self._progressed.emit, stop)
             found = await session.tasks.call(work)
-            causes = entry.report.run.sides[name].causes
-            diagnosis = Diagnosis(causes, unfinished=found.message) if isinstance(found, Fault) else found
-            session.amend(entry, entry.report.explained({name: diagnosis}))
+            known = replace(entry.report.diagnoses[name], preliminary=False)
+            diagnosis = replace(known, unfinished=found.message) if isinstance(found, ErrorInfo) else found
+            session.amend(entry, entry.report.with_diagnoses({name: diagnosis}))
         if self._stop is stop:
             self._stop = self.entry = None
             self.changed.emit()

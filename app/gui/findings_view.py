@@ -10,10 +10,10 @@ from PySide6.QtWidgets import QTextBrowser
 from kernelscope.gui.explaining import Explainer
 from kernelscope.gui.pages import section, table
 from kernelscope.gui.session import Session
-from kernelscope.model import findings
-from kernelscope.model.colours import Theme
-from kernelscope.model.findings import Finding
-from kernelscope.model.report import Judgement, Report
+from kernelscope.reporting import wording
+from kernelscope.reporting.colours import Theme
+from kernelscope.schema.findings import Finding
+from kernelscope.schema.report import Judgement, Report
 
 _MEANING = "A cause is confirmed if an experiment reproduced the result or made the error vanish, and else only likely."
 
@@ -42,14 +42,14 @@ class FindingsView(QTextBrowser):
         report, judgement = self._session.report, self._session.judgement
         if not (report and judgement and self.isVisible()):
             self.clear()
-        elif not judgement.findings:
+        elif not self._session.findings:
             within = "It passes the op's own rule, so what fails here is no more than rounding."
             self.setHtml(
                 self._dim(within if judgement.verdict == "fail" else "It does not fail, so there is no cause.")
             )
         else:
             growth = [(each.output, each.growth.summary) for each in judgement.checks if each.growth and each.failed]
-            page = "".join(self._finding(number, each) for number, each in enumerate(judgement.findings))
+            page = "".join(self._finding(number, each) for number, each in enumerate(self._session.findings))
             page += section("From step to step", table([], growth, self._theme)) if growth else ""
             self.setHtml(page + self._experiments(report, judgement) + self._dim(_MEANING))
 
@@ -59,7 +59,7 @@ class FindingsView(QTextBrowser):
             links.append(f"<a href='line:{number}'>{escape(Path(where.file).name)}, line {where.line}</a>")
         place = escape(f"{finding.output}: {finding.where}") if finding.where else ""
         colour = self._theme.verdicts["fail" if finding.confirmed else "error"]
-        heading = f"<b style='color: {colour}'>{number + 1}. {escape(findings.title(finding))}</b>"
+        heading = f"<b style='color: {colour}'>{number + 1}. {escape(wording.finding_title(finding))}</b>"
         return (
             f"<p style='margin-bottom: 10px'><big>{heading}</big> &nbsp; {' &nbsp; '.join([place, *links])}<br>"
             f"<big>{escape(finding.summary)}</big><br>"
@@ -68,9 +68,9 @@ class FindingsView(QTextBrowser):
 
     def _experiments(self, report: Report, judgement: Judgement) -> str:
         running = self._explainer.entry is self._session.shown
-        diagnosis = report.diagnoses.get(judgement.candidate) or (
-            self._explainer.progress.diagnosis if running else None
-        )
+        diagnosis = report.diagnoses.get(judgement.candidate)
+        if not diagnosis or diagnosis.preliminary:
+            diagnosis = self._explainer.progress.diagnosis if running else None
         rows = [(each.name, each.outcome) for each in diagnosis.experiments] if diagnosis else []
         if diagnosis and diagnosis.running:
             rows.append((diagnosis.running, f"running… (at most {self._session.explain:g} s in all; Esc stops)"))
@@ -87,6 +87,6 @@ class FindingsView(QTextBrowser):
     def _follow(self, link: QUrl) -> None:
         if link.scheme() == "run":
             self.run_asked.emit()
-        elif judgement := self._session.judgement:
-            finding = judgement.findings[int(link.path())]
+        elif self._session.findings:
+            finding = self._session.findings[int(link.path())]
             self.region_asked.emit(finding) if link.scheme() == "region" else self.line_asked.emit(finding.location)

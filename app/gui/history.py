@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import msgspec
 
-from kernelscope.model import wording
-from kernelscope.model.case import Case
-from kernelscope.model.changes import Result
-from kernelscope.model.faults import Fault
-from kernelscope.model.report import Report, Verdict, gravest
+from kernelscope.reporting import wording
+from kernelscope.reporting.changes import Result
+from kernelscope.schema.case import Case
+from kernelscope.schema.errors import ErrorInfo
+from kernelscope.schema.report import Report, Verdict, worst_verdict
 
 MOST_RUNS, MOST_BYTES = 200, 2**26  # of reports; the tensors are the engine's
 
@@ -18,7 +18,7 @@ class Entry:
     number: int
     name: str
     case: Case
-    result: Report | Fault
+    result: Report | ErrorInfo
     notes: str = ""
 
     @property
@@ -38,7 +38,7 @@ class Entry:
 
 
 def worst_of(entries: list[Entry]) -> Entry:
-    return next(entry for entry in entries if entry.verdict == gravest(each.verdict for each in entries))
+    return next(entry for entry in entries if entry.verdict == worst_verdict(each.verdict for each in entries))
 
 
 class History:
@@ -50,7 +50,7 @@ class History:
     def entries(self) -> list[Entry]:
         return list(self._sizes)
 
-    def add(self, name: str, case: Case, result: Report | Fault, notes: str) -> Entry:
+    def add(self, name: str, case: Case, result: Report | ErrorInfo, notes: str) -> Entry:
         self._count += 1
         entry = Entry(self._count, name, case, result, notes)
         self._sizes[entry] = len(msgspec.msgpack.encode(result))

@@ -6,8 +6,8 @@ from PySide6.QtWidgets import QLineEdit, QTreeWidgetItem, QWidget
 
 from kernelscope.gui.session import Session
 from kernelscope.gui.widgets import DIM, column, label, table, tip
-from kernelscope.model.colours import Theme
-from kernelscope.model.wording import MARKS
+from kernelscope.reporting.colours import Theme
+from kernelscope.reporting.wording import MARKS
 
 _TARGET = Qt.ItemDataRole.UserRole
 

@@ -13,9 +13,9 @@ from kernelscope.gui.dialogs import EITHER, ask_for_files, open_dialog
 from kernelscope.gui.source.editor import ask_for_editor
 from kernelscope.gui.theme import THEMES
 from kernelscope.gui.workers_dialog import WorkersDialog
-from kernelscope.model.exporting import command
-from kernelscope.model.targets import short
-from kernelscope.model.version import VERSION
+from kernelscope.reporting.code_export import command
+from kernelscope.schema.targets import short
+from kernelscope.schema.version import VERSION
 
 if TYPE_CHECKING:
     from kernelscope.gui.window import MainWindow
@@ -126,7 +126,7 @@ def _run_saved(window: "MainWindow") -> None:
         return
     # Here, or on the worker that is chosen. A host that the file names could be any command.
     case = report.run.case.at(window.form.place)
-    text = f"This runs the kernel's code as it is now on this machine, with your rights:\n\n{case.command()}"
+    text = f"This runs the kernel's code as it is now on this machine, with your rights:\n\n{command(case, None)}"
     buttons = QMessageBox.StandardButton.Ok | QMessageBox.StandardButton.Cancel
     box = QMessageBox(QMessageBox.Icon.Question, "Run it again?", text, buttons, window)
     box.setTextFormat(Qt.TextFormat.PlainText)

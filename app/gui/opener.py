@@ -8,11 +8,11 @@ from kernelscope.gui.case_form import CaseForm
 from kernelscope.gui.session import Session
 from kernelscope.gui.settings import Preferences
 from kernelscope.gui.watching import FileWatcher
-from kernelscope.model import targets
-from kernelscope.model.case import Case
-from kernelscope.model.machine import Place
-from kernelscope.model.ops import OpInfo
-from kernelscope.model.saved import is_saved_run
+from kernelscope.schema import targets
+from kernelscope.schema.case import Case
+from kernelscope.schema.machine import Place
+from kernelscope.schema.ops import OpInfo
+from kernelscope.storage.run_file import is_saved_run
 
 _MOST_RECENT = 10
 
@@ -41,7 +41,7 @@ class Opener:
 
     def open(self, case: Case, run: bool = True) -> None:
         saved = is_saved_run(case.target)
-        case = Case(abspath(case.target)) if saved else case.anywhere()
+        case = Case(abspath(case.target)) if saved else case.with_absolute_paths()
         if self._form.place.host and case.place == Place():  # a file that is opened stays on the chosen worker
             case = case if saved else case.at(self._form.place)
         if case.files() or saved:
@@ -75,5 +75,7 @@ class Opener:
         case, session = self._current(), self._session
         op, report = session.ops.get(case.target), session.report
         read = report.run.files if report and report.run.case.target == case.target else ()
-        blamed = [fault.location.file for fault in (session.fault, session.outdated) if fault and fault.location]
+        blamed = [
+            failure.location.file for failure in (session.error, session.outdated) if failure and failure.location
+        ]
         self._watcher.watch([*case.files(), *(op.files if op else ()), *read, *blamed] if case.files() else [])

@@ -3,15 +3,16 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from kernelscope.model import wording
-from kernelscope.model.colours import Theme
-from kernelscope.model.exporting import command
-from kernelscope.model.faults import Fault
-from kernelscope.model.report import Report
-from kernelscope.model.rules import REFERENCE, TRUTH
-from kernelscope.model.views import Element
+from kernelscope.reporting import wording
+from kernelscope.reporting.code_export import command
+from kernelscope.reporting.colours import Theme
+from kernelscope.schema import formatting
+from kernelscope.schema.errors import ErrorInfo
+from kernelscope.schema.queries import Element
+from kernelscope.schema.report import Report
+from kernelscope.schema.rules import REFERENCE, TRUTH
 
-_MEANINGS = {figure.label: figure.meaning for figure in wording.FIGURES}
+_MEANINGS = {metric.label: metric.meaning for metric in wording.METRIC_COLUMNS}
 _MEANINGS["bits right"] = _MEANINGS["reference's bits"] = "log2 of the truth's RMS over the RMS error against it"
 _MEANINGS["run time"] = _MEANINGS["reference's time"] = "The median of a few warm calls, launches included"
 _MEANINGS["against"] = "The result that counts as expected"
@@ -23,7 +24,7 @@ _ELEMENT_MEANINGS = {
 }
 
 
-def figures_page(report: Report, output: str, theme: Theme, notes: str) -> str:
+def metrics_page(report: Report, output: str, theme: Theme, notes: str) -> str:
     run = report.run
     checks = {each.candidate: check for each in report.judgements if (check := each.check(output))}
     outcomes = [
@@ -36,7 +37,7 @@ def figures_page(report: Report, output: str, theme: Theme, notes: str) -> str:
         page += section("Warnings", table([], warnings, theme))
 
     pairs = [
-        (f"{pair.actual} against {pair.expected}", *(figure.text(pair.figures) for figure in wording.PAIR_FIGURES))
+        (f"{pair.actual} against {pair.expected}", *(metric.text(pair.metrics) for metric in wording.PAIR_COLUMNS))
         for pair in report.pairs
         if pair.output == output
     ]
@@ -45,21 +46,23 @@ def figures_page(report: Report, output: str, theme: Theme, notes: str) -> str:
         for dtype, rule in run.published.items()
     ]
     left = (
-        section("Side by side", table(["", *(each.label for each in wording.PAIR_FIGURES)], pairs, theme))
+        section("Side by side", table(["", *(each.label for each in wording.PAIR_COLUMNS)], pairs, theme))
         if pairs
         else ""
     )
     left += section("The op's published rules", table([], rules, theme)) if rules else ""
 
-    figures = [("against", *(check.against for check in checks.values()))]
-    figures += [(each.label, *(each.text(check.figures) for check in checks.values())) for each in wording.FIGURES]
+    metrics = [("against", *(check.against for check in checks.values()))]
+    metrics += [
+        (each.label, *(each.text(check.metrics) for check in checks.values())) for each in wording.METRIC_COLUMNS
+    ]
     if all(check.bits for check in checks.values()):
         for place, title in enumerate(("bits right", "reference's bits")):
-            figures += [(title, *(f"{check.bits[place]:.1f}" for check in checks.values() if check.bits))]
-    if run.sides[REFERENCE].time_ms is not None:
-        figures += [("run time", *(wording.milliseconds(run.sides[name].time_ms) for name in checks))]
-        figures += [("reference's time", *[wording.milliseconds(run.sides[REFERENCE].time_ms)] * len(checks))]
-    right = section("Figures", table(["", *checks], figures, theme))
+            metrics += [(title, *(f"{check.bits[place]:.1f}" for check in checks.values() if check.bits))]
+    if run.implementations[REFERENCE].time_ms is not None:
+        metrics += [("run time", *(wording.milliseconds(run.implementations[name].time_ms) for name in checks))]
+        metrics += [("reference's time", *[wording.milliseconds(run.implementations[REFERENCE].time_ms)] * len(checks))]
+    right = section("Metrics", table(["", *checks], metrics, theme))
     page += f"<table width=100%><tr><td style='padding-right: 24px'>{right}</td><td>{left}</td></tr></table>"
 
     versions = wording.versions(run.environment)
@@ -72,41 +75,43 @@ def figures_page(report: Report, output: str, theme: Theme, notes: str) -> str:
     return page + section("This run", table([], about, theme))
 
 
-def fault_page(fault: Fault, theme: Theme) -> str:
+def error_page(failure: ErrorInfo, theme: Theme) -> str:
     page = ""
-    if where := fault.location:
+    if where := failure.location:
         page += section(f"{where.file}, line {where.line}", _code(where.code))
-    if fault.details:
+    if failure.details:
         page += section(
-            "What it printed last" if fault.kind in ("crash", "timeout", "connection") else "Traceback",
-            _code(fault.details),
+            "What it printed last" if failure.kind in ("crash", "timeout", "connection") else "Traceback",
+            _code(failure.details),
         )
-    after = "A new engine has taken over. " if fault.fatal and fault.kind != "connection" else ""
+    after = "A new engine has taken over. " if failure.fatal and failure.kind != "connection" else ""
     return f"{page}<p style='color: {theme.dim}'>{after}Earlier runs are still in the list of runs.</p>"
 
 
 def element_page(title: str, element: Element, theme: Theme, pair: tuple[str, str], origin: str = "") -> str:
     """The two results that are being compared come first, with their bits."""
-    readings = {reading.side: reading for reading in element.readings}
+    values = {reading.implementation: reading for reading in element.values}
     rows = ""
-    for side in dict.fromkeys([*pair, *readings]):
-        reading = readings[side]
-        if side == TRUTH:  # its 64 bits would only crowd out the others
-            rows += f"<tr><td>{side}</td><td colspan=2 style='white-space: pre'><b>{reading.value}</b></td></tr>"
+    for implementation in dict.fromkeys([*pair, *values]):
+        reading = values[implementation]
+        if implementation == TRUTH:  # its 64 bits would only crowd out the others
+            rows += (
+                f"<tr><td>{implementation}</td><td colspan=2 style='white-space: pre'><b>{reading.value}</b></td></tr>"
+            )
             continue
         value = f"<td style='white-space: pre'><b>{reading.value}</b></td>"
-        rows += f"<tr><td>{escape(side)}</td>{value}<td align=right>{reading.hex}</td></tr>"
-        if side in pair or (side == REFERENCE and TRUTH in pair):
+        rows += f"<tr><td>{escape(implementation)}</td>{value}<td align=right>{reading.hex}</td></tr>"
+        if implementation in pair or (implementation == REFERENCE and TRUTH in pair):
             rows += f"<tr><td colspan=3 style='color: {theme.dim}; font-size: small'>{reading.bits}</td></tr>"
     within = element.ratio <= 1
     for name, text in (
-        ("error", f"{wording.number(element.error)} ({wording.number(element.ulps)} ULPs)"),
-        ("relative", wording.number(element.relative)),
-        *([] if element.noise is None else [("rounding", f"{wording.number(element.noise)}× the expected")]),
-        ("limit", wording.number(element.allowed)),
+        ("error", f"{formatting.number(element.error)} ({formatting.number(element.ulps)} ULPs)"),
+        ("relative", formatting.number(element.relative)),
+        *([] if element.noise is None else [("rounding", f"{formatting.number(element.noise)}× the expected")]),
+        ("limit", formatting.number(element.allowed)),
     ):
         rows += f"<tr><td><span title='{_ELEMENT_MEANINGS[name]}'>{name}</span></td><td colspan=2>{text}</td></tr>"
-    outcome = f"{'✓ within' if within else '✗ past'} the limit ({escape(wording.ratio(element.ratio))}×)"
+    outcome = f"{'✓ within' if within else '✗ past'} the limit ({escape(formatting.ratio(element.ratio))}×)"
     if not element.allowed:
         outcome = "✓ equal" if within else "✗ differs"
     outcome = "✗ never written" if element.unwritten else outcome

@@ -9,10 +9,10 @@ from PySide6.QtWidgets import QCheckBox, QHBoxLayout, QMenu, QSizePolicy, QToolB
 from kernelscope.gui import dialogs
 from kernelscope.gui.size_fields import NAME_WIDTH, named_row
 from kernelscope.gui.widgets import DIM, Choice, clear, column, label, row, tip
-from kernelscope.model import targets
-from kernelscope.model.case import Case
-from kernelscope.model.machine import Machine
-from kernelscope.model.ops import OpInfo
+from kernelscope.schema import targets
+from kernelscope.schema.case import Case
+from kernelscope.schema.machine import Machine
+from kernelscope.schema.ops import OpInfo
 
 _FROM_FILE = "from a file…"
 
@@ -57,7 +57,7 @@ class PartFields(QWidget):
             self._boxes.addWidget(box)
             box.clicked.connect(partial(self._toggle, name))
         self.menu.clear()
-        for name in (name for name in op.candidates if name not in shown):
+        for name in (name for name in op.offered_candidates if name not in shown):
             self.menu.addAction(name.replace("&", "&&"), partial(self._add, [name]))
         self.menu.addAction("From a file…", partial(dialogs.ask_for_files, self, "A candidate", self._kinds, self._add))
 

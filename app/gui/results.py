@@ -10,10 +10,10 @@ from kernelscope.gui.case_form import CaseForm
 from kernelscope.gui.compare_view import CompareView
 from kernelscope.gui.drift.view import DriftView
 from kernelscope.gui.explaining import Explainer
-from kernelscope.gui.figures_view import FiguresView
 from kernelscope.gui.findings_view import FindingsView
 from kernelscope.gui.heatmap.view import HeatmapView
-from kernelscope.gui.pages import fault_page
+from kernelscope.gui.metrics_view import MetricsView
+from kernelscope.gui.pages import error_page
 from kernelscope.gui.session import Session
 from kernelscope.gui.settings import Preferences
 from kernelscope.gui.source.tracing import Tracer
@@ -23,10 +23,10 @@ from kernelscope.gui.tolerance.bar import ToleranceBar
 from kernelscope.gui.tolerance.view import ToleranceView
 from kernelscope.gui.verdict_bar import VerdictBar
 from kernelscope.gui.widgets import DIM, column, label
-from kernelscope.model.colours import Theme
-from kernelscope.model.faults import Location
-from kernelscope.model.findings import Finding
-from kernelscope.model.progress import Progress
+from kernelscope.reporting.colours import Theme
+from kernelscope.schema.errors import Location
+from kernelscope.schema.findings import Finding
+from kernelscope.schema.progress import Progress
 
 
 class Results(QWidget):
@@ -41,7 +41,7 @@ class Results(QWidget):
         self.heatmap = HeatmapView(session, tracer, theme)
         self.drift = DriftView(session, theme)
         self.tuning = ToleranceView(session, theme)
-        self.figures = FiguresView(session, theme)
+        self.metrics = MetricsView(session, theme)
         self.findings = FindingsView(session, self.explainer, theme)
         self.source = SourceView(session, tracer, theme, preferences)
         self.sweep = SweepView(session, form, theme)
@@ -50,7 +50,7 @@ class Results(QWidget):
             "Heatmap": self.heatmap,
             "Drift": self.drift,
             "Tolerance": self.tuning,
-            "Figures": self.figures,
+            "Metrics": self.metrics,
             "Findings": self.findings,
             "Source": self.source,
             "Compare": self.compare,
@@ -60,16 +60,16 @@ class Results(QWidget):
             (self.heatmap, self.heatmap.plot),
             (self.drift, self.drift.player.slider),
             (self.tuning, self.tuning.page),
-            (self.figures, self.figures.page),
+            (self.metrics, self.metrics.page),
             (self.source, self.source.code),
             (self.compare, self.compare.pin),
         ):
             view.setFocusProxy(first)
-        self.fault = QTextBrowser()
+        self.error = QTextBrowser()
         self._nothing = label(role=DIM)
         self._nothing.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self._instead = QStackedWidget()  # of the views that need a result
-        for page in (self._nothing, self.fault):
+        for page in (self._nothing, self.error):
             self._instead.addWidget(page)
         self.tabs = QTabWidget()
         for name, view in self.views.items():
@@ -112,8 +112,10 @@ class Results(QWidget):
         self.heatmap.go_to_worst()
 
     def show_cause(self) -> None:
-        judgement = self._session.judgement
-        self._show_finding(judgement.findings[0]) if judgement and judgement.findings else self.show_worst()
+        if findings := self._session.findings:
+            self._show_finding(findings[0])
+        else:
+            self.show_worst()
 
     def fit(self) -> None:
         (
@@ -145,12 +147,12 @@ class Results(QWidget):
             self._nothing.setText(f"{progress.text}…")
 
     def _refresh(self) -> None:
-        if fault := self._session.fault:
-            self.fault.setHtml(fault_page(fault, self.theme))
+        if failure := self._session.error:
+            self.error.setHtml(error_page(failure, self.theme))
         if not self._session.busy:
-            self._nothing.setText("The heatmap, the drift and the figures appear here after a run.")
-        self._instead.setCurrentWidget(self.fault if fault else self._nothing)
-        result, current = bool(self._session.report and not fault), self.tabs.currentWidget()
+            self._nothing.setText("The heatmap, the drift and the metrics appear here after a run.")
+        self._instead.setCurrentWidget(self.error if failure else self._nothing)
+        result, current = bool(self._session.report and not failure), self.tabs.currentWidget()
         if self.tabs.isTabVisible(self.tabs.indexOf(self._instead)) != result and self.tabs.isTabVisible(0) == result:
             return
         self.tabs.setTabVisible(self.tabs.indexOf(self._instead), True)

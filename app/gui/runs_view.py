@@ -8,10 +8,11 @@ from PySide6.QtWidgets import QTreeWidgetItem, QWidget
 from kernelscope.gui.history import Entry
 from kernelscope.gui.session import Session
 from kernelscope.gui.widgets import column, table
-from kernelscope.model import wording
-from kernelscope.model.arrays import shrink
-from kernelscope.model.colours import ColourScale, Theme
-from kernelscope.model.report import Check
+from kernelscope.reporting import wording
+from kernelscope.reporting.colours import ColourScale, Theme
+from kernelscope.schema import formatting
+from kernelscope.schema.arrays import shrink
+from kernelscope.schema.report import Check
 
 _THUMBNAIL = QSize(36, 16)
 
@@ -48,11 +49,11 @@ class RunsView(QWidget):
         item, report = self._items[entry], entry.report
         case = report.run.case if report else entry.case
         checks = [check for judgement in report.judgements for check in judgement.checks] if report else []
-        worst = max(checks, key=lambda check: (check.failed, check.figures.worst_ratio), default=None)
+        worst = max(checks, key=lambda check: (check.failed, check.metrics.worst_ratio), default=None)
         verdict = f"{wording.MARKS[entry.verdict]} {entry.verdict}" + (" (tuned)" if report and report.choice else "")
-        share = wording.percent(worst.figures.share) if worst else ""
+        share = formatting.percent(worst.metrics.share) if worst else ""
         candidates = " and ".join(report.run.candidates) if report else ""
-        settings = ", ".join(filter(None, (candidates, case.preset, case.sizes_text(), case.extras_text())))
+        settings = ", ".join(filter(None, (candidates, case.preset, case.sizes_text(), case.options_text())))
         device = "saved" if report and report.run.file else case.device + f" on {case.host}" * bool(case.host)
         pinned = self._session.pinned and self._session.pinned[0] is entry
         cells = (
@@ -68,7 +69,7 @@ class RunsView(QWidget):
         for place, cell in enumerate(cells):
             item.setText(place, "" if cell is None else str(cell))
         item.setForeground(1, QColor(self._theme.verdicts[entry.verdict]))
-        item.setIcon(3, self._thumbnail(worst) if worst and worst.figures.elements else QIcon())
+        item.setIcon(3, self._thumbnail(worst) if worst and worst.metrics.elements else QIcon())
 
     def _drop(self, entry: Entry) -> None:
         self.tree.takeTopLevelItem(self.tree.indexOfTopLevelItem(self._items.pop(entry)))

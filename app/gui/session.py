@@ -12,22 +12,24 @@ from PySide6.QtCore import QObject, Signal
 
 from kernelscope.gui.history import Entry, History, worst_of
 from kernelscope.gui.tasks import Latest, Tasks
-from kernelscope.model.case import DEFAULT_BUDGET, DEFAULT_TIMEOUT, Case
-from kernelscope.model.changes import Result
-from kernelscope.model.faults import STOPPED, Fault
-from kernelscope.model.machine import AUTO, Machine, Place
-from kernelscope.model.ops import OpInfo, cached_catalog, without_code
-from kernelscope.model.progress import Progress
-from kernelscope.model.report import Judgement, Report, RunInfo
-from kernelscope.model.rules import Choice, Tolerance
-from kernelscope.model.saved import Saved
-from kernelscope.model.targets import short
-from kernelscope.model.tuning import Suggestion
+from kernelscope.reporting.changes import Result
+from kernelscope.schema.case import DEFAULT_BUDGET, DEFAULT_TIMEOUT, Case
+from kernelscope.schema.errors import STOPPED, ErrorInfo
+from kernelscope.schema.findings import Finding
+from kernelscope.schema.machine import AUTO, Machine, Place
+from kernelscope.schema.ops import OpInfo, cached_catalog, without_code
+from kernelscope.schema.progress import Progress
+from kernelscope.schema.report import Judgement, Report, RunInfo
+from kernelscope.schema.rules import Choice, Tolerance
+from kernelscope.schema.saved import Saved
+from kernelscope.schema.targets import short
+from kernelscope.schema.tuning import Suggestion
+from kernelscope.storage import run_file
 from kernelscope.worker import protocol
 from kernelscope.worker.client import Engines
 from kernelscope.worker.postmortem import is_stack_dump
-from kernelscope.worker.protocol import Judge, Look
-from kernelscope.worker.spreading import places_of, spread
+from kernelscope.worker.protocol import Judge, Query
+from kernelscope.worker.scheduling import places_of, spread
 
 LOG_LINES = 5000
 T = TypeVar("T")
@@ -47,10 +49,10 @@ class Session(QObject):
     stopping = Signal()
     _suite_result = Signal(object)  # from a worker thread: what is to be done on this one
 
-    def __init__(self, store_folder: Path, engines: Engines | None = None) -> None:
+    def __init__(self, run_folder: Path, engines: Engines | None = None) -> None:
         super().__init__()
         self.log: collections.deque[str] = collections.deque(maxlen=LOG_LINES)  # lines that no view has taken yet
-        self.engines = engines or Engines(store_folder, on_log=self._log_line)
+        self.engines = engines or Engines(run_folder, on_log=self._log_line)
         self.engines.connection()  # it imports torch while the window is being built
         self.tasks = Tasks()
         self.ops = {op.target: op for op in cached_catalog().ops}
@@ -62,7 +64,7 @@ class Session(QObject):
         self.pinned: tuple[Entry, str] | None = None  # and its candidate
         self.spread_over: list[str] = []  # the workers that share suites and sweeps
         self.timeout, self.explain = DEFAULT_TIMEOUT, DEFAULT_BUDGET
-        self.outdated: Fault | None = None  # why the result that is shown is not the one that was last asked for
+        self.outdated: ErrorInfo | None = None  # why the result that is shown is not the one that was last asked for
         self.tolerances: dict[str, Tolerance] = {}  # tuned by hand, and kept between starts; by dtype and target
         self._choices: dict[str, Choice] = {}  # other rules, and the command line's tolerance; by target
         self._stop: threading.Event | None = None
@@ -83,11 +85,15 @@ class Session(QObject):
         return self.report.judgement(self.candidate) if self.report and self.candidate else None
 
     @property
-    def fault(self) -> Fault | None:
+    def findings(self) -> tuple[Finding, ...]:
+        return self.report.findings(self.judgement) if self.report and self.judgement else ()
+
+    @property
+    def error(self) -> ErrorInfo | None:
         """Why there is nothing to look at."""
-        if self.shown and isinstance(self.shown.result, Fault):
+        if self.shown and isinstance(self.shown.result, ErrorInfo):
             return self.shown.result
-        return self.judgement.fault if self.judgement else None
+        return self.judgement.error if self.judgement else None
 
     @property
     def result(self) -> Result | None:
@@ -110,16 +116,16 @@ class Session(QObject):
             self.noticed.emit("Pinned. Compare sets any other run against it." if self.pinned else "Unpinned.")
             self.shown_changed.emit()
 
-    def look(self, run: RunInfo, look: Look, answer: type[Answer]) -> Callable[[], Answer]:
+    def query(self, run: RunInfo, query: Query, answer: type[Answer]) -> Callable[[], Answer]:
         """To be asked on a worker thread."""
-        return partial(self.engines.look_at, run, look, answer)
+        return partial(self.engines.query_run, run, query, answer)
 
     def places(self, stop: threading.Event) -> list[Place]:
         """For a suite or a sweep. It blocks while the workers start."""
         return places_of(self.engines, self.spread_over, AUTO, stop)
 
     def latest(self) -> Latest:
-        return Latest(self.tasks, lambda fault: self.noticed.emit(fault.message))
+        return Latest(self.tasks, lambda failure: self.noticed.emit(failure.message))
 
     def start(self) -> None:
         self.tasks.start(self._meet_engine())
@@ -133,10 +139,14 @@ class Session(QObject):
         else:
             self.tasks.start(self._open(case, then, keep_result, self._begin(f"Loading {short(case.target)}")))
 
-    def adopt(self, run_id: str, choice: Choice, then: Callable[[OpInfo, Case], None]) -> None:
-        """Shows a run that a script has put in the store."""
-        look = partial(self.engines.look, Place(), Judge(run_id, choice), Report)
-        self.work("Opening the run", lambda _: look(), partial(self._adopt, "A script's run", then))
+    def adopt(self, path: Path, then: Callable[[OpInfo, Case], None]) -> None:
+        """Shows a run that a script has put among the engine's cached ones."""
+
+        def read(_: threading.Event) -> Report:
+            with run_file.reading(str(path), cached=True) as (saved, _archive):
+                return saved.report
+
+        self.work("Opening the run", read, partial(self._adopt, "A script's run", then))
 
     def open_saved(self, path: str, then: Callable[[OpInfo, Case], None]) -> None:
         if self.busy:
@@ -154,10 +164,10 @@ class Session(QObject):
             self.work(
                 "Calibrating",
                 work,
-                lambda found: self.noticed.emit(found.message) if isinstance(found, Fault) else then(found),
+                lambda found: self.noticed.emit(found.message) if isinstance(found, ErrorInfo) else then(found),
             )
 
-    def work(self, text: str, job: Callable[[threading.Event], T], then: Callable[[T | Fault], None]) -> None:
+    def work(self, text: str, job: Callable[[threading.Event], T], then: Callable[[T | ErrorInfo], None]) -> None:
         """Any job that keeps the engine busy. It runs on a worker thread, and is given the event that stops it."""
         if not self.busy:
             self.tasks.start(self._work(partial(job, self._begin(text)), then))
@@ -180,7 +190,7 @@ class Session(QObject):
     def run_suite(self, cases: Sequence[Case], each: Callable[[int, Entry], None]) -> None:
         """Under the default rule. `each` gets a case's position and its worst result, as that comes in."""
 
-        def take(position: int, results: list[Report | Fault] | Fault) -> None:
+        def take(position: int, results: list[Report | ErrorInfo] | ErrorInfo) -> None:
             each(position, worst_of(self._record_all(cases[position], results)))
 
         def job(stop: threading.Event) -> str:
@@ -218,13 +228,13 @@ class Session(QObject):
         """Judges the shown run again, from its kept tensors. None goes back to the op's rule."""
         entry, report = self.shown, self.report
         if entry and report:
-            look = self.look(report.run, Judge(report.run.id, choice), Report)
-            self._judging.ask(look, partial(self._judged, entry))
+            query = self.query(report.run, Judge(report.run.id, choice), Report)
+            self._judging.ask(query, partial(self._judged, entry))
             pinned = self.pinned[0] if self.pinned and self.pinned[0] is not entry else None
             # Or the two would differ by their rules, and not by their kernels.
             if pinned and pinned.report and pinned.report.run.name == report.run.name and not pinned.report.run.kept:
-                look = self.look(pinned.report.run, Judge(pinned.report.run.id, choice), Report)
-                self._judging_pinned.ask(look, partial(self._rejudged, pinned))
+                query = self.query(pinned.report.run, Judge(pinned.report.run.id, choice), Report)
+                self._judging_pinned.ask(query, partial(self._rejudged, pinned))
 
     def close(self) -> None:
         self.stop()
@@ -245,17 +255,17 @@ class Session(QObject):
         self._rejudged(entry, report)
 
     def _rejudged(self, entry: Entry, report: Report) -> None:
-        self.amend(entry, report.explained(entry.report.diagnoses if entry.report else {}))
+        self.amend(entry, report.with_diagnoses(entry.report.diagnoses if entry.report else {}))
 
     async def _meet_engine(self) -> None:
         machine = await self.tasks.call(self.engines.machine)
-        if isinstance(machine, Fault):
+        if isinstance(machine, ErrorInfo):
             self.noticed.emit(f"{machine.message} The log has more.")
             return
         self.machine = machine
         self.machine_changed.emit()
         catalog = await self.tasks.call(self.engines.describe)
-        if not isinstance(catalog, Fault):
+        if not isinstance(catalog, ErrorInfo):
             opened = {target: op for target, op in self.ops.items() if op.files or op.problem}
             self.ops = {op.target: op for op in catalog.ops} | opened
             self.ops_changed.emit()
@@ -265,7 +275,7 @@ class Session(QObject):
             catalog = await self.tasks.call(
                 partial(self.engines.describe, case, Place(host=case.host), self.timeout, stop)
             )
-        if not isinstance(catalog, Fault):
+        if not isinstance(catalog, ErrorInfo):
             self.ops[case.target] = catalog.ops[0]
             self.ops_changed.emit()
             then(catalog.ops[0])
@@ -274,13 +284,13 @@ class Session(QObject):
         else:
             self._record(case, catalog, show=True)
 
-    def _keep_shown(self, fault: Fault) -> None:
-        self.outdated = fault
-        self.log.append(str(fault))
+    def _keep_shown(self, failure: ErrorInfo) -> None:
+        self.outdated = failure
+        self.log.append(str(failure))
         self.shown_changed.emit()
 
-    def _adopt(self, name: str, then: Callable[[OpInfo, Case], None], found: Saved | Report | Fault) -> None:
-        if isinstance(found, Fault):
+    def _adopt(self, name: str, then: Callable[[OpInfo, Case], None], found: Saved | Report | ErrorInfo) -> None:
+        if isinstance(found, ErrorInfo):
             self._record(Case(name), found, show=True)
             return
         report, notes = (found.report, found.notes) if isinstance(found, Saved) else (found, "")
@@ -292,7 +302,7 @@ class Session(QObject):
         then(op, case)
         self._record(case, report, show=True, notes=notes)
 
-    async def _work(self, job: Callable[[], T], then: Callable[[T | Fault], None]) -> None:
+    async def _work(self, job: Callable[[], T], then: Callable[[T | ErrorInfo], None]) -> None:
         with self._ending():
             result = await self.tasks.call(job)
         then(result)
@@ -300,8 +310,8 @@ class Session(QObject):
     def _call(self, function: Callable[[], None]) -> None:
         function()
 
-    def _record_all(self, case: Case, results: list[Report | Fault] | Fault) -> list[Entry]:
-        results = [results] if isinstance(results, Fault) else results
+    def _record_all(self, case: Case, results: list[Report | ErrorInfo] | ErrorInfo) -> list[Entry]:
+        results = [results] if isinstance(results, ErrorInfo) else results
         entries = [self._record(each.run.case if isinstance(each, Report) else case, each) for each in results]
         return [entry for entry in entries if entry]
 
@@ -312,7 +322,7 @@ class Session(QObject):
             results = await self.tasks.call(run)
         if case.host:
             self.machine_changed.emit()  # it has said what it has
-        if isinstance(results, Fault) and results.kind == "connection" and self.report:
+        if isinstance(results, ErrorInfo) and results.kind == "connection" and self.report:
             self._keep_shown(results)
         elif ended := self._record_all(case, results):
             worst = worst_of(ended)
@@ -344,8 +354,8 @@ class Session(QObject):
         while self._waiting and not self.busy:
             self._waiting.popleft()()
 
-    def _record(self, case: Case, result: Report | Fault, show: bool = False, notes: str = "") -> Entry | None:
-        if isinstance(result, Fault) and result.kind == "stopped":
+    def _record(self, case: Case, result: Report | ErrorInfo, show: bool = False, notes: str = "") -> Entry | None:
+        if isinstance(result, ErrorInfo) and result.kind == "stopped":
             self.noticed.emit(result.message)
             return None
         name = self.ops[case.target].name if case.target in self.ops else Path(short(case.target)).name
@@ -353,10 +363,10 @@ class Session(QObject):
         for old in self.history.trim([self.shown, self.pinned[0] if self.pinned else None]):
             self.entry_dropped.emit(old)
         heading = f"Run {entry.number}, {name}"
-        if isinstance(result, Fault):
+        if isinstance(result, ErrorInfo):
             self.log.append(f"{heading}: error. {result}")
         else:
-            self.log.extend(f"{heading}, {j.candidate}: {j.verdict}. {j.fault or j.summary}" for j in result.judgements)
+            self.log.extend(f"{heading}, {j.candidate}: {j.verdict}. {j.error or j.summary}" for j in result.judgements)
         self.entry_changed.emit(entry)
         if show:
             self.show(entry)

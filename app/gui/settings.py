@@ -6,8 +6,9 @@ import msgspec
 import platformdirs
 from PySide6.QtCore import QByteArray, QSettings
 
-from kernelscope.model.case import DEFAULT_BUDGET, DEFAULT_TIMEOUT, Case
-from kernelscope.model.rules import Tolerance
+from kernelscope.schema.case import DEFAULT_BUDGET, DEFAULT_TIMEOUT, Case
+from kernelscope.schema.encoding import as_json
+from kernelscope.schema.rules import Tolerance
 
 VERSION = 1
 
@@ -40,7 +41,7 @@ class Settings:
 
     def save(self, **layouts: QByteArray) -> None:
         """Only if something has changed, since the window waits for the disk."""
-        values = {"version": VERSION, "preferences": msgspec.json.encode(self.preferences).decode()}
+        values = {"version": VERSION, "preferences": as_json(self.preferences).decode()}
         values |= {f"layout/{part}": state for part, state in layouts.items()}
         if values != self._saved:
             for key, value in values.items():

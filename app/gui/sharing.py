@@ -11,11 +11,11 @@ from PySide6.QtWidgets import QApplication, QInputDialog, QMessageBox, QPlainTex
 
 from kernelscope.gui.dialogs import ask_for_path, open_dialog
 from kernelscope.gui.session import Session
-from kernelscope.model.changes import Result
-from kernelscope.model.faults import Fault
-from kernelscope.model.files import replacing
-from kernelscope.model.saved import SUFFIX
-from kernelscope.sharing import exports, tables
+from kernelscope.reporting import exports, tables
+from kernelscope.reporting.changes import Result
+from kernelscope.schema.errors import ErrorInfo
+from kernelscope.storage.files import replacing
+from kernelscope.storage.run_file import SUFFIX
 
 _SHARPNESS = 2  # a PNG has this many pixels to one on screen, for slides
 
@@ -63,9 +63,9 @@ class Sharer:
     def export(self, path: str) -> None:
         session = self._session
         if (entry := session.shown) and entry.report:
-            look = session.engines.look_at
+            query = session.engines.query_run
             self._write(
-                path, partial(exports.export, look, path, entry.report, entry.notes, self._before(), session.candidate)
+                path, partial(exports.export, query, path, entry.report, entry.notes, self._before(), session.candidate)
             )
 
     def copy_markdown(self) -> None:
@@ -96,10 +96,10 @@ class Sharer:
 
     def _write(self, path: str, work: Callable[[], None]) -> None:
         async def write() -> None:
-            fault = await self._session.tasks.call(work)
-            self._session.noticed.emit(fault.message if isinstance(fault, Fault) else f"Wrote {path}.")
-            if isinstance(fault, Fault):  # the status bar is too easy to miss, and the user believes it saved
-                box = QMessageBox(QMessageBox.Icon.Warning, "Not written", fault.message, parent=self._parent)
+            failure = await self._session.tasks.call(work)
+            self._session.noticed.emit(failure.message if isinstance(failure, ErrorInfo) else f"Wrote {path}.")
+            if isinstance(failure, ErrorInfo):  # the status bar is too easy to miss, and the user believes it saved
+                box = QMessageBox(QMessageBox.Icon.Warning, "Not written", failure.message, parent=self._parent)
                 box.setTextFormat(Qt.TextFormat.PlainText)
                 open_dialog(box)
 

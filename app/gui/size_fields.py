@@ -6,7 +6,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QBoxLayout, QCheckBox, QGridLayout, QLabel, QLineEdit, QSizePolicy, QWidget
 
 from kernelscope.gui.widgets import COMPLAINT, DIM, label, row, tip
-from kernelscope.model.sizes import Require, Size, Value, read_sizes
+from kernelscope.schema.sizes import Require, Size, Value, read_sizes
 
 NAME_WIDTH = 72
 

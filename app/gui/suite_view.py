@@ -13,14 +13,16 @@ from kernelscope.gui.dialogs import open_dialog
 from kernelscope.gui.history import Entry
 from kernelscope.gui.session import Session
 from kernelscope.gui.widgets import DIM, Choice, button, column, label, row, tip
-from kernelscope.model import suite, wording
-from kernelscope.model.case import Case
-from kernelscope.model.colours import Theme
-from kernelscope.model.faults import FaultError
-from kernelscope.model.machine import Place
-from kernelscope.model.report import GRAVITY
-from kernelscope.model.rules import REFERENCE
-from kernelscope.model.targets import short
+from kernelscope.reporting import wording
+from kernelscope.reporting.colours import Theme
+from kernelscope.schema import formatting
+from kernelscope.schema.case import Case
+from kernelscope.schema.errors import RunError
+from kernelscope.schema.machine import Place
+from kernelscope.schema.report import SEVERITY
+from kernelscope.schema.rules import REFERENCE
+from kernelscope.schema.targets import short
+from kernelscope.search import suite
 
 _OWN = "own dtype"  # a file as it is written, or an op that has only integers
 _DTYPES = ("fp32", "fp16", "bf16", _OWN)
@@ -38,7 +40,7 @@ class _Cell(QTableWidgetItem):
         return self._key() < other._key() if isinstance(other, _Cell) else False
 
     def _key(self) -> tuple[float, ...]:
-        gravity = GRAVITY.index(self.entry.verdict) if self.entry else -1
+        gravity = SEVERITY.index(self.entry.verdict) if self.entry else -1
         return {"verdict": (gravity, self.error), "error": (self.error,), "speed-up": (self.speed,)}[self._order.value]
 
     def refresh(self, theme: Theme) -> None:
@@ -48,11 +50,11 @@ class _Cell(QTableWidgetItem):
         parts = [f"{wording.MARKS[verdict]} {verdict}"]
         self.error = math.inf
         if report:
-            judgement = report.gravest_judgement() if verdict != "pass" else report.judgements[-1]
+            judgement = report.worst_judgement() if verdict != "pass" else report.judgements[-1]
             if check := judgement.worst_check():
-                self.error = check.figures.worst_ratio
-                parts.append(wording.ratio(self.error))
-            own, reference = (report.run.sides[name].time_ms for name in (judgement.candidate, REFERENCE))
+                self.error = check.metrics.worst_ratio
+                parts.append(formatting.ratio(self.error))
+            own, reference = (report.run.implementations[name].time_ms for name in (judgement.candidate, REFERENCE))
             if own and reference:
                 self.speed = reference / own
                 parts.append(wording.speed_up(own, reference))
@@ -174,7 +176,7 @@ class SuiteView(QWidget):
     def _run(self) -> None:
         try:
             rows = self._rows()
-        except FaultError as error:
+        except RunError as error:
             self.tally.setText(str(error))
             return
         self.table.setSortingEnabled(False)

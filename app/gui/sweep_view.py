@@ -15,24 +15,25 @@ from kernelscope.gui.case_form import CaseForm
 from kernelscope.gui.dialogs import CODE, ask_for_path, write_text
 from kernelscope.gui.session import Session
 from kernelscope.gui.widgets import COMPLAINT, Choice, button, column, label, row, tip
-from kernelscope.model import exporting, rules
-from kernelscope.model.case import HUNT_BUDGET, Case
-from kernelscope.model.colours import Theme
-from kernelscope.model.faults import Fault
-from kernelscope.model.ops import OpInfo
-from kernelscope.model.progress import Progress
-from kernelscope.model.report import Report
-from kernelscope.model.sweep import axes
-from kernelscope.model.sweep.cells import OUTCOME_MARKS, Cell, Trier
-from kernelscope.model.sweep.hunting import Hunt, hunt
-from kernelscope.worker.sweeps import case_runner, first_cells
+from kernelscope.reporting import code_export
+from kernelscope.reporting.colours import Theme
+from kernelscope.schema import rules
+from kernelscope.schema.case import HUNT_BUDGET, Case
+from kernelscope.schema.errors import ErrorInfo
+from kernelscope.schema.ops import OpInfo
+from kernelscope.schema.progress import Progress
+from kernelscope.schema.report import Report
+from kernelscope.search import axes
+from kernelscope.search.cells import OUTCOME_MARKS, CaseRunner, Cell
+from kernelscope.search.hunting import Hunt, hunt
+from kernelscope.search.running import case_runner, first_cells
 
 _CELL = Qt.ItemDataRole.UserRole
 _INVITATION = (
     "Hunt starts from the case on the left, and tries sizes round each tile, other values and layouts, and every "
     f"autotune config, for at most {HUNT_BUDGET:g} s. Map tries every pair of values on two axes."
 )
-Search = Callable[[Trier, OpInfo, Cell], Hunt | None]
+Search = Callable[[CaseRunner, OpInfo, Cell], Hunt | None]
 
 
 def _versions(files: Iterable[str]) -> dict[str, float]:
@@ -138,23 +139,23 @@ class SweepView(QWidget):
             base = next((each for each in bases if each.judgement and each.judgement.candidate == shown), bases[0])
 
             def count(_: Cell) -> None:
-                session.progressed.emit(Progress(f"{text}: {len(trier.cells)} cases"))
+                session.progressed.emit(Progress(f"{text}: {len(runner.cells)} cases"))
 
-            trier = Trier(case_runner(session.engines, self._choice, session.timeout, stop, places), count)
-            trier.remember(base)
-            return search(trier, op, base)
+            runner = CaseRunner(case_runner(session.engines, self._choice, session.timeout, stop, places), count)
+            runner.remember(base)
+            return search(runner, op, base)
 
         session.work(text, work, self._finish)
 
-    def _hunt(self, trier: Trier, op: OpInfo, base: Cell) -> Hunt:
-        return hunt(trier, op, base, HUNT_BUDGET, lambda name, value, cell: self._tried.emit(cell, name, value))
+    def _hunt(self, runner: CaseRunner, op: OpInfo, base: Cell) -> Hunt:
+        return hunt(runner, op, base, HUNT_BUDGET, lambda name, value, cell: self._tried.emit(cell, name, value))
 
-    def _map(self, specs: list[str], trier: Trier, op: OpInfo, base: Cell) -> None:
+    def _map(self, specs: list[str], runner: CaseRunner, op: OpInfo, base: Cell) -> None:
         assert isinstance(base.result, Report)
         over = [axes.read(spec, op, base.result.run) for spec in specs]
         cases = axes.cases(base.case, over)
         self._laid_out.emit(over)
-        for cell in trier.many(cases):
+        for cell in runner.many(cases):
             self._tried.emit(cell, *[*(axes.value_of(cell.case, axis.name) for axis in over), None][:2])
 
     def _lay_out(self, over: list[axes.Axis] | None) -> None:
@@ -204,10 +205,10 @@ class SweepView(QWidget):
         colour.setAlpha(60 if outcome == "fail" else 20)
         item.setBackground(colour)
 
-    def _finish(self, found: Hunt | Fault | None) -> None:
+    def _finish(self, found: Hunt | ErrorInfo | None) -> None:
         if self.isVisible():
             self.page.setFocus()
-        if isinstance(found, Fault):
+        if isinstance(found, ErrorInfo):
             self._say(str(found))
         elif found is None:
             outcomes = [item.data(_CELL).outcome for item in self.items()]
@@ -218,7 +219,7 @@ class SweepView(QWidget):
         else:
             self.found = found
             page = ""
-            for number, each in enumerate(found.weaknesses):
+            for number, each in enumerate(found.failures):
                 links = f"<a href='open:{number}'>Open it</a> &nbsp; <a href='script:{number}'>Export a script…</a>"
                 smallest = escape(f"{each.title}: {each.smallest.text}")
                 page += f"<p><big><b>It {escape(each.pattern)}.</b></big><br>{smallest} &nbsp; {links}</p>"
@@ -229,11 +230,11 @@ class SweepView(QWidget):
 
     def _follow(self, link: QUrl) -> None:
         assert self.found
-        case: Case = self.found.weaknesses[int(link.path())].smallest.case
+        case: Case = self.found.failures[int(link.path())].smallest.case
         if link.scheme() == "open":
             self.chosen.emit(case)
         else:
             ask_for_path(self, "A script that fails the same way", "reproduce.py", CODE, partial(self._write, case))
 
     def _write(self, case: Case, path: str) -> None:
-        self._session.noticed.emit(write_text(path, exporting.script(case, self._choice, path)))
+        self._session.noticed.emit(write_text(path, code_export.script(case, self._choice, path)))

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from kernelscope.model.faults import Fault, FaultError
+from kernelscope.schema.errors import ErrorInfo, RunError
 
 T = TypeVar("T")
 _Sent = tuple[Awaitable[Any], Callable[[Any], None], int]  # an answer to come, who gets it, and when it was asked
@@ -27,17 +27,19 @@ class Tasks:
         self._running.add(task)
         task.add_done_callback(self._finished)
 
-    def call(self, blocking: Callable[[], T]) -> Awaitable[T | Fault]:
+    def call(self, blocking: Callable[[], T]) -> Awaitable[T | ErrorInfo]:
         """It sets off at once, so that the engine works while the window paints."""
 
-        def attempt() -> T | Fault:
+        def attempt() -> T | ErrorInfo:
             try:
                 return blocking()
-            except FaultError as error:
-                return error.fault
+            except RunError as error:
+                return error.info
             except Exception as error:  # whoever waits must hear of it, or the window would say "working" for ever
                 sys.excepthook(type(error), error, error.__traceback__)
-                return Fault("exception", f"Kernelscope itself failed, with {error!r}. Its terminal has the traceback.")
+                return ErrorInfo(
+                    "exception", f"Kernelscope itself failed, with {error!r}. Its terminal has the traceback."
+                )
 
         return asyncio.wrap_future(self._threads.submit(attempt), loop=asyncio.get_event_loop())
 
@@ -55,7 +57,7 @@ class Tasks:
 class Latest:
     """One question at a time. While it is out, each newer one replaces the one waiting, so dragging builds no queue."""
 
-    def __init__(self, tasks: Tasks, on_fault: Callable[[Fault], None]) -> None:
+    def __init__(self, tasks: Tasks, on_fault: Callable[[ErrorInfo], None]) -> None:
         self._tasks, self._on_fault = tasks, on_fault
         self._waiting: tuple[Callable[[], Any], Callable[[Any], None]] | None = None
         self._out = False
@@ -84,7 +86,7 @@ class Latest:
                 answer = await coming
                 sent = self._send() if self._waiting else None  # before this one is drawn
                 if epoch == self._epoch:
-                    (self._on_fault if isinstance(answer, Fault) else on_answer)(answer)
+                    (self._on_fault if isinstance(answer, ErrorInfo) else on_answer)(answer)
                 sent = sent or (self._send() if self._waiting else None)
         finally:
             self._out = False

@@ -5,7 +5,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QPalette
 from PySide6.QtWidgets import QApplication
 
-from kernelscope.model.colours import DARK, LIGHT, Theme
+from kernelscope.reporting.colours import DARK, LIGHT, Theme
 
 THEMES = ("system", "light", "dark")
 

@@ -6,8 +6,9 @@ from PySide6.QtWidgets import QPushButton, QSizePolicy, QToolButton, QWidget
 
 from kernelscope.gui.session import Session
 from kernelscope.gui.widgets import Choice, button, clear, column, label, row
-from kernelscope.model import findings, wording
-from kernelscope.model.colours import Theme
+from kernelscope.reporting import wording
+from kernelscope.reporting.colours import Theme
+from kernelscope.schema import formatting
 
 _MOST_BUTTONS = 4
 _MOST_NOTES, _LONGEST_NOTE = 2, 240
@@ -81,32 +82,32 @@ class VerdictBar(QWidget):
         device = wording.device(entry.report.run.environment) if entry.report else None
         device = f"{device} on {entry.case.host}" if device and entry.case.host else device
         self.title.setText(" · ".join(filter(None, (entry.name, session.candidate, entry.dtype, device))))
-        sentence = session.fault.message if session.fault else judgement.summary if judgement else ""
-        if entry.report and entry.report.choice and not session.fault:
+        sentence = session.error.message if session.error else judgement.summary if judgement else ""
+        if entry.report and entry.report.choice and not session.error:
             under = "your tolerance" if entry.report.tolerance else f"the rule {entry.report.choice!r}"
             sentence = f"Under {under}: {sentence}"
         self.sentence.setText(sentence)
 
     def _show_cause(self) -> None:
         judgement = self._session.judgement
-        first = judgement.findings[0] if judgement and judgement.findings else None
-        self.cause.setText(findings.headline(first, judgement.summary) if first and judgement else "")
+        first = next(iter(self._session.findings), None)
+        self.cause.setText(wording.finding_headline(first, judgement.summary) if first and judgement else "")
         self.cause.setVisible(bool(self.cause.text()))
         # Room for two lines, so that the plots below hold still while the tolerance moves.
         self.sentence.setMinimumHeight((1 if self.cause.text() else 2) * self.sentence.fontMetrics().lineSpacing())
 
     def _show_cautions(self) -> None:
-        fault, judgement, amber = self._session.outdated, self._session.judgement, self._theme.verdicts["error"]
-        self.outdated.setText(f"{fault}\nThe result below is from before that." if fault else "")
+        failure, judgement, amber = self._session.outdated, self._session.judgement, self._theme.verdicts["error"]
+        self.outdated.setText(f"{failure}\nThe result below is from before that." if failure else "")
         _style(self.outdated, f"border: 2px solid {amber}; border-radius: 4px; padding: 4px;")
         entry, report = self._session.shown, self._session.report
         notes = [
-            *filter(None, [report and wording.excerpt_note(report.run)]),
+            *filter(None, [report and formatting.excerpt_note(report.run)]),
             *(judgement.warnings if judgement else ()),
         ]
         first = entry.notes.partition("\n")[0][:_LONGEST_NOTE] if entry else ""
         self.notes.setText(f"Notes: {first}" + "…" * (entry is not None and first != entry.notes) if first else "")
-        more = [f"… and {len(notes) - _MOST_NOTES} more, under Figures."] if len(notes) > _MOST_NOTES else []
+        more = [f"… and {len(notes) - _MOST_NOTES} more, under Metrics."] if len(notes) > _MOST_NOTES else []
         self.warnings.setText("\n".join([*(f"⚠ {each}" for each in notes[:_MOST_NOTES]), *more]))
         _style(self.warnings, f"color: {amber};")
         for widget in (self.outdated, self.warnings, self.notes):

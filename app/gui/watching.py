@@ -18,7 +18,7 @@ class FileWatcher(QObject):
         self._stamps: dict[str, _Stamp] = {}  # kept for files no longer watched, so that a save meanwhile counts
         self._watcher = QFileSystemWatcher(self)
         self._timer = QTimer(self, singleShot=True, interval=_SETTLE_MS)
-        self._timer.timeout.connect(self._look)
+        self._timer.timeout.connect(self._query)
         self._watcher.fileChanged.connect(lambda: self._timer.start())
         # Not restarted: a log that is being written in the folder would put the look off for ever.
         self._watcher.directoryChanged.connect(lambda: self._timer.isActive() or self._timer.start())
@@ -41,7 +41,7 @@ class FileWatcher(QObject):
         if wanted:
             self._watcher.addPaths(list(wanted))
 
-    def _look(self) -> None:
+    def _query(self) -> None:
         self._arm()
         changed = [file for file in self._files if _stamp(file) not in (None, self._stamps[file])]
         if changed:

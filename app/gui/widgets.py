@@ -20,7 +20,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from kernelscope.model.wording import number
+from kernelscope.schema.formatting import number
 
 DIM = QPalette.ColorRole.PlaceholderText
 COMPLAINT = QPalette.ColorRole.BrightText

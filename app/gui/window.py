@@ -23,11 +23,11 @@ from kernelscope.gui.settings import Settings
 from kernelscope.gui.sharing import Sharer
 from kernelscope.gui.suite_view import SuiteView
 from kernelscope.gui.widgets import DIM, label, tip
-from kernelscope.model.case import Case
-from kernelscope.model.faults import FaultError
-from kernelscope.model.ops import MENDED, OPENING_EXAMPLE, OpInfo
-from kernelscope.model.progress import Progress
-from kernelscope.model.rules import Choice
+from kernelscope.schema.case import Case
+from kernelscope.schema.errors import RunError
+from kernelscope.schema.ops import FIXED, OPENING_EXAMPLE, OpInfo
+from kernelscope.schema.progress import Progress
+from kernelscope.schema.rules import Choice
 
 _LEFT, _BOTTOM = Qt.DockWidgetArea.LeftDockWidgetArea, Qt.DockWidgetArea.BottomDockWidgetArea
 
@@ -88,7 +88,7 @@ class MainWindow(QMainWindow):
             self.opener.open(last, run=False)
             return
         for case in cases or [Case(OPENING_EXAMPLE)]:
-            self.session.set_choice(case.anywhere().target, choice)
+            self.session.set_choice(case.with_absolute_paths().target, choice)
             self.opener.open(case)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
@@ -124,7 +124,7 @@ class MainWindow(QMainWindow):
         if (result := session.result) and session.shown and not session.busy:
             session.pinned = session.shown, result.candidate
             self.results.open(self.results.compare)
-            self.opener.open(result.report.run.case.changed(candidates=(MENDED,)))
+            self.opener.open(result.report.run.case.changed(candidates=(FIXED,)))
 
     def step_history(self, by: int) -> None:
         entries, shown = self.session.history.entries, self.session.shown
@@ -227,7 +227,7 @@ class MainWindow(QMainWindow):
     def _show_machine(self) -> None:
         try:
             workers = self.session.engines.workers.all()
-        except FaultError as error:
+        except RunError as error:
             workers = {}
             self.statusBar().showMessage(str(error))
         self.form.set_machines({None: self.session.machine} | {name: each.machine for name, each in workers.items()})

@@ -9,8 +9,8 @@ from PySide6.QtWidgets import QDialog, QLineEdit, QTreeWidgetItem, QWidget
 
 from kernelscope.gui.session import Session
 from kernelscope.gui.widgets import DIM, button, column, label, row, table, tip
-from kernelscope.model.faults import Fault, FaultError
-from kernelscope.model.machine import Machine, Place
+from kernelscope.schema.errors import ErrorInfo, RunError
+from kernelscope.schema.machine import Machine, Place
 from kernelscope.worker.remote.registry import LOCAL, Worker, fitting, traits
 
 _ABOUT = (
@@ -75,7 +75,7 @@ class WorkersDialog(QDialog):
             action()
             if relist:
                 self._list(self._current or self.name.text().strip())
-        except FaultError as error:
+        except RunError as error:
             self.message.setText(str(error))
         self._session.machine_changed.emit()
 
@@ -133,7 +133,7 @@ class WorkersDialog(QDialog):
         async def connect() -> None:
             found = await self._session.tasks.call(meet)
             if not self._stop.is_set():
-                self.message.setText(found.message if isinstance(found, Fault) else f"{name} is ready.")
+                self.message.setText(found.message if isinstance(found, ErrorInfo) else f"{name} is ready.")
                 self._do(lambda: None)
 
         self.message.setText(f"Connecting to {name}…")

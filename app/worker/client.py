@@ -10,38 +10,40 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from kernelscope.model import saved
-from kernelscope.model.case import DEFAULT_TIMEOUT, Case, resolve_device
-from kernelscope.model.faults import STOPPED, Fault, FaultError
-from kernelscope.model.findings import OUT_OF_TIME, Diagnosis, Experiment
-from kernelscope.model.launches import chosen_configs
-from kernelscope.model.machine import CPU, Place
-from kernelscope.model.ops import Catalog
-from kernelscope.model.progress import Progress
-from kernelscope.model.report import Report, RunInfo
-from kernelscope.model.rules import OWN_TRUTH, REFERENCE, Choice
-from kernelscope.model.tuning import Needs, Suggestion, suggest
+from kernelscope.schema.case import DEFAULT_TIMEOUT, Case
+from kernelscope.schema.errors import STOPPED, ErrorInfo, RunError
+from kernelscope.schema.findings import OUT_OF_TIME, Diagnosis, Experiment
+from kernelscope.schema.launches import chosen_configs
+from kernelscope.schema.machine import CPU, Place
+from kernelscope.schema.ops import Catalog
+from kernelscope.schema.progress import Progress
+from kernelscope.schema.report import Report, RunInfo
+from kernelscope.schema.resolution import resolve_device
+from kernelscope.schema.rules import OWN_TRUTH, REFERENCE, Choice
+from kernelscope.schema.saved import Piece, Saved
+from kernelscope.schema.tuning import RequiredTolerance, Suggestion, suggest
+from kernelscope.storage import run_file
+from kernelscope.storage.cache_folders import new_run_folder
 from kernelscope.worker.connection import OnProgress
 from kernelscope.worker.pool import HERE, Launch, Pool, T, expect
 from kernelscope.worker.process import EngineProcess
 from kernelscope.worker.protocol import (
     Describe,
     Diagnose,
-    Look,
     Measure,
     Open,
     Pack,
     Packed,
+    Query,
     Replay,
     RunCase,
 )
-from kernelscope.worker.scratch import new_store_folder
 
 _OVERRUN = 10.0  # for an experiment that cannot be interrupted, such as a compilation
 
 
-class Looker(Protocol):
-    def __call__(self, run: RunInfo, look: Look, answer: type[T]) -> T: ...
+class Querier(Protocol):
+    def __call__(self, run: RunInfo, query: Query, answer: type[T]) -> T: ...
 
 
 class Engines(Pool):
@@ -52,7 +54,7 @@ class Engines(Pool):
         timeout: float = DEFAULT_TIMEOUT,
         stop: threading.Event | None = None,
     ) -> Catalog:
-        case = case.anywhere() if case and place.host else case
+        case = case.with_absolute_paths() if case and place.host else case
         return expect(Catalog, self._do(Describe(case), place, timeout, lambda _: None, stop))
 
     def run(
@@ -65,21 +67,28 @@ class Engines(Pool):
         explain: float = 0.0,
         light: bool = False,
     ) -> Report:
-        """`explain` is the time for experiments on each candidate that fails."""
+        """Runs one case. `explain` is the time for experiments on each candidate that fails."""
         on_progress(Progress("Starting the engine"))
         case = replace(case, device=resolve_device(case.device, self.machine(case.place, stop)))
-        case = case.anywhere() if case.host else case
-        known: dict[str, Fault] = {}
+        case = case.with_absolute_paths() if case.host else case
+        known: dict[str, ErrorInfo] = {}
         while True:
             reply = self._do(RunCase(case, choice, known, light), case.place, timeout, on_progress, stop)
-            if not (isinstance(reply, Fault) and reply.fatal) or reply.side in (None, REFERENCE, OWN_TRUTH, *known):
+            if not (isinstance(reply, ErrorInfo) and reply.fatal) or reply.implementation in (
+                None,
+                REFERENCE,
+                OWN_TRUTH,
+                *known,
+            ):
                 report = expect(Report, reply)
-                due = report.unexplained() if explain else ()
-                return report.explained({name: self.diagnose(report, name, explain, on_progress, stop) for name in due})
+                due = report.awaiting_experiments() if explain else ()
+                return report.with_diagnoses(
+                    {name: self.diagnose(report, name, explain, on_progress, stop) for name in due}
+                )
             # A candidate took the engine with it. The others still get their verdicts, from a new one.
-            assert reply.side is not None
-            known[reply.side] = reply
-            on_progress(Progress(f"Restarting the engine after {reply.side}"))
+            assert reply.implementation is not None
+            known[reply.implementation] = reply
+            on_progress(Progress(f"Restarting the engine after {reply.implementation}"))
 
     def run_every_case(
         self,
@@ -89,34 +98,38 @@ class Engines(Pool):
         on_progress: OnProgress = lambda _: None,
         stop: threading.Event | None = None,
         explain: float = 0.0,
-    ) -> list[Report | Fault]:
-        """A file may list several cases. All run, unless one was chosen; a fault costs one case."""
+    ) -> list[Report | ErrorInfo]:
+        """Runs every case that a file lists, unless one was chosen. An error costs only its own case."""
 
-        def attempt(preset: str | None) -> Report | Fault:
+        def attempt(preset: str | None) -> Report | ErrorInfo:
             try:
                 return self.run(replace(case, preset=preset), choice, timeout, on_progress, stop, explain)
-            except FaultError as error:
-                if error.fault == STOPPED or error.fault.kind == "connection":
+            except RunError as error:
+                if error.info == STOPPED or error.info.kind == "connection":
                     raise
-                return error.fault
+                return error.info
 
         first = attempt(case.preset)
         further = first.run.further if isinstance(first, Report) else ()
-        if isinstance(first, Fault) and first.side and not case.preset and case.files():  # so the file did load
+        if (
+            isinstance(first, ErrorInfo) and first.implementation and not case.preset and case.files()
+        ):  # so the file did load
             (op,) = self.describe(case, case.place, timeout, stop).ops
             further = tuple(op.presets)[1:] if op.every_preset else ()
         results = [first, *map(attempt, further)]
         return [
-            replace(each, message=f"In case {number}: {each.message}") if further and isinstance(each, Fault) else each
+            replace(each, message=f"In case {number}: {each.message}")
+            if further and isinstance(each, ErrorInfo)
+            else each
             for number, each in enumerate(results, 1)
         ]
 
     def diagnose(
         self, report: Report, candidate: str, budget: float, on_progress: OnProgress, stop: threading.Event | None
     ) -> Diagnosis:
-        """Whatever ends the experiments, what they had found is kept."""
+        """Runs the experiments on a candidate. Whatever ends them, what they had found is kept."""
         run, deadline = report.run, time.monotonic() + budget
-        known, fatal = Diagnosis(run.sides[candidate].causes), list[Experiment]()
+        known, fatal = replace(report.diagnoses[candidate], preliminary=False), list[Experiment]()
 
         def note(progress: Progress) -> None:
             nonlocal known
@@ -128,64 +141,72 @@ class Engines(Pool):
             reply = self._do(job, run.place, left + _OVERRUN, note, stop)
             if isinstance(reply, Diagnosis):
                 return reply
-            assert isinstance(reply, Fault)
+            assert isinstance(reply, ErrorInfo)
             if reply.kind == "timeout":
                 break
             if reply.kind == "connection" or not (reply.fatal and known.running):
-                return replace(known, running=None, unfinished=reply.message)
+                return replace(
+                    known,
+                    running=None,
+                    unfinished=reply.message
+                    if reply.kind == "stopped"
+                    else f"The experiments ended early: {reply.message}",
+                )
             fatal.append(Experiment(known.running, f"ended the engine ({reply.kind})"))
             known = replace(known, running=None, experiments=(*known.experiments, fatal[-1]))
         return replace(known, running=None, unfinished=OUT_OF_TIME)
 
     def replay(self, run: RunInfo, candidate: str, timeout: float, stop: threading.Event | None = None) -> Report:
-        job = Replay(run.case_of(candidate).changed(device=CPU), chosen_configs(run.sides[candidate].launches))
+        job = Replay(
+            run.case_of(candidate).changed(device=CPU), chosen_configs(run.implementations[candidate].launches)
+        )
         return expect(Report, self._do(job, job.case.place, timeout, lambda _: None, stop))
 
     def calibrate(
         self, case: Case, seeds: int, timeout: float, on_progress: OnProgress, stop: threading.Event | None = None
     ) -> Suggestion | None:
-        """A tolerance from this many seeds, beginning with the case's own, and tested on as many more."""
+        """Suggests a tolerance from this many seeds, beginning with the case's own, and tested on as many more."""
         needs = []
         for number in range(2 * seeds):
             on_progress(Progress(f"Running seed {number + 1} of {2 * seeds}", number / (2 * seeds)))
             job = Measure(replace(case, seed=((case.seed or 0) + number) % 2**63))
-            needs.append(expect(Needs, self._do(job, case.place, timeout, lambda _: None, stop)))
+            needs.append(expect(RequiredTolerance, self._do(job, case.place, timeout, lambda _: None, stop)))
         return suggest(needs[:seeds], needs[seeds:])
 
-    def look_at(self, run: RunInfo, look: Look, answer: type[T]) -> T:
-        return self.look(run.place, look, answer)
+    def query_run(self, run: RunInfo, query: Query, answer: type[T]) -> T:
+        return self.query(run.place, query, answer)
 
     def save(
-        self, report: Report, path: str | os.PathLike[str], notes: str = "", most_bytes: int = saved.WHOLE_UP_TO
+        self, report: Report, path: str | os.PathLike[str], notes: str = "", most_bytes: int = run_file.WHOLE_UP_TO
     ) -> None:
-        """The file is written here, wherever the tensors are."""
+        """Writes a saved run on this machine, wherever its tensors are."""
         errors: list[OSError] = []
 
-        def add(piece: saved.Piece) -> None:
+        def add(piece: Piece) -> None:
             try:
                 if not errors:
                     writer.add(piece)
             except OSError as error:  # on the connection's thread, which must go on listening
                 errors.append(error)
 
-        with saved.writing(path, report, notes) as writer:
-            pack = Pack(report.run.id, report.subjects(), most_bytes)
+        with run_file.writing(path, report, notes) as writer:
+            pack = Pack(report.run.id, report.error_maps(), most_bytes)
             expect(Packed, self.connection(report.run.place).ask(pack, on_piece=add).reply.result())
             if errors:
                 raise errors[0]
 
-    def open(self, path: str) -> saved.Saved:
-        with saved.reading(path):  # most refusals need not wait for an engine
+    def open(self, path: str) -> Saved:
+        with run_file.reading(path):  # most refusals need not wait for an engine
             pass
-        return self.look(HERE, Open(os.path.abspath(path)), saved.Saved)
+        return self.query(HERE, Open(os.path.abspath(path)), Saved)
 
 
 @contextlib.contextmanager
 def started(
     keeps_runs: bool = False, on_log: Callable[[str], None] = lambda _: None, launch: Launch = EngineProcess
 ) -> Iterator[Engines]:
-    """For one command."""
-    folder = new_store_folder() if keeps_runs else None
+    """Yields the engines for one command."""
+    folder = new_run_folder() if keeps_runs else None
     try:
         with contextlib.closing(Engines(folder, on_log, launch)) as engines:
             yield engines

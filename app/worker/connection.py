@@ -2,15 +2,17 @@
 
 import contextlib
 import itertools
+import math
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import IO
 
-from kernelscope.model.faults import Fault
-from kernelscope.model.progress import Progress
-from kernelscope.model.saved import Piece
+from kernelscope.schema.errors import ErrorInfo
+from kernelscope.schema.progress import Progress
+from kernelscope.schema.saved import Piece
 from kernelscope.worker import protocol
 from kernelscope.worker.protocol import Beat, Log, Reply, Request, Result, Stop
 
@@ -18,12 +20,13 @@ OnProgress = Callable[[Progress], None]
 
 
 @dataclass
-class Call:
+class PendingRequest:
     id: int
     on_progress: OnProgress = lambda _: None
     on_piece: Callable[[Piece], None] = lambda _: None
     progress: Progress | None = None
-    reply: Future[Result | Fault] = field(default_factory=Future)
+    timed_since: float = math.inf  # when the engine last began work that counts against the time limit
+    reply: Future[Result | ErrorInfo] = field(default_factory=Future)
 
 
 class Connection:
@@ -32,11 +35,11 @@ class Connection:
     _requests: IO[bytes]
 
     def __init__(self) -> None:
-        self.hello = Call(protocol.HELLO)
+        self.hello = PendingRequest(protocol.HELLO)
         self._calls = {protocol.HELLO: self.hello}
         self._ids = itertools.count(protocol.HELLO + 1)
         self._lock = threading.Lock()
-        self.ending: Fault | None = None
+        self.ending: ErrorInfo | None = None
         self.ended = threading.Event()
 
     @property
@@ -48,9 +51,9 @@ class Connection:
         request: Request,
         on_progress: OnProgress = lambda _: None,
         on_piece: Callable[[Piece], None] = lambda _: None,
-    ) -> Call:
+    ) -> PendingRequest:
         with self._lock:
-            call = Call(next(self._ids), on_progress, on_piece)
+            call = PendingRequest(next(self._ids), on_progress, on_piece)
             if self.ending:
                 call.reply.set_result(self.ending)
             else:
@@ -58,7 +61,7 @@ class Connection:
                 self._send(call.id, request)
         return call
 
-    def stop(self, call: Call) -> None:
+    def stop(self, call: PendingRequest) -> None:
         with self._lock:
             self._send(call.id, Stop())
 
@@ -69,7 +72,7 @@ class Connection:
         with contextlib.suppress(OSError, ValueError):  # the listener reports a dead engine, with the cause
             protocol.send(self._requests, message_id, request)
 
-    def _listen(self, replies: IO[bytes] | None, explain_ending: Callable[[str | None], Fault]) -> None:
+    def _listen(self, replies: IO[bytes] | None, explain_ending: Callable[[str | None], ErrorInfo]) -> None:
         """`explain_ending` is told what was wrong with the last message, if anything was."""
         garbled = None
         try:
@@ -91,6 +94,7 @@ class Connection:
         if call is None or isinstance(body, Beat | Log):
             raise ValueError("an answer to nothing")
         if isinstance(body, Progress):
+            call.timed_since = min(call.timed_since, time.monotonic()) if body.timed else math.inf
             call.progress = body
             call.on_progress(body)
         elif isinstance(body, Piece):

@@ -13,17 +13,19 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from kernelscope.model.blame import locate
-from kernelscope.model.faults import STOPPED, Fault, FaultError
-from kernelscope.model.machine import AUTO, CPU, Machine, Place
-from kernelscope.model.progress import Progress
-from kernelscope.worker.connection import Call, Connection, OnProgress
+from kernelscope.schema.encoding import escaped
+from kernelscope.schema.errors import STOPPED, ErrorInfo, RunError
+from kernelscope.schema.machine import AUTO, CPU, Machine, Place
+from kernelscope.schema.progress import Progress
+from kernelscope.tracebacks import locate
+from kernelscope.worker.connection import Connection, OnProgress, PendingRequest
 from kernelscope.worker.process import EngineProcess
 from kernelscope.worker.protocol import (
     Job,
-    Look,
     Open,
+    Query,
     Result,
+    Retired,
     Start,
 )
 from kernelscope.worker.remote import link
@@ -42,12 +44,12 @@ class Pool:
 
     def __init__(
         self,
-        store_folder: Path | None = None,
+        run_folder: Path | None = None,
         on_log: Callable[[str], None] = lambda _: None,
         launch: Launch = EngineProcess,
         workers: Registry | None = None,
     ) -> None:
-        self._store_folder, self.log, self._launch = store_folder, on_log, launch
+        self._run_folder, self.log, self._launch = run_folder, on_log, launch
         self.workers = workers or Registry()
         self.silence = link.SILENCE
         self._client = uuid.uuid4().hex
@@ -57,10 +59,10 @@ class Pool:
         self._closed = False
 
     def connection(self, place: Place = HERE) -> Connection:
-        """The engine for a device, started if need be. It may still be importing torch."""
+        """Returns the engine for a device, started if need be. It may still be importing torch."""
         with self._lock:
             if self._closed:
-                raise FaultError(STOPPED)
+                raise RunError(STOPPED)
             first = place.device in ("cuda", "cuda:0") or self._has_gpu.get(place.host) is False
             key = Place(AUTO if first or not re.fullmatch(r"cpu|cuda:\d+", place.device) else place.device, place.host)
             if key not in self._connections or not self._connections[key].alive:
@@ -71,14 +73,14 @@ class Pool:
         hello = self.connection(place).hello.reply
         while wait([hello], _POLL).not_done:
             if stop and stop.is_set():
-                raise FaultError(STOPPED)
-        if isinstance(reply := hello.result(), Fault) and reply.kind == "crash":
+                raise RunError(STOPPED)
+        if isinstance(reply := hello.result(), ErrorInfo) and reply.kind == "crash":
             reply = replace(reply, message=f"The engine could not start: it {reply.message}")
         machine = expect(Machine, reply)
         if place.device != CPU and place.host not in self._has_gpu:
             self._has_gpu[place.host] = machine.has_gpu
             if place.host:
-                with contextlib.suppress(FaultError):  # it works all the same
+                with contextlib.suppress(RunError):  # it works all the same
                     self.workers.note(place.host, machine)
         return machine
 
@@ -98,26 +100,33 @@ class Pool:
             for thread in ending:
                 step(thread)
 
-    def look(self, place: Place, look: Look | Open, answer: type[T]) -> T:
-        reply = self._look_once(place, look)
-        if isinstance(reply, Fault) and reply.fatal:  # a job ended the engine meanwhile; the run is on disk
-            reply = self._look_once(place, look)
-        if isinstance(reply, Fault) and reply.kind == "crash":
+    def query(self, place: Place, query: Query | Open, answer: type[T]) -> T:
+        reply = self._query_once(place, query)
+        if isinstance(reply, ErrorInfo) and reply.fatal:  # a job ended the engine meanwhile; the run is on disk
+            reply = self._query_once(place, query)
+        if isinstance(reply, ErrorInfo) and reply.kind == "crash":
             reply = replace(reply, message=f"The engine {reply.message}")
         return expect(answer, reply)
 
     def _do(
         self, job: Job, place: Place, timeout: float, on_progress: OnProgress, stop: threading.Event | None
-    ) -> Result | Fault:
-        for _ in range(2):  # an engine that had died while idle says nothing at all, and the job is not to blame
+    ) -> Result | ErrorInfo:
+        for spec in (job.case.target, *job.case.files()) if job.case else ():
+            if escaped(spec) != spec:
+                return ErrorInfo(
+                    "usage", f"The path {escaped(spec)} is not valid UTF-8. Rename the file or its folder."
+                )
+        for _ in range(2):  # An engine that had died while idle says nothing at all, and the job is not to blame.
             self.machine(place, stop)
             connection = self.connection(place)
             call = connection.ask(job, on_progress)
             timed_out = _supervise(connection, call, timeout, stop or threading.Event())
-            if call.progress or connection.alive:
+            if isinstance(call.reply.result(), Retired):
+                connection.kill()
+            elif call.progress or connection.alive:
                 break
         reply = call.reply.result()
-        if not (isinstance(reply, Fault) and reply.fatal):
+        if not (isinstance(reply, ErrorInfo) and reply.fatal):
             return reply
         connection.kill()
         if stop and stop.is_set():
@@ -128,47 +137,47 @@ class Pool:
 
     def _start(self, key: Place) -> Connection:
         if key.host is None:
-            return self._launch(key.device == CPU, self._store_folder, self.log)
-        start = Start(self._client, key.device == CPU, self._store_folder is not None, self.silence)
+            return self._launch(key.device == CPU, self._run_folder, self.log)
+        start = Start(self._client, key.device == CPU, self._run_folder is not None, self.silence)
         return RemoteEngine(self.workers.named(key.host), start, self.log)
 
-    def _look_once(self, place: Place, look: Look | Open) -> Result | Fault:
+    def _query_once(self, place: Place, query: Query | Open) -> Result | ErrorInfo:
         connection = self.connection(place)
-        reply = connection.ask(look).reply.result()
-        if isinstance(reply, Fault) and reply.fatal:
+        reply = connection.ask(query).reply.result()
+        if isinstance(reply, ErrorInfo) and reply.fatal:
             connection.kill()
         return reply
 
 
-def _supervise(connection: Connection, call: Call, timeout: float, stop: threading.Event) -> bool:
+def _supervise(connection: Connection, call: PendingRequest, timeout: float, stop: threading.Event) -> bool:
     """Waits for the reply, killing the engine if it overruns or ignores a stop. Returns whether it overran."""
-    deadline, stop_deadline = time.monotonic() + timeout, math.inf
+    stop_deadline = math.inf
     while wait([call.reply], _POLL).not_done:
         now = time.monotonic()
         if stop.is_set() and stop_deadline == math.inf:
             connection.stop(call)
             stop_deadline = now + _STOP_GRACE
-        if call.progress is None or not call.progress.timed:
-            deadline = now + timeout
-        elif now > min(deadline, stop_deadline):
+        if call.progress and now > min(call.timed_since + timeout, stop_deadline):
             connection.kill(dump_stack=not stop.is_set())
             return not stop.is_set()
     return False
 
 
-def _blame(death: Fault, progress: Progress | None, time_limit: float | None) -> Fault:
-    side, launch = (progress.side, progress.launch) if progress else (None, None)
-    who = side or f"The engine ({progress.text.lower() if progress else 'idle'})"
-    fault = replace(death, side=side, location=death.location or (launch and locate(launch.file, launch.line)))
+def _blame(death: ErrorInfo, progress: Progress | None, time_limit: float | None) -> ErrorInfo:
+    implementation, launch = (progress.implementation, progress.launch) if progress else (None, None)
+    who = implementation or f"The engine ({progress.text.lower() if progress else 'idle'})"
+    failure = replace(
+        death, implementation=implementation, location=death.location or (launch and locate(launch.file, launch.line))
+    )
     if time_limit is None:
-        return replace(fault, message=f"{who} {death.message}")
+        return replace(failure, message=f"{who} {death.message}")
     message = f"{who} was still running at the time limit of {time_limit:g} s, and was stopped."
-    return replace(fault, kind="timeout", message=f"{message} It hangs, or the case needs a longer limit.")
+    return replace(failure, kind="timeout", message=f"{message} It hangs, or the case needs a longer limit.")
 
 
-def expect(answer: type[T], reply: Result | Fault) -> T:
-    if isinstance(reply, Fault):
-        raise FaultError(reply)
+def expect(answer: type[T], reply: Result | ErrorInfo) -> T:
+    if isinstance(reply, ErrorInfo):
+        raise RunError(reply)
     if not isinstance(reply, answer):
-        raise FaultError(Fault("connection", f"The engine answered with {type(reply).__name__}, out of turn."))
+        raise RunError(ErrorInfo("connection", f"The engine answered with {type(reply).__name__}, out of turn."))
     return reply

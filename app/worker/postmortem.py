@@ -3,8 +3,8 @@
 import re
 import signal
 
-from kernelscope.model.blame import users_line
-from kernelscope.model.faults import Fault
+from kernelscope.schema.errors import ErrorInfo
+from kernelscope.tracebacks import users_line
 
 _FRAME = re.compile(r'  File "(.+)", line (\d+) in ')
 _DUMP = re.compile(r"Fatal Python error|(Current t|T)hread 0x|Extension modules:|  File \".+\", line \d+ in ")
@@ -20,7 +20,7 @@ def is_stack_dump(line: str) -> bool:
     return bool(_DUMP.match(line))
 
 
-def explain_death(status: int, log: list[str]) -> Fault:
+def explain_death(status: int, log: list[str]) -> ErrorInfo:
     """The message lacks its subject, which the caller knows."""
     if status < 0:
         name = signal.Signals(-status).name
@@ -29,7 +29,7 @@ def explain_death(status: int, log: list[str]) -> Fault:
         message = f"ended the process, with status {status}."
     frames = [(_unescape(match[1]), int(match[2])) for line in log if (match := _FRAME.match(line))]
     printed = [line for line in log if line and not is_stack_dump(line)]
-    return Fault("crash", message, users_line(frames), "\n".join(printed[-20:]), fatal=True)
+    return ErrorInfo("crash", message, users_line(frames), "\n".join(printed[-20:]), fatal=True)
 
 
 def _unescape(path: str) -> str:

@@ -1,7 +1,7 @@
 """What crosses the pipe: MessagePack between an 8-byte length and a newline. Typed data, never pickles.
 
 The engine's first message is its Machine. Each request is then answered, under its id, by any number of Progress
-messages and one result or Fault.
+messages and one result or ErrorInfo.
 """
 
 from typing import IO, Generic, TypeVar
@@ -9,29 +9,30 @@ from typing import IO, Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
-from kernelscope.model.case import Case
-from kernelscope.model.faults import Fault
-from kernelscope.model.findings import Diagnosis, Experiment
-from kernelscope.model.machine import Machine
-from kernelscope.model.ops import Catalog
-from kernelscope.model.progress import Progress
-from kernelscope.model.report import Report
-from kernelscope.model.rules import Choice
-from kernelscope.model.saved import Piece, Saved
-from kernelscope.model.tuning import DamageRequest, Damages, Needs, Study, StudyRequest
-from kernelscope.model.views import (
+from kernelscope.schema.case import Case
+from kernelscope.schema.encoding import as_msgpack
+from kernelscope.schema.errors import ErrorInfo
+from kernelscope.schema.findings import Diagnosis, Experiment
+from kernelscope.schema.machine import Machine
+from kernelscope.schema.ops import Catalog
+from kernelscope.schema.progress import Progress
+from kernelscope.schema.queries import (
     Drift,
     DriftRequest,
     Elements,
+    ErrorMap,
     Grid,
     GridRequest,
     Origin,
     OriginRequest,
-    Subject,
     Tile,
     TileRequest,
     WorstRequest,
 )
+from kernelscope.schema.report import Report
+from kernelscope.schema.rules import Choice
+from kernelscope.schema.saved import Piece, Saved
+from kernelscope.schema.tuning import InjectedFaults, InjectionRequest, RequiredTolerance, StudyRequest, ToleranceStudy
 
 HELLO = 0
 LONGEST = 2**30  # bytes of one message
@@ -44,7 +45,7 @@ class Describe(Struct, frozen=True, tag=True):
 class RunCase(Struct, frozen=True, tag=True):
     case: Case
     choice: Choice = None
-    known_faults: dict[str, Fault] = {}
+    known_errors: dict[str, ErrorInfo] = {}
     light: bool = False  # for its verdict alone: it is neither timed nor kept
 
 
@@ -84,8 +85,12 @@ class Pack(Struct, frozen=True, tag=True):
     """Answered by the run's tensors, in Pieces, and then Packed."""
 
     run: str
-    subjects: tuple[Subject, ...]
+    error_maps: tuple[ErrorMap, ...]
     most_bytes: int
+
+
+class Retired(Struct, frozen=True, tag=True):
+    """Answers a job that this engine must not run, since an earlier case left something in it that cannot be undone."""
 
 
 class Packed(Struct, frozen=True, tag=True):
@@ -125,9 +130,11 @@ class Log(Struct, frozen=True, tag=True):
 
 Job = Describe | RunCase | Measure | Diagnose | Replay  # these run the user's code, one at a time
 # These are answered even while a job runs.
-Look = Judge | TileRequest | WorstRequest | DriftRequest | StudyRequest | DamageRequest | OriginRequest | GridRequest
-Transfer = Pack | Open  # and these, which take long, even while looks are
-Request = Job | Look | Transfer | Stop | Start | FilePart | Kill | Beat
+Query = (
+    Judge | TileRequest | WorstRequest | DriftRequest | StudyRequest | InjectionRequest | OriginRequest | GridRequest
+)
+Transfer = Pack | Open  # and these, which take long, even while queries are
+Request = Job | Query | Transfer | Stop | Start | FilePart | Kill | Beat
 Result = (
     Machine
     | Catalog
@@ -135,16 +142,17 @@ Result = (
     | Tile
     | Elements
     | Drift
-    | Study
-    | Damages
-    | Needs
+    | ToleranceStudy
+    | InjectedFaults
+    | RequiredTolerance
     | Diagnosis
     | Origin
     | Grid
     | Packed
+    | Retired
     | Saved
 )
-Reply = Result | Progress | Piece | Fault | Beat | Log
+Reply = Result | Progress | Piece | ErrorInfo | Beat | Log
 Body = TypeVar("Body")
 
 
@@ -158,7 +166,7 @@ REPLIES = msgspec.msgpack.Decoder(Message[Reply])
 
 
 def send(pipe: IO[bytes], message_id: int, body: Request | Reply) -> None:
-    data = msgspec.msgpack.encode(Message(message_id, body))
+    data = as_msgpack(Message(message_id, body))
     pipe.write(len(data).to_bytes(8))
     pipe.write(data)
     pipe.write(b"\n")  # or a launcher that passes on whole lines, as srun does, would hold the message back
@@ -166,7 +174,7 @@ def send(pipe: IO[bytes], message_id: int, body: Request | Reply) -> None:
 
 
 def receive(pipe: IO[bytes], decoder: "msgspec.msgpack.Decoder[Message[Body]]") -> Message[Body] | None:
-    """None once the other end has gone. What is no message raises a ValueError."""
+    """Returns the next message, or None once the other end has gone. What is no message raises a ValueError."""
     header = pipe.read(8)
     size = int.from_bytes(header)
     if size > LONGEST and len(header) == 8:

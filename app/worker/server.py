@@ -3,44 +3,48 @@
 import queue
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import IO
 
-from kernelscope.engine import loading, machine, memory, packing, progress, studies
-from kernelscope.engine.explain import explain
-from kernelscope.engine.judging import judge
-from kernelscope.engine.looks import curves, elements, tiles
-from kernelscope.engine.progress import Monitor, Stopped
+from kernelscope.engine import checking, exceptions
+from kernelscope.engine.backends import machine
+from kernelscope.engine.common.progress import Monitor, Stopped
+from kernelscope.engine.diagnosis.scheduler import run_experiments
+from kernelscope.engine.isolation import leftovers
+from kernelscope.engine.loading import built_in, memory_budget, user_files
+from kernelscope.engine.loading.targets import load
+from kernelscope.engine.pipeline import Execution, execute
+from kernelscope.engine.queries import curves, elements, provenance, tiles, tolerances
+from kernelscope.engine.replay import replay
 from kernelscope.engine.run import Run
-from kernelscope.engine.runner import Runner, prepare_case, run_case
-from kernelscope.engine.sources import built_in
-from kernelscope.engine.store import Store
-from kernelscope.engine.stores import origins
-from kernelscope.engine.stores.replay import replay
-from kernelscope.engine.why.inquiry import investigate
-from kernelscope.model.faults import STOPPED, Fault, FaultError, refusal
-from kernelscope.model.ops import Catalog
-from kernelscope.model.report import Report
-from kernelscope.model.rules import Choice
-from kernelscope.model.tuning import DamageRequest, StudyRequest
-from kernelscope.model.views import DriftRequest, GridRequest, OriginRequest, TileRequest, WorstRequest
-from kernelscope.model.wording import excerpt_note
+from kernelscope.engine.saving import packing
+from kernelscope.engine.saving.run_cache import RunCache
+from kernelscope.engine.verdict.judge import judge
+from kernelscope.schema.errors import STOPPED, ErrorInfo, RunError, usage_error
+from kernelscope.schema.findings import Diagnosis
+from kernelscope.schema.formatting import excerpt_note
+from kernelscope.schema.ops import Catalog
+from kernelscope.schema.queries import DriftRequest, GridRequest, OriginRequest, TileRequest, WorstRequest
+from kernelscope.schema.report import Report
+from kernelscope.schema.tuning import InjectionRequest, RequiredTolerance, StudyRequest
 from kernelscope.worker import protocol
 from kernelscope.worker.protocol import (
     Describe,
     Diagnose,
     Job,
     Judge,
-    Look,
     Measure,
     Open,
     Packed,
+    Query,
     Replay,
     Reply,
     Result,
+    Retired,
+    RunCase,
     Stop,
     Transfer,
 )
@@ -49,30 +53,33 @@ IDLE_SECONDS = 2.0  # until spare GPU memory is given back; the cases of a suite
 
 
 class Server:
-    """Jobs run on the thread that serves, and looks on another, so that a slow kernel does not hold up the heatmap."""
+    """Jobs run on the thread that serves, and queries on another, so that no kernel holds up the heatmap."""
 
-    def __init__(self, requests: IO[bytes], replies: IO[bytes], store_folder: Path | None) -> None:
+    def __init__(self, requests: IO[bytes], replies: IO[bytes], run_folder: Path | None, replaceable: bool) -> None:
+        self._replaceable = replaceable  # the client can start another engine in its place
         self._requests, self._replies = requests, replies
-        self._store = Store(store_folder) if store_folder else None
+        self._cache = RunCache(run_folder) if run_folder else None
         self._sending = threading.Lock()
         self._jobs: queue.SimpleQueue[tuple[int, Job] | None] = queue.SimpleQueue()
         self._monitors: dict[int, Monitor] = {}
-        self._looks, self._transfers = ThreadPoolExecutor(1, "looks"), ThreadPoolExecutor(1, "transfers")
-        self._last: tuple[Runner, Run] | None = None  # a failing run, with its inputs, for the experiments that follow
+        self._queries, self._transfers = ThreadPoolExecutor(1, "queries"), ThreadPoolExecutor(1, "transfers")
+        self._last: tuple[Report, Execution] | None = (
+            None  # a failing run, with its inputs, for the experiments that follow
+        )
 
     def serve(self, on_hangup: Callable[[], None] = lambda: None) -> None:
         threading.Thread(target=self._listen, args=[on_hangup], name="requests", daemon=True).start()
-        self._send(protocol.HELLO, machine.prepare())
+        self._send(protocol.HELLO, machine.describe())
         while queued := self._next_job():
             job_id, job = queued
-            self._answer(job_id, partial(self._do_job, job, self._monitors[job_id]))
+            self._answer(job_id, partial(self._do_job, job, self._monitors[job_id]), self._monitors[job_id])
             del self._monitors[job_id]
 
     def _next_job(self) -> tuple[int, Job] | None:
         try:
             return self._jobs.get(timeout=IDLE_SECONDS)
         except queue.Empty:
-            memory.give_back()
+            memory_budget.give_back()
             return self._jobs.get()
 
     def _listen(self, on_hangup: Callable[[], None]) -> None:
@@ -92,100 +99,119 @@ class Server:
                 self._jobs.put((message.id, message.body))
             elif isinstance(message.body, Transfer):
                 self._transfers.submit(self._answer, message.id, partial(self._transfer, message.id, message.body))
-            elif isinstance(message.body, Look):
-                self._looks.submit(self._answer, message.id, partial(self._look, message.body))
+            elif isinstance(message.body, Query):
+                self._queries.submit(self._answer, message.id, partial(self._query, message.body))
 
     def _send(self, message_id: int, body: Reply) -> None:
         with self._sending:
             protocol.send(self._replies, message_id, body)
 
-    def _answer(self, message_id: int, work: Callable[[], Result]) -> None:
+    def _answer(self, message_id: int, work: Callable[[], Result], monitor: Monitor | None = None) -> None:
         reply: Reply
         try:
             reply = work()
         except Stopped:
             reply = STOPPED
-        except FaultError as error:
-            reply = error.fault
-        except (Exception, SystemExit) as error:
-            reply = explain(error)
-            if not reply.location and reply.kind == "exception":  # on no line of the user's, so it is a bug of ours
+        except RunError as error:
+            reply = error.info
+        except BaseException as error:  # The user's code may raise anything, and the client still needs an answer.
+            reply = exceptions.describe(error, monitor.implementation if monitor else None)
+            if not reply.location and reply.kind == "exception":  # It is on no line of the user's, so it is our bug.
                 traceback.print_exception(error)
         self._send(message_id, reply)
 
     def _do_job(self, job: Job, monitor: Monitor) -> Result:
         # The job may kill this process, and an earlier run that is not on disk would go with it.
-        while self._store and not self._store.is_written(timeout=0.05):
+        while self._cache and not self._cache.is_written(timeout=0.05):
             monitor.note("Saving the previous run", timed=False)
-        progress.current.set(monitor)
-        last, self._last = self._last if isinstance(job, Diagnose) else None, None
-        if isinstance(job, Describe):
-            monitor.note(f"Loading {job.case.target if job.case else 'the kernels'}")
-            return Catalog((loading.load(job.case).info,)) if job.case else built_in.catalog()
-        if isinstance(job, Measure):
-            run = run_case(job.case, monitor, thorough=False)
-            side = run.info.sides[run.info.candidates[0]]
-            if side.fault or side.findings:
-                raise FaultError(side.fault or Fault("exception", side.findings[0].summary))
-            return studies.needs(run, side.name)
-        if isinstance(job, Replay):
-            return self._keep(replay(job.case, job.configs, monitor), None)
-        make_room = self._store.make_room if self._store else lambda _: None
-        if isinstance(job, Diagnose):
-            if not (last and last[1].info.id == job.run):
-                runner = prepare_case(job.case, monitor, make_room, light=True)
-                last = runner, runner.run({})
-            if fault := last[1].info.sides[job.candidate].fault:
-                raise FaultError(fault)
-            self._last = last
-            last[0].monitor.hand_over(monitor)
-            return investigate(*last, job.candidate, job.budget, job.fatal)
-        runner = prepare_case(job.case, monitor, make_room, light=job.light)
-        run = runner.run(job.known_faults)
-        report = judge(run, job.choice) if job.light else self._keep(run, job.choice)
-        self._last = (runner, run) if report.unexplained() else None
-        return report
+        last, self._last = self._last, None
+        if not (isinstance(job, Diagnose) and last and last[0].run.id == job.run):
+            last = None
+            user_files.forget()
+            if self._replaceable and leftovers.exist():
+                return Retired()
+        with checking.engine_scope(job.case):
+            match job:
+                case Describe():
+                    monitor.note(f"Loading {job.case.target if job.case else 'the kernels'}")
+                    return Catalog((load(job.case).info,)) if job.case else built_in.catalog()
+                case Measure():
+                    return self._measure(job, monitor)
+                case Replay():
+                    run = replay(job.case, job.configs, monitor)
+                    return self._keep(judge(run), run)
+                case Diagnose():
+                    return self._diagnose(job, monitor, last)
+                case RunCase():
+                    return self._run_case(job, monitor)
 
-    def _keep(self, run: Run, choice: Choice) -> Report:
-        report = judge(run, choice)
-        if self._store:
-            self._store.add(run)
+    def _run_case(self, job: RunCase, monitor: Monitor) -> Report:
+        plan = checking.prepare(job.case, monitor, "verdict" if job.light else "full", self._make_room)
+        report, execution = checking.check(plan, monitor, job.choice, job.known_errors)
+        self._last = (report, execution) if report.awaiting_experiments() else None
+        return report if job.light else self._keep(report, execution.run)
+
+    def _measure(self, job: Measure, monitor: Monitor) -> RequiredTolerance:
+        run = execute(checking.prepare(job.case, monitor, "once"), monitor).run
+        candidate = run.info.implementations[run.info.candidates[0]]
+        if candidate.error or candidate.violations:
+            raise RunError(candidate.error or ErrorInfo("exception", candidate.violations[0].summary))
+        return tolerances.required_tolerance(run, candidate.name)
+
+    def _diagnose(self, job: Diagnose, monitor: Monitor, last: tuple[Report, Execution] | None) -> Diagnosis:
+        report, execution = last or checking.check(
+            checking.prepare(job.case, monitor, "verdict", self._make_room), monitor
+        )
+        if error := report.run.implementations[job.candidate].error:
+            raise RunError(error)
+        self._last = last
+        execution.harness.monitor.hand_over(monitor)
+        known = report.diagnoses.get(job.candidate, Diagnosis(()))
+        return run_experiments(execution, job.candidate, known, job.budget, job.fatal)
+
+    def _make_room(self, needs: Mapping[str, int]) -> None:
+        if self._cache:
+            self._cache.make_room(needs)
+
+    def _keep(self, report: Report, run: Run) -> Report:
+        if self._cache:
+            self._cache.add(report, run)
         return report
 
     def _transfer(self, message_id: int, transfer: Transfer) -> Result:
         if isinstance(transfer, Open):
             saved, run = packing.unpack(transfer.path)
-            self._runs().add(run)
+            self._runs().add(saved.report, run)
             return saved
-        for piece in packing.pieces(self._runs().get(transfer.run), transfer.subjects, transfer.most_bytes):
+        for piece in packing.pieces(self._runs().get(transfer.run), transfer.error_maps, transfer.most_bytes):
             self._send(message_id, piece)
         return Packed()
 
-    def _look(self, look: Look) -> Result:
-        match look:
+    def _query(self, query: Query) -> Result:
+        match query:
             case Judge():
-                return judge(self._whole(look.run), look.choice)
+                return judge(self._whole(query.run), query.choice)
             case TileRequest():
-                return tiles.tile(self._runs().get(look.subject.run), look)
+                return tiles.tile(self._runs().get(query.error_map.run), query)
             case WorstRequest():
-                return elements.worst(self._runs().get(look.subject.run), look)
+                return elements.worst(self._runs().get(query.error_map.run), query)
             case StudyRequest():
-                return studies.study(self._whole(look.run), look)
-            case DamageRequest():
-                return studies.damages(self._whole(look.run), look)
+                return tolerances.study(self._whole(query.run), query)
+            case InjectionRequest():
+                return tolerances.injections(self._whole(query.run), query)
             case OriginRequest():
-                return origins.origin(self._runs().get(look.run), look)
+                return provenance.origin(self._runs().get(query.run), query)
             case GridRequest():
-                return origins.grid(self._runs().get(look.run), look)
+                return provenance.grid(self._runs().get(query.run), query)
             case DriftRequest():
-                return curves.drift(self._runs().get(look.subjects[0].run), look)
+                return curves.drift(self._runs().get(query.error_maps[0].run), query)
 
-    def _runs(self) -> Store:
-        if not self._store:
-            raise refusal("This engine keeps no runs.")
-        return self._store
+    def _runs(self) -> RunCache:
+        if not self._cache:
+            raise usage_error("This engine keeps no runs.")
+        return self._cache
 
     def _whole(self, run_id: str) -> Run:
         if (run := self._runs().get(run_id)).info.kept:
-            raise refusal(excerpt_note(run.info))
+            raise usage_error(excerpt_note(run.info))
         return run

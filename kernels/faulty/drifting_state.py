@@ -48,4 +48,4 @@ def step(decay_in: Any, t: int, held: dict[str, Any], q: Tensor, k: Tensor, v: T
 
 # The fault: just below 1, bf16 values lie 1/256 apart, which is more than the whole decay.
 DECODE = Stepped(start, partial(step, tl.bfloat16))
-MENDED = Stepped(start, partial(step, tl.float32))
+FIXED = Stepped(start, partial(step, tl.float32))

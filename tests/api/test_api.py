@@ -7,7 +7,7 @@ import torch
 
 import kernelscope
 from kernelscope import stage
-from kernelscope.engine.switches import Switches
+from kernelscope.engine.isolation.torch_flags import TorchFlags
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_with_no_truth_the_tolerance_follows_the_scale(x, scale, dtype):
 
 def test_the_caller_finds_everything_as_it_was(x):
     def state():
-        return Switches.current(), torch.get_rng_state().tolist(), random.getstate(), np.geterr(), x.tolist()
+        return TorchFlags.current(), torch.get_rng_state().tolist(), random.getstate(), np.geterr(), x.tolist()
 
     def rude(x):
         torch.set_default_dtype(torch.half)

@@ -56,7 +56,7 @@ def test_show_opens_a_window_that_outlives_the_script(tmp_path):
     done = python("-c", script, XDG_CACHE_HOME=str(tmp_path))
     window = psutil.Process(int(done.stdout))
     try:
-        while window.is_running() and not list(tmp_path.rglob(f"{window.pid}-*/*.safetensors")):
+        while window.is_running() and not list(tmp_path.rglob(f"{window.pid}-*/*.ksrun")):
             time.sleep(0.1)
         assert window.is_running() and not list(tmp_path.rglob("handed-*/*"))
     finally:

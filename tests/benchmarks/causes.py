@@ -9,13 +9,12 @@ import sys
 import time
 from pathlib import Path
 
-from kernelscope.engine.judging import judge
-from kernelscope.engine.progress import Monitor
-from kernelscope.engine.runner import prepare_case
-from kernelscope.engine.sources.built_in import catalog
-from kernelscope.engine.why.inquiry import investigate
-from kernelscope.model.case import DEFAULT_BUDGET, Case
-from kernelscope.model.findings import title
+from kernelscope.engine import checking
+from kernelscope.engine.common.progress import Monitor
+from kernelscope.engine.diagnosis.scheduler import run_experiments
+from kernelscope.engine.loading.built_in import catalog
+from kernelscope.reporting.wording import finding_title
+from kernelscope.schema.case import DEFAULT_BUDGET, Case
 
 GALLERY = json.loads((Path(__file__).parents[1] / "files/gallery_causes.json").read_text())
 
@@ -31,11 +30,12 @@ def cases(folder):
 
 
 def findings_of(case):
-    runner = prepare_case(case, Monitor())
-    report = judge(run := runner.run({}))
-    cheap = report.judgements[0].findings
-    report = report.explained({name: investigate(runner, run, name, DEFAULT_BUDGET) for name in report.unexplained()})
-    return report, cheap
+    """The report after its experiments, and the findings before them."""
+    with checking.engine_scope(case):
+        report, execution = checking.check(checking.prepare(case, Monitor()), Monitor())
+        due = report.awaiting_experiments()
+        diagnoses = {name: run_experiments(execution, name, report.diagnoses[name], DEFAULT_BUDGET) for name in due}
+    return report.with_diagnoses(diagnoses), report.findings(report.judgements[0])
 
 
 def main(folder=None, *only):
@@ -46,7 +46,7 @@ def main(folder=None, *only):
             continue
         began = time.monotonic()
         report, cheap = findings_of(case)
-        seconds, found = time.monotonic() - began, report.judgements[0].findings
+        seconds, found = time.monotonic() - began, report.findings(report.judgements[0])
         untrue = [each for each in found if each.confirmed and each.cause not in causes]
         hit = bool(found) and found[0].cause in causes[:1]
         if causes:
@@ -64,7 +64,11 @@ def main(folder=None, *only):
                 causes,
                 f"{seconds:.1f} s {late}",
             )
-            print("".join(f"    {title(each)} [{each.where}]: {each.summary}\n" for each in found), end="", flush=True)
+            print(
+                "".join(f"    {finding_title(each)} [{each.where}]: {each.summary}\n" for each in found),
+                end="",
+                flush=True,
+            )
     print(f"First finding true: {first} of {faulty} ({confirmed} confirmed; {at_once} before any experiment).")
     print(f"Confirmed and not the label: {false}. Right kernels given a cause: {blamed} of {right}.")
     print(f"Slowest run with its experiments: {slowest:.1f} s.")

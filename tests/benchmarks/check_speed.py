@@ -12,10 +12,10 @@ import time
 import torch
 
 import kernelscope
-from kernelscope.engine import machine
+from kernelscope.engine.backends import machine
 
 if __name__ == "__main__":
-    print(machine.prepare().devices[0].name, machine.prepare().versions)
+    print(machine.describe().devices[0].name, machine.describe().versions)
     from kernelscope.kernels.linear import linear
 
     weight = (torch.rand(11264, 4096, device="cuda") - 0.5).div(32).bfloat16()

@@ -11,12 +11,12 @@ import time
 import psutil
 import torch
 
-from kernelscope.engine import machine
+from kernelscope.engine.backends import machine
 from kernelscope.engine.compare import compare
-from kernelscope.model.rules import Limit
+from kernelscope.schema.rules import Limit
 
 LIMIT = Limit(1e-3, 1e-2)
-GPU = machine.prepare().has_gpu
+GPU = machine.describe().has_gpu
 wait = torch.cuda.synchronize if GPU else lambda: None
 
 
@@ -52,7 +52,7 @@ def measure(dtype, shape, masked=False, rival=True):
     actual.view(-1)[-1] += 50
 
     def ours():
-        return compare(expected, actual, LIMIT).figures
+        return compare(expected, actual, LIMIT).metrics
 
     def theirs():
         with contextlib.suppress(AssertionError):
@@ -67,13 +67,18 @@ def measure(dtype, shape, masked=False, rival=True):
 
 
 if __name__ == "__main__":
-    print(machine.prepare().devices[0].name, machine.prepare().versions, f"{torch.get_num_threads()} threads")
+    print(machine.describe().devices[0].name, machine.describe().versions, f"{torch.get_num_threads()} threads")
     print("| tensors | compare | over a copy | faster than assert_close | extra memory |")
-    side = 16384 if GPU else 4096
+    implementation = 16384 if GPU else 4096
     for dtype in (torch.float32, torch.bfloat16):
-        for shape in ((side, side), (side**2,), (side**2 // 64, 64), (side - 3, side + 3)):
+        for shape in (
+            (implementation, implementation),
+            (implementation**2,),
+            (implementation**2 // 64, 64),
+            (implementation - 3, implementation + 3),
+        ):
             measure(dtype, shape)
-        measure(dtype, (10 * side, side), rival=False)
-    measure(torch.float16, (side, side))
-    measure(torch.float32, (side, side), masked=True)
-    measure(torch.float64, (side, side))
+        measure(dtype, (10 * implementation, implementation), rival=False)
+    measure(torch.float16, (implementation, implementation))
+    measure(torch.float32, (implementation, implementation), masked=True)
+    measure(torch.float64, (implementation, implementation))

@@ -14,7 +14,7 @@ import psutil
 from in_window import in_window
 from PySide6.QtCore import QTimer
 
-from kernelscope.model.case import Case
+from kernelscope.schema.case import Case
 
 KERNEL = """
 import torch, triton, triton.language as tl
@@ -40,7 +40,7 @@ async def endure(window, scratch, runs=500, kills=50):
     path, ticks, stale, draw, own = scratch / "kernel.py", [], [], plot.draw, psutil.Process()
 
     def checked_draw(tile, scale):
-        marked, worst = tile.over.numpy().any(0).nonzero()[0], session.judgement.checks[0].figures.worst_index
+        marked, worst = tile.over.numpy().any(0).nonzero()[0], session.judgement.checks[0].metrics.worst_index
         stale.extend([tile] * (marked.tolist() != [worst[1] // tile.column_step]))
         draw(tile, scale)
 

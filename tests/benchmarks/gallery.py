@@ -8,28 +8,28 @@ import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-from kernelscope.engine import machine
-from kernelscope.engine.judging import judge, strictest_check
-from kernelscope.engine.progress import Monitor
-from kernelscope.engine.rules.rivals import RIVALS
-from kernelscope.engine.runner import run_case
-from kernelscope.engine.sources.built_in import catalog
-from kernelscope.model.case import Case
-from kernelscope.references.gallery import FAULTY
+from in_engine import run_case
 
-RULES = ("noise", *RIVALS)
+from kernelscope.engine.backends import machine
+from kernelscope.engine.loading.built_in import catalog
+from kernelscope.engine.verdict.judge import judge, strictest_check
+from kernelscope.engine.verdict.third_party import THIRD_PARTY_RULES
+from kernelscope.references.gallery import FAULTY
+from kernelscope.schema.case import Case
+
+RULES = ("noise", *THIRD_PARTY_RULES)
 
 
 def verdicts(name, dtype, seeds):
     counts = {rule: Counter() for rule in RULES}
     for seed in seeds:
-        run = run_case(Case(name, dtype=dtype, seed=seed), Monitor())
+        run = run_case(Case(name, dtype=dtype, seed=seed))
         (judgement,) = judge(run).judgements
-        assert not judgement.fault, judgement.fault
+        assert not judgement.error, judgement.error
         counts["noise"][judgement.verdict] += 1
         # Our guards are no part of another's rule, though the poison that they leave in an output is seen by all.
         outputs = [each.name for each in run.info.outputs if each.kind == "output"]
-        for rule in RIVALS:
+        for rule in THIRD_PARTY_RULES:
             failed = any(strictest_check(run, rule, judgement.candidate, output).failed for output in outputs)
             counts[rule]["fail" if failed else "pass"] += 1
     return counts
@@ -37,8 +37,8 @@ def verdicts(name, dtype, seeds):
 
 def cell(counts, faulty):
     right, wrong = ("fail", "pass") if faulty else ("pass", "fail")
-    words = [f"{counts[wrong]} {'missed' if faulty else 'false'}"] * bool(counts[wrong])
-    return ", ".join(words + [f"{counts['unsure']} unsure"] * bool(counts["unsure"])) or "✓" * bool(counts[right])
+    errors = {"missed" if faulty else "false": counts[wrong], "unsure": counts["unsure"]}
+    return ", ".join(f"{count} {word}" for word, count in errors.items() if count) or ("✓" if counts[right] else "")
 
 
 if __name__ == "__main__":
@@ -48,7 +48,7 @@ if __name__ == "__main__":
     with ProcessPoolExecutor(processes or 1, multiprocessing.get_context("spawn")) as pool:
         jobs = [[pool.submit(verdicts, op.name, dtype, batch) for batch in batches] for op, dtype in cases]
         results = [{rule: sum((job.result()[rule] for job in each), Counter()) for rule in RULES} for each in jobs]
-    print(machine.prepare().devices[0].name, machine.prepare().versions, f"{seeds or 1} seeds\n")
+    print(machine.describe().devices[0].name, machine.describe().versions, f"{seeds or 1} seeds\n")
     print("| kernel | dtype |", " | ".join(RULES), "|")
     totals = Counter()
     for (op, dtype), counts in zip(cases, results, strict=True):

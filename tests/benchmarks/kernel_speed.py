@@ -11,11 +11,12 @@ from unittest import mock
 import torch
 from triton.testing import do_bench
 
-from kernelscope.engine import machine
-from kernelscope.engine.case_inputs import prepare_inputs
-from kernelscope.engine.inputs import tensors_in
-from kernelscope.engine.loading import load
-from kernelscope.model.case import Case, resolve
+from kernelscope.engine.backends import machine
+from kernelscope.engine.common.nested import tensors_in
+from kernelscope.engine.loading.case_inputs import prepare_inputs
+from kernelscope.engine.loading.plan import plan_case
+from kernelscope.engine.loading.targets import load
+from kernelscope.schema.case import Case
 
 MEMORY_BOUND = (
     *("l2norm_fwd", "rms_norm_kernel", "layernorm_fn", "rms_norm_gated_triton", "log_softmax_kernel"),
@@ -28,9 +29,8 @@ def ms(function, inputs):
 
 
 def prepared(name, preset, dtype=None):
-    loaded = load(Case(name))
-    case = resolve(Case(name, preset, dtype=dtype), loaded.info, machine.prepare())
-    return loaded.op.reference, loaded.code("triton"), prepare_inputs(loaded, case, torch.device("cuda")).inputs
+    plan = plan_case(loaded := load(Case(name)), Case(name, preset, dtype=dtype))
+    return loaded.op.reference, loaded.code("triton"), prepare_inputs(plan).arguments.inputs
 
 
 def bytes_moved(name, inputs, result):
@@ -45,7 +45,7 @@ def bytes_moved(name, inputs, result):
 def memory_bound(name):
     reference, kernel, inputs = prepared(name, "large")
     moved = bytes_moved(name, inputs, kernel(*inputs.values()))
-    pair = {side: torch.empty(moved // 2, dtype=torch.uint8, device="cuda") for side in ("to", "from")}
+    pair = {end: torch.empty(moved // 2, dtype=torch.uint8, device="cuda") for end in ("to", "from")}
     own, copy, compiled = ms(kernel, inputs), ms(torch.Tensor.copy_, pair), ms(torch.compile(reference), inputs)
     with mock.patch("kernelscope.kernels.checks.within", lambda *_: True):  # which waits for the GPU
         bare = ms(kernel, inputs)
@@ -71,7 +71,7 @@ def ttt_core():
 
 
 if __name__ == "__main__":
-    print(machine.prepare().devices[0].name, machine.prepare().versions)
+    print(machine.describe().devices[0].name, machine.describe().versions)
     torch.set_grad_enabled(False)
     for preset in ("published", "prefill"):
         reference, kernel, inputs = prepared("linear", preset, "bf16")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from in_window import in_window
 
-from kernelscope.model.case import Case
+from kernelscope.schema.case import Case
 
 SOURCE = (Path(__file__).parents[2] / "examples/model_file.py").read_text()
 

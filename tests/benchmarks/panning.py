@@ -14,8 +14,8 @@ import numpy as np
 from in_window import in_window
 from PySide6.QtCore import QTimer
 
-from kernelscope.model.case import Case
-from kernelscope.model.rules import Tolerance
+from kernelscope.schema.case import Case
+from kernelscope.schema.rules import Tolerance
 from kernelscope.worker.remote.registry import Registry, Worker
 
 HERE = Path(__file__).parent
@@ -58,10 +58,10 @@ async def measure(window, scratch, round_trip):
     session.engines.workers.put(Worker("far", shlex.join(worker)))
     window.start([Case(str(HERE.parent / "files/one_wrong.py"), host="far" if round_trip else None)])
     while not plot.tile:
-        assert not session.fault, session.fault
+        assert not session.error, session.error
         await asyncio.sleep(0.1)
     await asyncio.sleep(8)  # while the run goes to disk
-    print(session.report.run.environment.device, f"{session.judgement.checks[0].figures.elements:,} elements")
+    print(session.report.run.environment.device, f"{session.judgement.checks[0].metrics.elements:,} elements")
     timer = QTimer(interval=1, timeout=lambda: ticks.append(time.perf_counter()))
     timer.start()
     say("tolerance", [await picture_after(lambda n=n: session.tune(Tolerance(1e-3 * (n + 1), 0))) for n in range(30)])

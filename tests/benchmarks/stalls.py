@@ -5,7 +5,7 @@ import time
 
 from in_window import in_window
 
-from kernelscope.model.case import Case
+from kernelscope.schema.case import Case
 
 
 async def measure(window, scratch):

@@ -10,20 +10,19 @@ from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor, as_completed
 
 import torch
+from in_engine import run_case
 
-from kernelscope.engine import machine
-from kernelscope.engine.judging import judge
-from kernelscope.engine.progress import Monitor
-from kernelscope.engine.runner import run_case
-from kernelscope.engine.sources.built_in import catalog
-from kernelscope.model.case import Case
-from kernelscope.model.wording import ratio
+from kernelscope.engine.backends import machine
+from kernelscope.engine.loading.built_in import catalog
+from kernelscope.engine.verdict.judge import judge
+from kernelscope.schema.case import Case
+from kernelscope.schema.formatting import ratio
 
 
 def results(name, preset, dtype, seeds):
     found = []
     for seed in seeds:
-        report = judge(run_case(Case(name, preset, dtype=dtype, seed=seed), Monitor()))
+        report = judge(run_case(Case(name, preset, dtype=dtype, seed=seed)))
         for each in report.judgements:
             if each.verdict != "pass" or report.run.no_truth:
                 print(
@@ -37,7 +36,7 @@ def results(name, preset, dtype, seeds):
                     flush=True,
                 )
             found.append(
-                (each.verdict == "pass", each.worst_check().figures.worst_ratio if each.checks else float("inf"))
+                (each.verdict == "pass", each.worst_check().metrics.worst_ratio if each.checks else float("inf"))
             )
         torch.cuda.empty_cache()  # other processes share the GPU
     return name, found
@@ -60,7 +59,7 @@ if __name__ == "__main__":
             by_op[name] += found
             if done % 100 == 0:
                 print(f"{done} of {len(cases)} cases", file=sys.stderr, flush=True)
-    print(machine.prepare().devices[0].name, machine.prepare().versions)
+    print(machine.describe().devices[0].name, machine.describe().versions)
     print("| op | passed | largest error over limit |")
     for op in ops:
         passed, used = zip(*by_op[op.name], strict=True)

@@ -7,10 +7,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from kernelscope.model import suite
-from kernelscope.model.case import Case
-from kernelscope.model.faults import FaultError
-from kernelscope.model.ops import cached_catalog
+from kernelscope.schema.case import Case
+from kernelscope.schema.errors import RunError
+from kernelscope.schema.ops import cached_catalog
+from kernelscope.search import suite
 
 
 def check(*arguments):
@@ -78,5 +78,5 @@ def test_families_presets_and_bad_shards():
     assert [len(suite.built_in(ops, name)) for name in ("attention", "experts", "Sampling")] == [4, 3, 3]
     assert len(suite.spread(Case("", "all", dtype="all"), ops[0])) == 3 * len(ops[0].presets)
     for wrong in (lambda: suite.built_in(ops, "at"), lambda: suite.shard([], "0/2"), lambda: suite.shard([], "3")):
-        with pytest.raises(FaultError):
+        with pytest.raises(RunError):
             wrong()

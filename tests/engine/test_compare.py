@@ -13,7 +13,9 @@ from kernelscope.engine.compare import blocks, compare
 from kernelscope.engine.compare.errors import Errors
 from kernelscope.engine.compare.fused import compare_fused
 from kernelscope.engine.compare.plain import compare_plain
-from kernelscope.model.rules import Limit
+from kernelscope.schema.rules import Limit
+
+pytestmark = pytest.mark.usefixtures("scope")
 
 FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2]
 INTEGERS = [torch.int64, torch.int32, torch.int8, torch.uint8, torch.uint64, torch.bool]
@@ -48,7 +50,7 @@ def make_pair(dtypes, shape, seed, scale=1.0, specials=3):
 
 def assert_same(expected, actual, limit, fused):
     plain = compare_plain(expected, actual, limit, quick_from=math.inf)
-    want, got = asdict(plain.figures), asdict(fused.figures)
+    want, got = asdict(plain.metrics), asdict(fused.metrics)
     index = got.pop("worst_index")
     assert (want.pop("worst_index") is None) == (index is None)
     for name, value in want.items():
@@ -119,8 +121,8 @@ def test_offsets_past_two_to_the_31(device, shape):
     actual = expected.clone()
     index = tuple(size - 2 for size in shape)
     actual[index] = 3
-    figures = compare(expected, actual, Limit(0.1)).figures
-    assert (figures.mismatched, figures.worst_index, figures.max_abs) == (1, index, 2)
+    metrics = compare(expected, actual, Limit(0.1)).metrics
+    assert (metrics.mismatched, metrics.worst_index, metrics.max_abs) == (1, index, 2)
 
 
 @given(st.sampled_from(FLOATS[1:4]), shapes, st.integers(0, 999), limits, st.sampled_from([3, 2**17]))
@@ -128,40 +130,40 @@ def test_plain_agrees_with_the_definitions(dtype, shape, seed, limit, block):
     expected, actual = make_pair((dtype, dtype), shape, seed)
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(blocks.BLOCK_ELEMENTS, "cpu", block)
-        figures = compare_plain(expected, actual, limit).figures
+        metrics = compare_plain(expected, actual, limit).metrics
     scaled_last = (expected, actual) if limit.of_actual else (actual, expected)
     close = torch.isclose(*(each.float() for each in scaled_last), limit.rtol, limit.atol, equal_nan=True)
-    assert figures.mismatched == (~close).sum()
+    assert metrics.mismatched == (~close).sum()
     pairs = zip(expected.flatten().tolist(), actual.flatten().tolist(), strict=True)
     finite = [(e, a) for e, a in pairs if math.isfinite(e) and math.isfinite(a)] or [(0, 0)]
     errors = [abs(a - e) for e, a in finite]
-    assert figures.max_abs == max(errors)
-    assert figures.mean_abs == pytest.approx(np.mean(errors))
-    assert figures.rms == pytest.approx(np.sqrt(np.mean(np.square(errors))))
-    assert figures.rel_max == pytest.approx(max(errors) / (max(abs(e) for e, _ in finite) + 1e-12))
-    assert figures.mean_rel == pytest.approx(np.mean([abs(a - e) / (abs(e) + 1e-6) for e, a in finite]))
-    assert (figures.expected_nan, figures.actual_inf) == (expected.isnan().sum(), actual.isinf().sum())
-    assert not figures.mismatched or not close[figures.worst_index]
+    assert metrics.max_abs == max(errors)
+    assert metrics.mean_abs == pytest.approx(np.mean(errors))
+    assert metrics.rms == pytest.approx(np.sqrt(np.mean(np.square(errors))))
+    assert metrics.rel_max == pytest.approx(max(errors) / (max(abs(e) for e, _ in finite) + 1e-12))
+    assert metrics.mean_rel == pytest.approx(np.mean([abs(a - e) / (abs(e) + 1e-6) for e, a in finite]))
+    assert (metrics.expected_nan, metrics.actual_inf) == (expected.isnan().sum(), actual.isinf().sum())
+    assert not metrics.mismatched or not close[metrics.worst_index]
 
 
 def figures_of(device, expected, actual, limit=None, dtype=torch.float32):
     tensors = (torch.tensor(each, dtype=dtype, device=device) for each in (expected, actual))
-    return compare(*tensors, limit or Limit()).figures
+    return compare(*tensors, limit or Limit()).metrics
 
 
 def test_equal_nans_and_infinities_match_and_spoil_nothing(device):
     special = [math.nan, math.inf, -math.inf]
-    figures = figures_of(device, [*special, 3.0, 4.0], [*special, 4.0, 3.0], Limit(1.0))
-    assert (figures.mismatched, figures.max_abs, figures.mean_abs, figures.rel_max) == (0, 1, 1, pytest.approx(0.25))
-    assert figures.cosine == pytest.approx(24 / 25)
-    assert (figures.actual_nan, figures.actual_inf, figures.nonfinite_mismatched) == (1, 2, 0)
+    metrics = figures_of(device, [*special, 3.0, 4.0], [*special, 4.0, 3.0], Limit(1.0))
+    assert (metrics.mismatched, metrics.max_abs, metrics.mean_abs, metrics.rel_max) == (0, 1, 1, pytest.approx(0.25))
+    assert metrics.cosine == pytest.approx(24 / 25)
+    assert (metrics.actual_nan, metrics.actual_inf, metrics.nonfinite_mismatched) == (1, 2, 0)
 
 
 @pytest.mark.parametrize("pair", [(1, math.nan), (math.nan, 1), (math.inf, -math.inf), (math.inf, 1), (1, math.inf)])
 @pytest.mark.parametrize("of_actual", [False, True])
 def test_unmatched_nonfinite_fails_any_tolerance(device, pair, of_actual):
-    figures = figures_of(device, [5, pair[0]], [900, pair[1]], Limit(1e30, 1e3, of_actual))
-    assert (figures.mismatched, figures.nonfinite_mismatched, figures.worst_index) == (1, 1, (1,))
+    metrics = figures_of(device, [5, pair[0]], [900, pair[1]], Limit(1e30, 1e3, of_actual))
+    assert (metrics.mismatched, metrics.nonfinite_mismatched, metrics.worst_index) == (1, 1, (1,))
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -172,8 +174,8 @@ def test_neighbouring_values_are_one_ulp_apart(device, dtype):
 
 
 def test_large_integers_are_told_apart(device):
-    figures = figures_of(device, [2**62, -(2**63)], [2**62 + 1, -(2**63)], dtype=torch.int64)
-    assert (figures.mismatched, figures.max_abs, figures.worst_index) == (1, 1, (0,))
+    metrics = figures_of(device, [2**62, -(2**63)], [2**62 + 1, -(2**63)], dtype=torch.int64)
+    assert (metrics.mismatched, metrics.max_abs, metrics.worst_index) == (1, 1, (0,))
 
 
 def test_fp64_limits_keep_their_precision(device):
@@ -183,4 +185,4 @@ def test_fp64_limits_keep_their_precision(device):
 @pytest.mark.parametrize("shape", [(0,), (0, 3), (3, 0)])
 def test_empty_tensors(device, shape):
     empty = torch.empty(shape, device=device)
-    assert compare(empty, empty, Limit()).figures.elements == 0
+    assert compare(empty, empty, Limit()).metrics.elements == 0

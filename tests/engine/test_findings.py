@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 import kernelscope
-from kernelscope.engine.sources.built_in import catalog
-from kernelscope.model.findings import CAUSES
+from kernelscope.engine.diagnosis.causes import CAUSES
+from kernelscope.engine.loading.built_in import catalog
 from kernelscope.references.gallery import FAULTY
 
 GALLERY = json.loads((Path(__file__).parents[1] / "files/gallery_causes.json").read_text())
@@ -30,17 +30,17 @@ def test_every_fault_of_the_gallery_has_a_label_and_every_cause_a_fault():
 
 
 @pytest.mark.parametrize("name", GALLERY)
-def test_the_first_finding_is_the_true_cause_and_nothing_false_is_confirmed(explained, name):
-    findings = explained(name, dtype="fp32").judgements[0].findings
-    assert findings[0].cause == GALLERY[name][0], findings
-    assert findings[0].confirmed or name in ("one_pass_variance", "tanh_gelu")
-    assert {each.cause for each in findings if each.confirmed} <= set(GALLERY[name])
-    assert all(each.region is not None and each.hint for each in findings)
+def test_the_first_finding_is_the_true_cause_and_nothing_false_is_confirmed(findings, explained, name):
+    found = findings(explained(name, dtype="fp32"))
+    assert found[0].cause == GALLERY[name][0], found
+    assert found[0].confirmed or name in ("one_pass_variance", "tanh_gelu")
+    assert {each.cause for each in found if each.confirmed} <= set(GALLERY[name])
+    assert all(each.region is not None and each.hint for each in found)
 
 
 @pytest.mark.parametrize("name", ["zero_padded_softmax", "sample_variance"])
-def test_a_fault_that_16_bits_blur_is_named_from_its_run_in_fp32(explained, name):
-    (finding,) = explained(name, dtype="fp16").judgements[0].findings
+def test_a_fault_that_16_bits_blur_is_named_from_its_run_in_fp32(findings, explained, name):
+    (finding,) = findings(explained(name, dtype="fp16"))
     assert (finding.cause, finding.confirmed) == (GALLERY[name][0], True)
 
 
@@ -143,8 +143,8 @@ def get_inputs(): return [torch.randn(16, 64), torch.randn(64, 80) / 8, torch.ra
         ("total +=", "total =", "missing-term", "only the last tile"),
     ],
 )
-def test_slips_in_the_offsets_of_a_matmul(explained, source, right, wrong, cause, words):
-    (finding,) = explained(source(MATMUL.replace(right, wrong))).judgements[0].findings
+def test_slips_in_the_offsets_of_a_matmul(findings, explained, source, right, wrong, cause, words):
+    (finding,) = findings(explained(source(MATMUL.replace(right, wrong))))
     assert (finding.cause, finding.confirmed) == (cause, True) and words in finding.summary
 
 
@@ -201,16 +201,16 @@ def test_the_region_is_given_in_the_axis_names():
 
 
 @pytest.mark.gpu
-def test_a_real_race_and_real_tf32(explained):
+def test_a_real_race_and_real_tf32(findings, explained):
     for name, cause, words in (("racing_splits", "race", "run to run"), ("silent_tf32", "precision", "TF32 off")):
         report = explained(name)
-        finding = report.judgements[0].findings[0]
+        finding = findings(report)[0]
         assert not report.run.environment.interpreted
         assert (finding.cause, finding.confirmed) == (cause, True) and words in finding.summary
 
 
 @pytest.mark.gpu
-def test_offsets_that_overflow_an_int32(explained, file):
-    (finding,) = explained(file("int32_offsets.py")).judgements[0].findings
+def test_offsets_that_overflow_an_int32(findings, explained, file):
+    (finding,) = findings(explained(file("int32_offsets.py")))
     assert (finding.cause, finding.confirmed, finding.where) == ("overflow", True, "from rows 32,768 on")
     assert "2^31" in finding.summary

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 import kernelscope
-from kernelscope.engine.judging import judge
-from kernelscope.engine.rules.rivals import RIVALS
-from kernelscope.model.rules import Tolerance
+from kernelscope.engine.verdict.judge import judge
+from kernelscope.engine.verdict.third_party import THIRD_PARTY_RULES
+from kernelscope.schema.rules import Tolerance
 
 
 @pytest.fixture
@@ -27,14 +27,14 @@ def causes(report):
         ("silent_tf32", "precision"),
     ],
 )
-def test_each_guard_names_its_cause(run, name, cause):
+def test_each_guard_names_its_cause(findings, run, name, cause):
     result = run(name, preset="small")
-    assert judge(result).judgements[0].findings[0].cause == cause
+    assert findings(judge(result))[0].cause == cause
     assert judge(result, Tolerance(1e3, 0)).verdict == ("pass" if cause == "precision" else "fail")
 
 
-def test_a_lost_update_is_a_race(check):
-    assert check("racing_splits").judgements[0].findings[0].cause == "race"
+def test_a_lost_update_is_a_race(findings, check):
+    assert findings(check("racing_splits"))[0].cause == "race"
 
 
 def test_a_harmless_load_is_a_warning_in_the_interpreter(check, device):
@@ -171,7 +171,9 @@ def test_other_peoples_rules(wrong, by, passing):
         return x + by * (torch.arange(1000) < wrong)
 
     x = torch.ones(1000)
-    assert {rule for rule in RIVALS if kernelscope.check(lambda x: x * 1, candidate, x, rule=rule)} == passing
+    assert {
+        rule for rule in THIRD_PARTY_RULES if kernelscope.check(lambda x: x * 1, candidate, x, rule=rule)
+    } == passing
 
 
 def test_a_tolerance_is_obeyed_with_a_warning_if_zeros_would_pass(x):

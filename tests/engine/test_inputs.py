@@ -5,8 +5,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from kernelscope.model.faults import FaultError
-from kernelscope.model.variants import LAYOUTS, VALUES
+from kernelscope.schema.errors import RunError
+from kernelscope.schema.variants import LAYOUTS, VALUES
 
 ECHO = "return x, weight, ids, torch.tensor([*x.stride(), x.storage_offset()])"
 INPUTS = "torch.randn(40, 16), torch.ones(16), torch.arange(3), 5"
@@ -18,7 +18,9 @@ def seen(run, model):
 
     def seen(**case):
         tensors = run(model(ECHO, ECHO, INPUTS, "x, weight, ids, k"), **case).tensors
-        return [tensor.cpu() for (side, _), tensor in tensors.items() if side == "ModelNew"]
+        return [
+            tensor.cpu() for key, tensor in tensors.items() if key.role == "values" and key.implementation == "ModelNew"
+        ]
 
     return seen
 
@@ -97,11 +99,11 @@ def test_a_file_needs_no_get_inputs_when_they_are_replayed(check, source, tmp_pa
 )
 def test_a_capture_that_does_not_fit(seen, tmp_path, captured, words):
     torch.save(captured, tmp_path / "bad.pt")
-    with pytest.raises(FaultError, match=words):
+    with pytest.raises(RunError, match=words):
         seen(inputs=str(tmp_path / "bad.pt"))
 
 
 def test_steps_are_never_left_unchecked(run, tmp_path):
     torch.save({"q": torch.ones(99, 4, 16)}, tmp_path / "long.pt")
-    with pytest.raises(FaultError, match="Set the sizes to match"):
+    with pytest.raises(RunError, match="Set the sizes to match"):
         run("drifting_state", preset="small", inputs=str(tmp_path / "long.pt"))

@@ -1,4 +1,4 @@
-"""On a GPU these same kernels are compiled, which shows that the mended interpreter and the hardware agree."""
+"""On a GPU these same kernels are compiled, which shows that the patched interpreter and the hardware agree."""
 
 import numpy as np
 import pytest
@@ -8,11 +8,11 @@ import triton.language as tl
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelscope.engine import machine
-from kernelscope.engine.interpreter.narrow import NarrowFloat
+from kernelscope.engine.backends.triton.backend import TritonBackend
+from kernelscope.engine.backends.triton.interpreter.small_floats import SmallFloat
 
-NARROW = [torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2]
-CODECS = {dtype: NarrowFloat(dtype) for dtype in NARROW}
+SMALL_FLOATS = [torch.bfloat16, torch.float8_e4m3fn, torch.float8_e5m2]
+CODECS = {dtype: SmallFloat(dtype) for dtype in SMALL_FLOATS}
 
 
 def as_torch_rounds(values, dtype):
@@ -20,7 +20,7 @@ def as_torch_rounds(values, dtype):
     return (values.clamp(-largest, largest) if dtype.itemsize == 1 else values).to(dtype)
 
 
-@pytest.mark.parametrize("dtype", NARROW)
+@pytest.mark.parametrize("dtype", SMALL_FLOATS)
 @given(st.lists(st.floats(width=32), min_size=1))
 def test_rounding_is_torchs(dtype, values):
     codec = CODECS[dtype]
@@ -28,7 +28,7 @@ def test_rounding_is_torchs(dtype, values):
     np.testing.assert_array_equal(got, as_torch_rounds(torch.tensor(values), dtype).float().numpy())
 
 
-@pytest.mark.parametrize("dtype", NARROW)
+@pytest.mark.parametrize("dtype", SMALL_FLOATS)
 def test_every_tie_goes_to_even(dtype):
     codec = CODECS[dtype]
     values = codec.decode(np.arange(256**dtype.itemsize // 2, dtype=codec.storage))
@@ -42,12 +42,12 @@ def _copy(source_ptr, target_ptr):
     tl.store(target_ptr + at, tl.load(source_ptr + at).to(target_ptr.dtype.element_ty))
 
 
-@pytest.mark.parametrize("dtype", NARROW)
-def test_casts_round_to_nearest_and_fp8_saturates(device, dtype):
+@pytest.mark.parametrize("dtype", SMALL_FLOATS)
+def test_casts_round_to_nearest_and_fp8_saturates(scope, device, dtype):
     values = torch.randn(256, generator=torch.Generator().manual_seed(0)) * torch.logspace(-4, 6, 256)
-    narrow, back = torch.empty(256, dtype=dtype, device=device), torch.empty(256, device=device)
-    _copy[(1,)](values.to(device), narrow)
-    _copy[(1,)](narrow, back)
+    small, back = torch.empty(256, dtype=dtype, device=device), torch.empty(256, device=device)
+    _copy[(1,)](values.to(device), small)
+    _copy[(1,)](small, back)
     assert torch.equal(back.cpu(), as_torch_rounds(values, dtype).float())
 
 
@@ -65,7 +65,7 @@ def _assorted(x_ptr, out_ptr, total_ptr):
     tl.atomic_add(total_ptr + at % 2, x)
 
 
-def test_bf16_operations(device):
+def test_bf16_operations(scope, device):
     x = torch.tensor([-3, 1, 2, -0.5, 7, 0, -6, 2, 1, 1, -4, 3, 0.5, 2, -1, 5], dtype=torch.bfloat16, device=device)
     out, total = x.new_empty(7, 16), x.new_ones(2)
     _assorted[(1,)](x, out, total)
@@ -80,8 +80,7 @@ def test_an_interpreter_that_fails_the_self_test_is_refused(device, monkeypatch)
     from triton.runtime.interpreter import InterpreterBuilder
 
     monkeypatch.setattr(InterpreterBuilder, "create_fadd", InterpreterBuilder.create_fsub)
-    monkeypatch.setattr("kernelscope.engine.launches.watch_interpreted", lambda: None)
-    assert "failed its self-test (bf16 addition" in machine.prepare.__wrapped__().missing["triton"]
+    assert "failed its self-test (bf16 addition" in TritonBackend().why_unavailable("no GPU")
 
 
 @triton.jit
@@ -90,7 +89,7 @@ def _copy_unless_first(x_ptr, y_ptr):
     tl.store(y_ptr + tl.program_id(0) * 8 + at, tl.load(x_ptr + at, (at < 5) & (tl.program_id(0) > 0), 0.0))
 
 
-def test_a_scalar_comparison_can_be_part_of_a_mask(device):
+def test_a_scalar_comparison_can_be_part_of_a_mask(scope, device):
     y = torch.ones(2, 8, device=device)
     _copy_unless_first[(2,)](torch.ones(8, device=device), y)
     assert y.sum(1).tolist() == [0, 5]

@@ -1,8 +1,8 @@
 import pytest
 
-from kernelscope.engine.sources.built_in import catalog
-from kernelscope.model.faults import FaultError
-from kernelscope.model.ops import OPENING_EXAMPLE, cached_catalog
+from kernelscope.engine.loading.built_in import catalog
+from kernelscope.schema.errors import RunError
+from kernelscope.schema.ops import OPENING_EXAMPLE, cached_catalog
 
 OP = """
 from kernelscope import *
@@ -69,5 +69,5 @@ def test_a_buffer_that_the_reference_changes_is_compared_though_undeclared(check
     ],
 )
 def test_a_faulty_declaration_is_explained(check, write, changes, words):
-    with pytest.raises(FaultError, match=words):
+    with pytest.raises(RunError, match=words):
         check(write(changes))

@@ -3,13 +3,11 @@
 from pathlib import Path
 
 import pytest
-import torch
 
-from kernelscope.engine.explain import explain
-from kernelscope.engine.loading import load
-from kernelscope.model.case import Case
-from kernelscope.model.faults import FaultError
-from kernelscope.model.targets import as_pair
+from kernelscope.engine.exceptions import describe
+from kernelscope.schema.case import Case
+from kernelscope.schema.errors import RunError
+from kernelscope.schema.targets import as_pair
 
 REFERENCE = """
     batch = 5
@@ -93,7 +91,9 @@ def test_who_plays_which_part(run, source, classes, asked, roles):
     text = "".join(f"class {name}(nn.Module):\n  forward = lambda _: {len(name)}\n" for name in classes.split())
     result = run(source(text + "get_inputs = lambda: []"), **asked)
     assert result.info.candidates == roles[1:]
-    assert [result.tensors[side, "out"].item() for side in ("reference", *roles[1:])] == [len(name) for name in roles]
+    assert [result.values(implementation, "out").item() for implementation in ("reference", *roles[1:])] == [
+        len(name) for name in roles
+    ]
 
 
 def test_a_files_class_against_a_built_in_reference(check, source):
@@ -126,7 +126,7 @@ def test_wider_side_inputs_keep_their_dtype(check, model):
 def test_nested_outputs_are_named(check, model):
     body = "return x, {{'a': [x.sum().item(), None, x * {}], 'z': x * 1j}}"
     (judgement,) = check(model(body.format(1), body.format(2))).judgements
-    wrong = {each.output: bool(each.figures.mismatched) for each in judgement.checks}
+    wrong = {each.output: bool(each.metrics.mismatched) for each in judgement.checks}
     assert wrong == {"out[0]": False, "out[1].a[0]": False, "out[1].a[2]": True, "out[1].z": False}
 
 
@@ -167,10 +167,10 @@ def test_outputs_of_another_form(check, model, reference, candidate, verdict, wo
     ],
 )
 def test_what_is_missing_is_named(check, source, text, asked, words):
-    with pytest.raises((FaultError, SyntaxError)) as caught:
+    with pytest.raises((RunError, SyntaxError)) as caught:
         check(source(text), **asked)
-    fault = explain(caught.value)
-    assert words in fault.message and "kernelscope" not in fault.details.replace("kernelscope_", "")
+    failure = describe(caught.value)
+    assert words in failure.message and "kernelscope" not in failure.details.replace("kernelscope_", "")
 
 
 def test_chained_constants_are_separate_sizes(check, model):
@@ -186,7 +186,7 @@ def test_a_case_that_cannot_run_costs_only_itself(engines, model):
 
 def test_a_huge_problem_is_refused_until_it_is_shrunk(check, model):
     path = model("return x", "return x", "torch.randn(rows, 2**20, device='cuda')", more="rows = 2**20")
-    with pytest.raises(FaultError, match="needs at least"):
+    with pytest.raises(RunError, match="needs at least"):
         check(path)
     assert check(path, sizes={"rows": 1}).verdict == "pass"
 
@@ -247,10 +247,3 @@ def test_a_file_in_a_package_and_one_that_imports_its_reference(check, source):
         "from problem import Model, batch\nassert batch == 2\nclass ModelNew(Model): pass", "pack/new.py"
     )
     assert check(reference, candidates=(candidate,), sizes={"batch": 2}).verdict == "pass"
-
-
-def test_switches_that_a_file_sets_hold_for_it_alone(check, model):
-    assert (
-        check(model("return x", "return x", more="torch.set_default_dtype(torch.half)")).run.outputs[0].dtype == "fp16"
-    )
-    assert torch.get_default_dtype() == torch.float32 and load(Case("linear")).switches.default_dtype == torch.float32

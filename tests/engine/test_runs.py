@@ -1,20 +1,21 @@
 import pytest
 import torch
 
-from kernelscope.engine.case_inputs import make_inputs
-from kernelscope.engine.inputs import copy_inputs
-from kernelscope.engine.judging import judge
-from kernelscope.engine.loading import load
-from kernelscope.engine.machine import prepare
-from kernelscope.model.case import Case, resolve
-from kernelscope.model.faults import FaultError
-from kernelscope.model.rules import Tolerance
+from kernelscope.engine.checking import engine_scope
+from kernelscope.engine.common.tensors import copy_inputs
+from kernelscope.engine.loading.case_inputs import make_inputs
+from kernelscope.engine.loading.plan import plan_case
+from kernelscope.engine.loading.targets import load
+from kernelscope.engine.verdict.judge import judge
+from kernelscope.schema.case import Case
+from kernelscope.schema.errors import RunError
+from kernelscope.schema.rules import Tolerance
 
 
 def inputs_of(target, device, **case):
-    loaded = load(Case(target))
-    made = make_inputs(loaded, resolve(Case(target, **case), loaded.info, prepare()), torch.device(device))
-    return copy_inputs(made, torch.device(device))
+    with engine_scope(case := Case(target, **case)):
+        made = make_inputs(plan_case(load(case), case), torch.device(device))
+    return copy_inputs(made.inputs, torch.device(device))
 
 
 def test_a_seed_gives_the_same_inputs_on_every_device(device):
@@ -42,7 +43,7 @@ def test_strided_rows_reach_the_kernel_strided(device):
 def test_the_order_of_runs_changes_no_result(run, check, file):
     case = {"preset": "small", "dtype": "bf16", "candidates": ("triton",)}
     before = run("ttt_infer_step", **case)
-    report = check(file("misbehaving.py"), candidates=("mutates", "flips_switches", "sees_switches"))
+    report = check(file("misbehaving.py"), candidates=("mutates", "sets_flags", "sees_flags"))
     assert [each.verdict for each in report.judgements] == ["fail", "pass", "pass"]
     after = run("ttt_infer_step", **case | {"candidates": ("triton", "torch")})
     assert all(torch.equal(tensor, after.tensors[key]) for key, tensor in before.tensors.items())
@@ -82,7 +83,7 @@ def test_outputs_of_every_kind_and_buffers_changed_in_place(check, file):
         "cache": "fp32",
     }
     wrong = [
-        [(c.output, c.figures.worst_index) for c in each.checks if c.figures.mismatched] for each in report.judgements
+        [(c.output, c.metrics.worst_index) for c in each.checks if c.metrics.mismatched] for each in report.judgements
     ]
     assert wrong == [[], [("ids", (1, 2))], [("cache", (2, 3))]]
 
@@ -93,10 +94,11 @@ def test_only_the_users_atol_loosens_integers(run, file):
 
 
 def test_run_times_are_given_on_a_gpu_only(check, device):
-    sides = check("linear", preset="small").run.sides
-    assert [side.time_ms is not None and side.time_ms > 0 for side in (sides["reference"], sides["triton"])] == [
-        device != "cpu"
-    ] * 2
+    implementations = check("linear", preset="small").run.implementations
+    assert [
+        implementation.time_ms is not None and implementation.time_ms > 0
+        for implementation in (implementations["reference"], implementations["triton"])
+    ] == [device != "cpu"] * 2
 
 
 @pytest.mark.parametrize(
@@ -111,6 +113,6 @@ def test_run_times_are_given_on_a_gpu_only(check, device):
     ],
 )
 def test_a_case_that_cannot_fit_is_refused_with_its_size(run, target, sizes):
-    with pytest.raises(FaultError, match=r"needs at least [\d.e+]+ [TP]iB of .* memory.* is free") as refused:
+    with pytest.raises(RunError, match=r"needs at least [\d.e+]+ [TP]iB of .* memory.* is free") as refused:
         run(target, preset="small", sizes=sizes)
-    assert refused.value.fault.kind == "memory"
+    assert refused.value.info.kind == "memory"

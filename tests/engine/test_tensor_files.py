@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from kernelscope.model.faults import FaultError
+from kernelscope.schema.errors import RunError
 
 X = torch.randn(5, 7, generator=torch.Generator().manual_seed(0))
 WRITERS = {
@@ -37,8 +37,8 @@ def test_every_format_order_and_dtype(diff, tmp_path, name):
     wrong = X.clone()
     wrong[1, 4] += 0.5
     WRITERS[name](tmp_path / name, wrong)
-    figures = diff("x.pt", name).checks[0].figures
-    assert (figures.mismatched, figures.worst_index) == (1, (1, 4))
+    metrics = diff("x.pt", name).checks[0].metrics
+    assert (metrics.mismatched, metrics.worst_index) == (1, (1, 4))
 
 
 @pytest.mark.parametrize("kept", [0, 0.02, 0.5, 0.9])
@@ -82,6 +82,6 @@ class Payload:
 )
 def test_opening_never_runs_code(diff, tmp_path, name, write):
     write(tmp_path / name, Payload(tmp_path / "ran"))
-    with pytest.raises(FaultError, match=r"could run code|not a \.npy file"):
+    with pytest.raises(RunError, match=r"could run code|not a \.npy file"):
         diff(name, "x.pt")
     assert not (tmp_path / "ran").exists()

@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import kernelscope
-from kernelscope.model.variants import VALUES
+from kernelscope.schema.variants import VALUES
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 
@@ -113,7 +113,9 @@ def test_rounding_that_belongs_to_the_contract(normal):
     x = normal(16, 64)
     assert kernelscope.check(stated, lambda x: (1 / (-x).exp()).bfloat16().float().log(), x)
     assert kernelscope.check(stated, lambda x: x, x).verdict == "fail"
-    assert "less exact side" in kernelscope.check(lambda x: x.exp().bfloat16().float().log(), lambda x: x, x).summary
+    assert (
+        "less exact of the two" in kernelscope.check(lambda x: x.exp().bfloat16().float().log(), lambda x: x, x).summary
+    )
 
 
 def test_a_quantiser_may_fall_either_way_only_at_a_threshold(normal):
@@ -225,7 +227,7 @@ def test_a_reference_that_cancels_in_16_bits_keeps_its_truth(normal):
 
     a = normal(3, 512, dtype=torch.bfloat16)
     report = kernelscope.check(loss, in_float64(loss), a, a + 0.01 * normal(3, 512, dtype=torch.bfloat16))
-    assert report and "less exact side" in report.summary
+    assert report and "less exact of the two" in report.summary
 
 
 def test_a_small_fault_in_an_fp32_result_of_16_bit_inputs(normal):
@@ -238,7 +240,7 @@ def test_a_small_fault_in_an_fp32_result_of_16_bit_inputs(normal):
 
 
 def test_with_no_room_for_the_truth_it_falls_back_and_says_so(monkeypatch):
-    monkeypatch.setattr("kernelscope.engine.memory.available", lambda device: 1000)
+    monkeypatch.setattr("kernelscope.engine.loading.memory_budget.available", lambda device: 1000)
     reports = [kernelscope.check(torch.exp, each, torch.linspace(0, 1, 99)) for each in (torch.exp, torch.expm1)]
     assert [each.verdict for each in reports] == ["pass", "fail"]
     assert all("the float64 run does not fit in memory" in str(each) for each in reports)

@@ -8,11 +8,12 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
-from kernelscope.engine.case_inputs import prepare_inputs
-from kernelscope.engine.loading import load
-from kernelscope.engine.sources.built_in import catalog
-from kernelscope.model.case import Case, resolve
-from kernelscope.model.machine import Device, Machine
+from kernelscope.engine.loading.built_in import catalog
+from kernelscope.engine.loading.case_inputs import prepare_inputs
+from kernelscope.engine.loading.plan import plan_case
+from kernelscope.engine.loading.targets import load
+from kernelscope.schema.case import Case
+from kernelscope.schema.machine import Device, Machine
 
 MACHINE = Machine((Device("cpu", "CPU", 0),), {}, {})
 H100 = SimpleNamespace(
@@ -27,9 +28,8 @@ def only_compile(kernel, *arguments, **named):
 
 
 def call(name, preset, candidate):
-    loaded = load(Case(name))
-    case = resolve(Case(name, preset), loaded.info, MACHINE)
-    code, inputs = loaded.code(candidate), prepare_inputs(loaded, case, torch.device("cpu")).inputs.values()
+    plan = plan_case(loaded := load(Case(name)), Case(name, preset))
+    code, inputs = loaded.code(candidate), prepare_inputs(plan).arguments.inputs.values()
     if hasattr(code, "step"):
         code.step(0, code.start(*inputs), *inputs)
     else:
@@ -37,9 +37,12 @@ def call(name, preset, candidate):
 
 
 triton.runtime.driver.set_active(H100)
-with patch.object(JITFunction, "run", only_compile), patch("kernelscope.engine.machine.prepare", lambda: MACHINE):
+with (
+    patch.object(JITFunction, "run", only_compile),
+    patch("kernelscope.engine.backends.machine.describe", lambda: MACHINE),
+):
     for op in catalog().ops:
-        for candidate in {"triton", "mended"} & {*op.candidates}:
+        for candidate in {"triton", "fixed"} & {*op.candidates}:
             call(op.name, "small", candidate)
     from kernelscope.kernels.linear import linear
 

@@ -80,14 +80,14 @@ def mutates(x):
     return x.mul_(2)
 
 
-def flips_switches(x):
+def sets_flags(x):
     torch.set_default_dtype(torch.float64)
     torch.set_grad_enabled(True)
     torch.backends.cuda.matmul.allow_tf32 = True
     return 2 * x
 
 
-def sees_switches(x):
+def sees_flags(x):
     clean = torch.get_default_dtype() == torch.float32 and not torch.is_grad_enabled()
     return 2 * x if clean and not torch.backends.cuda.matmul.allow_tf32 else x
 
@@ -141,7 +141,7 @@ def slow(x):
 
 CANDIDATES = (
     *(double, one_wrong, nan, raises, segfault, hangs, holds_gil, exits, exits_hard, greedy, chatty, unwritten),
-    *(mutates, flips_switches, sees_switches, bad_kernel, stray, spins, slow, roomy, right_if_lean),
+    *(mutates, sets_flags, sees_flags, bad_kernel, stray, spins, slow, roomy, right_if_lean),
 )
 OP = Op(
     name="misbehaving",

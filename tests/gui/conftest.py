@@ -8,7 +8,7 @@ from PySide6.QtCore import QPointF, Qt
 from kernelscope.gui.session import Session
 from kernelscope.gui.settings import Settings
 from kernelscope.gui.window import MainWindow
-from kernelscope.model.case import Case
+from kernelscope.schema.case import Case
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from PySide6.QtCore import Qt, QUrl
 
 from kernelscope.gui.source.tracing import Tracer
-from kernelscope.model.case import Case
+from kernelscope.schema.case import Case
 
 
 def test_experiments_confirm_the_cause_and_show_me_zooms_to_it(user):

@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QFileDialog, QMenu
 
 import kernelscope
 from kernelscope.api import showing
-from kernelscope.model.case import Case
+from kernelscope.schema.case import Case
 
 MODELS = """import torch
 import helper
@@ -83,7 +83,7 @@ def test_a_constant_follows_the_file_until_it_is_typed_over(user, path):
     assert user.session.report.run.outputs[0].shape == (3, 7, 50) and len(user.session.history.entries) == 4
 
 
-def test_a_file_that_never_loaded_opens_once_it_is_mended(user, path):
+def test_a_file_that_never_loaded_opens_once_it_is_fixed(user, path):
     path.write_text("def (")
     drop(user, path)
     assert user.verdict[0] == "ERROR"
@@ -101,8 +101,8 @@ def test_parts_inputs_and_gradients_are_chosen_in_the_form(user, path, tmp_path)
     user.form.inputs.setCurrentIndex(1)
     user.form.inputs.activated.emit(1)
     choose_file(user, tmp_path / "captured.pt")
-    user.form.backward.click()
-    user.pick(user.form.layout_choice, "transposed")
+    user.form.options.fields["backward"].click()
+    user.pick(user.form.options.fields["layout"], "transposed")
     user.run()
     run = user.session.report.run
     assert (user.verdict[0], run.candidates, run.case.layout) == ("PASS", ("Other",), "transposed")
@@ -155,6 +155,6 @@ def test_a_run_from_a_script_is_explorable_but_cannot_be_run(open_window, tmp_pa
     handed = Path(shutil.move(commands[0][-1], tmp_path))
     user = open_window()
     user.session.start()
-    user.session.adopt(handed.stem, None, user.window.show_case)
+    user.session.adopt(handed, user.window.show_case)
     user.settle()
     assert user.plot.tile.over.numpy().sum() == 3 and not user.window.run_action.isEnabled()

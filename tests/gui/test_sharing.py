@@ -7,8 +7,8 @@ from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QApplication, QMessageBox
 
 from kernelscope.gui.workers_dialog import WorkersDialog
-from kernelscope.model.case import Case
-from kernelscope.model.machine import Place
+from kernelscope.schema.case import Case
+from kernelscope.schema.machine import Place
 
 
 def trigger(user, words):
@@ -42,7 +42,7 @@ def test_a_saved_run_opens_without_running_and_runs_again_only_when_asked(user, 
     assert mark.exists() and user.verdict == verdict and not user.session.report.run.file
 
 
-def test_the_mended_twin_is_set_against_the_fault_on_one_scale(user, tmp_path):
+def test_the_fixed_twin_is_set_against_the_fault_on_one_scale(user, tmp_path):
     compare = user.results.compare
     user.run("lost_tail")
     user.results.open(compare)

@@ -9,8 +9,8 @@ import torch
 from PySide6.QtCore import Qt, QUrl
 from PySide6.QtWidgets import QApplication
 
-from kernelscope.model.colours import UNWRITTEN_COLOUR
-from kernelscope.model.rules import Tolerance
+from kernelscope.reporting.colours import UNWRITTEN_COLOUR
+from kernelscope.schema.rules import Tolerance
 
 
 @pytest.fixture
@@ -45,13 +45,13 @@ def test_elements_past_a_tolerance_are_coloured(user, tuning):
     assert red() == 0  # the curve is not the limit yet
     tuning.chosen.emit(Tolerance(0.01, 0.01))
     user.settle()
-    mismatched = user.window.session.judgement.checks[0].figures.mismatched
+    mismatched = user.window.session.judgement.checks[0].metrics.mismatched
     assert 0.95 * mismatched < red() <= mismatched
 
 
 def test_dragging_the_curve_moves_the_verdict_and_warns_when_zeros_pass(user, tuning):
     user.run("lost_tail")
-    assert not tuning.alarm.isVisible() and all(each.verdict == "fail" for each in tuning.damages.faults)
+    assert not tuning.alarm.isVisible() and all(each.verdict == "fail" for each in tuning.injections.faults)
     plot, box = tuning.plot, tuning.plot.main.getViewBox()
     start = user.point_at(plot, box, plot.atol.pos().x(), plot.atol.pos().y())
     end = user.point_at(plot, box, plot.atol.pos().x(), math.log10(5))
@@ -69,7 +69,7 @@ def test_dragging_the_curve_moves_the_verdict_and_warns_when_zeros_pass(user, tu
 
 def test_other_rules_side_by_side_and_in_force(user, tuning):
     user.run("sample_variance")
-    verdicts = {each.rule: each.verdict for each in tuning.study.rivals}
+    verdicts = {each.rule: each.verdict for each in tuning.study.rule_verdicts}
     assert (verdicts["noise"], verdicts["allclose"], verdicts["published"]) == ("fail", "pass", None)
     follow(user, tuning.page, "fla")
     assert user.verdict[0] == "PASS" and user.results.tolerance.rules.value == "fla"
@@ -121,16 +121,16 @@ def test_unwritten_elements_are_drawn_as_such_and_declarations_are_in_the_form(u
     user.run("short_grid")
     assert user.heatmap.controls.measure.value == "noise" and "never written" in user.element
     assert "#{:02x}{:02x}{:02x}".format(*user.plot.image.image[-1, -1]) == UNWRITTEN_COLOUR
-    user.type(user.form.padding, "y[15:]")
+    user.type(user.form.options.fields["padding"], "y[15:]")
     user.run()
     assert user.verdict[0] == "PASS"
     user.run("scratch_in_input")
     assert user.heatmap.controls.output.value == "x (changed input)"
-    user.type(user.form.in_place, "x")
+    user.type(user.form.options.fields["in_place"], "x")
     user.run()
     assert user.verdict[0] == "PASS"
     user.choose_kernel("silent_tf32")
-    user.pick(user.form.precision, "tf32")
+    user.pick(user.form.options.fields["precision"], "tf32")
     user.run()
     assert user.verdict[0] == "PASS"
 

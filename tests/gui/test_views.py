@@ -5,8 +5,8 @@ import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QImage
 
-from kernelscope.model.colours import NAN_COLOUR
-from kernelscope.model.planes import METRICS
+from kernelscope.reporting.colours import NAN_COLOUR
+from kernelscope.reporting.planes import METRICS
 
 
 def pixels(user):
@@ -114,16 +114,16 @@ def test_any_pair_of_results(user):
         if pair.output == "y":
             user.pick(controls.actual, pair.actual)
             user.pick(controls.expected, pair.expected)
-            assert user.plot.tile.values.numpy().max() == pair.figures.max_abs
-    assert len({pair.figures.max_abs for pair in user.session.report.pairs if pair.output == "y"}) > 2
+            assert user.plot.tile.values.numpy().max() == pair.metrics.max_abs
+    assert len({pair.metrics.max_abs for pair in user.session.report.pairs if pair.output == "y"}) > 2
 
 
 def test_the_tolerance_changes_verdict_counts_and_heatmap_without_a_run(user):
     user.run("lost_tail")
     run, before, bar = user.session.report.run, user.verdict, user.results.tolerance
-    mismatched = user.session.judgement.checks[0].figures.mismatched
+    mismatched = user.session.judgement.checks[0].metrics.mismatched
     user.type(bar.atol.field, "0.5")
-    assert 0 < user.session.judgement.checks[0].figures.mismatched < mismatched and user.verdict[1] != before[1]
+    assert 0 < user.session.judgement.checks[0].metrics.mismatched < mismatched and user.verdict[1] != before[1]
     bar.atol.slider.setValue(bar.atol.slider.maximum())
     user.settle()
     assert user.verdict[0] == "PASS" and "your tolerance" in user.verdict[1] and not warm(user).any()
@@ -146,7 +146,7 @@ def test_a_rerun_keeps_the_zoom_and_the_tolerance(user):
 def test_every_tab_opens_on_the_output_that_the_verdict_names(user, file):
     user.load(file("many_outputs.py"), "off_by_one")
     user.run()
-    for view in (user.results.drift, user.results.figures):
+    for view in (user.results.drift, user.results.metrics):
         user.results.open(view)
         assert view.output.value == "ids"
     assert user.element.startswith("Worst: ids[")

@@ -13,7 +13,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QApplication, QMessageBox
 
 from kernelscope.gui.settings import Settings
-from kernelscope.model.case import Case
+from kernelscope.schema.case import Case
 
 
 def test_the_first_start_is_usable_at_once_and_opens_on_a_faulty_kernel(open_window):
@@ -63,8 +63,8 @@ def test_the_form_makes_the_case(user, device):
     case = user.session.report.run.case
     assert (case.dtype, case.seed, case.device, case.candidates, case.sizes["L"]) == ("bf16", 11, "cpu", ("triton",), 5)
     user.press(Qt.Key.Key_4, Qt.KeyboardModifier.ControlModifier)
-    page = user.results.figures.page.toPlainText()
-    assert user.results.figures.isVisible()
+    page = user.results.metrics.page.toPlainText()
+    assert user.results.metrics.isVisible()
     for words in ("torch against reference", "triton against reference", "triton against torch", "< 0.001", "≤ 1.5·"):
         assert words in page
 
@@ -87,7 +87,7 @@ def test_a_fault_shows_its_line_and_everything_survives(user, file, line_of, can
     user.load(path, candidate)
     user.run(N=7)
     assert user.verdict[0] == "ERROR" and words in user.verdict[1]
-    assert user.results.fault.isVisible() and f"line {line_of(path, candidate)}" in user.results.fault.toPlainText()
+    assert user.results.error.isVisible() and f"line {line_of(path, candidate)}" in user.results.error.toPlainText()
     assert user.form.case.sizes["N"] == 7
     user.press(Qt.Key.Key_Left, Qt.KeyboardModifier.AltModifier)
     assert user.plot.isVisible() and user.plot.tile == picture
@@ -101,7 +101,7 @@ def test_a_case_too_large_and_a_broken_file_are_errors(user, tmp_path):
     (tmp_path / "bad.py").write_text("import nonesuch")
     user.window.opener.open_files([str(tmp_path / "bad.py")])
     user.settle()
-    assert "No module named 'nonesuch'" in user.verdict[1] and "line 1" in user.results.fault.toPlainText()
+    assert "No module named 'nonesuch'" in user.verdict[1] and "line 1" in user.results.error.toPlainText()
 
 
 def test_stop_and_the_log(open_window, file):
@@ -181,7 +181,7 @@ def test_ending_the_window_leaves_no_engine(ending, tmp_path):
     """SIGTERM closes the window as its button does."""
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "XDG_CONFIG_HOME": str(tmp_path)}
     with subprocess.Popen([sys.executable, "-m", "kernelscope"], env=environment, stderr=subprocess.PIPE) as window:
-        while window.poll() is None and not list(tmp_path.rglob("*.safetensors")):
+        while window.poll() is None and not list(tmp_path.rglob("*.ksrun")):
             time.sleep(0.1)
         engines = psutil.Process(window.pid).children()
         window.send_signal(ending)
@@ -189,4 +189,4 @@ def test_ending_the_window_leaves_no_engine(ending, tmp_path):
     _, left = psutil.wait_procs(engines, timeout=5)
     assert engines and all(each.status() == psutil.STATUS_ZOMBIE for each in left)
     if ending == signal.SIGTERM:
-        assert window.returncode == 0 and not list(tmp_path.rglob("*.safetensors"))
+        assert window.returncode == 0 and not list(tmp_path.rglob("*.ksrun"))

@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 import torch
 
-from kernelscope.engine.case_inputs import make_inputs
-from kernelscope.engine.inputs import copy_inputs
-from kernelscope.engine.loading import load
-from kernelscope.model.case import Case
+from kernelscope.engine.common.tensors import copy_inputs
+from kernelscope.engine.loading.case_inputs import make_inputs
+from kernelscope.engine.loading.plan import plan_case
+from kernelscope.engine.loading.targets import load
 from kernelscope.references import gumbel_sample_kernel as gumbel
 from kernelscope.references.linear_attn_decode_kernel import decode
+from kernelscope.schema.case import Case
+
+pytestmark = pytest.mark.usefixtures("scope")
 
 
 def kernel(name):
@@ -27,9 +30,8 @@ def either(request):
 @pytest.fixture
 def given(device):
     def given(name, preset="small", dtype=None):
-        loaded = load(Case(name))
-        case = Case(name, preset, loaded.info.presets[preset].sizes, dtype or loaded.info.dtypes[0])
-        return copy_inputs(make_inputs(loaded, case, torch.device("cpu")), torch.device(device))
+        case = Case(name, preset, dtype=dtype)
+        return copy_inputs(make_inputs(plan_case(load(case), case), torch.device("cpu")).inputs, torch.device(device))
 
     return given
 

@@ -6,15 +6,17 @@ import pytest
 import torch
 
 from kernelscope.kernels import cross_entropy, linear, paged_gather
-from kernelscope.model.faults import FaultError
 from kernelscope.references import cross_entropy as cross_entropy_reference
 from kernelscope.references import paged_gather as paged_gather_reference
+from kernelscope.schema.errors import RunError
+
+pytestmark = pytest.mark.usefixtures("scope")
 
 
 @pytest.mark.parametrize("sizes", [{"M": 257, "K": 72, "N": 264}, {"M": 1100, "K": 8, "N": 8}])
 def test_linear_with_many_rows_is_right_at_every_edge(check, sizes):
     report = check("linear", preset="small", sizes=sizes)
-    assert report.verdict == "pass" and report.run.sides["triton"].launches[0].kernel == "_large_linear"
+    assert report.verdict == "pass" and report.run.implementations["triton"].launches[0].kernel == "_large_linear"
 
 
 def test_linear_flattens_leading_axes_and_refuses_unequal_k(device):
@@ -44,7 +46,7 @@ class TestCrossEntropy:
 def test_paged_gather_gives_the_published_rows(run):
     result = run("paged_gather", preset="published")
     want = [[10 * row + column for column in range(4)] for row in (18, 25, 14, 14, 12, 26, 14, 13)]
-    assert result.tensors["reference", "out"].tolist() == result.tensors["triton", "out"].tolist() == want
+    assert result.values("reference", "out").tolist() == result.values("triton", "out").tolist() == want
 
 
 @pytest.mark.parametrize(
@@ -59,7 +61,7 @@ def test_paged_gather_gives_the_published_rows(run):
     ],
 )
 def test_paged_gather_refuses_configurations(run, sizes, words):
-    with pytest.raises(FaultError, match=words):
+    with pytest.raises(RunError, match=words):
         run("paged_gather", preset="published", sizes=sizes)
 
 

@@ -5,11 +5,11 @@ import torch
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from kernelscope.engine.judging import judge
-from kernelscope.engine.sources.built_in import built_in, catalog
-from kernelscope.model.expressions import evaluate
-from kernelscope.model.sizes import read_sizes
+from kernelscope.engine.loading.built_in import built_in, catalog
+from kernelscope.engine.verdict.judge import judge
 from kernelscope.references.gallery import FAULTY
+from kernelscope.schema.expressions import evaluate
+from kernelscope.schema.sizes import read_sizes
 
 OPS = catalog().ops
 RIGHT = [op for op in OPS if not op.gallery]
@@ -28,14 +28,14 @@ def cases(ops):
 
 
 @pytest.mark.parametrize(("op", "preset", "dtype"), list(cases(OPS)))
-def test_right_ops_pass_and_faulty_ones_fail(run, device, op, preset, dtype):
-    report = judge(result := run(op.name, preset=preset, dtype=dtype))
+def test_right_ops_pass_and_faulty_ones_fail(checked, device, op, preset, dtype):
+    report, result = checked(op.name, preset=preset, dtype=dtype)
     runnable = [name for name, needs in op.candidates.items() if device != "cpu" or "gpu" not in needs]
     runnable = [name for name in runnable if name not in op.spare]
     verdicts = {each.candidate: each.verdict for each in report.judgements}
     expected = "fail" if op.family == FAULTY and (op.name, dtype) not in MISSED else "pass"
     assert verdicts == dict.fromkeys(runnable, expected), [each.summary for each in report.judgements]
-    assert all(bool(each.findings) == (expected == "fail") for each in report.judgements)
+    assert all(bool(report.findings(each)) == (expected == "fail") for each in report.judgements)
     if result.info.published and not op.gallery:
         assert judge(result, "published").verdict == "pass"
 
@@ -61,14 +61,13 @@ def test_the_record_is_complete_and_true(run, op):
 def test_a_damaged_output_fails(run, op, dtype):
     result = run(op.name, preset="small", dtype=dtype, candidates=("triton",))
     for output in result.info.outputs:
-        right = result.tensors["triton", output.name]
+        right = result.values("triton", output.name)
         one_off = right.clone()
         finite = right.isfinite().view(-1)
         by = right.view(-1)[finite].abs().max() / 2 if right.is_floating_point() else 1
         one_off.view(-1)[finite.nonzero()[-1]] += by
         for damaged in (torch.zeros_like(right), one_off):
-            tensors = result.tensors | {("triton", output.name): damaged}
-            assert judge(type(result)(result.info, tensors)).verdict == "fail"
+            assert judge(result.with_values("triton", output.name, damaged)).verdict == "fail"
 
 
 @pytest.mark.parametrize("op", RIGHT, ids=lambda op: op.name)
@@ -86,9 +85,9 @@ def test_random_valid_sizes_pass(check, op, data):
 
 
 @pytest.mark.parametrize("op", [op for op in OPS if op.family == FAULTY], ids=lambda op: op.name)
-def test_each_faulty_kernel_has_a_mended_twin(check, device, op):
+def test_each_faulty_kernel_has_a_fixed_twin(check, device, op):
     for dtype in op.dtypes[: 1 if device == "cpu" else None]:
-        assert check(op.name, dtype=dtype, candidates=("mended",)).verdict == "pass"
+        assert check(op.name, dtype=dtype, candidates=("fixed",)).verdict == "pass"
 
 
 def test_the_lost_tail_is_only_the_tail(check):

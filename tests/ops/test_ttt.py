@@ -2,12 +2,13 @@ import pytest
 import torch
 
 from kernelscope import Draw
-from kernelscope.engine.judging import judge
+from kernelscope.engine.verdict.judge import judge
 from kernelscope.kernels.ttt_infer_step.steps import IN_PYTORCH
-from kernelscope.model.case import Case
-from kernelscope.model.rules import OWN_TRUTH
 from kernelscope.references import ttt_infer_step as ttt
+from kernelscope.schema.case import Case
+from kernelscope.schema.rules import OWN_TRUTH
 
+pytestmark = pytest.mark.usefixtures("scope")
 SIZES = ttt.OP.presets["published"].sizes
 
 
@@ -53,15 +54,15 @@ def test_frozen_weights_fail_from_the_second_chunk(check, dtype):
 def test_the_three_way_table_and_the_bf16_rule(run):
     result = run("ttt_infer_step", preset="small", dtype="bf16", candidates=("triton",))
     report = judge(result, "published")
-    table = {(pair.actual, pair.expected): pair.figures for pair in report.pairs if pair.output == "y"}
+    table = {(pair.actual, pair.expected): pair.metrics for pair in report.pairs if pair.output == "y"}
     assert {("torch", "reference"), ("triton", "reference"), ("triton", "torch")} <= set(table)
-    y = {side: result.tensors[side, "y"].float() for side in result.info.sides}
-    for (actual, expected), figures in table.items():
+    y = {implementation: result.values(implementation, "y").float() for implementation in result.info.implementations}
+    for (actual, expected), metrics in table.items():
         error = (y[actual] - y[expected]).abs()
         want = error.max(), error.max() / y[expected].abs().max(), (error / (y[expected].abs() + 1e-6)).mean()
-        assert (figures.max_abs, figures.rel_max, figures.mean_rel) == pytest.approx([w.item() for w in want], rel=1e-4)
+        assert (metrics.max_abs, metrics.rel_max, metrics.mean_rel) == pytest.approx([w.item() for w in want], rel=1e-4)
     check = report.judgement("triton").check("y")
-    assert result.tensors[OWN_TRUTH, "y"].dtype == torch.float32 and check.against == OWN_TRUTH
+    assert result.values(OWN_TRUTH, "y").dtype == torch.float32 and check.against == OWN_TRUTH
     allowed = 1.5 * table["torch", OWN_TRUTH].rel_max + 1e-6
     assert check.limit.atol == pytest.approx(allowed * y[OWN_TRUTH].abs().max().item())
 

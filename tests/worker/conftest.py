@@ -15,7 +15,7 @@ from kernelscope.worker.remote.registry import Registry
 
 PYTHON = shlex.quote(sys.executable)
 WORKER = f"exec {PYTHON} -P -m kernelscope worker"
-OLDER = "import kernelscope.model.version as v; v.VERSION = '0.0.1'; import kernelscope.__main__"
+OLDER = "import kernelscope.schema.version as v; v.VERSION = '0.0.1'; import kernelscope.__main__"
 LOGINS = {
     "gpu": None,
     "second": None,

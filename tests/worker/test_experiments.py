@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from kernelscope.model.case import Case
+from kernelscope.schema.case import Case
 
 FRAGILE = """
 import ctypes, time, torch
@@ -28,11 +28,11 @@ def fragile(tmp_path):
     return fragile
 
 
-def test_an_experiment_that_ends_the_engine_costs_only_itself(engines, fragile):
+def test_an_experiment_that_ends_the_engine_costs_only_itself(findings, engines, fragile):
     report = engines.run(fragile("ctypes.string_at(0)"), explain=100)
     outcomes = {each.name: each.outcome for each in report.diagnoses["ModelNew"].experiments}
     assert outcomes["Aligned sizes"] == "ended the engine (crash)"
-    assert [(each.cause, each.confirmed) for each in report.judgements[0].findings] == [("mask", True)]
+    assert [(each.cause, each.confirmed) for each in findings(report)] == [("mask", True)]
 
 
 def test_stopping_a_hung_experiment_keeps_the_verdict_and_what_was_tried(engines, fragile):

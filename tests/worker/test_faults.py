@@ -11,12 +11,12 @@ import time
 import psutil
 import pytest
 
-from kernelscope.model.case import Case
-from kernelscope.model.faults import FaultError
-from kernelscope.model.machine import Place
-from kernelscope.model.report import Report
-from kernelscope.model.rules import Limit, Tolerance
-from kernelscope.model.views import Subject, Tile, TileRequest
+from kernelscope.schema.case import Case
+from kernelscope.schema.errors import RunError
+from kernelscope.schema.machine import Place
+from kernelscope.schema.queries import ErrorMap, Tile, TileRequest
+from kernelscope.schema.report import Report
+from kernelscope.schema.rules import Limit, Tolerance
 from kernelscope.worker.client import Engines
 from kernelscope.worker.protocol import Judge
 from kernelscope.worker.server import IDLE_SECONDS
@@ -33,18 +33,18 @@ def earlier(engines, case):
     run = engines.run(case("one_wrong")).run
 
     def still_there():
-        request = TileRequest(Subject(run.id, "y", "one_wrong", "reference", Limit(0.5)), ((0, 6), (0, 9)), 0, 1, 9, 9)
-        over = engines.look(run.place, request, Tile).over.numpy()
-        retuned = engines.look(run.place, Judge(run.id, Tolerance(2, 0)), Report)
+        request = TileRequest(ErrorMap(run.id, "y", "one_wrong", "reference", Limit(0.5)), ((0, 6), (0, 9)), 0, 1, 9, 9)
+        over = engines.query(run.place, request, Tile).over.numpy()
+        retuned = engines.query(run.place, Judge(run.id, Tolerance(2, 0)), Report)
         return over.sum() == 1 and over[5, 8] and retuned.verdict == "pass"
 
     return still_there
 
 
-def when_running(side, action):
+def when_running(implementation, action):
     """Acts once, though a side reports several times."""
     actions = [action]
-    return lambda progress: actions.pop()() if actions and progress.side == side else None
+    return lambda progress: actions.pop()() if actions and progress.implementation == implementation else None
 
 
 @pytest.mark.parametrize(
@@ -60,11 +60,11 @@ def when_running(side, action):
     ],
 )
 def test_a_faulty_candidate_costs_only_its_own_verdict(engines, case, earlier, line_of, candidate, kind, words, marker):
-    asked = case(candidate, "sees_switches")
+    asked = case(candidate, "sees_flags")
     faulty, right = engines.run(asked, timeout=2 if kind == "timeout" else 60).judgements
-    assert (faulty.verdict, faulty.fault.kind, right.verdict) == ("error", kind, "pass")
+    assert (faulty.verdict, faulty.error.kind, right.verdict) == ("error", kind, "pass")
     assert words in faulty.summary
-    assert (faulty.fault.location and faulty.fault.location.line) == (marker and line_of(asked.target, marker))
+    assert (faulty.error.location and faulty.error.location.line) == (marker and line_of(asked.target, marker))
     assert earlier()
 
 
@@ -80,29 +80,29 @@ def test_a_hang_names_its_line_though_the_engine_is_slow_to_answer(engines, case
             engine.resume()
 
     on_progress = when_running("hangs", threading.Thread(target=starve).start)
-    fault = engines.run(asked, timeout=2, on_progress=on_progress).judgements[0].fault
-    assert (fault.kind, fault.location and fault.location.line) == ("timeout", line_of(asked.target, "hangs"))
+    failure = engines.run(asked, timeout=2, on_progress=on_progress).judgements[0].error
+    assert (failure.kind, failure.location and failure.location.line) == ("timeout", line_of(asked.target, "hangs"))
 
 
 def test_a_kernel_that_does_not_compile_names_its_line(engines, case, line_of, device):
     asked = case("bad_kernel")
-    fault = engines.run(asked).judgements[0].fault
-    assert "power of 2" in fault.message and fault.kind == ("exception" if device == "cpu" else "compile")
-    assert (fault.location.file, fault.location.line) == (asked.target, line_of(asked.target, "bad_kernel"))
-    assert "engine" not in fault.details
+    failure = engines.run(asked).judgements[0].error
+    assert "power of 2" in failure.message and failure.kind == ("exception" if device == "cpu" else "compile")
+    assert (failure.location.file, failure.location.line) == (asked.target, line_of(asked.target, "bad_kernel"))
+    assert "engine" not in failure.details
 
 
-def test_a_stray_store_in_the_interpreter_names_its_line(engines, file, line_of):
+def test_a_stray_store_in_the_interpreter_names_its_line(findings, engines, file, line_of):
     path = file("misbehaving.py")
-    (finding,) = engines.run(Case(path, device="cpu", candidates=("stray",))).judgements[0].findings
+    (finding,) = findings(engines.run(Case(path, device="cpu", candidates=("stray",))))
     assert finding.cause == "out-of-bounds" and f"line {line_of(path, 'stray store')}" in finding.summary
 
 
 @pytest.mark.gpu
 def test_a_kernel_that_hangs_the_gpu_names_its_launch(engines, case, earlier, line_of):
     asked = case("spins")
-    fault = engines.run(asked, timeout=6).judgements[0].fault
-    assert (fault.kind, fault.location.line) == ("timeout", line_of(asked.target, "spins"))
+    failure = engines.run(asked, timeout=6).judgements[0].error
+    assert (failure.kind, failure.location.line) == ("timeout", line_of(asked.target, "spins"))
     assert earlier()
 
 
@@ -117,16 +117,16 @@ def test_an_idle_engine_gives_its_spare_gpu_memory_back(case, tmp_path):
 def test_a_syntax_error_names_its_line(engines, tmp_path):
     path = tmp_path / "brøken.py"
     path.write_text("import torch\n\ndef f(:\n")
-    with pytest.raises(FaultError) as raised:
+    with pytest.raises(RunError) as raised:
         engines.run(Case(str(path)))
-    fault = raised.value.fault
-    assert (fault.kind, fault.location.line, fault.location.code) == ("compile", 3, "def f(:")
+    failure = raised.value.info
+    assert (failure.kind, failure.location.line, failure.location.code) == ("compile", 3, "def f(:")
 
 
 def test_stop_ends_a_hang_while_earlier_runs_stay_in_view(engines, case, earlier):
     stop, seen = threading.Event(), []
     looker = threading.Thread(target=lambda: (seen.append(earlier()), stop.set()))
-    with pytest.raises(FaultError, match="Stopped"):
+    with pytest.raises(RunError, match="Stopped"):
         engines.run(case("hangs"), on_progress=when_running("hangs", looker.start), stop=stop)
     assert seen == [True] and earlier()
 
@@ -135,7 +135,7 @@ def test_stop_keeps_the_engine_warm_when_it_can(engines, file):
     stop = threading.Event()
     engines.machine(Place("cpu"))
     before = engines.connection(Place("cpu")).pid
-    with pytest.raises(FaultError, match="Stopped"):
+    with pytest.raises(RunError, match="Stopped"):
         asked = Case(file("misbehaving.py"), device="cpu", candidates=("slow",))
         engines.run(asked, on_progress=when_running("slow", stop.set), stop=stop)
     assert engines.run(Case("linear", device="cpu")).verdict == "pass"

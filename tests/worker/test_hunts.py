@@ -2,12 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelscope.model.case import Case
-from kernelscope.model.faults import FaultError
-from kernelscope.model.sweep import axes, patterns
-from kernelscope.model.sweep.cells import Trier
-from kernelscope.model.sweep.hunting import hunt
-from kernelscope.worker.sweeps import case_runner, first_cells
+from kernelscope.schema.case import Case
+from kernelscope.schema.errors import RunError
+from kernelscope.search import axes, patterns
+from kernelscope.search.cells import CaseRunner
+from kernelscope.search.hunting import hunt
+from kernelscope.search.running import case_runner, first_cells
 
 
 @pytest.fixture
@@ -15,7 +15,7 @@ def hunted(engines, file):
     def hunted(candidate, budget=600):
         op, (base,) = first_cells(engines, Case(file("hidden_faults.py"), candidates=(candidate,)), None, 100)
         assert base.outcome == "pass" or candidate == "tuned"  # a GPU may choose the bad config
-        return hunt(Trier(case_runner(engines, None, 100)), op, base, budget)
+        return hunt(CaseRunner(case_runner(engines, None, 100)), op, base, budget)
 
     return hunted
 
@@ -26,33 +26,33 @@ def hunted(engines, file):
         ("ragged", "fails when width > 64 and width % 64 != 0", "rows=1 width=65 WARPS=4"),
         ("strided", "fails when layout is transposed or padded", "rows=2 width=2 WARPS=4, layout: transposed"),
         ("large", "fails when values is large or large-mean", "width=1 WARPS=4, values: large"),
-        ("tuned", "fails with autotune config 2 (BLOCK=32,", "rows=1 width=33 WARPS=4, autotune config 2"),
+        ("tuned", "fails with autotune config 2 (BLOCK=32,", "rows=1 width=33 WARPS=4, config: 2"),
     ],
 )
 def test_the_hunt_finds_what_the_default_case_hides(hunted, candidate, pattern, smallest):
-    (weakness,) = hunted(candidate).weaknesses
-    assert weakness.pattern.startswith(pattern) and weakness.smallest.text.endswith(smallest) and weakness.minimal
+    (failure,) = hunted(candidate).failures
+    assert failure.pattern.startswith(pattern) and failure.smallest.text.endswith(smallest) and failure.minimal
 
 
 def test_a_right_kernel_has_no_weakness_and_a_short_hunt_admits_it(hunted):
     found = hunted("right")
-    assert not found.weaknesses and not found.untried and found.tried > 25
+    assert not found.failures and not found.untried and found.tried > 25
     assert hunted("right", budget=1e-9).untried
 
 
 def test_two_faults_stay_apart_and_one_that_is_everywhere_is_told(engines):
     def hunted(case):
         op, (base,) = first_cells(engines, case, None, 100)
-        return hunt(Trier(case_runner(engines, None, 100)), op, base, 600)
+        return hunt(CaseRunner(case_runner(engines, None, 100)), op, base, 600)
 
     found = hunted(Case("lost_tail", "small", {"K": 8}))
     assert found.start.case.sizes["N"] % 64 == 0 and "As given it fails" in found.summary
-    assert [(each.pattern, each.smallest.text) for each in found.weaknesses] == [
+    assert [(each.pattern, each.smallest.text) for each in found.failures] == [
         ("fails when N % 64 != 0", "M=64 K=1 N=1, fp16"),
         ("fails when M % 64 != 0", "M=1 K=1 N=64, fp16"),
         ("fails when layout is transposed or padded", "M=64 K=2 N=64, fp16, layout: transposed"),
     ]
-    (always,) = hunted(Case("scratch_in_input", "small", {"rows": 1, "width": 9})).weaknesses
+    (always,) = hunted(Case("scratch_in_input", "small", {"rows": 1, "width": 9})).failures
     assert always.pattern == "fails in every case that was tried"
 
 
@@ -73,5 +73,5 @@ def test_axes_are_read_or_refused(engines):
     read = lambda spec: axes.read(spec, op, base.result.run)  # noqa: E731
     assert read(" N = 3, 62..64,3").values == (3, 62, 63, 64) and {1, 63, 64, 65} <= set(read("N").values)
     for spec, words in (("Q", "no axis"), ("N=x", "whole"), ("N=1..99999999999", "at most"), ("config", "autotuned")):
-        with pytest.raises(FaultError, match=words):
+        with pytest.raises(RunError, match=words):
             read(spec)

@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-from kernelscope.model.case import Case
-from kernelscope.model.faults import FaultError
-from kernelscope.model.machine import Place
-from kernelscope.model.progress import Progress
-from kernelscope.model.rules import Tolerance
+from kernelscope.schema.case import Case
+from kernelscope.schema.errors import RunError
+from kernelscope.schema.machine import Place
+from kernelscope.schema.progress import Progress
+from kernelscope.schema.rules import Tolerance
 from kernelscope.worker import protocol
 from kernelscope.worker.client import Engines
 from kernelscope.worker.remote import link
@@ -57,6 +57,6 @@ def test_a_worker_that_talks_nonsense_is_a_lost_connection(tmp_path, sent):
     workers = Registry(tmp_path / "workers.json")
     workers.put(Worker("odd", f"{sys.executable} -c \"import os; os.write(1, open('{tmp_path}/sent', 'rb').read())\""))
     engines = Engines(workers=workers)
-    with pytest.raises(FaultError, match="connection to odd was lost"):
+    with pytest.raises(RunError, match="connection to odd was lost"):
         engines.machine(Place(host="odd"))
     engines.close()

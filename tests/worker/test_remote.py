@@ -10,12 +10,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from kernelscope.model.case import Case
-from kernelscope.model.faults import Fault, FaultError
-from kernelscope.model.machine import Place
-from kernelscope.model.views import Tile, TileRequest
-from kernelscope.worker.remote.luggage import files_of
-from kernelscope.worker.spreading import places_of, spread
+from kernelscope.schema.case import Case
+from kernelscope.schema.errors import ErrorInfo, RunError
+from kernelscope.schema.machine import Place
+from kernelscope.schema.queries import Tile, TileRequest
+from kernelscope.worker.remote.file_sync import files_of
+from kernelscope.worker.scheduling import places_of, spread
 
 MODEL = """
 import os, pathlib, torch, ctypes
@@ -64,10 +64,10 @@ def test_only_the_files_that_a_case_needs_travel(project):
     assert sent == {"model.py", "parts/__init__.py", "parts/factors.py", "parts/base.py", "data/offset.txt"}
 
 
-def test_a_file_runs_there_is_reloaded_and_keeps_its_paths(remote, project, sshd, tmp_path, line_of):
+def test_a_file_runs_there_is_reloaded_and_keeps_its_paths(findings, remote, project, sshd, tmp_path, line_of):
     case = Case(str(project / "model.py"), host="banner")
     first = remote.run(case, explain=100)
-    assert (first.verdict, first.judgements[0].findings[0].cause) == ("fail", "scale")
+    assert (first.verdict, findings(first)[0].cause) == ("fail", "scale")
     assert any("printed a banner" in line and "Welcome" in line for line in remote.lines)
     assert str(project / "parts/base.py") in first.run.files and case.target in first.run.sources
     assert list(sshd.glob("cache/**/offset.txt")) and not list(sshd.glob("cache/**/secret.py"))
@@ -75,21 +75,21 @@ def test_a_file_runs_there_is_reloaded_and_keeps_its_paths(remote, project, sshd
     assert remote.run(case).verdict == "pass"
 
     engine = engine_of(remote)
-    fault = remote.run(case.changed(candidates=("hang",)), timeout=2).judgements[0].fault
-    assert (fault.kind, fault.location.file, fault.location.line) == (
+    failure = remote.run(case.changed(candidates=("hang",)), timeout=2).judgements[0].error
+    assert (failure.kind, failure.location.file, failure.location.line) == (
         "timeout",
         case.target,
         line_of(case.target, "hang"),
     )
     assert ended(engine)
     # The first run has outlived its engine, and comes here only as a picture, or to be saved.
-    tile = remote.look_at(first.run, TileRequest(first.subjects()[0], ((0, 6), (0, 8)), 0, 1, 3, 4), Tile)
+    tile = remote.query_run(first.run, TileRequest(first.error_maps()[0], ((0, 6), (0, 8)), 0, 1, 3, 4), Tile)
     assert tile.over.numpy().tolist() == [[True] * 4] * 3
     remote.save(first, tmp_path / "far.ksrun")
     assert (tmp_path / "far.ksrun").stat().st_size > 2 * 6 * 8 * 4
     assert remote.workers.all()["banner"].machine.devices[-1].backend == "cpu"
     remote.close()
-    assert not list(sshd.glob("cache/**/offset.txt")) and not list(sshd.glob("cache/**/*.safetensors"))
+    assert not list(sshd.glob("cache/**/offset.txt")) and not list(sshd.glob("cache/**/*.ksrun"))
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_a_file_runs_there_is_reloaded_and_keeps_its_paths(remote, project, sshd
     ],
 )
 def test_a_worker_that_does_not_start_says_why(remote, host, words):
-    with pytest.raises(FaultError, match=words):
+    with pytest.raises(RunError, match=words):
         remote.run(Case("linear", host=host))
     assert not remote.workers.all()
 
@@ -114,9 +114,9 @@ def test_a_link_that_goes_silent_is_given_up_at_both_ends(remote, project):
     before = set(psutil.Process().children())
 
     def run():
-        with pytest.raises(FaultError) as caught:
+        with pytest.raises(RunError) as caught:
             remote.run(Case(str(project / "model.py"), candidates=("hang",), host="gpu"))
-        faults.append(caught.value.fault)
+        faults.append(caught.value.info)
 
     (running := threading.Thread(target=run)).start()
     engine = engine_of(remote)
@@ -133,7 +133,7 @@ def test_a_worker_that_is_killed_in_a_suite_hands_its_cases_on(remote, project):
 
     def work(case):
         def on_progress(progress):
-            if case.host == "second" and progress.side and not victims:
+            if case.host == "second" and progress.implementation and not victims:
                 stewards = (each for each in psutil.Process().children(True) if each.cmdline()[-1:] == ["worker"])
                 (steward,) = (each for each in stewards if each.environ()["SSH_CLIENT"].split()[1] == port)
                 victims.extend(steward.children())
@@ -145,7 +145,7 @@ def test_a_worker_that_is_killed_in_a_suite_hands_its_cases_on(remote, project):
     port = str(client.net_connections()[0].laddr.port)
     cases = [Case("linear", "small", seed=seed) for seed in range(6)]
     results = dict(spread(remote, cases, places, work))
-    assert not any(isinstance(each, Fault) for each in results.values()) and places == [Place("cpu", "gpu")]
+    assert not any(isinstance(each, ErrorInfo) for each in results.values()) and places == [Place("cpu", "gpu")]
     assert {at: (each.verdict, each.run.case.seed) for at, each in results.items()} == {
         n: ("pass", n) for n in range(6)
     }

@@ -8,7 +8,7 @@ import torch
 
 from kernelscope.engine.compare.plain import compare_plain
 from kernelscope.engine.compare.totals import Comparison
-from kernelscope.model.rules import Limit
+from kernelscope.schema.rules import Limit
 
 
 def can_fuse(tensor: torch.Tensor) -> bool:

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 
 import torch
 
-from kernelscope.model.views import Region
+from kernelscope.schema.queries import Region
 
 # Small enough for the cache on a CPU; large enough to hide launches on a GPU.
 BLOCK_ELEMENTS = {"cpu": 2**17, "cuda": 2**23}
+_SAMPLE = 2**16
 
 
 def whole(tensor: torch.Tensor) -> Region:
@@ -27,6 +28,12 @@ def take(tensor: torch.Tensor, *index: torch.Tensor) -> torch.Tensor:
     """`tensor[index]`, which not every dtype allows by itself."""
     bits = tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))
     return bits[tuple(each.to(tensor.device) for each in index)].view(tensor.dtype)
+
+
+def sample(tensor: torch.Tensor) -> torch.Tensor:
+    """Returns about `_SAMPLE` elements from all over the tensor. The stride is odd, so it meets every column."""
+    flat = tensor.reshape(-1)
+    return flat[:: len(flat) // _SAMPLE | 1]
 
 
 def blocks(region: Region, device: torch.device) -> Iterator[Region]:

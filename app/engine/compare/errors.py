@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import torch
 
-from kernelscope.model.rules import Limit
-from kernelscope.model.views import Metric
+from kernelscope.schema.queries import Metric
+from kernelscope.schema.rules import Limit
 
 RELATIVE_FLOOR = 1e-6  # added to |expected|, so that values near zero do not swamp relative error
 LIMIT_FLOOR = 1e-30  # added to the limit in a ratio, so that a limit of zero still ranks mismatches by size

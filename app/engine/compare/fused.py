@@ -11,8 +11,8 @@ from kernelscope.engine.compare.careful_pass import as_bits, careful_pass, dtype
 from kernelscope.engine.compare.errors import spacing
 from kernelscope.engine.compare.gather import gather
 from kernelscope.engine.compare.quick_pass import quick_pass
-from kernelscope.engine.compare.totals import MOST_CELLS, Comparison, cell_shape, figures_from, matrix_shape
-from kernelscope.model.rules import Limit
+from kernelscope.engine.compare.totals import MOST_CELLS, Comparison, cell_shape, matrix_shape, metrics_from
+from kernelscope.schema.rules import Limit
 
 # Below this the careful pass alone is instant, and compiling the quick one for the shape would not be.
 QUICK_FROM = 2**22
@@ -50,6 +50,7 @@ def compare_fused(
             OF_ACTUAL=quick and limit.of_actual,
             AFTER_QUICK=quick,
             CELLS=MOST_CELLS,
+            ON_GPU=totals.is_cuda,
             num_warps=32,
             enable_fp_fusion=False,
         )
@@ -66,8 +67,8 @@ def compare_fused(
         _careful(expected, actual, limit, noise, totals, count, geometry, every_cell=not quick)
         result = gathered()
     values = result[count:].tolist()
-    figures = figures_from(expected, values[:_FLAGGED], values[_OFFSET + 1 :], int(values[_OFFSET]))
-    return Comparison(figures, result[:count].reshape(down, across))
+    metrics = metrics_from(expected, values[:_FLAGGED], values[_OFFSET + 1 :], int(values[_OFFSET]))
+    return Comparison(metrics, result[:count].reshape(down, across))
 
 
 def _quick(
@@ -87,6 +88,7 @@ def _quick(
         BLOCK_ROWS=_BLOCK // block_columns,
         BLOCK_COLUMNS=block_columns,
         STAGES=_STAGES,
+        ON_GPU=expected.is_cuda,
         num_warps=_WARPS,
         enable_fp_fusion=False,
     )

@@ -22,6 +22,7 @@ def gather(
     OF_ACTUAL: tl.constexpr,
     AFTER_QUICK: tl.constexpr,
     CELLS: tl.constexpr,
+    ON_GPU: tl.constexpr,
 ) -> None:
     """One program for each row of `totals`."""
     row = tl.program_id(0)
@@ -35,7 +36,7 @@ def gather(
             if result < 0:
                 first, height, width = bounds(cell, rows, columns, cell_rows, cell_columns)
                 offset = worst_in_cell(
-                    expected_ptr, actual_ptr, first, height, width, columns, atol, rtol, OF_ACTUAL, CELLS // 2
+                    expected_ptr, actual_ptr, first, height, width, columns, atol, rtol, OF_ACTUAL, CELLS // 2, ON_GPU
                 )
                 result = offset.to(tl.float64)
     tl.store(totals_ptr + (RATIO + 1) * cells + row, result)

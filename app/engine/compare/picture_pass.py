@@ -8,8 +8,8 @@ import triton.language as tl
 
 from kernelscope.engine.compare.careful_pass import INF, as_bits, dtype_constants, from_bits, judged_ratio, ulps, wide
 from kernelscope.engine.compare.cells import RELATIVE_FLOOR
-from kernelscope.model.rules import Limit
-from kernelscope.model.views import Metric, Region
+from kernelscope.schema.queries import Metric, Region
+from kernelscope.schema.rules import Limit
 
 _AXES = 4
 _BLOCK, _PROGRAMS = 1024, 4096  # cells are split until there are about as many programs

@@ -5,8 +5,8 @@ import torch
 from kernelscope.engine.compare.blocks import BLOCK_ELEMENTS, MaxPicture, blocks, cut, index_in, whole
 from kernelscope.engine.compare.errors import Errors
 from kernelscope.engine.compare.quick_blocks import QuickBlocks
-from kernelscope.engine.compare.totals import Comparison, Maxima, Sums, cell_shape, figures_from, matrix_shape
-from kernelscope.model.rules import Limit
+from kernelscope.engine.compare.totals import Comparison, Maxima, Sums, cell_shape, matrix_shape, metrics_from
+from kernelscope.schema.rules import Limit
 
 _QUICK_FROM = 2**20
 
@@ -40,7 +40,7 @@ def compare_plain(
             worst_offset = row * columns + column
         sums = [total + more for total, more in zip(sums, block_sums, strict=True)]
         maxima = Maxima(*map(max, maxima, block_maxima))
-    return Comparison(figures_from(expected, sums, maxima, worst_offset), overview.cells.cpu().numpy())
+    return Comparison(metrics_from(expected, sums, maxima, worst_offset), overview.cells.cpu().numpy())
 
 
 def _totals(errors: Errors) -> tuple[Sums, Maxima, torch.Tensor]:

@@ -13,7 +13,7 @@ from kernelscope.engine.compare.errors import (
     spacing,
 )
 from kernelscope.engine.compare.totals import Maxima, Sums
-from kernelscope.model.rules import Limit
+from kernelscope.schema.rules import Limit
 
 Tensor = torch.Tensor
 _SMALLEST = {torch.float32: 1e-14, torch.float64: 1e-140}  # below this a square is lost

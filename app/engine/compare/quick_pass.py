@@ -20,16 +20,14 @@ from kernelscope.engine.compare.cells import (
     put,
 )
 
-_INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
-
 
 @triton.jit
-def _reciprocal(x: tl.tensor) -> tl.tensor:
-    """One instruction, good to the last bit or so, where a division takes several."""
-    if _INTERPRETED:
-        result = 1 / x
-    else:
+def _reciprocal(x: tl.tensor, ON_GPU: tl.constexpr) -> tl.tensor:
+    """Returns 1 / x, good to the last bit or so, in one instruction where a division takes several."""
+    if ON_GPU:
         result = tl.inline_asm_elementwise("rcp.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
+    else:
+        result = 1 / x
     return result
 
 
@@ -63,6 +61,7 @@ def quick_pass(
     BLOCK_ROWS: tl.constexpr,
     BLOCK_COLUMNS: tl.constexpr,
     STAGES: tl.constexpr,
+    ON_GPU: tl.constexpr,
 ) -> None:
     first, height, width = bounds(tl.program_id(0), rows, columns, cell_rows, cell_columns)
     zeros = tl.zeros((BLOCK_ROWS, BLOCK_COLUMNS), tl.float32)
@@ -94,14 +93,14 @@ def quick_pass(
             mismatched += tl.where(error > allowed, 1.0, 0.0)
             sum_error += error
             sum_squared = tl.fma(error, error, sum_squared)
-            sum_relative = tl.fma(error, _reciprocal(size + RELATIVE_FLOOR), sum_relative)
+            sum_relative = tl.fma(error, _reciprocal(size + RELATIVE_FLOOR, ON_GPU), sum_relative)
             product = tl.fma(expected, actual, product)
             squared_expected = tl.fma(expected, expected, squared_expected)
             squared_actual = tl.fma(actual, actual, squared_actual)
             max_error = tl.maximum(max_error, error)
             max_ulp = tl.maximum(max_ulp, error * per_half_binade)
             max_expected = tl.maximum(max_expected, size)
-            max_ratio = tl.maximum(max_ratio, error * _reciprocal(allowed + LIMIT_FLOOR))
+            max_ratio = tl.maximum(max_ratio, error * _reciprocal(allowed + LIMIT_FLOOR, ON_GPU))
 
     count = tl.sum(mismatched.to(tl.int32))
     sums = (tl.sum(sum_error), tl.sum(sum_squared), tl.sum(sum_relative), tl.sum(product))
@@ -139,6 +138,7 @@ def worst_in_cell(
     rtol: tl.tensor,
     OF_ACTUAL: tl.constexpr,
     BLOCK: tl.constexpr,
+    ON_GPU: tl.constexpr,
 ) -> tl.tensor:
     """The offset of a cell's worst element. Reading one cell again is cheaper than tracking that in all of them."""
     best_ratio = tl.zeros((BLOCK,), tl.float32)
@@ -150,7 +150,7 @@ def worst_in_cell(
         actual = tl.load(actual_ptr + offsets, at < height * width, 0.0).to(tl.float32)
         error = tl.abs(actual - expected)
         allowed = _allowed(expected, actual, atol, rtol, OF_ACTUAL)
-        ratio = _agree(error * _reciprocal(allowed + LIMIT_FLOOR), error > allowed)
+        ratio = _agree(error * _reciprocal(allowed + LIMIT_FLOOR, ON_GPU), error > allowed)
         best_offset = tl.where(ratio > best_ratio, offsets, best_offset)
         best_ratio = tl.maximum(best_ratio, ratio)
     return tl.min(tl.where(best_ratio == tl.max(best_ratio), best_offset, 2**62))

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from kernelscope.engine.compare.blocks import index_in, whole
-from kernelscope.model.report import Figures
+from kernelscope.schema.report import Metrics
 
 REL_MAX_FLOOR = 1e-12
 _OVERVIEW_SIDE = 128
@@ -40,7 +40,7 @@ class Maxima(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    figures: Figures
+    metrics: Metrics
     overview: NDArray[np.float64]  # the largest error over limit in each cell
 
 
@@ -59,11 +59,11 @@ def cell_shape(rows: int, columns: int) -> tuple[int, int]:
     return max(1, -(-rows // down)), width
 
 
-def figures_from(tensor: torch.Tensor, summed: Sequence[float], largest: Sequence[float], worst_offset: int) -> Figures:
+def metrics_from(tensor: torch.Tensor, summed: Sequence[float], largest: Sequence[float], worst_offset: int) -> Metrics:
     sums, maxima = Sums(*summed), Maxima(*largest)
     finite = max(1, tensor.numel() - int(sums.nonfinite))
     lengths = math.sqrt(sums.squared_expected) * math.sqrt(sums.squared_actual)
-    return Figures(
+    return Metrics(
         elements=tensor.numel(),
         mismatched=int(sums.mismatched),
         worst_index=index_in(whole(tensor), worst_offset) if maxima.ratio > 0 else None,

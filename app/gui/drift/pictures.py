@@ -7,8 +7,8 @@ from PySide6.QtWidgets import QSlider, QWidget
 from kernelscope.gui.heatmap.overlay import tile_rect
 from kernelscope.gui.theme import style_plot
 from kernelscope.gui.widgets import IndexAxis, button, label, row
-from kernelscope.model.colours import ColourScale, Theme
-from kernelscope.model.views import Tile
+from kernelscope.reporting.colours import ColourScale, Theme
+from kernelscope.schema.queries import Tile
 
 _FRAME_MS, _MOST_FRAMES = 120, 100
 

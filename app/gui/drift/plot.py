@@ -12,8 +12,8 @@ from PySide6.QtCore import Qt, Signal
 
 from kernelscope.gui.theme import style_plot
 from kernelscope.gui.widgets import IndexAxis, LogAxis
-from kernelscope.model.colours import Theme
-from kernelscope.model.views import Curve, Drift, Tile
+from kernelscope.reporting.colours import Theme
+from kernelscope.schema.queries import Curve, Drift, Tile
 
 # Curves often lie on top of each other, and colour must not be all that tells them apart.
 _STYLES = (Qt.PenStyle.SolidLine, Qt.PenStyle.DashLine, Qt.PenStyle.DotLine, Qt.PenStyle.DashDotLine)

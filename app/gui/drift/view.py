@@ -13,12 +13,12 @@ from kernelscope.gui.drift.plot import DriftPlot
 from kernelscope.gui.session import Session
 from kernelscope.gui.tasks import Latest
 from kernelscope.gui.widgets import DIM, Choice, column, label, log_switch, row
-from kernelscope.model.colours import ColourScale, Theme
-from kernelscope.model.planes import METRICS, Plane, usual_metric
-from kernelscope.model.report import OutputInfo
-from kernelscope.model.rules import REFERENCE, TRUTH
-from kernelscope.model.views import Drift, DriftRequest, Region, Subject, Tile, TileRequest
-from kernelscope.model.wording import output_titles
+from kernelscope.reporting.colours import ColourScale, Theme
+from kernelscope.reporting.planes import METRICS, Plane, usual_metric
+from kernelscope.reporting.wording import output_titles
+from kernelscope.schema.queries import Drift, DriftRequest, ErrorMap, Region, Tile, TileRequest
+from kernelscope.schema.report import OutputInfo
+from kernelscope.schema.rules import REFERENCE, TRUTH
 
 
 class DriftView(QWidget):
@@ -28,7 +28,7 @@ class DriftView(QWidget):
         super().__init__()
         self._session = session
         self._asking, self._mapping, self._stepping = (session.latest() for _ in range(3))
-        self._subject: Subject | None = None  # of the candidate that is shown
+        self._error_map: ErrorMap | None = None  # of the candidate that is shown
         self._showing: tuple[str, str] | None = None  # target and output
         self._run_id: str | None = None
         self._by_noise, self._story = True, ""
@@ -78,7 +78,7 @@ class DriftView(QWidget):
         return widget
 
     def _refresh(self) -> None:
-        report, self._subject = self._session.report, None
+        report, self._error_map = self._session.report, None
         for asking in (self._asking, self._mapping, self._stepping):
             asking.forget()
         if not report or not self.isVisible():
@@ -105,20 +105,22 @@ class DriftView(QWidget):
             self._by_noise = by_noise
             self.measure.choose(usual_metric(self.measure.value, "noise" if by_noise else "ratio"))
         metric = self.measure.value
-        subjects = tuple(Subject(run.id, output.name, name, c.against, c.limit, metric) for name, c in checks.items())
+        error_maps = tuple(
+            ErrorMap(run.id, output.name, name, c.against, c.limit, metric) for name, c in checks.items()
+        )
         # With an rtol each element has a limit of its own, which only the ratio can show as one line.
         limits = {
             name: {"ratio": 1.0, "noise": check.limit.noise, "absolute": check.limit.atol}[metric]
             for name, check in checks.items()
             if metric == "ratio" or (metric == ("noise" if check.limit.noise else "absolute") and not check.limit.rtol)
         }
-        baseline = Subject(run.id, output.name, REFERENCE, TRUTH, first.limit, metric) if by_noise else None
+        baseline = ErrorMap(run.id, output.name, REFERENCE, TRUTH, first.limit, metric) if by_noise else None
         band = replace(baseline, metric="allowed") if baseline and metric == "absolute" else None
-        request = DriftRequest(subjects, self.axis.value, band, baseline)
-        look = self._session.look(run, request, Drift)
-        self._asking.ask(look, partial(self._draw, limits, output.axes[self.axis.value]))
-        self._subject = next((each for each in subjects if each.actual == self._session.candidate), subjects[0])
-        own = checks[self._subject.actual]
+        request = DriftRequest(error_maps, self.axis.value, band, baseline)
+        query = self._session.query(run, request, Drift)
+        self._asking.ask(query, partial(self._draw, limits, output.axes[self.axis.value]))
+        self._error_map = next((each for each in error_maps if each.actual == self._session.candidate), error_maps[0])
+        own = checks[self._error_map.actual]
         stepped = self.axis.value == output.step_axis
         self._story = f"{own.growth.summary} " if own.growth and stepped else ""
         if stepped and own.failed and own.growth and own.growth.bad_steps is None:
@@ -148,19 +150,19 @@ class DriftView(QWidget):
 
     def _output(self) -> OutputInfo | None:
         report = self._session.report
-        return report.run.output(self._subject.output) if report and self._subject else None
+        return report.run.output(self._error_map.output) if report and self._error_map else None
 
     def _ask_picture(
         self, asking: Latest, picture: Picture, region: Region, axes: tuple[int | None, int | None]
     ) -> None:
-        report, subject, output = self._session.report, self._subject, self._output()
-        assert report and subject and output
+        report, error_map, output = self._session.report, self._error_map, self._output()
+        assert report and error_map and output
         names = ["" if axis is None else output.axes[axis] for axis in axes]
-        request = TileRequest(subject, region, *axes, *picture.most_cells())
+        request = TileRequest(error_map, region, *axes, *picture.most_cells())
         asking.ask(
-            self._session.look(report.run, request, Tile),
+            self._session.query(report.run, request, Tile),
             lambda tile: picture.draw(
-                tile, ColourScale(subject.metric, self.log.isChecked(), tile.peak, self._theme), *names
+                tile, ColourScale(error_map.metric, self.log.isChecked(), tile.peak, self._theme), *names
             ),
         )
 

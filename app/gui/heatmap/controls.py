@@ -7,9 +7,9 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QCheckBox, QSpinBox, QWidget
 
 from kernelscope.gui.widgets import Choice, button, clear, column, label, log_switch, row
-from kernelscope.model.planes import METRICS, VALUES, Plane
-from kernelscope.model.report import OutputInfo
-from kernelscope.model.views import Metric
+from kernelscope.reporting.planes import METRICS, VALUES, Plane
+from kernelscope.schema.queries import Metric
+from kernelscope.schema.report import OutputInfo
 
 
 class HeatmapControls(QWidget):
@@ -42,16 +42,16 @@ class HeatmapControls(QWidget):
         self.measure.activated.connect(lambda: self.set_metric(self.measure.value))
         self.tiles.clicked.connect(self.measure_changed)
         self.log.clicked.connect(self._log_clicked)
-        for side in (self.actual, self.expected):
-            side.activated.connect(lambda: self.set_metric(self.measure.value))
+        for implementation in (self.actual, self.expected):
+            implementation.activated.connect(lambda: self.set_metric(self.measure.value))
         for axis in (self.rows, self.columns):
             axis.activated.connect(
                 lambda: self.plane_chosen.emit(self._plane.with_axes(self.rows.value, self.columns.value))
             )
 
-    def offer_sides(self, sides: list[str], actual: str, expected: str) -> None:
-        self.actual.offer(sides, actual)
-        self.expected.offer(sides, expected)
+    def offer_implementations(self, implementations: list[str], actual: str, expected: str) -> None:
+        self.actual.offer(implementations, actual)
+        self.expected.offer(implementations, expected)
         self._name_values()
 
     def set_metric(self, metric: Metric) -> None:
@@ -107,5 +107,5 @@ class HeatmapControls(QWidget):
         self.measure_changed.emit()
 
     def _name_values(self) -> None:
-        for metric, side in zip(VALUES, (self.actual, self.expected), strict=True):
-            self.measure.setItemText(list(METRICS).index(metric), f"{METRICS[metric]} {side.value}")
+        for metric, implementation in zip(VALUES, (self.actual, self.expected), strict=True):
+            self.measure.setItemText(list(METRICS).index(metric), f"{METRICS[metric]} {implementation.value}")

@@ -4,8 +4,9 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QSplitter, QTextBrowser, QTreeWidgetItem
 
 from kernelscope.gui.widgets import table
-from kernelscope.model import wording
-from kernelscope.model.views import Element
+from kernelscope.reporting import wording
+from kernelscope.schema import formatting
+from kernelscope.schema.queries import Element
 
 
 class ElementPanel(QSplitter):
@@ -32,8 +33,10 @@ class ElementPanel(QSplitter):
         self.worst.clear()
         for element in elements:
             mark = wording.MARKS["pass" if element.ratio <= 1 else "fail"]
-            figure = wording.ratio(element.ratio) if element.allowed else f"off by {wording.number(element.error)}"
-            QTreeWidgetItem(self.worst, [str(list(element.index)), f"{mark} {figure}"])
+            metric = (
+                formatting.ratio(element.ratio) if element.allowed else f"off by {formatting.number(element.error)}"
+            )
+            QTreeWidgetItem(self.worst, [str(list(element.index)), f"{mark} {metric}"])
         if elements:  # or merely tabbing into the list would choose one
             self.worst.setCurrentIndex(self.worst.model().index(0, 0))
             self.worst.clearSelection()

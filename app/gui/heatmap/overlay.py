@@ -9,9 +9,9 @@ from PySide6.QtCore import QLineF, QRectF, Qt
 from PySide6.QtGui import QColor, QFontMetrics, QPainter, QPen
 from PySide6.QtWidgets import QApplication
 
-from kernelscope.model.arrays import Array
-from kernelscope.model.colours import ColourScale
-from kernelscope.model.views import Tile
+from kernelscope.reporting.colours import ColourScale
+from kernelscope.schema.arrays import Array
+from kernelscope.schema.queries import Tile
 
 _MOST_RINGS = 40
 _RING = 9.0

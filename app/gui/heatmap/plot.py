@@ -12,8 +12,8 @@ from PySide6.QtWidgets import QApplication, QGraphicsPathItem
 from kernelscope.gui.heatmap.overlay import Overlay, cell_size, tile_rect
 from kernelscope.gui.theme import style_plot
 from kernelscope.gui.widgets import IndexAxis
-from kernelscope.model.colours import ColourScale, Theme
-from kernelscope.model.views import Span, Tile
+from kernelscope.reporting.colours import ColourScale, Theme
+from kernelscope.schema.queries import Span, Tile
 
 _CELL_PIXELS = 3  # the least that a cell gets, so that a lone one can be seen
 _PROFILE_PIXELS = 38

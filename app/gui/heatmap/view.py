@@ -16,13 +16,14 @@ from kernelscope.gui.session import Session
 from kernelscope.gui.source.tracing import Traced, Tracer
 from kernelscope.gui.tasks import Latest
 from kernelscope.gui.widgets import DIM, column, label, row
-from kernelscope.model import wording
-from kernelscope.model.colours import KEY, ColourScale, Theme
-from kernelscope.model.machine import Place
-from kernelscope.model.planes import VALUES, Plane, fitting_metric, usual_metric
-from kernelscope.model.report import OutputInfo
-from kernelscope.model.rules import REFERENCE
-from kernelscope.model.views import Element, Elements, Grid, Region, Span, Subject, Tile, TileRequest, WorstRequest
+from kernelscope.reporting import wording
+from kernelscope.reporting.colours import KEY, ColourScale, Theme
+from kernelscope.reporting.planes import VALUES, Plane, fitting_metric, usual_metric
+from kernelscope.schema import formatting
+from kernelscope.schema.machine import Place
+from kernelscope.schema.queries import Element, Elements, ErrorMap, Grid, Region, Span, Tile, TileRequest, WorstRequest
+from kernelscope.schema.report import OutputInfo
+from kernelscope.schema.rules import REFERENCE
 
 _WORST_LISTED = 50
 _FAINT = 0.05
@@ -46,7 +47,7 @@ class HeatmapView(QSplitter):
         self._output = OutputInfo("", (), "", ())
         self._pinned: Element | None = None
         self._pinned_index: tuple[int, ...] | None = None  # the user's choice; without one the worst is shown
-        self.subject: Subject | None = None
+        self.error_map: ErrorMap | None = None
         self.plane = Plane.usual(self._output)
         self.controls, self.plot, self.panel = HeatmapControls(), HeatmapPlot(), ElementPanel()
         self.caption = label(role=DIM)
@@ -92,9 +93,9 @@ class HeatmapView(QSplitter):
 
     def go_to_worst(self) -> None:
         judgement = self._session.judgement
-        if (check := judgement and judgement.worst_check()) and check.figures.worst_index is not None:
+        if (check := judgement and judgement.worst_check()) and check.metrics.worst_index is not None:
             self._show_output(check.output)
-            self.go_to(check.figures.worst_index)
+            self.go_to(check.metrics.worst_index)
 
     def show_region(self, output: str, region: Region) -> None:
         self._show_output(output)
@@ -106,8 +107,8 @@ class HeatmapView(QSplitter):
         )
         rows, columns = ((0, 1) if axis is None else region[axis] for axis in plane.axes)
         self.plot.zoom_around(rows, columns)
-        if (check := judgement and judgement.check(output)) and check.figures.worst_index is not None:
-            self._pin(check.figures.worst_index)
+        if (check := judgement and judgement.check(output)) and check.metrics.worst_index is not None:
+            self._pin(check.metrics.worst_index)
 
     def show_step(self, output: str, axis: int, step: int) -> None:
         self._show_output(output)
@@ -119,9 +120,9 @@ class HeatmapView(QSplitter):
 
     def _follow_session(self) -> None:
         report, judgement = self._session.report, self._session.judgement
-        if not (report and judgement) or judgement.fault:
+        if not (report and judgement) or judgement.error:
             self._judged = None
-            self._set_subject(None)
+            self._set_error_map(None)
         elif self._judged == (report.run.id, judgement.candidate):  # only the tolerance has moved
             self.controls.output.offer(wording.output_titles(report.run, judgement), self._output.name)
             self._update_subject(follow_rule=True)
@@ -141,10 +142,12 @@ class HeatmapView(QSplitter):
         if not (report and judgement):
             return
         output, check = report.run.output(name), judgement.check(name)
-        self._set_subject(None)
+        self._set_error_map(None)
         self.controls.output.choose(name)
         self._ruled_against = check.against if check else REFERENCE
-        self.controls.offer_sides(report.run.sides_with(name), judgement.candidate, self._ruled_against)
+        self.controls.offer_implementations(
+            report.run.implementations_with(name), judgement.candidate, self._ruled_against
+        )
         if replace(output, dtype="") != replace(self._output, dtype=""):  # otherwise zoom and slices stay
             self._output, self._pinned_index = output, None
             self._show_plane(Plane.usual(output), anew=True)
@@ -174,9 +177,9 @@ class HeatmapView(QSplitter):
         own = judgement.check(name)
         if follow_rule and own and own.against != self._ruled_against:
             self._ruled_against = own.against
-            controls.offer_sides(report.run.sides_with(name), controls.actual.value, own.against)
+            controls.offer_implementations(report.run.implementations_with(name), controls.actual.value, own.against)
         if 0 in self._output.shape or not own:
-            self._set_subject(None)
+            self._set_error_map(None)
             self.caption.setText(
                 f"{name} is empty." if own else f"{judgement.candidate} gave no {name} of the right shape."
             )
@@ -187,16 +190,16 @@ class HeatmapView(QSplitter):
         # A candidate brings its own limit; the reference and the truth borrow that of the one being judged.
         chosen = report.judgement(controls.actual.value)
         limit = ((chosen and chosen.check(name)) or own).limit
-        sides = controls.actual.value, controls.expected.value
-        self._set_subject(Subject(report.run.id, name, *sides, limit, controls.measure.value))
+        implementations = controls.actual.value, controls.expected.value
+        self._set_error_map(ErrorMap(report.run.id, name, *implementations, limit, controls.measure.value))
 
-    def _set_subject(self, subject: Subject | None) -> None:
-        before, self.subject = self.subject, subject
-        if before != subject:
+    def _set_error_map(self, error_map: ErrorMap | None) -> None:
+        before, self.error_map = self.error_map, error_map
+        if before != error_map:
             self.plot.backdrop.clear()
         for asking in (self._tiles, self._hovering, self._pinning, self._gridding, self._tracing):
             asking.forget()
-        if subject is None:
+        if error_map is None:
             self._listing.forget()
             self._pinned = None
             self.plot.blank()
@@ -207,22 +210,22 @@ class HeatmapView(QSplitter):
         self._ask_tile()
         if self._pinned_index is not None:
             self._pin(self._pinned_index)
-        if not before or replace(before, metric="ratio") != replace(subject, metric="ratio"):
+        if not before or replace(before, metric="ratio") != replace(error_map, metric="ratio"):
             self._listing.forget()
             whole = tuple((0, size) for size in self._output.shape)
             self._ask_worst(self._listing, whole, self._list_worst, _WORST_LISTED)
 
     def _ask_tile(self) -> None:
-        if self.subject:
+        if self.error_map:
             request = TileRequest(
-                self.subject, self.plane.region(*self.plot.visible()), *self.plane.axes, *self.plot.most_cells()
+                self.error_map, self.plane.region(*self.plot.visible()), *self.plane.axes, *self.plot.most_cells()
             )
             self._tiles.ask(
-                partial(self._session.engines.look, self._place, request, Tile), partial(self._draw, request)
+                partial(self._session.engines.query, self._place, request, Tile), partial(self._draw, request)
             )
 
     def _draw(self, request: TileRequest, tile: Tile) -> None:
-        metric = request.subject.metric
+        metric = request.error_map.metric
         scale = ColourScale(metric, self.controls.log.isChecked(), tile.peak, self._theme)
         self.plot.draw(tile, scale)
         self._describe(request, tile, scale)
@@ -245,7 +248,7 @@ class HeatmapView(QSplitter):
         self.caption.setText(text if grid.edges else f"No kernel stores {self._output.name} itself.")
 
     def _describe(self, request: TileRequest, tile: Tile, scale: ColourScale) -> None:
-        metric = request.subject.metric
+        metric = request.error_map.metric
         if tile.missing and tile.missing.numpy().any():
             self.caption.setText("Grey cells were not kept in the saved run.")
             return
@@ -262,10 +265,10 @@ class HeatmapView(QSplitter):
 
     def _ask_worst(self, asking: Latest, region: Region, then: Callable[[Elements], None], count: int = 1) -> None:
         """One element is picked as its cell's colour was; a list is always ranked by error over limit."""
-        if self.subject:
-            subject = self.subject if count == 1 else replace(self.subject, metric="ratio")
-            request = WorstRequest(subject, region, count)
-            asking.ask(partial(self._session.engines.look, self._place, request, Elements), then)
+        if self.error_map:
+            error_map = self.error_map if count == 1 else replace(self.error_map, metric="ratio")
+            request = WorstRequest(error_map, region, count)
+            asking.ask(partial(self._session.engines.query, self._place, request, Elements), then)
 
     def _list_worst(self, found: Elements) -> None:
         differing = [element for element in found.worst_first if element.error != 0]
@@ -317,10 +320,10 @@ class HeatmapView(QSplitter):
         self._show_element(self._pinned)
 
     def _show_element(self, element: Element | None) -> None:
-        if element and self.subject:
-            pair = self.subject.expected, self.subject.actual
+        if element and self.error_map:
+            pair = self.error_map.expected, self.error_map.actual
             worst = element is self._pinned and self._pinned_index is None
-            title = ("Worst: " if worst else "") + wording.place(self._output, element.index)
+            title = ("Worst: " if worst else "") + formatting.place(self._output, element.index)
             self.panel.page.setHtml(
                 element_page(title, element, self._theme, pair, self._origin * (element is self._pinned))
             )

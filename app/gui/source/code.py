@@ -7,7 +7,7 @@ from pygments.token import Token
 from PySide6.QtGui import QColor, QFontDatabase, QSyntaxHighlighter, QTextCharFormat, QTextCursor, QTextFormat
 from PySide6.QtWidgets import QPlainTextEdit, QTextEdit
 
-from kernelscope.model.colours import Theme
+from kernelscope.reporting.colours import Theme
 
 _GUTTER = 6
 _KINDS = (Token.Keyword, Token.String, Token.Number, Token.Name.Function, Token.Name.Decorator, Token.Comment)

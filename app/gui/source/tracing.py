@@ -10,12 +10,12 @@ from PySide6.QtCore import QObject, Signal
 from kernelscope.gui.history import Entry
 from kernelscope.gui.session import Session
 from kernelscope.gui.tasks import Latest
-from kernelscope.model import wording
-from kernelscope.model.faults import Fault
-from kernelscope.model.launches import Store
-from kernelscope.model.machine import CPU
-from kernelscope.model.report import RunInfo
-from kernelscope.model.views import Grid, GridRequest, Origin, OriginRequest, TileRequest
+from kernelscope.schema import formatting
+from kernelscope.schema.errors import ErrorInfo
+from kernelscope.schema.launches import Store
+from kernelscope.schema.machine import CPU
+from kernelscope.schema.queries import Grid, GridRequest, Origin, OriginRequest, TileRequest
+from kernelscope.schema.report import RunInfo
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Traced:
     inferred: str = ""  # why it only stands for the run that is shown
 
     def sentence(self, output: str, origin: Origin) -> str:
-        like = wording.place(self.run.output(output), origin.index)
+        like = formatting.place(self.run.output(output), origin.index)
         lead = f"Inferred from {like} in {self.inferred}: " if self.inferred else ""
         if origin.count is None:
             return f"{lead}PyTorch, and no Triton kernel, makes {output} from what the kernels stored."
@@ -39,7 +39,7 @@ class Traced:
         return f"{lead}{verb} {times}: last by {self._store(last)}, and before that by {self._store(earlier[0])}."
 
     def _store(self, store: Store) -> str:
-        kernel = self.run.sides[self.candidate].launches[store.launch].kernel
+        kernel = self.run.implementations[self.candidate].launches[store.launch].kernel
         line = f" at {Path(store.lines[-1].file).name}, line {store.lines[-1].line}" if store.lines else ""
         return f"program ({', '.join(map(str, store.program))}) of {kernel}{line}"
 
@@ -59,7 +59,7 @@ class Tracer(QObject):
         if not (report and candidate):
             return ""
         run, op = report.run, self._session.op
-        if not run.sides[candidate].launches:
+        if not run.implementations[candidate].launches:
             return "No Triton launch was seen, so there are no programs to tell apart."
         if run.kept:
             return "The saved run was too large to keep who stored what."
@@ -78,22 +78,22 @@ class Tracer(QObject):
         """`then` gets the sentence too."""
         asking.forget()
         traced, report = self.traced(), self._session.report
-        if isinstance(traced, str) or not report or output not in traced.run.sides[traced.candidate].outputs:
+        if isinstance(traced, str) or not report or output not in traced.run.implementations[traced.candidate].outputs:
             then(traced if isinstance(traced, str) else "", None)
             return
         request = OriginRequest(traced.run.id, traced.candidate, output, report.run.output(output).shape, index)
-        look = self._session.look(traced.run, request, Origin)
-        asking.ask(look, lambda origin: then(traced.sentence(output, origin), origin))
+        query = self._session.query(traced.run, request, Origin)
+        asking.ask(query, lambda origin: then(traced.sentence(output, origin), origin))
 
     def ask_grid(self, asking: Latest, view: TileRequest, then: Callable[[Grid, Traced], None]) -> str:
         """Returns why there is none."""
-        traced, report, output = self.traced(), self._session.report, view.subject.output
+        traced, report, output = self.traced(), self._session.report, view.error_map.output
         if isinstance(traced, str):
             return traced
-        if report and output in traced.run.sides[traced.candidate].outputs:
+        if report and output in traced.run.implementations[traced.candidate].outputs:
             request = GridRequest(traced.run.id, traced.candidate, report.run.output(output).shape, view)
-            look = self._session.look(traced.run, request, Grid)
-            asking.ask(look, lambda grid: then(grid, traced))
+            query = self._session.query(traced.run, request, Grid)
+            asking.ask(query, lambda grid: then(grid, traced))
         return ""
 
     def _forget(self, entry: Entry) -> None:
@@ -105,7 +105,7 @@ class Tracer(QObject):
     async def _replay(self, run: RunInfo, candidate: str) -> None:
         session = self._session
         found = await session.tasks.call(partial(session.engines.replay, run, candidate, session.timeout))
-        if isinstance(found, Fault):
+        if isinstance(found, ErrorInfo):
             result: Traced | str = f"The replay in the interpreter failed: {found.message}"
         elif any(found.run.sources.get(file, text) != text for file, text in run.sources.items()):
             result = "The kernel's file has changed since this run, so it cannot be replayed. Run it again."
@@ -118,5 +118,5 @@ class Tracer(QObject):
 def _difference(run: RunInfo, replay: RunInfo, candidate: str) -> str:
     if shrunk := {name: size for name, size in replay.case.sizes.items() if size != run.case.sizes[name]}:
         return f"a replay at {replay.case.changed(sizes=shrunk, device=CPU).sizes_text()}"
-    grids = [[(each.kernel, each.grid) for each in info.sides[candidate].launches] for info in (run, replay)]
+    grids = [[(each.kernel, each.grid) for each in info.implementations[candidate].launches] for info in (run, replay)]
     return "" if grids[0] == grids[1] else "a replay whose grid differs from the GPU's"

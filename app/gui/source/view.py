@@ -15,10 +15,10 @@ from kernelscope.gui.source.code import CodeView, lex
 from kernelscope.gui.source.editor import open_in_editor
 from kernelscope.gui.source.tracing import Traced, Tracer
 from kernelscope.gui.widgets import DIM, Choice, button, column, label, row, tip
-from kernelscope.model import wording
-from kernelscope.model.colours import Theme
-from kernelscope.model.faults import Location
-from kernelscope.model.views import Origin
+from kernelscope.reporting.colours import Theme
+from kernelscope.schema import formatting
+from kernelscope.schema.errors import Location
+from kernelscope.schema.queries import Origin
 
 _MOST_ROWS = 3
 _MOST_LAUNCHES = 200
@@ -68,7 +68,7 @@ class SourceView(QWidget):
         shown, self._shown = self._shown, (report.run.id, candidate, self._element)
         if shown == self._shown and not anew:
             return
-        traced, launches = self._tracer.traced(), report.run.sides[candidate].launches
+        traced, launches = self._tracer.traced(), report.run.implementations[candidate].launches
         self._sources = (traced.run.sources if isinstance(traced, Traced) else {}) | report.run.sources
         self.launches.clear()
         for launch in launches[:_MOST_LAUNCHES]:
@@ -84,7 +84,7 @@ class SourceView(QWidget):
         if self._element and any(each.name == self._element[0] for each in report.run.outputs):
             output, index = self._element
             if len(index) == len(report.run.output(output).shape):
-                name = wording.place(report.run.output(output), index)
+                name = formatting.place(report.run.output(output), index)
                 self._tracer.ask_origin(self._asking, output, index, partial(self._show_origin, name))
 
     def _show_origin(self, name: str, sentence: str, origin: Origin | None) -> None:
@@ -94,7 +94,7 @@ class SourceView(QWidget):
     def _show_launch(self, place: int) -> None:
         report, candidate = self._session.report, self._session.candidate
         if report and candidate and place >= 0:
-            self._mark([report.run.sides[candidate].launches[place].location])
+            self._mark([report.run.implementations[candidate].launches[place].location])
 
     def _mark(self, lines: Sequence[Location]) -> None:
         self._lines = lines
@@ -109,6 +109,6 @@ class SourceView(QWidget):
             self._lexing.forget()
             self._lexing.ask(partial(lex, text), self.code.colour)
         report, candidate = self._session.report, self._session.candidate
-        launches = report.run.sides[candidate].launches if report and candidate else ()
+        launches = report.run.implementations[candidate].launches if report and candidate else ()
         first = next((each.location.line for each in launches if each.location.file == file), 1)
         self.code.mark([line.line for line in self._lines if line.file == file], first)

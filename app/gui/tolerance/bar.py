@@ -8,9 +8,10 @@ from PySide6.QtWidgets import QLineEdit, QSizePolicy, QSlider, QWidget
 from kernelscope.gui.history import Entry
 from kernelscope.gui.session import Session
 from kernelscope.gui.widgets import COMPLAINT, DIM, Choice, button, label, row, tip
-from kernelscope.model import rules, wording
-from kernelscope.model.report import Check, Report, RunInfo
-from kernelscope.model.rules import Tolerance
+from kernelscope.reporting import wording
+from kernelscope.schema import rules
+from kernelscope.schema.report import Check, Report, RunInfo
+from kernelscope.schema.rules import Tolerance
 
 _YOURS = "your tolerance"
 _STARTING_RTOL = {"fp64": 1e-12, "fp32": 2e-5, "fp16": 4e-3, "bf16": 3e-2}
@@ -56,7 +57,7 @@ def nearest_tolerance(report: Report, check: Check) -> Tolerance:
     if report.tolerance or not check.limit.noise:
         return report.tolerance or Tolerance(check.limit.atol, check.limit.rtol)
     rtol = _STARTING_RTOL.get(wording.dtype(report.run), 1e-1)
-    return Tolerance(float(f"{rtol * check.figures.rms_expected:.1g}"), rtol)
+    return Tolerance(float(f"{rtol * check.metrics.rms_expected:.1g}"), rtol)
 
 
 class ToleranceBar(QWidget):

@@ -2,11 +2,12 @@
 
 from html import escape
 
-from kernelscope.model import wording
-from kernelscope.model.colours import Theme
-from kernelscope.model.report import Verdict
-from kernelscope.model.rules import NOISE, RULES, Choice, Tolerance
-from kernelscope.model.tuning import MARGIN, Damages, Study, Suggestion
+from kernelscope.reporting import wording
+from kernelscope.reporting.colours import Theme
+from kernelscope.schema import formatting
+from kernelscope.schema.report import Verdict
+from kernelscope.schema.rules import NOISE, RULES, Choice, Tolerance
+from kernelscope.schema.tuning import MARGIN, InjectedFaults, Suggestion, ToleranceStudy
 
 _MOST_PAIRS = 4
 
@@ -15,29 +16,30 @@ def choice_of(link: str) -> Choice:
     return link if link in RULES else Tolerance(*map(float, link.split("/")))  # type: ignore[arg-type]
 
 
-def let_through(damages: Damages, theme: Theme) -> str:
+def let_through(injections: InjectedFaults, theme: Theme) -> str:
     def outcome(verdict: Verdict) -> str:
         return _coloured("✓ caught", "pass", theme) if verdict == "fail" else _coloured("✗ let through", "fail", theme)
 
-    rows = [(each.name, outcome(each.verdict), f"{wording.ratio(each.ratio)}×") for each in damages.faults]
+    rows = [(each.name, outcome(each.verdict), f"{formatting.ratio(each.ratio)}×") for each in injections.faults]
     page = _heading("What would this let through?") + _table(
         rows, "The worst error over the limit, in a copy of the right answer that is damaged so"
     )
-    if damages.honest and damages.faults:
-        smallest = min(damages.faults, key=lambda each: each.ratio)
+    if injections.honest and injections.faults:
+        smallest = min(injections.faults, key=lambda each: each.ratio)
         page += (
-            f"<div style='color: {theme.dim}'>Honest rounding is at {wording.ratio(damages.honest.ratio)}× the limit, "
-            f"and the smallest fault at {wording.ratio(smallest.ratio)}×.</div>"
+            f"<div style='color: {theme.dim}'>"
+            f"Honest rounding is at {formatting.ratio(injections.honest.ratio)}× the limit, "
+            f"and the smallest fault at {formatting.ratio(smallest.ratio)}×.</div>"
         )
     return page
 
 
-def passing(study: Study, suggestion: Suggestion | str, theme: Theme) -> str:
+def passing(study: ToleranceStudy, suggestion: Suggestion | str, theme: Theme) -> str:
     pairs = study.needs.pairs()[:_MOST_PAIRS]
     page = _heading("Tightest passing pairs")
     page += "<br>".join(map(_link, pairs)) if pairs else "None: a NaN or an infinity is unmatched."
-    if any(each.rule == NOISE and each.verdict == "fail" for each in study.rivals):
-        page += f"<br>{_coloured('The noise rule fails this result: these only fit its fault.', 'fail', theme)}"
+    if any(each.rule == NOISE and each.verdict == "fail" for each in study.rule_verdicts):
+        page += f"<br>{_coloured('The noise rule fails this result: these only fit its failure.', 'fail', theme)}"
     if isinstance(suggestion, Suggestion):
         seeds = suggestion.seeds
         text = f"{MARGIN:g}× what {seeds} seeds need. It passes {suggestion.passed} of {seeds} other seeds."
@@ -47,14 +49,14 @@ def passing(study: Study, suggestion: Suggestion | str, theme: Theme) -> str:
     return page + (_heading("Suggestion") + suggestion if suggestion else "")
 
 
-def rivals(study: Study, theme: Theme) -> str:
+def rule_verdicts(study: ToleranceStudy, theme: Theme) -> str:
     rows = [
         (
             f"<a href='{each.rule}' title='{escape(RULES[each.rule])}'>{each.rule}</a>",
             _coloured(f"{wording.MARKS[each.verdict]} {each.verdict}", each.verdict, theme),
             f"{each.mismatched:,}",
         )
-        for each in study.rivals
+        for each in study.rule_verdicts
         if each.verdict
     ]
     return _heading("Each rule on this result, and its mismatches") + _table(
@@ -76,7 +78,7 @@ def _heading(text: str) -> str:
 
 def _table(rows: list[tuple[str, str, str]], meaning: str) -> str:
     lines = (
-        f"<tr><td>{name}</td><td>{outcome}</td><td align=right><span title='{meaning}'>{figure}</span></td></tr>"
-        for name, outcome, figure in rows
+        f"<tr><td>{name}</td><td>{outcome}</td><td align=right><span title='{meaning}'>{metric}</span></td></tr>"
+        for name, outcome, metric in rows
     )
     return f"<table width=100% cellspacing=0>{''.join(lines)}</table>"

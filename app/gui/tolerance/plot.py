@@ -9,9 +9,9 @@ from PySide6.QtGui import QColor
 
 from kernelscope.gui.theme import style_plot
 from kernelscope.gui.widgets import LogAxis
-from kernelscope.model.colours import Theme
-from kernelscope.model.rules import Tolerance
-from kernelscope.model.tuning import Study
+from kernelscope.reporting.colours import Theme
+from kernelscope.schema.rules import Tolerance
+from kernelscope.schema.tuning import ToleranceStudy
 
 
 class DensityPlot(pg.GraphicsLayoutWidget):
@@ -38,7 +38,7 @@ class DensityPlot(pg.GraphicsLayoutWidget):
         for plot in (self.main, self._side):
             plot.setMouseEnabled(False, False)
             plot.hideButtons()
-        self._study: Study | None = None
+        self._study: ToleranceStudy | None = None
         self._tolerance = Tolerance(0, 0)
         self._bottom = 0.0
         for handle in (self.atol, self.rtol):
@@ -57,7 +57,7 @@ class DensityPlot(pg.GraphicsLayoutWidget):
         if self._study:
             self.draw(self._study)
 
-    def draw(self, study: Study | None) -> None:
+    def draw(self, study: ToleranceStudy | None) -> None:
         self._study = study
         for item in (self.image, self.histogram, self.curve, self.atol, self.rtol):
             item.setVisible(study is not None)
@@ -92,7 +92,7 @@ class DensityPlot(pg.GraphicsLayoutWidget):
             handle.setPos(x, max(math.log10(value) if value else -math.inf, self._bottom))
             handle.blockSignals(False)
 
-    def _paint(self, study: Study, tolerance: Tolerance | None) -> None:
+    def _paint(self, study: ToleranceStudy, tolerance: Tolerance | None) -> None:
         """Cells that lie wholly above the curve take the colour of a failure."""
         counts, (left, right), (low, high) = study.density.numpy(), study.sizes, study.errors
         pixels = np.empty((*counts.shape, 4), np.uint8)

@@ -12,12 +12,13 @@ from kernelscope.gui.tolerance import evidence
 from kernelscope.gui.tolerance.bar import nearest_tolerance
 from kernelscope.gui.tolerance.plot import DensityPlot
 from kernelscope.gui.widgets import DIM, Choice, button, column, label, row
-from kernelscope.model import exporting, wording
-from kernelscope.model.colours import Theme
-from kernelscope.model.report import Check
-from kernelscope.model.rules import REFERENCE, Tolerance
-from kernelscope.model.targets import is_tensors
-from kernelscope.model.tuning import DamageRequest, Damages, Study, StudyRequest, Suggestion
+from kernelscope.reporting import code_export, wording
+from kernelscope.reporting.colours import Theme
+from kernelscope.schema import formatting
+from kernelscope.schema.report import Check
+from kernelscope.schema.rules import REFERENCE, Tolerance
+from kernelscope.schema.targets import is_tensors
+from kernelscope.schema.tuning import InjectedFaults, InjectionRequest, StudyRequest, Suggestion, ToleranceStudy
 
 
 class ToleranceView(QWidget):
@@ -26,9 +27,9 @@ class ToleranceView(QWidget):
     def __init__(self, session: Session, theme: Theme) -> None:
         super().__init__()
         self._session, self._studying, self._damaging = session, session.latest(), session.latest()
-        self._subject: StudyRequest | None = None
-        self.study: Study | None = None
-        self.damages: Damages | None = None
+        self._request: StudyRequest | None = None
+        self.study: ToleranceStudy | None = None
+        self.injections: InjectedFaults | None = None
         self.suggestion: Suggestion | str = ""
         self.output, self.plot = Choice("Output"), DensityPlot()
         self.count, self.alarm = label(role=DIM, wrap=True), label(wrap=True)
@@ -64,7 +65,7 @@ class ToleranceView(QWidget):
     def write_test(self, path: str) -> None:
         report, candidate = self._session.report, self._session.candidate
         if report and candidate:
-            self._session.noticed.emit(write_text(path, exporting.pytest_file(report, candidate, path)))
+            self._session.noticed.emit(write_text(path, code_export.pytest_file(report, candidate, path)))
 
     def _lay_out(self) -> None:
         left, body = QWidget(), QWidget()
@@ -82,32 +83,35 @@ class ToleranceView(QWidget):
         report, judgement = self._session.report, self._session.judgement
         if not (report and judgement and self.isVisible()):
             return
-        anew = not self._subject or (self._subject.run, self._subject.candidate) != (report.run.id, judgement.candidate)
+        anew = not self._request or (self._request.run, self._request.candidate) != (
+            report.run.id,
+            judgement.candidate,
+        )
         name = judgement.output_to_show(self.output.value) if anew else self.output.value
         self.output.offer(wording.output_titles(report.run, judgement), name)
-        subject = StudyRequest(report.run.id, self.output.value, judgement.candidate)
-        look, check = partial(self._session.engines.look_at, report.run), self._check
-        usable = check is not None and check.figures.elements > 0 and not report.run.kept
-        if subject != self._subject:
-            self._subject, self.study, self.damages = subject, None, None
+        studied = StudyRequest(report.run.id, self.output.value, judgement.candidate)
+        query, check = partial(self._session.engines.query_run, report.run), self._check
+        usable = check is not None and check.metrics.elements > 0 and not report.run.kept
+        if studied != self._request:
+            self._request, self.study, self.injections = studied, None, None
             self.suggestion = "" if anew else self.suggestion
             self._studying.forget()
             self._damaging.forget()
             self.plot.draw(None)
             if usable:
-                self._studying.ask(partial(look, subject, Study), self._take_study)
+                self._studying.ask(partial(query, studied, ToleranceStudy), self._take_study)
         if usable:
-            request = DamageRequest(subject.run, subject.output, subject.candidate, report.choice)
-            self._damaging.ask(partial(look, request, Damages), self._take_damages)
+            request = InjectionRequest(studied.run, studied.output, studied.candidate, report.choice)
+            self._damaging.ask(partial(query, request, InjectedFaults), self._take_damages)
         self._draw()
 
-    def _take_study(self, study: Study) -> None:
+    def _take_study(self, study: ToleranceStudy) -> None:
         self.study = study
         self.plot.draw(study)
         self._draw()
 
-    def _take_damages(self, damages: Damages) -> None:
-        self.damages = damages
+    def _take_damages(self, injections: InjectedFaults) -> None:
+        self.injections = injections
         self._draw()
 
     def _tolerance(self) -> Tolerance | None:
@@ -115,27 +119,33 @@ class ToleranceView(QWidget):
         return nearest_tolerance(report, check) if report and check else None
 
     def _draw(self) -> None:
-        check, tolerance, study, damages, theme = self._check, self._tolerance(), self.study, self.damages, self._theme
-        zeros = damages and any(each.name == "all zeros" and each.verdict != "fail" for each in damages.faults)
+        check, tolerance, study, injections, theme = (
+            self._check,
+            self._tolerance(),
+            self.study,
+            self.injections,
+            self._theme,
+        )
+        zeros = injections and any(each.name == "all zeros" and each.verdict != "fail" for each in injections.faults)
         self.alarm.setText("⚠ All zeros would pass. This limit cannot tell a kernel from one that does nothing.")
         self.alarm.setVisible(bool(zeros))
-        first = evidence.let_through(damages, theme) if damages else ""
-        rest = evidence.passing(study, self.suggestion, theme) + evidence.rivals(study, theme) if study else ""
+        first = evidence.let_through(injections, theme) if injections else ""
+        rest = evidence.passing(study, self.suggestion, theme) + evidence.rule_verdicts(study, theme) if study else ""
         scrolled = self.page.verticalScrollBar().value()
         self.page.setHtml(first + rest)
         self.page.verticalScrollBar().setValue(scrolled)
         self._enable()
         if not (check and tolerance and study):
-            note = wording.excerpt_note(self._session.report.run) if self._session.report else ""
+            note = formatting.excerpt_note(self._session.report.run) if self._session.report else ""
             self.count.setText(
-                note if check and check.figures.elements else "There is nothing to compare in this output."
+                note if check and check.metrics.elements else "There is nothing to compare in this output."
             )
             return
         in_force = check.against == REFERENCE and not (check.limit.noise or check.limit.of_actual)
         if not (self.plot.atol.moving or self.plot.rtol.moving):  # an answer that lags must not pull the handle back
             self.plot.show_tolerance(tolerance, in_force)
-        figures = check.figures
-        past = f"{figures.mismatched:,} of {figures.elements:,} past the limit; {study.equal:,} exact, and not drawn. "
+        metrics = check.metrics
+        past = f"{metrics.mismatched:,} of {metrics.elements:,} past the limit; {study.equal:,} exact, and not drawn. "
         self.count.setText(past + ("Drag a handle." if in_force else "Drag a handle to use this curve as the limit."))
 
     def _enable(self) -> None:
@@ -146,13 +156,13 @@ class ToleranceView(QWidget):
         self.copy.setEnabled(self._check is not None)
 
     def _calibrate(self) -> None:
-        subject = self._subject
+        studied = self._request
 
         def show(suggestion: Suggestion | None) -> None:
             if (
-                self._subject
-                and subject
-                and (self._subject.run, self._subject.candidate) == (subject.run, subject.candidate)
+                self._request
+                and studied
+                and (self._request.run, self._request.candidate) == (studied.run, studied.candidate)
             ):
                 self.suggestion = suggestion or "None: on some seed a NaN or an infinity is unmatched."
                 self._draw()
@@ -161,7 +171,7 @@ class ToleranceView(QWidget):
 
     def _copy(self) -> None:
         if (tolerance := self._tolerance()) and (check := self._check):
-            line = exporting.assert_close_line(tolerance, has_nan=check.figures.expected_nan > 0)
+            line = code_export.assert_close_line(tolerance, has_nan=check.metrics.expected_nan > 0)
             QApplication.clipboard().setText(line)
             self._session.noticed.emit(f"Copied: {line}")
 

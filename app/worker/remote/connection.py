@@ -10,15 +10,16 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from kernelscope.model.faults import Fault, refusal
-from kernelscope.model.saved import Piece
+from kernelscope.schema.errors import ErrorInfo, usage_error
+from kernelscope.schema.saved import Piece
 from kernelscope.worker import protocol
-from kernelscope.worker.connection import Call, Connection, OnProgress
+from kernelscope.worker.connection import Connection, OnProgress, PendingRequest
+from kernelscope.worker.process import DUMP_SECONDS
 from kernelscope.worker.protocol import Beat, FilePart, Job, Kill, Log, Reply, Request, Start
 from kernelscope.worker.remote import link
-from kernelscope.worker.remote.luggage import files_of
+from kernelscope.worker.remote.file_sync import files_of
+from kernelscope.worker.remote.launch_errors import why_no_start
 from kernelscope.worker.remote.registry import Worker
-from kernelscope.worker.remote.trouble import why_no_start
 
 _PART = 2**18
 _LONGEST_LINE = 4096
@@ -34,12 +35,12 @@ class RemoteEngine(Connection):
         self._sent: dict[Path, tuple[int, int]] = {}
         self._heard: float | None = None
         self._greeted = threading.Event()
-        self._fault: Fault | None = None
+        self._error: ErrorInfo | None = None
         pipe, words = subprocess.PIPE, worker.words()
         try:
             self._process = subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
         except OSError as error:
-            raise refusal(f"{worker.name} cannot be started: {words[0]}: {error.strerror}.") from None
+            raise usage_error(f"{worker.name} cannot be started: {words[0]}: {error.strerror}.") from None
         assert self._process.stdin
         self._requests = self._process.stdin
         self._logger = threading.Thread(target=self._read_errors, daemon=True)
@@ -58,7 +59,7 @@ class RemoteEngine(Connection):
         request: Request,
         on_progress: OnProgress = lambda _: None,
         on_piece: Callable[[Piece], None] = lambda _: None,
-    ) -> Call:
+    ) -> PendingRequest:
         if isinstance(request, Job) and request.case:
             self._send_files(files_of(request.case))
         return super().ask(request, on_progress, on_piece)
@@ -67,7 +68,7 @@ class RemoteEngine(Connection):
         if self._greeted.is_set() and self.alive:
             # On a thread of its own, since a pipe that leads nowhere blocks.
             threading.Thread(target=self._tell, args=[Kill(dump_stack, for_good)], daemon=True).start()
-            self.ended.wait(5 if dump_stack else 1.5)
+            self.ended.wait(DUMP_SECONDS + 2 if dump_stack else 1.5)
         self._hang_up()
         self.ended.wait(5)
 
@@ -96,7 +97,7 @@ class RemoteEngine(Connection):
                             self._tell(FilePart(str(file), offset, source.read(_PART)))
                         self._sent[file] = stamp
             except OSError as error:
-                raise refusal(f"{file} cannot be sent to {self._name}: {error.strerror}.") from None
+                raise usage_error(f"{file} cannot be sent to {self._name}: {error.strerror}.") from None
 
     def _live(self) -> None:
         assert self._process.stdout
@@ -108,7 +109,7 @@ class RemoteEngine(Connection):
             theirs = line.removeprefix(link.GREETING).decode(errors="replace").strip()
             if line and theirs != link.edition():
                 versions = f"has Kernelscope {theirs}, and this is {link.edition()}"
-                self._fault = self._lost(f"{self._name} {versions}. Install the same version on both.")
+                self._error = self._lost(f"{self._name} {versions}. Install the same version on both.")
                 self._hang_up()
             elif line:
                 self._heard = time.monotonic()
@@ -123,28 +124,28 @@ class RemoteEngine(Connection):
         self._heard = time.monotonic()
         if isinstance(body, Log):
             self._on_log(body.line)
-        elif message_id == link.ENDING and isinstance(body, Fault):
-            self._fault = body
+        elif message_id == link.ENDING and isinstance(body, ErrorInfo):
+            self._error = body
         elif not isinstance(body, Beat):
             super()._receive(message_id, body)
 
-    def _explain_ending(self, garbled: str | None) -> Fault:
+    def _explain_ending(self, garbled: str | None) -> ErrorInfo:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(0 if garbled else 1)
         self._hang_up()
         self._logger.join(1)
-        if self._fault:
-            return self._fault
+        if self._error:
+            return self._error
         if not self._greeted.is_set():
             return self._no_start(self._process.returncode)
         why = f"it sent something that is no message: {garbled}" if garbled else next(reversed(self._errors), "")
         return self._lost(f"The connection to {self._name} was lost" + (f" ({why})." if why else "."))
 
-    def _no_start(self, status: int | None) -> Fault:
+    def _no_start(self, status: int | None) -> ErrorInfo:
         return self._lost(f"{self._name} did not start: {why_no_start([*self._errors], [*self._printed], status)}")
 
-    def _lost(self, message: str) -> Fault:
-        return Fault("connection", message, details="\n".join([*self._printed, *self._errors]), fatal=True)
+    def _lost(self, message: str) -> ErrorInfo:
+        return ErrorInfo("connection", message, details="\n".join([*self._printed, *self._errors]), fatal=True)
 
     def _beat(self) -> None:
         while not self.ended.wait(self._start.silence / link.BEATS):
@@ -156,7 +157,7 @@ class RemoteEngine(Connection):
             patience = self._start.silence if self._greeted.is_set() else _PROMPT_SECONDS
             if self._heard and time.monotonic() - self._heard > patience:
                 silent = self._lost(f"The connection to {self._name} was lost: it has been silent for {patience:g} s.")
-                self._fault = silent if self._greeted.is_set() else self._no_start(None)
+                self._error = silent if self._greeted.is_set() else self._no_start(None)
                 self._hang_up()
                 return
 

@@ -5,7 +5,7 @@ from functools import cache
 
 import msgspec
 
-from kernelscope.model.version import VERSION
+from kernelscope.schema.version import VERSION
 from kernelscope.worker.protocol import Reply, Request
 
 GREETING = b"kernelscope-worker "

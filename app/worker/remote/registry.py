@@ -10,9 +10,9 @@ import platformdirs
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kernelscope.model.faults import refusal
-from kernelscope.model.files import write_text
-from kernelscope.model.machine import Device, Machine
+from kernelscope.schema.errors import usage_error
+from kernelscope.schema.machine import Device, Machine
+from kernelscope.storage.files import write_text
 
 LOCAL, EVERY = "local", "all"
 _VERSION = 1
@@ -41,7 +41,7 @@ class Worker(Struct, frozen=True):
         try:
             return shlex.split(self.command)
         except ValueError as error:
-            raise refusal(f"The launch command of {self.name} cannot be read: {error}.") from None
+            raise usage_error(f"The launch command of {self.name} cannot be read: {error}.") from None
 
 
 class _File(Struct):
@@ -62,9 +62,9 @@ class Registry:
         except FileNotFoundError:
             return {}
         except (OSError, ValueError) as error:
-            raise refusal(f"{self._path} cannot be read ({error}). Mend it, or delete it.") from None
+            raise usage_error(f"{self._path} cannot be read ({error}). Mend it, or delete it.") from None
         if held.version > _VERSION:
-            raise refusal(f"{self._path} was written by a newer Kernelscope, so it is left alone.")
+            raise usage_error(f"{self._path} was written by a newer Kernelscope, so it is left alone.")
         return {each.name: each for each in held.workers}
 
     def named(self, name: str) -> Worker:
@@ -73,7 +73,7 @@ class Registry:
 
     def put(self, worker: Worker) -> None:
         if not worker.name.strip() or worker.name in (LOCAL, EVERY) or traits(worker.name):
-            raise refusal(f"A worker cannot be named {worker.name!r}.")
+            raise usage_error(f"A worker cannot be named {worker.name!r}.")
         worker.words()
         with self._lock:
             self._write(self.all() | {worker.name: worker})
@@ -86,7 +86,7 @@ class Registry:
     def remove(self, name: str) -> None:
         with self._lock:
             if name not in (workers := self.all()):
-                raise refusal(f"No worker is named {name!r}. There are: {', '.join(workers) or 'none'}.")
+                raise usage_error(f"No worker is named {name!r}. There are: {', '.join(workers) or 'none'}.")
             self._write({key: each for key, each in workers.items() if key != name})
 
     def matching(self, spec: str) -> Sequence[str]:
@@ -96,14 +96,14 @@ class Registry:
         workers = self.all().values()
         found = [each.name for each in workers if spec == EVERY or (each.machine and fitting(each.machine, spec))]
         if not found:
-            raise refusal(f"No remembered worker fits {spec!r}. `kernelscope workers` lists them.")
+            raise usage_error(f"No remembered worker fits {spec!r}. `kernelscope workers` lists them.")
         return found
 
     def _write(self, workers: dict[str, Worker]) -> None:
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise refusal(f"{self._path} cannot be written: {error.strerror}.") from None
+            raise usage_error(f"{self._path} cannot be written: {error.strerror}.") from None
         write_text(self._path, msgspec.json.format(msgspec.json.encode(_File(_VERSION, [*workers.values()]))).decode())
 
 

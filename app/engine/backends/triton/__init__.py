@@ -1,0 +1,1 @@
+"""Triton: its launches, its errors and its interpreter. Only this package touches Triton's private names."""

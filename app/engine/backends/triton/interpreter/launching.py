@@ -1,0 +1,100 @@
+"""Launches that work on a GPU and would not in the interpreter: autotuning, list grids, questions to the driver."""
+
+import ast
+import dis
+import inspect
+import textwrap
+from functools import lru_cache
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+from triton.runtime import interpreter
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.jit import JITFunction
+
+from kernelscope.engine.backends import recorder
+from kernelscope.engine.backends.hooks import Hooks
+from kernelscope.engine.backends.triton import launches
+from kernelscope.engine.backends.triton.interpreter.accesses import checking
+from kernelscope.engine.backends.triton.interpreter.arithmetic import Builder
+from kernelscope.engine.isolation.cuda_emulation import PROPERTIES, not_emulated
+
+_DRIVER = SimpleNamespace(
+    get_active_torch_device=lambda: torch.device("cuda", 0),
+    get_current_device=lambda: 0,
+    get_current_target=lambda: GPUTarget("cuda", 10 * PROPERTIES.major, PROPERTIES.warp_size),
+    get_benchmarker=lambda: not_emulated("Timing a Triton kernel"),
+    get_device_interface=lambda: not_emulated("Timing a Triton kernel (do_bench)"),
+    utils=SimpleNamespace(
+        get_device_properties=lambda device: {
+            "multiprocessor_count": PROPERTIES.multi_processor_count,
+            "max_shared_mem": PROPERTIES.shared_memory_per_block_optin,
+            "max_num_regs": PROPERTIES.regs_per_multiprocessor,
+            "warpSize": PROPERTIES.warp_size,
+        }
+    ),
+)
+
+
+def _launch(original: Any, kernel: Any, *arguments: Any, grid: Any, warmup: bool, **named: Any) -> Any:
+    if warmup:
+        not_emulated("Compiling a kernel ahead of its launch (warmup)")
+    if (seen := recorder.current()) and (reason := _would_not_compile(kernel.fn)):
+        seen.warn(f"{kernel.fn.__name__} {reason}, so it will probably not compile for a GPU.")
+    given = launches.bound(kernel, arguments, named)  # as they were given, not yet turned into Triton's tensors
+    launch = launches.describe(kernel, given, grid)
+    core = dict(vars(tl.core))
+    try:
+        # A GPU overflows silently, and masked lanes divide by zero all the time.
+        with np.errstate(all="ignore"), checking(kernel, given, launch):
+            return original(kernel, *arguments, grid=launch.grid, warmup=False, **named)
+    finally:
+        vars(tl.core).update(core)  # The interpreter leaves it patched after a call such as tl.sum.
+
+
+@lru_cache(256)
+def _would_not_compile(function: Any) -> str | None:
+    """Names any plain Python in a kernel that the interpreter accepts, and Triton's compiler does not."""
+    tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
+    if jump := next((node for node in ast.walk(tree) if isinstance(node, ast.Break | ast.Continue)), None):
+        return f"uses `{ast.unparse(jump)}`"
+    names, annotated = function.__globals__, function.__globals__.get("__annotations__", {})
+    loaded = (each.argval for each in dis.get_instructions(function) if each.opname == "LOAD_GLOBAL")
+    plain = (name for name in loaded if type(names.get(name)) in (int, float) and name not in annotated)
+    return next((f"reads the global {name}, which is not a tl.constexpr" for name in plain), None)
+
+
+def _first_config_wins(tuner: Any, *arguments: Any, **named: Any) -> list[float]:
+    if seen := recorder.current():
+        seen.warn(f"{tuner.base_fn.__name__} ran with its first autotune config only; a GPU may choose another.")
+    return [0.0, 0.0, 0.0]
+
+
+@lru_cache(256)
+def _interpreted(function: Any) -> Any:
+    return interpreter.InterpretedFunction(function)
+
+
+def _interpret_compiled_kernels(hooks: Hooks) -> None:
+    """Interprets the kernels that were defined before our hooks, Triton's own among them."""
+    hooks.set(JITFunction, "run", lambda kernel, *given, **named: _interpreted(kernel.fn).run(*given, **named))
+    hooks.set(JITFunction, "__call__", lambda kernel, *given, **named: _interpreted(kernel.fn)(*given, **named))
+    for name, member in list(vars(tl.tensor).items()):
+        if isinstance(member, JITFunction):  # The compiler would bind it, as in x.sum().
+            hooks.set(tl.tensor, name, lambda *given, member=member, **named: member(*given, **named))
+
+
+def install(hooks: Hooks) -> None:
+    hooks.wrap(interpreter.InterpretedFunction, "run", _launch)
+    hooks.wrap(interpreter.InterpretedFunction, "run", launches.outside_compiler)
+    hooks.set(Autotuner, "_bench", _first_config_wins)
+    hooks.set(Builder, "create_inline_asm", lambda *_: not_emulated("Inline assembly"))
+    hooks.set(Builder, "create_extern_elementwise", lambda *_: not_emulated("An external function"))
+    if not torch.cuda.is_available():
+        hooks.set(triton.runtime.driver, "_active", _DRIVER)
+    _interpret_compiled_kernels(hooks)

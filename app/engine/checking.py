@@ -1,0 +1,67 @@
+"""The engine's entry points, which the server and the Python API share."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+import torch
+
+from kernelscope.engine.backends import machine
+from kernelscope.engine.common.progress import Monitor
+from kernelscope.engine.diagnosis.scheduler import preliminary_diagnoses
+from kernelscope.engine.isolation import monkeypatches
+from kernelscope.engine.isolation.torch_flags import TorchFlags, generators_restored
+from kernelscope.engine.loading import memory_budget
+from kernelscope.engine.loading.plan import Depth, Plan, plan_case
+from kernelscope.engine.loading.targets import load
+from kernelscope.engine.pipeline import Execution, execute
+from kernelscope.engine.verdict.judge import judge
+from kernelscope.schema import targets
+from kernelscope.schema.case import Case
+from kernelscope.schema.errors import ErrorInfo
+from kernelscope.schema.machine import CPU
+from kernelscope.schema.report import Report
+from kernelscope.schema.resolution import resolve_device
+from kernelscope.schema.rules import Choice
+
+_one_at_a_time = threading.RLock()  # Hooks and flags belong to the whole process.
+
+
+@contextmanager
+def engine_scope(case: Case | None = None) -> Iterator[None]:
+    """Readies the process for the user's code, and afterwards leaves it as it was. All else here runs inside it."""
+    runs_files = bool(case and any(map(targets.is_code, case.files())))
+    with _one_at_a_time, generators_restored(), TorchFlags.neutral().applied(), machine.hooks_installed(runs_files):
+        monkeypatches.accept_current_state()
+        try:
+            yield
+        finally:
+            monkeypatches.undo()
+
+
+def prepare(
+    case: Case, monitor: Monitor, depth: Depth = "full", make_room: Callable[[Mapping[str, int]], None] = lambda _: None
+) -> Plan:
+    """Loads a case, and refuses it if it cannot fit in memory."""
+    start_device(case.device, monitor)
+    monitor.note(f"Loading {targets.short(case.target)}")
+    plan = plan_case(load(case), case, depth)
+    needs = memory_budget.needed(plan)
+    make_room(needs)
+    memory_budget.refuse_if_short(needs)
+    return plan
+
+
+def start_device(device: str, monitor: Monitor) -> None:
+    """Makes a GPU's context, which on a busy host takes seconds that are not the user's code's."""
+    if machine.describe().has_gpu and (device := resolve_device(device, machine.describe())) != CPU:
+        monitor.note("Starting the GPU", timed=False)
+        torch.cuda.synchronize(device)
+
+
+def check(
+    plan: Plan, monitor: Monitor, choice: Choice = None, known_errors: Mapping[str, ErrorInfo] | None = None
+) -> tuple[Report, Execution]:
+    """Runs and judges a plan. The report has what the wrong values show, and experiments may follow."""
+    execution = execute(plan, monitor, known_errors)
+    return judge(execution.run, choice).with_diagnoses(preliminary_diagnoses(execution)), execution

@@ -1,0 +1,1 @@
+"""What every step uses: nested values, copies of tensors, seeded draws and progress."""

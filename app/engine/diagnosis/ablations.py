@@ -1,0 +1,82 @@
+"""Experiments that take one condition away, to see whether the error goes with it."""
+
+import math
+
+from kernelscope.engine.common.nested import tensors_by_name
+from kernelscope.engine.common.tensors import is_castable
+from kernelscope.engine.diagnosis import geometry
+from kernelscope.engine.diagnosis.context import ExperimentContext, NotRunnable
+from kernelscope.engine.diagnosis.evidence import strided
+from kernelscope.engine.execution.candidate import TF32_ADVICE
+from kernelscope.schema.findings import Finding
+from kernelscope.schema.formatting import number
+
+
+def contiguous_inputs(context: ExperimentContext) -> Finding | None:
+    def cured_by(names: list[str]) -> bool:
+        return context.is_cured_in(
+            context.trial(context.changed_inputs({name: context.operands[name].contiguous() for name in names}))
+        )
+
+    names = strided_inputs(context)
+    if not cured_by(names):
+        return None
+    names = [next((name for name in names if cured_by([name])), "")] if len(names) > 1 else names
+    names = names if names[0] else strided_inputs(context)
+    strides = "; ".join(f"{name} has the strides {list(context.operands[name].stride())}" for name in names)
+    return Finding("stride", f"The error is gone when {' and '.join(names)} is made contiguous: {strides}.", True)
+
+
+def strided_inputs(context: ExperimentContext) -> list[str]:
+    return [name for name in strided(context.operands) if name in tensors_by_name(context.inputs)]
+
+
+def below_int32(context: ExperimentContext) -> Finding | None:
+    guess = geometry.cliff(context.failure)
+    assert guess and context.sample
+    largest = max(map(math.prod, [*context.run.info.input_shapes.values(), context.sample.shape]))
+    wrong = [length for length, (start, _) in zip(context.sample.shape, context.sample.region, strict=True) if start]
+    name, length = max(context.lengths.items(), key=lambda item: (item[1] in wrong, item[1]))
+    # By whole tiles, so that only the size changes.
+    shorter = length - -(-(length - length * geometry.INT32 // largest + 1) // 1024) * 1024
+    shorter = shorter if shorter > 0 else length * geometry.INT32 // largest
+    if not context.is_cured_in(context.trial_at({name: shorter})):
+        return None
+    return Finding("overflow", f"{guess.summary} The error is gone when {name} is {shorter:,}.", True)
+
+
+def without_tf32(context: ExperimentContext) -> Finding | None:
+    assert context.sample
+    if context.trial(full_precision=True).judgement.verdict != "pass":
+        return None
+    bits = (
+        f"{context.sample.name} gets {-math.log2(context.sample.size):.0f} bits right, and "
+        if 0 < context.sample.size < 1
+        else ""
+    )
+    return Finding(
+        "precision",
+        f"It multiplies fp32 matrices in TF32, which keeps 11 bits: {bits}the error is gone with TF32 off. "
+        f"{TF32_ADVICE}",
+        True,
+    )
+
+
+def smaller_inputs(context: ExperimentContext) -> Finding | None:
+    floats = {name: each for name, each in context.operands.items() if is_castable(each) and each.numel()}
+    floats = {name: each for name, each in floats.items() if name not in context.harness.contract.weights}
+    peaks = {name: each.nan_to_num(0, 0, 0).abs().max().item() for name, each in floats.items()}
+    large = [name for name in floats if peaks[name] > 4]
+    if not large:
+        raise NotRunnable("no input is large")
+    # Powers of two change no other rounding.
+    factors = {name: 2.0 ** -math.ceil(math.log2(peaks[name] / 2)) for name in large}
+    if not context.is_cured_in(
+        context.trial(context.changed_inputs({name: floats[name] * factors[name] for name in large}))
+    ):
+        return None
+    name = max(large, key=peaks.__getitem__)
+    assert context.sample
+    result = "NaN or infinite" if context.sample.check.metrics.nonfinite_mismatched else "0"
+    seen = f"{context.sample.name} is {result} in places, with {name} as large as {number(peaks[name])}"
+    return Finding("overflow", f"{seen}. The error is gone when that is {1 / factors[name]:,.0f} times smaller.", True)

@@ -1,0 +1,158 @@
+"""The table of causes. Each record says what to look for in the code, and when and how the cause is tested."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from kernelscope.engine.diagnosis import (
+    ablations,
+    alignment,
+    dependence,
+    fault_injection,
+    geometry,
+    precision_emulation,
+)
+from kernelscope.engine.diagnosis.context import ExperimentContext
+from kernelscope.engine.diagnosis.investigation import Investigation
+from kernelscope.schema.findings import OTHER
+
+
+class Test(NamedTuple):
+    """One experiment for a cause. It may confirm a related cause in its place."""
+
+    turn: int  # the tests of all causes run in this order: what hides other patterns, then the rest, cheapest first
+    title: str  # a test whose title has been tried is skipped
+    experiment: Callable[[ExperimentContext], Any]
+    applies: Callable[[Investigation], object] = lambda known: known.is_open
+    conclude: Callable[[Investigation, str, Any], str] = Investigation.confirm
+
+
+class Cause(NamedTuple):
+    hint: str
+    tests: tuple[Test, ...] = ()
+
+
+_ALIGNED = Test(0, "Aligned sizes", alignment.aligned_sizes, conclude=Investigation.confirm_or_refute)
+
+# In the order of their rank: a cause stands before those that it can bring about.
+CAUSES = {
+    "stride": Cause(
+        "Look for an offset that is worked out from a shape where the tensor's stride belongs.",
+        (
+            Test(
+                10,
+                "Contiguous inputs",
+                ablations.contiguous_inputs,
+                lambda known: ablations.strided_inputs(known.context),
+                Investigation.confirm_or_refute,
+            ),
+            Test(120, "The reference with a wrong offset or stride", fault_injection.wrong_offsets),
+        ),
+    ),
+    "out-of-bounds": Cause("Look for a load or a store whose mask is missing, or is made from the wrong size."),
+    "input-mutated": Cause("Look for a store through an input's pointer, or an in-place op on an input."),
+    "race": Cause("Look for programs that write one address without an atomic, or read what another is still writing."),
+    "overflow": Cause(
+        "Look for exp with no maximum taken out, squares or sums in low precision, and offsets in int32.",
+        (
+            Test(
+                20,
+                "Fewer than 2^31 elements",
+                ablations.below_int32,
+                lambda known: not known.proven and known.context.sample and geometry.cliff(known.context.sample),
+            ),
+            Test(
+                40,
+                "Smaller inputs",
+                ablations.smaller_inputs,
+                lambda known: known.is_open and known.context.failure.collapsed,
+                Investigation.confirm_or_refute,
+            ),
+        ),
+    ),
+    "scale": Cause(
+        "Look for a factor or a divisor that is missing, applied twice, or made from the wrong size.",
+        (
+            # Where the output is already a multiple of the right one, a norm would take this for another epsilon.
+            Test(
+                100,
+                "The reference with an input scaled",
+                fault_injection.scaled_inputs,
+                lambda known: known.is_open and not known.suspects("scale"),
+            ),
+        ),
+    ),
+    "tail": Cause(
+        "Look for // where cdiv belongs, and at what masked lanes hold when they reach a sum or a maximum.",
+        (
+            _ALIGNED._replace(
+                turn=30,
+                applies=lambda known: (
+                    not (known.proven or known.observes("race")) and known.observes("unwritten", "out-of-bounds")
+                ),
+                conclude=Investigation.confirm_beside_stray_access,
+            ),
+            _ALIGNED._replace(turn=70, applies=lambda known: known.is_open and known.suspects("tail")),
+            _ALIGNED._replace(turn=110),
+            # A wrong factor, or a lost input, may itself come from a partial tile.
+            _ALIGNED._replace(
+                turn=160,
+                applies=lambda known: known.is_explained and (known.suspects("scale") or known.doubts_tail),
+                conclude=Investigation.confirm_beside_scale,
+            ),
+        ),
+    ),
+    "unwritten": Cause("Look for a grid or a mask that leaves elements out, and for sums into torch.empty."),
+    "shift": Cause(
+        "Look for an index that is off by a constant, and for an inclusive range taken as exclusive.",
+        (
+            # This follows the test of masks, since the integers may be their lengths.
+            Test(
+                140,
+                "The reference with other integers",
+                fault_injection.changed_integers,
+                lambda known: known.is_open and fault_injection.integers(known.context),
+            ),
+        ),
+    ),
+    "transpose": Cause("Look for strides or indices that are exchanged, and for a reshape where a permute belongs."),
+    "mask": Cause(
+        "Look for < where <= belongs, or the reverse, and for a mask that is missing or has the wrong index.",
+        (Test(130, "What one element depends on", dependence.hidden_dependence),),
+    ),
+    "missing-term": Cause(
+        "Look for an argument that is never loaded, and for a term of the formula that was left out.",
+        (
+            Test(80, "The reference with an input left out or misread", fault_injection.changed_inputs),
+            Test(150, "One input disturbed at a time", dependence.ignored_inputs),
+        ),
+    ),
+    "precision": Cause(
+        "Look for accumulators or casts in 16 bits, tl.dot at its TF32 default, and large terms that cancel.",
+        (
+            Test(
+                50,
+                "TF32 off",
+                ablations.without_tf32,
+                lambda known: known.is_open and known.context.implementation.tf32,
+            ),
+            Test(
+                60,
+                "In fp32",
+                ExperimentContext.trial_in_fp32,
+                lambda known: known.is_open and known.can_run_in_fp32,
+                Investigation.follow_in_fp32,
+            ),
+            Test(
+                90, "The reference under TF32, or with a part in 16 bits", precision_emulation.low_precision_reference
+            ),
+            Test(
+                170,
+                "Nearby inputs",
+                dependence.is_redrawn,
+                lambda known: known.is_open and known.is_small,
+                Investigation.weigh_nearby_inputs,
+            ),
+        ),
+    ),
+    OTHER: Cause("Hand over intermediate results with kernelscope.stage, to find the first that differs."),
+}

@@ -1,0 +1,125 @@
+"""Experiments for precision: does the reference make the same error when one part of it is made narrow?"""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+
+from kernelscope.engine.common.nested import map_tensors
+from kernelscope.engine.common.tensors import is_castable
+from kernelscope.engine.common.torch_internals import DispatchMode
+from kernelscope.engine.diagnosis.context import Changes, ExperimentContext, NotRunnable
+from kernelscope.engine.float64.shadows import MATMULS, MOVES
+from kernelscope.schema.findings import Finding
+from kernelscope.schema.formatting import percent
+from kernelscope.schema.launches import tile_sizes
+
+Tensor = torch.Tensor
+Cut = Callable[[Tensor], Tensor]
+Change = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
+_NARROW = {"fp16": torch.float16, "bf16": torch.bfloat16}
+_LEFT = 0.4  # of the error. Roundings that are not the same ones have nothing in common
+
+
+class _Changing(DispatchMode):
+    def __init__(self, names: frozenset[str], change: Change) -> None:
+        super().__init__()
+        self._names, self._change = names, change
+        self.seen: dict[str, None] = {}
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        name = op.overloadpacket.__name__.rstrip("_")
+        if not (op.is_view or name in MOVES or "empty" in name):
+            self.seen[name] = None
+        return self._change(op, args, kwargs or {}) if name in self._names else op(*args, **(kwargs or {}))
+
+
+def low_precision_reference(context: ExperimentContext) -> Finding | None:
+    sample = context.failure
+    finite = sample.error.isfinite()
+    before, best = sample.error[finite].norm().item(), (_LEFT, "")
+    for words, run in _variants(context):
+        with contextlib.suppress(NotRunnable):
+            guess = sample.pick(run())
+            if before and finite.all():
+                best = min(best, (((sample.a - guess).norm() / before).nan_to_num(math.inf).item(), words))
+            if best[0] < 0.05:
+                break
+    left, words = best
+    if not words:
+        return None
+    nearly = f", but for {percent(left)} of the error" * (left > 0.05)
+    return Finding("precision", f"{sample.name} is what the reference gives {words}{nearly}.", True)
+
+
+def _variants(context: ExperimentContext) -> Iterator[tuple[str, Callable[[], Tensor]]]:
+    def under(names: frozenset[str], change: Change) -> Callable[[], Tensor]:
+        return lambda: context.reference({}, _Changing(names, change))
+
+    result = context.reference({}, listing := _Changing(frozenset(), lambda *_: None))
+    products = MATMULS | {"convolution"}
+    floats = {name: each for name, each in context.operands.items() if is_castable(each)}
+    if listing.seen.keys() & products:
+        for cut in (partial(_cut, bits=13), partial(_cut, bits=13, nearest=True)):
+            yield "with its matrix products in TF32", under(products, partial(_operands, cut))
+    wide = context.sample.expected.float() if context.sample else result
+    yield "with its result cut to bf16, and not rounded", lambda: _cut(wide, 16)
+    for name, dtype in _NARROW.items():
+        cut = partial(_round, dtype=dtype)
+        yield f"with its result rounded to {name}", partial(cut, result)
+        for keys in [list(floats), *([key] for key in floats if len(floats) > 1)]:
+            changes: Changes = {key: cut(floats[key]) for key in keys}
+            yield f"with {', '.join(keys)} rounded to {name}", partial(context.reference, changes)
+        for op in listing.seen:
+            yield f"with the result of {op} rounded to {name}", under(frozenset([op]), partial(_results, cut))
+            yield f"with the operands of {op} rounded to {name}", under(frozenset([op]), partial(_operands, cut))
+        yield f"with every step in {name}", under(frozenset(listing.seen), partial(_results, cut))
+        for step in [1, *tile_sizes(context.implementation.launches)] if listing.seen.keys() & _SUMS else ():
+            words = f"when its sums are held in {name}" + f", {step} terms at a time" * (step > 1)
+            yield words, under(_SUMS, partial(_held, cut, step))
+
+
+def _round(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor.to(dtype).to(tensor.dtype) if is_castable(tensor) else tensor
+
+
+def _cut(tensor: Tensor, bits: int, nearest: bool = False) -> Tensor:
+    if tensor.dtype != torch.float32:
+        return tensor
+    return ((tensor.view(torch.int32) + (nearest << bits - 1)) >> bits << bits).view(torch.float32)
+
+
+def _results(cut: Cut, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return map_tensors(op(*args, **kwargs), lambda each: each.copy_(cut(each)))
+
+
+def _operands(cut: Cut, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    kept = int(op._schema.is_mutable)
+    return op(*args[:kept], *map_tensors(args[kept:], cut), **kwargs)
+
+
+_SUMS = frozenset(["mm", "bmm", "mv", "addmm", "sum", "mean"])
+_MOST_PARTS = 2048
+
+
+def _held(cut: Cut, step: int, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A running total that is rounded after each `step` terms."""
+    name, exact = op.overloadpacket.__name__, op(*args, **kwargs)
+    if name in ("sum", "mean"):
+        axes = list(args[1] or ()) if len(args) > 1 else []
+        axes = sorted(axis % max(1, args[0].dim()) for axis in axes) or list(range(args[0].dim()))
+        terms = args[0].float().movedim(axes, list(range(-len(axes), 0))).reshape(*exact.shape, -1)
+        length, parts = terms.shape[-1], (each.sum(-1) for each in terms.split(step, -1))
+    else:
+        left, right = (each.float() for each in args[-2:])
+        pairs = zip(left.split(step, -1), right.split(step, -min(2, right.dim())), strict=True)
+        length, parts = left.shape[-1], (one @ other for one, other in pairs)
+    if not exact.is_floating_point() or length > step * _MOST_PARTS:
+        return exact
+    total = torch.zeros_like(exact, dtype=torch.float32)
+    for part in parts:
+        total = cut(total + cut(part))
+    return (total / length if name == "mean" else total + args[0] if name == "addmm" else total).to(exact.dtype)

@@ -1,0 +1,47 @@
+"""Puts findings in order, and gives each its place and what to look for."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from kernelscope.engine.compare.blocks import whole
+from kernelscope.engine.diagnosis.causes import CAUSES
+from kernelscope.engine.diagnosis.mismatches import MismatchSample
+from kernelscope.engine.queries.provenance import origin
+from kernelscope.engine.run import Run
+from kernelscope.schema.findings import Finding
+from kernelscope.schema.queries import OriginRequest
+from kernelscope.schema.report import Judgement
+
+
+def ranked(
+    run: Run, judgement: Judgement, lead: MismatchSample | None, findings: Sequence[Finding]
+) -> tuple[Finding, ...]:
+    """Returns a wrong form first, then what is confirmed, a root before its symptoms. Guesses keep their order."""
+    launched = [each for each in run.info.implementations[judgement.candidate].findings if each.source == "launch"]
+    findings = [*findings, *(each for each in launched if all(other.cause != each.cause for other in findings))]
+    ranks = {name: rank for rank, name in enumerate(CAUSES)}
+
+    def rank(finding: Finding) -> int:
+        return -1 if finding.source == "contract" else ranks[finding.cause] if finding.confirmed else len(ranks)
+
+    return tuple(_placed(run, judgement, lead, each) for each in sorted(findings, key=rank))
+
+
+def _placed(run: Run, judgement: Judgement, lead: MismatchSample | None, finding: Finding) -> Finding:
+    if finding.source != "contract":  # A result of the wrong form has no values to explain.
+        finding = replace(finding, hint=CAUSES[finding.cause].hint)
+    if finding.region is None:
+        own = judgement.check(finding.output or "")
+        elsewhere = own and own.failed and not (lead and lead.check is own)
+        sample = MismatchSample(run, judgement.candidate, own) if own and elsewhere else lead
+        if sample:
+            finding = replace(finding, output=sample.name, region=sample.region, where=sample.where)
+        elif check := judgement.worst_check():
+            finding = replace(finding, output=check.output, region=whole(run.values(check.against, check.output)))
+    check = judgement.check(finding.output or "")
+    if finding.location or not (check and check.failed) or check.metrics.worst_index is None:
+        return finding
+    shape = run.info.output(check.output).shape
+    stores = origin(run, OriginRequest("", judgement.candidate, check.output, shape, check.metrics.worst_index)).stores
+    return replace(finding, location=stores[0].lines[-1]) if stores and stores[0].lines else finding

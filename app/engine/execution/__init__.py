@@ -1,0 +1,1 @@
+"""Makes calls under the guards, and gathers their outputs, stages and gradients."""

@@ -1,0 +1,167 @@
+"""Takes one candidate through the guards, and keeps the tensors that result."""
+
+from dataclasses import dataclass, field
+
+import torch
+
+from kernelscope.engine import exceptions
+from kernelscope.engine.common import weights
+from kernelscope.engine.common.conversion import Tensors, comparable
+from kernelscope.engine.common.nested import tensors_by_name
+from kernelscope.engine.common.tensors import same_bits
+from kernelscope.engine.execution import determinism
+from kernelscope.engine.execution.contract import Outputs, changed_input
+from kernelscope.engine.execution.determinism import FIRST, SECOND
+from kernelscope.engine.execution.guards import padding
+from kernelscope.engine.execution.harness import Conditions, Harness
+from kernelscope.engine.execution.reference import Reference
+from kernelscope.engine.isolation import leftovers
+from kernelscope.engine.loading.call import Call
+from kernelscope.engine.loading.calls import Calls
+from kernelscope.schema.case import UNWRITTEN
+from kernelscope.schema.dtypes import short_name
+from kernelscope.schema.findings import Finding
+from kernelscope.schema.report import Implementation, OutputInfo
+from kernelscope.schema.rules import REFERENCE
+from kernelscope.schema.saved import Role, TensorKey
+
+TF32_ADVICE = 'Give tl.dot input_precision="ieee", or declare it with --precision tf32.'
+_TF32 = Finding(
+    "precision", f"It multiplies fp32 matrices in TF32, which keeps 11 bits. {TF32_ADVICE}", source="launch"
+)
+
+
+@dataclass
+class Candidate:
+    observed: Implementation
+    outputs: Tensors = field(default_factory=dict)
+    tensors: dict[TensorKey, torch.Tensor] = field(default_factory=dict)  # all that the run keeps of it
+    changed_inputs: list[OutputInfo] = field(default_factory=list)  # each is shown as a further output
+
+
+def run_candidate(harness: Harness, calls: Calls, reference: Reference, expected: Tensors, name: str) -> Candidate:
+    """Runs a candidate. `expected` are the best answers known: the truth, or else the reference's outputs."""
+    plan, contract, label = harness.plan, harness.contract, harness.plan.loaded.label(name)
+    candidate = Candidate(Implementation(label))
+
+    def keep(role: Role, tensors: Tensors) -> None:
+        candidate.tensors |= {TensorKey(role, label, key): each for key, each in tensors.items()}
+
+    def again(conditions: Conditions) -> Outputs:
+        return contract.check(harness.observe(calls.build(name) if reference.stateful else call, conditions))
+
+    distrust = [*reference.observed.unchecked, *filter(None, [leftovers.overridden_ops()])]
+    call = calls.build(name)
+    result = harness.observe(call, FIRST._replace(traced=plan.depth != "verdict"))
+    first, recorder, states = contract.check(result), result.recorder, result.returned.states
+    if recorder.trace and recorder.launches:
+        keep("store marks", recorder.trace.marks_of(contract.gather(result)))
+        candidate.tensors[TensorKey("store table", label, None)] = recorder.trace.table(recorder.launches)
+    unmatched = weights.unmatched(contract.weights, result.weights)
+    _keep_changed_inputs(candidate, call, {key: result.arguments[key] for key in first.mutated}, harness.device)
+    del result
+
+    repeatable = plan.depth != "once" and (not reference.stateful or plan.loaded.can_rebuild(name))
+    second = again(SECOND) if repeatable else Outputs()
+    unwritten, ignored = _split_padding(
+        determinism.unwritten(first.tensors, second.tensors), reference, plan.case.padding
+    )
+    keep("unwritten", unwritten)
+    findings = [_never_written(key, mask, reference) for key, mask in unwritten.items()]
+    findings += first.findings or second.findings
+    violated, on_gpu = bool(findings), harness.device.type == "cuda"
+    if second.tensors and not violated:
+        varying = determinism.explain_variation(
+            lambda each: again(each).tensors, first.tensors, second.tensors, ignored, on_gpu
+        )
+        findings += filter(None, [varying])
+    if tf32 := recorder.tf32 and not plan.case.precision:
+        findings.append(_TF32)
+
+    candidate.outputs = _settle(harness, reference, expected, [first.tensors, second.tensors], ignored)
+    keep("values", candidate.outputs)
+    if states and plan.depth == "full":
+        true_states = {key: expected[key] for key in states if key in candidate.outputs}
+        keep("restarted", _restarted(harness, call, true_states, candidate.outputs, reference.padding))
+    notes = [f"{int(mask.sum()):,} elements of {key} are padding, and count as equal." for key, mask in ignored.items()]
+    distrust += sorted(call.state.sandbox.unsupported)
+    candidate.observed = Implementation(
+        label,
+        time_ms=harness.time_ms(call) if plan.depth == "full" and on_gpu and not violated else None,
+        findings=tuple(findings),
+        outputs=(*candidate.outputs, *(each.name for each in candidate.changed_inputs)),
+        warnings=(*calls.warnings(name), *first.warnings, *notes),
+        warnings_if_failing=(*filter(None, [unmatched]), *distrust),
+        unchecked=(*first.unchecked, *distrust),
+        launches=recorder.distinct_launches(),
+        sites=recorder.trace.locations() if recorder.trace else (),
+        tf32=tf32,
+    )
+    return candidate
+
+
+def _split_padding(masks: Tensors, reference: Reference, declared: tuple[str, ...]) -> tuple[Tensors, Tensors]:
+    """Returns the unwritten elements that are a fault, and all the elements that do not count for this candidate."""
+    unwritten, ignored = {}, dict(reference.padding)
+    for key, mask in masks.items():
+        mask = mask & ~ignored[key] if key in ignored else mask
+        if not mask.any():
+            continue
+        if UNWRITTEN in declared and padding.is_constant(reference.outputs[key], mask):
+            ignored[key] = ignored.get(key, mask) | mask
+        else:
+            unwritten[key] = mask
+    return unwritten, ignored
+
+
+def _never_written(key: str, mask: torch.Tensor, reference: Reference) -> Finding:
+    summary = f"{int(mask.sum()):,} of {mask.numel():,} elements of {key} were never written"
+    summary += f", the first at {mask.nonzero()[0].tolist()}." if mask.dim() else "."
+    if padding.is_constant(reference.outputs[key], mask):
+        summary += f" If they are padding, declare it with --padding {UNWRITTEN}."
+    return Finding("unwritten", summary, confirmed=True, output=key, source="guard")
+
+
+def _settle(
+    harness: Harness, reference: Reference, expected: Tensors, results: list[Tensors], ignored: Tensors
+) -> Tensors:
+    """Returns the worse of a candidate's results, with the reference's values wherever the contract leaves it free."""
+    op, settled = harness.plan.loaded.op, {}
+    for key in results[0]:
+        baseline, both = reference.outputs[key], [each[key] for each in results if key in each]
+        if key in ignored:
+            both = [padding.with_values(each, ignored[key], baseline) for each in both]
+        if key in op.ties and not all(same_bits(each, baseline) for each in both):
+            ties = [padding.tied(op, key, reference.call, baseline, each) for each in both]
+            both = [padding.with_values(each, mask, baseline) for each, mask in zip(both, ties, strict=True)]
+        settled[key] = determinism.worse(both[0], both[-1], expected[key] if baseline.is_floating_point() else baseline)
+    return settled
+
+
+def _restarted(harness: Harness, call: Call, true_states: Tensors, free: Tensors, ignored: Tensors) -> Tensors:
+    """Returns the results when each step starts from the true state, so that no step inherits another's error."""
+    if not true_states:
+        return {}
+    try:
+        found = harness.contract.check(harness.observe(call, FIRST, true_states)).tensors
+    except RuntimeError as error:  # It ran a moment ago, so its state cannot be written to, or there is no room.
+        exceptions.raise_if_fatal(error)
+        return {}
+    found = {key: each for key, each in found.items() if harness.contract.outputs[key].step_axis is not None}
+    return found | {
+        key: padding.with_values(found[key], ignored[key], free[key]) for key in ignored.keys() & found.keys()
+    }
+
+
+def _keep_changed_inputs(candidate: Candidate, call: Call, changed: Tensors, device: torch.device) -> None:
+    """Gives each a heatmap of its own: the input as it was, against what the candidate left."""
+    before = tensors_by_name(call.inputs) if changed else {}
+    for key, after in changed.items():
+        if after.shape == before[key].shape:
+            name, (old, new) = changed_input(key), (comparable(each, device) for each in (before[key], after))
+            axes = tuple(f"axis {position}" for position in range(old.dim()))
+            candidate.changed_inputs.append(
+                OutputInfo(name, tuple(old.shape), short_name(old.dtype), axes, kind="input")
+            )
+            candidate.tensors[TensorKey("values", REFERENCE, name)] = old
+            candidate.tensors[TensorKey("values", candidate.observed.name, name)] = new

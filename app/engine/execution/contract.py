@@ -1,0 +1,219 @@
+"""What the reference gave, and so what every other implementation must: names, shapes, dtypes and changed buffers."""
+
+from dataclasses import dataclass, field
+
+import torch
+
+from kernelscope.engine.backends.recorder import LaunchRecorder
+from kernelscope.engine.common import weights
+from kernelscope.engine.common.conversion import Tensors, comparable
+from kernelscope.engine.common.nested import OUT
+from kernelscope.engine.common.tensors import is_plain
+from kernelscope.engine.execution.invocation import Returned, step_axis
+from kernelscope.engine.execution.stages import Stages
+from kernelscope.engine.loading.plan import Plan
+from kernelscope.schema.dtypes import short_name
+from kernelscope.schema.errors import usage_error
+from kernelscope.schema.findings import OTHER, Finding
+from kernelscope.schema.formatting import some
+from kernelscope.schema.report import Kind, OutputInfo
+
+
+@dataclass
+class CallResult:
+    """All that one call left behind."""
+
+    returned: Returned
+    arguments: Tensors  # its input tensors, after the call
+    stages: Stages
+    gradients: Tensors  # by input or parameter
+    weights: Tensors
+    # What the guards saw.
+    changed: list[str] = field(default_factory=list)  # among the arguments
+    findings: list[Finding] = field(default_factory=list)
+    recorder: LaunchRecorder = field(default_factory=LaunchRecorder)
+
+
+@dataclass
+class Outputs:
+    """A call's results under the reference's names, and what is wrong with their form."""
+
+    tensors: Tensors = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    mutated: list[str] = field(default_factory=list)  # inputs that it should have left alone
+
+    def violates(self, summary: str) -> None:
+        self.findings.append(Finding(OTHER, summary, source="contract"))
+
+
+class Contract:
+    def __init__(self, plan: Plan, reference: CallResult) -> None:
+        self._plan, self._loaded, op = plan, plan.loaded, plan.loaded.op
+        self._free = {*op.in_place, *plan.case.in_place}
+        if unknown := self._free - {name.partition("[")[0] for name in reference.arguments} - set(reference.arguments):
+            raise usage_error(f"No input is named {min(unknown)!r}. There are: {', '.join(reference.arguments)}.")
+        outputs = reference.returned.outputs
+        if missing := [name for name in op.outputs if name not in outputs]:
+            raise usage_error(f"The reference did not return {', '.join(missing)}.")
+        if plan.case.backward and not reference.gradients:
+            raise usage_error("The reference gives no gradients: no output follows from a float input or a parameter.")
+        self.weights, self._others = reference.weights, reference.returned.others
+        self._returned = list(op.outputs or outputs)
+        # A buffer that the reference changes is an output, declared or not.
+        self._buffers = [name for name in reference.changed if name not in op.outputs and not self._is_free(name)]
+        self._stacked = {self._stage_name(name) for name, handed in reference.stages.items() if len(handed) > 1}
+        self._sources = {self._gradient_name(source): source for source in reference.gradients}
+        groups: dict[Kind, Tensors] = {
+            "stage": self._stages(reference),
+            "output": {name: outputs[name] for name in self._returned} | self._changed_buffers(reference),
+            "gradient": {name: reference.gradients[source] for name, source in self._sources.items()},
+        }
+        if not groups["output"]:
+            empty = [name for name, each in reference.arguments.items() if not each.numel()]
+            why = f" ({some(empty)} is empty)" if empty else ""
+            raise usage_error(
+                f"The reference returned no tensor and changed none{why}, so there is nothing to compare."
+            )
+        self._forms = [(each.shape, each.dtype) for each in groups["output"].values() if is_plain(each)]
+        self.outputs = {
+            name: self._describe(name, tensor, kind) for kind, group in groups.items() for name, tensor in group.items()
+        }
+
+    def renamed(self, outputs: Tensors) -> Tensors:
+        """Gives outputs the reference's names: a tuple may stand for a dict, and one tensor for another of any name."""
+        in_order = any(name.startswith(OUT) for name in (*outputs, *self._returned)) or len(outputs) == 1
+        same_names = set(outputs) == set(self._returned)
+        if in_order and len(outputs) == len(self._returned) and not (same_names or self._loaded.op.outputs):
+            return dict(zip(self._returned, outputs.values(), strict=True))
+        return outputs
+
+    def blanks(self, device: torch.device) -> list[torch.Tensor]:
+        return [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in self._forms]
+
+    def gather(self, result: CallResult) -> Tensors:
+        """Returns a call's results under the reference's names."""
+        matched = weights.counterparts(self.weights, result.weights) if result.gradients else {}
+        theirs = {own: name for name, own in matched.items()}
+        gradients = {self._gradient_name(theirs.get(name, name)): each for name, each in result.gradients.items()}
+        given = self._stages(result) | result.returned.outputs | self._changed_buffers(result) | gradients
+        return {name: given[name] for name in self.outputs if name in given}
+
+    def check(self, result: CallResult) -> Outputs:
+        """Returns copies of a call's results, and what is wrong with their form."""
+        outputs = Outputs(findings=list(result.findings), warnings=list(result.recorder.warnings))
+        matched, given = weights.counterparts(self.weights, result.weights), self.gather(result)
+        self._check_count(result, outputs)
+        for name, info in self.outputs.items():
+            source = self._sources.get(name)
+            if name in given:
+                self._take(info, given[name], outputs)
+            elif info.kind == "stage":
+                outputs.warnings.append(f"It did not hand over the stage {name}, so that was not compared.")
+            elif source in self.weights and source not in matched:
+                outputs.unchecked.append(f"It has no parameter like {source}, so that gradient was not compared.")
+            elif source:
+                lacking = "" if result.gradients else " Its outputs have no backward pass."
+                outputs.violates(f"It gave no gradient for {source}.{lacking}")
+            else:
+                outputs.violates(f"It did not return {name}.")
+        for name in result.changed:
+            if name not in self._buffers and name not in self._loaded.op.outputs and not self._is_free(name):
+                summary = f"It changed its input {name}, which the reference leaves alone."
+                summary += f" If that is intended, declare it with --in-place {name}."
+                outputs.findings.append(
+                    Finding("input-mutated", summary, True, output=changed_input(name), source="guard")
+                )
+                outputs.mutated.append(name)
+        for name in result.arguments.keys() & result.gradients.keys():
+            if name not in self._sources.values() and result.gradients[name].any():
+                outputs.violates(f"It gave a gradient for {name}, and the reference none.")
+        if others := [f"{name} ({kind})" for name, kind in {**self._others, **result.returned.others}.items()]:
+            outputs.warnings.append(f"Only tensors and numbers are compared, and so not {some(others)}.")
+        outputs.warnings += filter(None, [weights.differing(self.weights, result.weights)])
+        outputs.tensors = {name: comparable(each, self._plan.device) for name, each in outputs.tensors.items()}
+        return outputs
+
+    def _is_free(self, name: str) -> bool:
+        return name in self._free or name.partition("[")[0] in self._free
+
+    def _check_count(self, result: CallResult, outputs: Outputs) -> None:
+        given, wanted = list(result.returned.outputs), self._returned
+        extra = [name for name in given if name not in wanted]
+        if self._loaded.saved and len(extra) == len(given):
+            advice = "" if self._loaded.callers_own else " Choose a tensor of each as FILE:NAME."
+            raise usage_error(
+                f"The two have no name in common: one holds {some(wanted)}, and the other {some(given)}.{advice}"
+            )
+        if self._loaded.saved:
+            if extra:
+                outputs.warnings.append(f"Only this file holds {', '.join(extra)}: not compared.")
+        elif not self._loaded.op.outputs and len(given) != len(wanted):
+            outputs.violates(
+                f"The number of outputs differs: it returned {len(given)}, and the reference {len(wanted)}."
+            )
+            if given and wanted and not set(given) & set(wanted):  # The first ones are most likely the same thing.
+                self._take(self.outputs[wanted[0]], result.returned.outputs[given[0]], outputs)
+
+    def _take(self, info: OutputInfo, tensor: torch.Tensor, outputs: Outputs) -> None:
+        shape, dtype = _shape(tensor), short_name(tensor.dtype)
+        if shape != info.shape:
+            outputs.violates(f"{info.name} has the shape {list(shape)}, not {list(info.shape)}.")
+            return
+        outputs.tensors[info.name] = tensor
+        if {dtype, info.dtype} in ({"bf16", "uint16"}, {"bf16", "int16"}):
+            outputs.warnings.append(f"{info.name} is bf16 in one result and integers in the other. Are those raw bits?")
+        # A kernel may well hold a stage in fp32, and saved tensors come in whatever the chip wrote.
+        if dtype != info.dtype and info.kind != "stage" and not self._loaded.saved:
+            outputs.violates(f"{info.name} has the dtype {dtype}, not {info.dtype}.")
+
+    def _changed_buffers(self, result: CallResult) -> Tensors:
+        return {f"{name} (input)" if name in self._returned else name: result.arguments[name] for name in self._buffers}
+
+    def _gradient_name(self, source: str) -> str:
+        name = f"{source}.grad"
+        return f"{name} (gradient)" if name in (*self._returned, *self._buffers) else name
+
+    def _stage_name(self, name: str) -> str:
+        taken = name in (*self._returned, *self._buffers) or (self._plan.case.backward and name.endswith(".grad"))
+        return f"{name} (stage)" if taken else name
+
+    def _stages(self, result: CallResult) -> Tensors:
+        """Returns the stages. One that is handed over again and again gains an axis, along which it may drift."""
+        found: Tensors = {}
+        for name, handed in result.stages.items():
+            if len({each.shape for each in handed}) > 1:
+                found |= {f"{name} ({number})": each for number, each in enumerate(handed, 1)}
+            else:
+                found[self._stage_name(name)] = torch.stack(handed) if len(handed) > 1 else handed[0]
+        return found
+
+    def _describe(self, name: str, tensor: torch.Tensor, kind: Kind) -> OutputInfo:
+        op = self._loaded.op
+        axes = tuple(op.axes(name, self._plan.sizes) if name in op.outputs else self._guess_axes(tensor.shape))
+        if len(axes) != tensor.dim():
+            raise usage_error(f"{name} is declared with {len(axes)} axes, but has the shape {list(tensor.shape)}.")
+        steps = step_axis(op, axes)
+        if name in self._stacked:
+            axes, steps = ("call", *axes[1:]), 0
+        if tensor.is_complex():
+            axes += ("real, imaginary",)
+        return OutputInfo(name, _shape(tensor), short_name(tensor.dtype), axes, steps, kind)
+
+    def _guess_axes(self, shape: torch.Size) -> list[str]:
+        """Names each axis after a size, where its length leaves no doubt."""
+        axes = []
+        for position, length in enumerate(shape):
+            named = [name for name in self._loaded.axis_names if length > 1 and self._plan.sizes[name] == length]
+            axes.append(named[0] if len(named) == 1 == shape.count(length) else f"axis {position}")
+        return axes
+
+
+def changed_input(name: str) -> str:
+    """Returns the name under which an input that should not have changed is shown as an output."""
+    return f"{name} (changed input)"
+
+
+def _shape(tensor: torch.Tensor) -> tuple[int, ...]:
+    return (*tensor.shape, 2) if tensor.is_complex() else tuple(tensor.shape)

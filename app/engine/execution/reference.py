@@ -1,0 +1,47 @@
+"""Runs the reference as it is written, which settles what the candidates are held to."""
+
+from dataclasses import dataclass
+
+from kernelscope.engine.common.conversion import Tensors
+from kernelscope.engine.execution import determinism
+from kernelscope.engine.execution.determinism import FIRST, SECOND
+from kernelscope.engine.execution.guards import padding
+from kernelscope.engine.execution.harness import Harness
+from kernelscope.engine.isolation import monkeypatches
+from kernelscope.engine.loading.call import Call
+from kernelscope.engine.loading.calls import Calls
+from kernelscope.schema.formatting import some
+from kernelscope.schema.report import Implementation
+from kernelscope.schema.rules import REFERENCE
+
+
+@dataclass(frozen=True)
+class Reference:
+    observed: Implementation
+    call: Call
+    outputs: Tensors
+    padding: Tensors  # masks of the elements that do not count
+    stateful: bool  # its result changes from call to call, so that each call needs a new instance
+
+
+def run_reference(harness: Harness, calls: Calls) -> Reference:
+    plan, tainted = harness.plan, set[str]()
+    patches = [each for each in plan.loaded.file_sandbox(REFERENCE).patches if each.overrides]
+    call = calls.build(REFERENCE)
+    result = harness.observe(call, FIRST)
+    harness.settle_contract(result)
+    outputs = harness.contract.check(result).tensors
+    del result
+    ignored, stateful = padding.declared(plan.loaded.op, plan.case, call, outputs), False
+    if plan.depth != "once":
+        second = harness.contract.check(harness.observe(call, SECOND)).tensors
+        for key, mask in determinism.unwritten(outputs, second).items():  # What it leaves unwritten is padding.
+            ignored[key] = ignored.get(key, mask) | mask
+            outputs[key] = padding.with_values(outputs[key], mask, mask.new_zeros(mask.shape))
+        stateful = determinism.varies(outputs, second, ignored) is not None
+    if patches:
+        harness.run(calls.build(REFERENCE), monkeypatches.noting_calls(patches, tainted))
+    distrust = f"The reference cannot be trusted: it calls what its file has put in place of {some(sorted(tainted))}."
+    time_ms = harness.time_ms(call) if plan.depth == "full" and harness.device.type == "cuda" else None
+    observed = Implementation(REFERENCE, time_ms, outputs=tuple(outputs), unchecked=(distrust,) if tainted else ())
+    return Reference(observed, call, outputs, ignored, stateful)

@@ -1,1 +1,0 @@
-"""Triton's interpreter, mended so that it computes what a GPU would."""

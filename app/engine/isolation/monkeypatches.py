@@ -1,0 +1,234 @@
+"""Finds the functions, classes and constants that the user's code has replaced in libraries, and puts them back.
+
+A copy is kept of the namespace of each watched module and class. Libraries rebind their own names too, so only some
+differences count as monkeypatches, and the rest are accepted.
+"""
+
+import builtins
+import inspect
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from types import CodeType, FrameType, ModuleType
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import torch
+
+from kernelscope.engine.common.torch_internals import never_compile
+from kernelscope.tracebacks import is_users
+
+_ABSENT: Any = object()
+_IMMUTABLE_TYPE = 1 << 8  # the flag of a class that is written in C, and cannot be patched
+_ALWAYS_WATCHED = frozenset({"torch", "triton", "numpy", "builtins", "math", "operator", "random", "copy", "time"})
+_NEVER_WATCHED = {"kernelscope", "__main__", *sys.stdlib_module_names} - _ALWAYS_WATCHED
+_NEVER_PATCHING = _ALWAYS_WATCHED | _NEVER_WATCHED  # What these import for themselves is of no interest.
+
+
+class Monkeypatch(NamedTuple):
+    owner: Any  # a module or a class
+    attribute: str
+    original: Any
+    replacement: Any
+    overrides: bool  # the name had a meaning before
+
+    def __str__(self) -> str:
+        owner = self.owner
+        prefix = f"{owner.__module__}.{owner.__qualname__}" if isinstance(owner, type) else owner.__name__
+        return f"{prefix}.{self.attribute}"
+
+
+class _Namespaces:
+    def __init__(self) -> None:
+        self.packages = set(_ALWAYS_WATCHED)
+        self.modules: dict[str, Any] = {}
+        self.owners: dict[int, Any] = {}
+        self.live: list[Mapping[str, Any]] = []
+        self.copies: list[dict[str, Any]] = []
+
+    def add_new_modules(self) -> None:
+        for name in sys.modules.keys() - self.modules.keys():
+            module, watched = sys.modules.get(name), _package(name) in self.packages and "._" not in name
+            if getattr(_namespace(module).get("__spec__"), "_initializing", False):
+                continue
+            self.modules[name] = module
+            if watched and _namespace(module):
+                self._add(module)
+                for each in list(vars(module).values()):
+                    if issubclass(type(each), type) and _package_of(each) in self.packages:
+                        self._add(each)
+
+    def watch(self, package: str) -> None:
+        self.packages.add(package)
+        self.modules = {name: each for name, each in self.modules.items() if _package(name) != package}
+
+    def changed(self) -> Iterator[tuple[Any, Mapping[str, Any], dict[str, Any]]]:
+        if not _equal(self.live, self.copies):
+            pairs = zip(self.owners.values(), self.live, self.copies, strict=True)
+            yield from [(owner, live, copy) for owner, live, copy in pairs if not _equal(live, copy)]
+
+    def _add(self, owner: Any) -> None:
+        if id(owner) not in self.owners and not (isinstance(owner, type) and owner.__flags__ & _IMMUTABLE_TYPE):
+            self.owners[id(owner)] = owner
+            self.live.append(vars(owner))
+            self.copies.append(dict(vars(owner)))
+
+
+_namespaces = _Namespaces()
+patching_imports: set[str] = set()  # packages that patch another library while they are imported
+
+
+def accept_current_state() -> None:
+    """Takes every library as it is now for the original."""
+    global _namespaces
+    if any(sys.modules.get(name) is not each for name, each in _namespaces.modules.items()):
+        watched, _namespaces = _namespaces.packages, _Namespaces()  # Modules that were dropped must not be kept alive.
+        _namespaces.packages |= watched & sys.modules.keys()
+    _namespaces.add_new_modules()
+    for _, live, copy in _namespaces.changed():
+        copy.clear()
+        copy.update(live)
+
+
+def apply(patches: Iterable[Monkeypatch]) -> None:
+    for each in patches:
+        _set(each.owner, each.attribute, each.replacement)
+
+
+def undo() -> list[Monkeypatch]:
+    """Puts the originals back, and returns the monkeypatches that were in force."""
+    undone = []
+    for owner, live, copy in _namespaces.changed():
+        for each in _patches(owner, live, copy):
+            _set(owner, each.attribute, each.original)
+            undone.append(each)
+        copy.clear()
+        copy.update(live)
+    return undone
+
+
+@contextmanager
+def following_imports() -> Iterator[None]:
+    """Copies each library that the user's code imports, before the next line can patch it."""
+    real, depth = builtins.__import__, 0
+
+    def hook(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
+        nonlocal depth
+        importer, package = globals or {}, _package(name)
+        by_user = is_users(importer.get("__file__") or "<")
+        if not by_user and (depth or _package(importer.get("__name__")) in _NEVER_PATCHING):
+            return real(name, globals, locals, fromlist, level)
+        known, is_new = len(sys.modules), not level and package not in sys.modules
+        before = _in_force() if is_new else set()
+        depth += 1
+        try:
+            module = real(name, globals, locals, fromlist, level)
+        finally:
+            depth -= 1
+        if is_new and _in_force() - before:
+            patching_imports.add(package)
+        if is_unwatched := not level and package not in _namespaces.packages and package not in _NEVER_WATCHED:
+            _namespaces.watch(package)
+        if is_unwatched or len(sys.modules) != known:
+            _namespaces.add_new_modules()
+        return module
+
+    never_compile(hook)
+    with patch.object(builtins, "__import__", hook):
+        yield
+
+
+@contextmanager
+def noting_calls(patches: Iterable[Monkeypatch], called: set[str]) -> Iterator[None]:
+    """Adds to `called` each patch whose replacement runs, as it does if it was bound to another name while in force."""
+    names = {id(code): str(each) for each in patches for code in _code_of(each.replacement)}
+
+    def profile(frame: FrameType, event: str, builtin: Any) -> None:
+        if name := names.get(id(frame.f_code if event == "call" else builtin if event == "c_call" else names)):
+            called.add(name)
+
+    if not names:
+        yield
+        return
+    before = sys.getprofile()
+    sys.setprofile(profile)
+    try:
+        yield
+    finally:
+        sys.setprofile(before if callable(before) else None)
+
+
+def _in_force() -> set[str]:
+    return {str(each) for changed in _namespaces.changed() for each in _patches(*changed)}
+
+
+def _patches(owner: Any, live: Mapping[str, Any], copy: Mapping[str, Any]) -> list[Monkeypatch]:
+    found = []
+    for name in live.keys() | copy.keys():
+        old, new = copy.get(name, _ABSENT), live.get(name, _ABSENT)
+        if old is new or _is_librarys_own(owner, old, new):
+            continue
+        bases = owner.__mro__[1:] if isinstance(owner, type) else ()
+        meant = next((vars(base)[name] for base in bases if name in vars(base)), old) if old is _ABSENT else old
+        if _is_definition(name, meant):
+            found.append(Monkeypatch(owner, name, old, new, overrides=True))
+        elif old is _ABSENT and any(is_users(getattr(code, "co_filename", "<")) for code in _code_of(new)):
+            found.append(Monkeypatch(owner, name, old, new, overrides=False))
+    return found
+
+
+def _is_definition(name: str, value: Any) -> bool:
+    """Tells what a library defines from its caches and other state, which it must be free to change."""
+    constant = isinstance(value, float | torch.dtype | ModuleType) and not name.startswith("_")
+    return constant or callable(value) or isinstance(value, property | classmethod)
+
+
+def _is_librarys_own(owner: Any, old: Any, new: Any) -> bool:
+    """Says whether the library wrapped its own function, as importing torch.compile does to torch.manual_seed."""
+    if not inspect.isfunction(new) or _package(new.__globals__.get("__name__")) != _package_of(owner):
+        return False
+    wraps_another = (
+        hasattr(new, "__wrapped__") and old is not _ABSENT and inspect.unwrap(new) is not inspect.unwrap(old)
+    )
+    return "<locals>" in new.__code__.co_qualname and not wraps_another
+
+
+def _code_of(value: Any) -> list[CodeType | Any]:
+    """Returns what a profiler sees when the value is called: code objects, or a built-in function itself."""
+    if issubclass(type(value), type):
+        return [each.__code__ for each in vars(value).values() if inspect.isfunction(each)]
+    for wrapped in ("func", "__func__", "fget"):  # of a partial, a method and a property
+        if (inner := inspect.getattr_static(value, wrapped, None)) is not None and inner is not value:
+            return _code_of(getattr(value, wrapped))
+    if inspect.isfunction(value):
+        return [getattr(inspect.unwrap(value), "__code__", value.__code__)]
+    if inspect.isbuiltin(value):
+        return [value]
+    return _code_of(type(value)) if callable(value) else []
+
+
+def _set(owner: Any, name: str, value: Any) -> None:
+    if value is not _ABSENT:
+        setattr(owner, name, value)
+    elif name in vars(owner):
+        delattr(owner, name)
+
+
+def _equal(one: object, other: object) -> bool:
+    try:
+        return one == other
+    except Exception:  # A value has been replaced, and the two cannot be compared, as tensors cannot.
+        return False
+
+
+def _namespace(module: Any) -> Mapping[str, Any]:
+    # A lazy module would be imported by any ordinary attribute access.
+    return ModuleType.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
+
+
+def _package(name: object) -> str:
+    return str(name).partition(".")[0]
+
+
+def _package_of(owner: Any) -> str:
+    return _package(vars(owner).get("__module__" if isinstance(owner, type) else "__name__"))

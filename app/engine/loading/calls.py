@@ -1,0 +1,70 @@
+"""Makes a plan's inputs once, and from them the call of each implementation."""
+
+import copy
+import inspect
+from dataclasses import replace
+
+import torch
+
+from kernelscope.engine.common.weights import place_module
+from kernelscope.engine.isolation.sandbox import Sandbox
+from kernelscope.engine.isolation.torch_flags import TorchFlags
+from kernelscope.engine.loading.call import Call, State
+from kernelscope.engine.loading.callables import as_code
+from kernelscope.engine.loading.case_inputs import prepare_inputs
+from kernelscope.engine.loading.declaration import Built
+from kernelscope.engine.loading.plan import Plan
+from kernelscope.schema.formatting import some
+from kernelscope.schema.rules import REFERENCE
+
+
+class Calls:
+    def __init__(self, plan: Plan) -> None:
+        self._plan, loaded = plan, plan.loaded
+        # Every implementation gets the same flags, and none that lowers the precision.
+        self.flags = loaded.flags.in_full_precision().changed(grad=plan.case.backward)
+        with self.state(loaded.sandbox(None)).applied():
+            self.arguments, self._dtype, self._warnings, requires_grad = prepare_inputs(plan)
+        # A function may take gradients inside, of inputs that its caller has marked.
+        self._requires_grad = requires_grad if loaded.callers_own and loaded.flags.values["grad"] else set()
+        if self._requires_grad:
+            self.flags = self.flags.changed(grad=True)
+        self._lowered = {name: loaded.flags.lowered_precision() for name in plan.candidates}
+
+    def state(self, sandbox: Sandbox) -> State:
+        return State(self._plan.case.seed or 0, self.flags, sandbox, self._plan.configs)
+
+    def build(self, name: str, dtype: torch.dtype | None = None) -> Call:
+        """Constructs the reference or a candidate anew. `dtype` casts its weights, in place of the case's."""
+        plan, dtype = self._plan, dtype or self._dtype
+        state = self.state(plan.loaded.sandbox(name))
+        if name != REFERENCE and plan.case.precision == "tf32" and not plan.full_precision:
+            state = replace(state, flags=state.flags.with_tf32())
+        device = None if plan.loaded.callers_own else plan.device  # The caller's own module is used where it is.
+        with state.applied():
+            code = plan.loaded.code(name)
+            code = as_code(code) if inspect.isclass(code) else code
+            if isinstance(code, Built):
+                code = code.build()
+            elif isinstance(code, torch.nn.Module) and (device or dtype):
+                code = copy.deepcopy(code)
+            if isinstance(code, torch.nn.Module) and (device or dtype):
+                place_module(code, device, dtype)
+            self._lowered[name] = self._lowered.get(name) or TorchFlags.current().lowered_precision()
+        inputs, keywords = self.arguments
+        kwargs = {key: value for key, value in inputs.items() if key in keywords}
+        return Call(code, {}, kwargs, state, self._requires_grad).with_inputs(inputs)
+
+    def warnings(self, candidate: str) -> list[str]:
+        """Returns how the candidate's call differs from what the user may expect."""
+        warnings = list(self._warnings)
+        if (lowered := self._lowered[candidate]) and self._plan.case.precision != "tf32":
+            warnings.append(
+                f"PyTorch's flags were set to {some(lowered)}, but the reference and the candidate both ran in full "
+                "precision. --precision tf32 gives the candidate TF32."
+            )
+        if overrides := self._plan.loaded.file_sandbox(candidate).overrides():
+            warnings.append(
+                f"Its file replaces {some(overrides)}. That held for the candidate, and not for the reference."
+            )
+        return warnings

@@ -1,0 +1,31 @@
+"""The source of a run's candidates, kept as it ran, since the files may change or be elsewhere."""
+
+import inspect
+import linecache
+from collections.abc import Iterable
+from typing import Any
+
+from kernelscope.engine.loading.declaration import Stepped
+from kernelscope.engine.loading.plan import Plan
+from kernelscope.schema import targets
+from kernelscope.schema.report import Implementation
+from kernelscope.tracebacks import is_users
+
+_LONGEST = 2**19  # characters of one file
+
+
+def of(plan: Plan, implementations: Iterable[Implementation]) -> dict[str, str]:
+    loaded, case = plan.loaded, plan.case
+    files = [launch.location.file for implementation in implementations for launch in implementation.launches]
+    files += [line.file for implementation in implementations for site in implementation.sites for line in site]
+    files += [file for file in loaded.info.files if targets.is_code(file)]
+    ran = {implementation.name for implementation in implementations if not implementation.error}
+    files += [_file_of(loaded.code(name)) for name in case.candidates if loaded.label(name) in ran]
+    texts = {file: "".join(linecache.getlines(file)) for file in dict.fromkeys(files) if file and is_users(file)}
+    return {file: text for file, text in texts.items() if 0 < len(text) <= _LONGEST}
+
+
+def _file_of(code: Any) -> str:
+    code = code.step if isinstance(code, Stepped) else getattr(code, "forward", code)
+    function = inspect.unwrap(getattr(code, "func", code))
+    return str(getattr(getattr(function, "__code__", None), "co_filename", ""))

@@ -1,1 +1,0 @@
-"""Answers looks at a finished run. Its tensors stay where they are."""

@@ -1,0 +1,189 @@
+"""Takes a plan through its steps: the inputs, the reference, its truth and noise, and then each candidate."""
+
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import torch
+from msgspec.structs import replace
+
+from kernelscope.engine import exceptions
+from kernelscope.engine.backends import machine
+from kernelscope.engine.common import progress
+from kernelscope.engine.common.conversion import Tensors
+from kernelscope.engine.common.nested import tensors_by_name
+from kernelscope.engine.common.progress import Monitor
+from kernelscope.engine.common.tensors import is_plain, main_dtype
+from kernelscope.engine.execution.candidate import Candidate, run_candidate
+from kernelscope.engine.execution.harness import Harness
+from kernelscope.engine.execution.reference import Reference, run_reference
+from kernelscope.engine.float64.probe import probe, worth_probing
+from kernelscope.engine.float64.truth import Truth, find_truth, run_own_truth
+from kernelscope.engine.loading import source_text, user_files
+from kernelscope.engine.loading.calls import Calls
+from kernelscope.engine.loading.plan import Plan
+from kernelscope.engine.run import Run
+from kernelscope.schema.dtypes import short_name
+from kernelscope.schema.errors import ErrorInfo, RunError
+from kernelscope.schema.machine import CPU
+from kernelscope.schema.report import Environment, Implementation, Probe, RunInfo
+from kernelscope.schema.rules import OWN_TRUTH, REFERENCE, TRUTH
+from kernelscope.schema.saved import TensorKey
+
+T = TypeVar("T")
+_STAGES = 4  # of the progress bar, besides the candidates: the inputs, the reference, the truth and the comparison
+_RANDOM = (
+    "The reference draws random numbers, which a kernel's own generator will not repeat. "
+    "Modules run as constructed, in training mode; self.eval() in the constructor turns dropout off."
+)
+
+
+@dataclass(frozen=True)
+class Execution:
+    """A finished run, with what it takes to make its calls again."""
+
+    run: Run
+    harness: Harness
+    calls: Calls
+    operands: Tensors  # the input tensors, and the reference's weights
+    raised: list[BaseException]  # by candidates, for a caller in this process whose debugger wants them
+
+
+def execute(plan: Plan, monitor: Monitor, known_errors: Mapping[str, ErrorInfo] | None = None) -> Execution:
+    """Runs a plan. `known_errors` names what has already ended an engine on this case, which is not run again."""
+    return _Pipeline(plan, monitor, known_errors or {}).execute()
+
+
+@contextmanager
+def running(plan: Plan, monitor: Monitor) -> Iterator[None]:
+    """Selects the plan's device, and lets the back ends' hooks reach the monitor."""
+    token = progress.current.set(monitor)
+    try:
+        with nullcontext() if plan.case.device == CPU else torch.cuda.device(plan.device):
+            yield
+    finally:
+        progress.current.reset(token)
+
+
+class _Pipeline:
+    def __init__(self, plan: Plan, monitor: Monitor, known_errors: Mapping[str, ErrorInfo]) -> None:
+        self._plan, self._monitor, self._known_errors = plan, monitor, known_errors
+        self._harness = Harness(plan, monitor)
+        self._raised: list[BaseException] = []
+
+    def execute(self) -> Execution:
+        plan, monitor, harness = self._plan, self._monitor, self._harness
+        monitor.stages = len(plan.candidates) + _STAGES
+        with running(plan, monitor):
+            monitor.begin("Making inputs")
+            calls = Calls(plan)
+            reference = self._attempt(REFERENCE, partial(run_reference, harness, calls))
+            monitor.begin("Working out the truth and its noise", timed=False)
+            found = "there are only the two results" if plan.depth == "once" else find_truth(harness, calls, reference)
+            truth = None if isinstance(found, str) else found
+            truths = {TRUTH: truth.values} if truth else {}
+            if plan.loaded.op.truth and TRUTH in plan.needed:
+                truths[OWN_TRUTH] = self._attempt(OWN_TRUTH, partial(run_own_truth, harness, calls))
+            candidates = [self._candidate(name, calls, reference, truth) for name in plan.candidates]
+        # From here on only our own code runs, which may have to compile its kernels first.
+        monitor.begin("Comparing", timed=False)
+        results = {REFERENCE: reference.outputs} | truths
+        tensors = {TensorKey("values", name, key): each for name in results for key, each in results[name].items()}
+        tensors |= {TensorKey("noise", None, key): each for key, each in (truth.noise if truth else {}).items()}
+        tensors |= {key: each for candidate in candidates for key, each in candidate.tensors.items()}
+        observed = [reference.observed, *(Implementation(name, outputs=tuple(each)) for name, each in truths.items())]
+        operands = harness.contract.weights | tensors_by_name(calls.arguments.inputs)
+        operands = {name: each for name, each in operands.items() if is_plain(each)}
+        info = self._describe(calls, operands, observed, candidates, found)
+        return Execution(Run(info, tensors), harness, calls, operands, self._raised)
+
+    def _attempt(self, label: str, work: Callable[[], T]) -> T:
+        """Does one implementation's work, and raises whatever goes wrong as a RunError that names it."""
+        self._monitor.begin(f"{'Reading' if self._plan.loaded.saved else 'Running'} {label}", implementation=label)
+        try:
+            return work()
+        except BaseException as error:
+            if exceptions.is_interrupt(error):
+                raise
+            raise RunError(
+                exceptions.describe(error, self._monitor.implementation, self._monitor.last_launch)
+            ) from error
+
+    def _candidate(self, name: str, calls: Calls, reference: Reference, truth: Truth | None) -> Candidate:
+        plan, label = self._plan, self._plan.loaded.label(name)
+
+        def work() -> Candidate:
+            candidate = run_candidate(
+                self._harness, calls, reference, truth.values if truth else reference.outputs, name
+            )
+            if truth and truth.random:
+                warnings = (*candidate.observed.warnings_if_failing, _RANDOM)
+                candidate.observed = replace(candidate.observed, warnings_if_failing=warnings)
+            if truth and not (candidate.observed.violations or reference.padding):
+                candidate.observed = replace(candidate.observed, probe=self._probe(name, calls, candidate, truth))
+            return candidate
+
+        if reason := machine.describe().why_not(plan.loaded.info.candidates[name], plan.case.device):
+            error = ErrorInfo("usage", f"{label} cannot run here: {reason}.", implementation=label)
+            return Candidate(Implementation(label, error=error))
+        if label in self._known_errors:
+            return Candidate(Implementation(label, error=self._known_errors[label]))
+        try:
+            return self._attempt(label, work)
+        except RunError as failure:
+            if failure.info.fatal:
+                raise
+            self._raised.append(failure.__cause__ or failure)
+            return Candidate(Implementation(label, error=failure.info))
+
+    def _probe(self, name: str, calls: Calls, candidate: Candidate, truth: Truth) -> Probe | None:
+        title, working = f"{candidate.observed.name} in fp32", main_dtype(calls.arguments.inputs)
+        if not (working and working.itemsize == 2) or title in self._known_errors:
+            return None
+        if not worth_probing(candidate.outputs, truth):
+            return Probe(None)
+        # Under a name of its own, so that if it ends the engine, only the probe is left out.
+        self._monitor.note(f"Running {title}", implementation=title)
+        try:
+            return probe(self._harness, calls, name, candidate.outputs, truth)
+        except BaseException as error:
+            if exceptions.is_interrupt(error) or exceptions.describe(error).fatal:
+                raise
+            return None
+
+    def _describe(
+        self,
+        calls: Calls,
+        operands: Tensors,
+        observed: list[Implementation],
+        candidates: list[Candidate],
+        truth: Truth | str,
+    ) -> RunInfo:
+        plan, loaded, found = self._plan, self._plan.loaded, machine.describe()
+        observed = [*observed, *(each.observed for each in candidates)]
+        changed = {info.name: info for each in candidates for info in each.changed_inputs}
+        device = next(each for each in found.devices if each.id == plan.case.device)
+        files = () if loaded.callers_own else (*loaded.info.files, *user_files.files_read())
+        return RunInfo(
+            id=uuid.uuid4().hex,
+            name=loaded.op.name,
+            case=plan.case,
+            rule=plan.rule,
+            published=plan.published,
+            baseline=None if plan.depth == "once" else loaded.op.baseline,
+            outputs=tuple((self._harness.contract.outputs | changed).values()),
+            implementations={each.name: each for each in observed},
+            environment=Environment(device.name, self._monitor.interpreted, found.versions, calls.flags.as_text()),
+            candidates=tuple(map(loaded.label, plan.case.candidates)),
+            files=tuple(dict.fromkeys(files)),
+            further=plan.further,
+            scripted=loaded.scripted,
+            input_shapes={name: tuple(each.shape) for name, each in operands.items()},
+            sources={} if plan.depth == "verdict" else source_text.of(plan, observed),
+            working_dtype=short_name(dtype) if (dtype := main_dtype(calls.arguments.inputs)) else None,
+            noise={} if isinstance(truth, str) else truth.info,
+            no_truth=truth if isinstance(truth, str) else None,
+        )

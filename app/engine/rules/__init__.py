@@ -1,1 +1,0 @@
-"""Each rule, as limits on the elements of one output."""

@@ -1,1 +1,0 @@
-"""The ways in: built-in ops, declared ops, model files and saved tensors. Each ends as a Loaded."""

@@ -1,0 +1,132 @@
+"""Judges a run under a rule or the user's tolerance. No kernel runs again."""
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from kernelscope.engine.compare import compare
+from kernelscope.engine.run import Run
+from kernelscope.engine.verdict import summaries, thresholds
+from kernelscope.engine.verdict.criterion import Criterion
+from kernelscope.engine.verdict.growth import first_wrong_step, growth
+from kernelscope.engine.verdict.noise_rule import bits
+from kernelscope.engine.verdict.selection import criteria
+from kernelscope.schema.arrays import Array
+from kernelscope.schema.formatting import some
+from kernelscope.schema.queries import ErrorMap
+from kernelscope.schema.report import Check, Implementation, Judgement, Pair, Report
+from kernelscope.schema.rules import NOISE, OWN_TRUTH, REFERENCE, TRUTH, Choice
+
+
+def judge(run: Run, choice: Choice = None) -> Report:
+    judgements = tuple(judge_candidate(run, choice, candidate) for candidate in run.info.candidates)
+    return Report(run.info, choice, judgements, _pairs(run))
+
+
+def judge_candidate(run: Run, choice: Choice, candidate: str) -> Judgement:
+    """Judges one candidate. The op's own rule is applied once for a run, however often it is asked for."""
+    work = partial(_judgement, run, choice, run.info.implementations[candidate])
+    return work() if choice else run.remember(("judgement", candidate), work)
+
+
+def strictest_check(run: Run, choice: Choice, candidate: str, output: str) -> Check:
+    checks = (_check(run, each, candidate, output) for each in criteria(run, choice, candidate, output))
+    return max(checks, key=lambda check: (check.failed, check.metrics.worst_ratio))
+
+
+def _judgement(run: Run, choice: Choice, candidate: Implementation) -> Judgement:
+    name = candidate.name
+    if candidate.error:
+        return Judgement(name, "error", candidate.error.message, error=candidate.error)
+    checks = tuple(_detailed(run, name, strictest_check(run, choice, name, each)) for each in candidate.outputs)
+    judgement = Judgement(name, "pass", "", checks, warnings=candidate.warnings + _cautions(run, choice, checks))
+    if candidate.violations or any(check.failed for check in checks):
+        return _failure(run, candidate, judgement)
+    if doubt := next((check.remark for check in checks if check.outcome == "unsure"), None) or _gap(candidate, checks):
+        return replace(judgement, verdict="unsure", summary=doubt)
+    return replace(judgement, summary=summaries.match_sentence(checks))
+
+
+def _failure(run: Run, candidate: Implementation, judgement: Judgement) -> Judgement:
+    stages = [check for check in judgement.checks if run.info.output(check.output).kind == "stage"]
+    first = next((check for check in stages if check.failed), None)
+    warnings = judgement.warnings + candidate.warnings_if_failing
+    judgement = replace(judgement, verdict="fail", warnings=warnings, first_stage=first.output if first else None)
+    lead = judgement.worst_check()
+    if candidate.violations or lead is None:
+        return replace(judgement, summary=candidate.violations[0].summary)
+    summary = summaries.stage_sentence(stages, first)
+    summary += lead.remark or summaries.mismatch_sentence(run.info.output(lead.output), lead)
+    if others := [check.output for check in judgement.checks if check.failed and check is not lead]:
+        summary += f" Also wrong: {some(others)}."
+    return replace(judgement, summary=summary)
+
+
+def _gap(candidate: Implementation, checks: tuple[Check, ...]) -> str | None:
+    """Says why finding nothing wrong proves nothing, if it does not."""
+    if not any(check.metrics.elements for check in checks):
+        return "Every output is empty, so nothing was compared."
+    if all(check.metrics.expected_nan == check.metrics.elements for check in checks):
+        return "Every element is NaN in both results, so nothing was compared."
+    return next(iter(candidate.unchecked), None)
+
+
+def _cautions(run: Run, choice: Choice, checks: tuple[Check, ...]) -> tuple[str, ...]:
+    cautions, by_noise = [], choice in (None, NOISE) and not run.info.rule
+    if by_noise and run.info.no_truth and any(each.limit.rtol for each in checks):
+        cautions.append(f"Judged by a tolerance for the dtype, since there is no truth: {run.info.no_truth}.")
+    if not by_noise:
+        cautions += [
+            f"All zeros would pass for {each.output} under this limit." for each in checks if _zeros_pass(each)
+        ]
+    for check in checks:
+        integers = run.info.output(check.output).dtype.startswith(("int", "uint"))
+        if integers and check.failed and check.metrics.share < thresholds.FEW_INTEGERS:
+            near = (
+                "--atol 1 allows a quantiser its neighbours" if check.metrics.max_abs == 1 else "an op can declare ties"
+            )
+            cautions.append(f"Integers such as {check.output} must be equal. If either may be right, {near}.")
+    return tuple(cautions)
+
+
+def _zeros_pass(check: Check) -> bool:
+    largest, limit = check.metrics.max_expected, check.limit
+    return largest > 0 and largest * (1 if limit.of_actual else 1 - limit.rtol) <= limit.atol
+
+
+def _check(run: Run, criterion: Criterion, candidate: str, output: str) -> Check:
+    expected, actual = run.values(criterion.against, output), run.values(candidate, output)
+    metrics, overview = compare(expected, actual, criterion.limit, run.noise(output))
+    picture = Array.of(overview.astype("float32"))
+    return Check(
+        output, criterion.against, criterion.limit, criterion.basis, metrics, picture, *criterion.decide(metrics)
+    )
+
+
+def _detailed(run: Run, candidate: str, check: Check) -> Check:
+    if check.output in run.info.noise:
+        check = replace(check, bits=(bits(run, candidate, check.output), bits(run, REFERENCE, check.output)))
+    axis = run.info.output(check.output).step_axis
+    if axis is None or not check.metrics.elements:
+        return check
+    error_map = ErrorMap(run.info.id, check.output, candidate, check.against, check.limit)
+    first = first_wrong_step(run, error_map, axis) if check.failed else None
+    return replace(check, first_step=first, growth=growth(run, error_map, axis, first))
+
+
+def _pairs(run: Run) -> tuple[Pair, ...]:
+    """Sets each result against the reference, the baseline and the truth."""
+    pairs = []
+    truth = OWN_TRUTH if OWN_TRUTH in run.info.implementations else TRUTH
+    for output in run.info.outputs:
+        implementations = run.info.implementations_with(output.name)
+        for expected in (
+            implementation
+            for implementation in (REFERENCE, run.info.baseline, truth)
+            if implementation in implementations
+        ):
+            assert expected is not None
+            skipped = {expected, TRUTH, OWN_TRUTH} | (set() if expected == truth else {REFERENCE})
+            for actual in (implementation for implementation in implementations if implementation not in skipped):
+                pairs.append(Pair(output.name, actual, expected, run.metrics(output.name, actual, expected)))
+    return tuple(pairs) if len(run.info.implementations) > 2 else ()

@@ -1,0 +1,130 @@
+"""The default rule: each element, and the whole, may be as far from the truth as rounding explains."""
+
+import math
+from typing import NamedTuple
+
+import torch
+
+from kernelscope.engine.compare.blocks import BLOCK_ELEMENTS
+from kernelscope.engine.float64.noise import as_rows
+from kernelscope.engine.run import Run
+from kernelscope.engine.verdict import thresholds
+from kernelscope.engine.verdict.criterion import Criterion
+from kernelscope.engine.verdict.thresholds import BIAS_LIMIT, ELEMENT_LIMIT, RMS_LIMIT
+from kernelscope.schema.formatting import number, percent
+from kernelscope.schema.report import Metrics, Verdict
+from kernelscope.schema.rules import REFERENCE, TRUTH, Limit
+from kernelscope.schema.saved import TensorKey
+
+
+class Scores(NamedTuple):
+    """Statistics of z, the error in units of the noise times its slack."""
+
+    elements: int
+    largest: float
+    rms: float
+    bias: float  # the mean, in the direction of the truth's sign or upward, where the rows agree on one
+    scale: float  # the factor by which the result is too large, less 1
+    truncated: bool
+    zeros_rms: float  # what all zeros would score
+    zeros_largest: float
+
+
+def criterion(run: Run, candidate: str, output: str) -> Criterion:
+    info = run.info.noise[output]
+    if info.exact:
+        return Criterion(TRUTH, Limit(), "the reference only moves values, so they must be equal")
+    scores = run.remember(("scores", candidate, output), lambda: _scores(run, candidate, output))
+    probe, high_precision = run.info.implementations[candidate].probe, info.slack > thresholds.HIGH_PRECISION_SLACK
+    rms_limit = RMS_LIMIT * (1 + thresholds.RMS_DEVIATIONS / math.sqrt(max(1, scores.elements)))
+    rms, bias = (number(each * info.slack, 2) for each in (scores.rms, abs(scores.bias)))
+    basis = (
+        f"each error ≤ {ELEMENT_LIMIT * info.slack:g}× its expected rounding, "
+        f"and their RMS ≤ {number(rms_limit * info.slack, 2)}× (it is {rms}×)"
+    )
+    lean = f"too {'large' if scores.scale > 0 else 'small'} by {percent(abs(scores.scale))} overall"
+    biased = f"{output} is biased by {bias}× its expected rounding: {lean}."
+
+    # If the whole is wrong though no one element is, the limit tightens, so that the heatmap shows where.
+    limit, doubt, remark = ELEMENT_LIMIT, "", ""
+    if scores.largest <= ELEMENT_LIMIT:
+        if scores.rms > rms_limit:
+            limit, remark = RMS_LIMIT, f"The error of {output} is {rms}× its expected rounding, RMS over the whole."
+        elif high_precision and abs(scores.bias) > BIAS_LIMIT:
+            limit, remark = BIAS_LIMIT, biased
+        elif scores.truncated:
+            limit, remark = (
+                thresholds.JUST_UNDER_RMS * scores.rms,
+                f"{output} is cut toward zero, and not rounded to the nearest.",
+            )
+        elif probe and probe.faulty == output:
+            limit, remark = thresholds.JUST_UNDER_RMS * scores.rms, probe.summary
+        elif not (high_precision or probe or run.info.case.precision) and abs(scores.bias) > thresholds.DOUBTFUL_BIAS:
+            doubt = f"{biased} A rounded constant would do that, and a run in fp32 cannot tell."
+        elif scores.zeros_rms <= rms_limit and scores.zeros_largest <= ELEMENT_LIMIT and not info.zero:
+            doubt = f"On these inputs rounding could explain all of {output}: zeros would pass. Try other values."
+    if limit != ELEMENT_LIMIT:
+        basis += f"; errors over {number(limit * info.slack, 2)}× are marked"
+
+    def decide(metrics: Metrics) -> tuple[Verdict, str]:
+        if metrics.nonfinite_mismatched and not run.metrics(output, candidate, REFERENCE).nonfinite_mismatched:
+            return "fail", f"{output} has NaN or infinity where the truth has none, and so has the reference."
+        failed = metrics.mismatched or limit != ELEMENT_LIMIT
+        return ("fail", remark) if failed else ("unsure" if doubt else "pass", doubt)
+
+    return Criterion(TRUTH, Limit(noise=limit * info.slack), basis, decide)
+
+
+def bits(run: Run, implementation: str, output: str) -> float:
+    """Returns how many bits an implementation gets right, by RMS error over the truth's RMS."""
+    metrics = run.metrics(output, implementation, TRUTH)
+    if metrics.nonfinite_mismatched or (metrics.rms and not metrics.rms_expected):
+        return 0.0
+    return min(53.0, max(0.0, math.log2(metrics.rms_expected / metrics.rms))) if metrics.rms else 53.0
+
+
+def _scores(run: Run, candidate: str, output: str) -> Scores:
+    slack = run.info.noise[output].slack
+    truth, actual, reference = (run.values(each, output) for each in (TRUTH, candidate, REFERENCE))
+    matrices = list(map(as_rows, (truth, run.tensors[TensorKey("noise", None, output)], actual, reference)))
+    step = max(1, BLOCK_ELEMENTS[matrices[0].device.type] * 2 // matrices[0].shape[1])
+    parts = [_by_row(slack, *block) for block in zip(*(each.split(step) for each in matrices), strict=True)]
+    sums, maxima = (torch.cat(each) for each in zip(*parts, strict=True))
+    count, squares, _, _, along, zeros, away, uncut = sums.sum(0).tolist()
+    count = max(1, int(count))
+    rows = sums[sums[:, 0] > 0]
+    bias = max((_agreed(rows[:, column] / rows[:, 0]) for column in (2, 3)), key=abs)
+    largest, zeros_largest = maxima.amax(0).tolist()
+    scale = along / zeros if zeros else 0.0
+    truncated = away >= thresholds.TRUNCATION_FEWEST and uncut < thresholds.TRUNCATION_EXCEPTIONS * away
+    return Scores(
+        count, largest, math.sqrt(squares / count), bias, scale, truncated, math.sqrt(zeros / count), zeros_largest
+    )
+
+
+def _by_row(
+    slack: float, truth: torch.Tensor, noise: torch.Tensor, given: torch.Tensor, reference: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    actual, unit = given.double(), noise.double() * slack
+    finite = truth.isfinite() & actual.isfinite()
+    z, zeros = (torch.where(finite, each / unit, 0.0).nan_to_num() for each in (actual - truth, truth))
+    maxima = torch.stack([z.abs().amax(1), zeros.abs().amax(1)], 1)
+    # Values that vanish in the noise, such as a mask's zeros, would only dilute the rest.
+    counted = zeros.abs() > 1
+    z, zeros = z * counted, zeros * counted
+    # Elements that should round away from zero, as the reference's do; and those that are not the truth, cut short.
+    nearest = truth.to(given.dtype).double()
+    upward, short = nearest.abs() > truth.abs(), nearest.abs() - actual.abs()
+    away = counted & upward & (reference.double() == nearest) & (given.element_size() <= 2)
+    one_step_short = (short > 0) & (short <= nearest.abs() * torch.finfo(given.dtype).eps)
+    uncut = counted & ~torch.where(upward, one_step_short, actual == nearest)
+    columns = counted, z.square(), z * truth.sign(), z, z * zeros, zeros.square(), away, uncut
+    return torch.stack([each.sum(1, dtype=torch.float64) for each in columns], 1), maxima
+
+
+def _agreed(means: torch.Tensor) -> float:
+    """Returns the bias on which the rows agree, or 0."""
+    if len(means) < thresholds.BIAS_FEWEST_ROWS:
+        return 0.0
+    mean = means.mean().item()
+    return mean if abs(mean) > thresholds.BIAS_STANDARD_ERRORS * means.std().item() / math.sqrt(len(means)) else 0.0

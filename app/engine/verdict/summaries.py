@@ -1,0 +1,49 @@
+"""The sentence that states a verdict."""
+
+from collections.abc import Sequence
+
+from kernelscope.engine.verdict import thresholds
+from kernelscope.schema.formatting import bits, number, percent, place, ratio
+from kernelscope.schema.report import Check, OutputInfo
+from kernelscope.schema.rules import Limit
+
+
+def stage_sentence(stages: Sequence[Check], first: Check | None) -> str:
+    if first:
+        return f"The first stage to diverge is {first.output} ({stages.index(first) + 1} of {len(stages)}): "
+    return f"Every stage matches, up to {stages[-1].output}, but " if stages else ""
+
+
+def mismatch_sentence(output: OutputInfo, check: Check) -> str:
+    metrics = check.metrics
+    assert metrics.worst_index is not None
+    exact = check.limit == Limit()
+    one = metrics.mismatched == 1
+    state = ("differs" if one else "differ") if exact else f"{'is' if one else 'are'} past the limit"
+    text = f"{metrics.mismatched:,} of {metrics.elements:,} elements of {output.name} {state}"
+    text += f" ({percent(metrics.share)})"
+    if check.first_step is not None and output.step_axis is not None:
+        text += f", first at {output.axes[output.step_axis]} {check.first_step}"
+    where = place(output, metrics.worst_index)
+    if metrics.nonfinite_mismatched:
+        return f"{text}; in {metrics.nonfinite_mismatched:,} a NaN or infinity is unmatched, as at {where}."
+    by = f"off by {number(metrics.max_abs)}" if exact else f"at {ratio(metrics.worst_ratio)}× its limit"
+    return f"{text}; the worst is {where}, {by}."
+
+
+def match_sentence(checks: tuple[Check, ...]) -> str:
+    total = sum(check.metrics.elements for check in checks)
+    worst = max(check.metrics.worst_ratio for check in checks)
+    every = "The one element is" if total == 1 else f"All {total:,} elements are"
+    if not any(check.metrics.max_abs for check in checks):
+        text = f"{every} equal to the {checks[0].against}"
+    elif remarks := [check.remark for check in checks if check.metrics.mismatched]:
+        return " ".join(remarks)
+    elif all(check.limit.noise or not check.metrics.max_abs for check in checks):
+        text = f"{every} within what rounding explains; the worst uses {percent(worst)} of its limit"
+    else:
+        text = f"{every} within the limit; the worst uses {percent(worst)} of it"
+    if nonfinite := sum(check.metrics.expected_nan + check.metrics.expected_inf for check in checks):
+        text += f" ({nonfinite:,} are NaN or infinite in both results)"
+    behind = [check for check in checks if check.bits and check.bits[0] >= check.bits[1] + thresholds.NOTABLY_MORE_BITS]
+    return f"{text}." + (f" The reference is the less exact of the two: {bits(behind[0])}." if behind else "")

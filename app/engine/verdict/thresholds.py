@@ -1,0 +1,33 @@
+"""The constants of the verdict, each with its reason. Those of other people's rules stand with those rules."""
+
+# The noise rule's limits, in units of the expected rounding times its slack.
+# The largest of 2^30 normal errors is about 6 deviations out, and the expected rounding is itself an estimate.
+ELEMENT_LIMIT = 8.0
+# Over a whole output the estimate is good, so little is added. Few elements may all be unlucky, by so many deviations.
+RMS_LIMIT, RMS_DEVIATIONS = 1.2, 2
+# Rounding to nearest has no bias, so half a unit in one direction is not rounding.
+BIAS_LIMIT = 0.5
+# A slack above this means that the result is in high precision, where a bias alone can decide.
+HIGH_PRECISION_SLACK = 2
+# In 16 bits a constant that was rounded biases a right kernel too, so there a bias above this is only a doubt.
+DOUBTFUL_BIAS = 0.35
+# A row may share one rounding, as of its norm, so a bias needs so many rows, and so many standard errors.
+BIAS_FEWEST_ROWS, BIAS_STANDARD_ERRORS = 4, 5
+# A result was cut toward zero if so many elements should have been rounded up, and under this share of that is not cut.
+TRUNCATION_FEWEST, TRUNCATION_EXCEPTIONS = 32, 0.05
+# When only the whole is wrong, the limit drops just under the RMS error, so that the heatmap marks something.
+JUST_UNDER_RMS = 0.99
+
+# Integers of which fewer than this share differ may be ties, or a quantiser's neighbours.
+FEW_INTEGERS = 0.05
+# The candidate's lead over the reference in bits, from which that is worth a remark.
+NOTABLY_MORE_BITS = 0.5
+
+# Growth is fitted from this many steps on, to at least so many of so many points.
+GROWTH_FEWEST_STEPS, GROWTH_FEWEST_POINTS, GROWTH_POINTS = 8, 4, 64
+# The first steps are mostly chance, so the fit leaves out this share of them.
+GROWTH_SKIPPED = 1 / 12
+# No growth that has a name multiplies the error by this much from one step to the next.
+JUMP = 20
+# The largest exponent of each kind of growth, about halfway to that of the next.
+FLAT, SQUARE_ROOT, LINEAR = 0.25, 0.75, 1.4

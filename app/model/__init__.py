@@ -1,1 +1,0 @@
-"""Frozen plain data that every part shares. No torch, no Qt."""

@@ -1,0 +1,155 @@
+"""The themes, and the one colour scale that the image, the profiles, the colour bar and the web page read."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernelscope.schema import formatting
+from kernelscope.schema.queries import SIGNED, Metric, Tile
+from kernelscope.schema.report import Verdict
+
+NAN_COLOUR, INF_COLOUR, UNWRITTEN_COLOUR = "#ff2bd6", "#19e65a", "#00d5e6"
+_NOT_KEPT = "#8c8c8c"
+KEY = ((NAN_COLOUR, "NaN"), (INF_COLOUR, "infinity"), (UNWRITTEN_COLOUR, "never written"))
+_PAST_LIMIT = ("#ffc53d", "#f2711c", "#d11f1f")  # warm colours mean this and nothing else on an error scale
+_MAGNITUDE = ("#3f7fc4", "#6a4bc4")
+_NEGATIVE, _POSITIVE = "#2a7de1", "#b9772b"
+_DECADES = 6
+
+
+@dataclass(frozen=True)
+class Theme:
+    window: str
+    base: str
+    text: str
+    dim: str
+    accent: str
+    verdicts: dict[Verdict, str]
+    calm: tuple[str, ...]  # from no error up to the limit
+    curves: tuple[str, ...]
+
+
+LIGHT = Theme(
+    window="#eff1f4",
+    base="#ffffff",
+    text="#1b1f27",
+    dim="#5b6472",
+    accent="#2563c9",
+    verdicts={"pass": "#17753a", "fail": "#c1221f", "error": "#9a5200", "unsure": "#6b4fbb"},
+    calm=("#ecf1f8", "#c6d7ea", "#7fa6d1"),
+    curves=("#2563c9", "#c76a00", "#0d8a72", "#8a4fc7"),
+)
+DARK = Theme(
+    window="#23272f",
+    base="#171a20",
+    text="#e4e7ec",
+    dim="#9aa3b1",
+    accent="#5b9bf5",
+    verdicts={"pass": "#5fd08a", "fail": "#ff7b72", "error": "#f0b04a", "unsure": "#b9a3f5"},
+    calm=("#1d232d", "#263d5a", "#41699b"),
+    curves=("#6aa7ff", "#ffab4a", "#45d6b5", "#c79bff"),
+)
+
+
+@dataclass(frozen=True)
+class ColourScale:
+    metric: Metric
+    log: bool
+    peak: float
+    theme: Theme
+
+    @property
+    def signed(self) -> bool:
+        return self.metric in SIGNED
+
+    @property
+    def limit(self) -> float | None:
+        """For the measures that have one. It lies at the middle of both scales."""
+        return self.peak if self.metric in ("ratio", "noise") else None
+
+    @property
+    def top(self) -> float:
+        """Fixed for error over limit, so that rounding noise is never stretched into alarm."""
+        if self.limit:
+            return self.limit * (1e3 if self.log else 2.0)
+        peak = min(self.peak, 1e300) or 1.0
+        return float(10.0 ** math.ceil(math.log10(max(peak, 1e-300))) if self.log else peak)
+
+    def magnitude(self, values: Any) -> NDArray[np.float64]:
+        """From 0 to 1, whatever the sign. NaN and infinity are 1."""
+        with np.errstate(all="ignore"):
+            share = np.abs(np.asarray(values, np.float64)) / self.top
+            return np.asarray(np.nan_to_num(1 + np.log10(share) / _DECADES if self.log else share, nan=1.0).clip(0, 1))
+
+    def colours(self, values: NDArray[Any]) -> NDArray[np.uint8]:
+        magnitude, calm = self.magnitude(values), self.theme.calm
+        if self.metric == "differs":
+            rgb = _ramp((calm[0], _PAST_LIMIT[-1]), (values > 0).astype(float))
+        elif self.signed:
+            rgb = _ramp((_NEGATIVE, calm[0], _POSITIVE), 0.5 + np.copysign(magnitude, values) / 2)
+        elif self.limit:
+            past = (values > self.limit)[..., None]
+            rgb = np.where(past, _ramp(_PAST_LIMIT, 2 * magnitude - 1), _ramp(calm, 2 * magnitude))
+        else:
+            rgb = _ramp((*calm, *_MAGNITUDE), magnitude)
+        rgb[np.isnan(values)] = _rgb(NAN_COLOUR)
+        rgb[np.isinf(values)] = _rgb(INF_COLOUR)
+        return rgb
+
+    def picture(self, tile: Tile) -> NDArray[np.uint8]:
+        colours = self.colours(tile.values.numpy())
+        for marks, colour in ((tile.unwritten, UNWRITTEN_COLOUR), (tile.missing, _NOT_KEPT)):
+            if marks:
+                colours[marks.numpy()] = _rgb(colour)
+        return colours
+
+    def bar(self) -> NDArray[np.uint8]:
+        """The colours from bottom to top, as a column."""
+        if self.metric == "differs":
+            return self.colours(np.array([[0.0], [1.0]]))
+        places = np.linspace(-1 if self.signed else 0, 1, 256)
+        sizes = self.top * (10 ** ((np.abs(places) - 1) * _DECADES) if self.log else np.abs(places))
+        return self.colours(np.copysign(sizes, places)[:, None])
+
+    def ticks(self) -> list[tuple[float, str]]:
+        """Places on the bar, from 0 to 1, with their labels."""
+        if self.metric == "differs":
+            return [(0.25, "equal"), (0.75, "differs")]
+        powers = range(0, _DECADES, 2 if self.signed else 1)
+        sizes = [self.top / 10**power for power in powers] if self.log else [self.top * n / 4 for n in (4, 3, 2, 1)]
+        marks = [(float(self.magnitude(size)), formatting.number(size)) for size in sizes]
+        if self.signed:
+            return [(0.5, "0"), *((0.5 + s * at / 2, f"{'-' * (s < 0)}{text}") for at, text in marks for s in (1, -1))]
+        if self.limit:
+            marks = [
+                (at, f"limit {text}" if abs(at - 0.5) < 0.01 else f"≥{text}" if at == 1 else text) for at, text in marks
+            ]
+        return [(0.0, f"≤{formatting.number(self.top / 10**_DECADES)}" if self.log else "0"), *marks]
+
+    def text(self, value: float) -> str:
+        if self.metric == "differs":
+            return "≠" if value else "="
+        if self.metric == "ratio" and math.isfinite(value):
+            return formatting.ratio(value)
+        whole = value.is_integer() and abs(value) < 1e9  # token ids must not be rounded
+        return str(int(value)) if whole else formatting.number(value, 4 if self.signed else 3)
+
+
+def _rgb(colour: str) -> tuple[int, int, int]:
+    red, green, blue = bytes.fromhex(colour[1:])
+    return red, green, blue
+
+
+def _ramp(stops: tuple[str, ...], places: NDArray[Any]) -> NDArray[np.uint8]:
+    return np.asarray(_table(stops).take((places.clip(0, 1) * 254).round().astype(np.intp), axis=0))
+
+
+@cache
+def _table(stops: tuple[str, ...]) -> NDArray[np.uint8]:
+    channels = np.array([_rgb(stop) for stop in stops]).T
+    table = np.stack([np.interp(np.linspace(0, 1, 255), np.linspace(0, 1, len(stops)), each) for each in channels], -1)
+    return np.asarray(table, np.uint8)

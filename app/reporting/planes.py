@@ -1,0 +1,84 @@
+"""What the heatmap shows, as plain data."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from kernelscope.schema.queries import Metric, Region, Span
+from kernelscope.schema.report import OutputInfo
+from kernelscope.schema.rules import Limit
+
+METRICS: dict[Metric, str] = {
+    "noise": "error / expected rounding",
+    "ratio": "error / limit",
+    "differs": "equal or not",
+    "absolute": "absolute error",
+    "relative": "relative error",
+    "signed": "signed error",
+    "ulp": "error in ULPs",
+    "actual": "values of",
+    "expected": "values of",
+}
+VALUES: tuple[Metric, ...] = ("actual", "expected")
+
+
+def fitting_metric(limit: Limit) -> Metric:
+    """The default measure follows the rule, so that its colours turn warm at that rule's limit."""
+    return "noise" if limit.noise else "differs" if limit == Limit() else "ratio"
+
+
+def usual_metric(current: Metric, fitting: Metric) -> Metric:
+    return fitting if current in ("noise", "ratio", "differs") else current
+
+
+@dataclass(frozen=True)
+class Plane:
+    """Two axes of an output. Each of the others is sliced, or (None) reduced to its worst element."""
+
+    shape: tuple[int, ...]
+    row_axis: int | None
+    column_axis: int | None
+    slices: tuple[int | None, ...]
+
+    @classmethod
+    def usual(cls, output: OutputInfo, sliced: tuple[int, int] | None = None) -> Self:
+        """The last two axes that are longer than 1, but steps down the side where there are any."""
+        free = [axis for axis in range(len(output.shape)) if not sliced or axis != sliced[0]]
+        ranked = sorted(free, key=lambda axis: (output.shape[axis] > 1, axis == output.step_axis, axis))
+        row_axis, column_axis = [None, None, *sorted(ranked[-2:])][-2:]
+        slices = tuple(sliced[1] if sliced and axis == sliced[0] else None for axis in range(len(output.shape)))
+        return cls(output.shape, row_axis, column_axis, slices)
+
+    @property
+    def axes(self) -> tuple[int | None, int | None]:
+        return self.row_axis, self.column_axis
+
+    @property
+    def size(self) -> tuple[int, int]:
+        rows, columns = (1 if axis is None else self.shape[axis] for axis in self.axes)
+        return rows, columns
+
+    def with_axes(self, row_axis: int | None, column_axis: int | None) -> Self:
+        """Choosing for one side the axis of the other swaps the two."""
+        if row_axis is not None and row_axis == column_axis:
+            row_axis, column_axis = self.column_axis, self.row_axis
+        slices = tuple(None if axis in (row_axis, column_axis) else at for axis, at in enumerate(self.slices))
+        return replace(self, row_axis=row_axis, column_axis=column_axis, slices=slices)
+
+    def through(self, index: tuple[int, ...]) -> Self:
+        """Sliced so that the element is on it."""
+        return replace(self, slices=tuple(None if axis in self.axes else at for axis, at in enumerate(index)))
+
+    def unsliced(self) -> Self:
+        return replace(self, slices=(None,) * len(self.shape))
+
+    def position(self, index: tuple[int, ...]) -> tuple[int, int] | None:
+        """Where the element is drawn, unless a slice hides it."""
+        if any(at is not None and at != index[axis] for axis, at in enumerate(self.slices)):
+            return None
+        row, column = (0 if axis is None else index[axis] for axis in self.axes)
+        return row, column
+
+    def region(self, rows: Span, columns: Span) -> Region:
+        drawn = {self.row_axis: rows, self.column_axis: columns}
+        others = [(0, size) if at is None else (at, at + 1) for size, at in zip(self.shape, self.slices, strict=True)]
+        return tuple(drawn.get(axis, span) for axis, span in enumerate(others))

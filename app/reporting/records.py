@@ -1,0 +1,113 @@
+"""Turns a report into the records that `--json` prints."""
+
+from typing import Any
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from kernelscope.schema.case import Case
+from kernelscope.schema.encoding import as_json
+from kernelscope.schema.errors import ErrorInfo
+from kernelscope.schema.launches import Launch
+from kernelscope.schema.records import (
+    CaseRecord,
+    CheckRecord,
+    FindingRecord,
+    GrowthRecord,
+    LaunchRecord,
+    OutputRecord,
+    PairRecord,
+)
+from kernelscope.schema.report import Check, Judgement, OutputInfo, Report
+from kernelscope.schema.rules import REFERENCE
+
+
+def as_dict(record: CheckRecord) -> dict[str, Any]:
+    """Returns the record as a program that reads the JSON gets it."""
+    return msgspec.json.decode(as_json(record), type=dict[str, Any])
+
+
+def records_of(target: str, result: Report | ErrorInfo, case: Case | None = None) -> list[CheckRecord]:
+    if isinstance(result, ErrorInfo):
+        return [error_record(target, result, case)]
+    return [record(target, result, each) for each in result.judgements]
+
+
+def error_record(target: str | None, error: ErrorInfo, case: Case | None = None) -> CheckRecord:
+    return _with_error(CheckRecord(target=target, verdict="error", summary=error.message, case=_case(case)), error)
+
+
+def record(target: str, report: Report, judgement: Judgement) -> CheckRecord:
+    run, diagnosis = report.run, report.diagnoses.get(judgement.candidate)
+    candidate = run.implementations[judgement.candidate]
+    outputs = [each for each in run.outputs if each.kind != "input" or judgement.check(each.name)]
+    found = CheckRecord(
+        target=target,
+        candidate=judgement.candidate,
+        verdict=judgement.verdict,
+        summary=judgement.summary,
+        case=_case(run.case),
+        rule=report.rule,
+        outputs=() if judgement.error else tuple(_output(each, judgement.check(each.name)) for each in outputs),
+        findings=tuple(FindingRecord(**_fields(FindingRecord, each)) for each in report.findings(judgement)),
+        experiments=diagnosis.experiments if diagnosis else (),
+        unfinished=diagnosis.unfinished if diagnosis else None,
+        launches=tuple(map(_launch, candidate.launches)),
+        warnings=judgement.warnings,
+        first_stage=judgement.first_stage,
+        pairs=tuple(
+            PairRecord(pair.output, pair.expected, **_fields(PairRecord, pair.metrics))
+            for pair in report.pairs
+            if pair.actual == judgement.candidate
+        ),
+        time_ms=candidate.time_ms,
+        reference_time_ms=run.implementations[REFERENCE].time_ms,
+        environment=run.environment,
+    )
+    return _with_error(found, judgement.error) if judgement.error else found
+
+
+def title(record: CheckRecord) -> str:
+    """Returns what tells a record from the others of its target."""
+    parts = [record.candidate]
+    if case := record.case:
+        parts += [case.preset, case.dtype, None if case.seed is None else f"seed {case.seed}"]
+    return " · ".join(filter(None, parts)) or "default"
+
+
+def _fields(kind: type[msgspec.Struct], source: msgspec.Struct) -> dict[str, Any]:
+    """Returns the fields of the source that the record has too. Any others are not public."""
+    return {name: value for name, value in asdict(source).items() if name in kind.__struct_fields__}
+
+
+def _case(case: Case | None) -> CaseRecord | None:
+    return CaseRecord(**_fields(CaseRecord, case)) if case else None
+
+
+def _launch(launch: Launch) -> LaunchRecord:
+    return replace(LaunchRecord(**_fields(LaunchRecord, launch)), constants=dict(launch.constants))
+
+
+def _with_error(record: CheckRecord, error: ErrorInfo) -> CheckRecord:
+    return replace(record, error=str(error), error_kind=error.kind, error_location=error.location)
+
+
+def _output(output: OutputInfo, check: Check | None) -> OutputRecord:
+    described = OutputRecord(**_fields(OutputRecord, output))
+    if check is None:
+        return described
+    limit, (bits, reference_bits) = check.limit, check.bits or (None, None)
+    return replace(
+        described,
+        **_fields(OutputRecord, check.metrics),
+        share=check.metrics.share,
+        first_step=check.first_step,
+        growth=GrowthRecord(**_fields(GrowthRecord, check.growth)) if check.growth else None,
+        verdict=check.outcome,
+        against=check.against,
+        atol=None if limit.noise else limit.atol,
+        rtol=None if limit.noise else limit.rtol,
+        noise_limit=limit.noise or None,
+        bits=bits,
+        reference_bits=reference_bits,
+    )

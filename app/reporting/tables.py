@@ -1,0 +1,84 @@
+"""A report as CSV, and as Markdown for a pull request."""
+
+import csv
+import io
+import re
+
+from msgspec.structs import astuple
+
+from kernelscope.reporting import changes, wording
+from kernelscope.reporting.changes import Result
+from kernelscope.reporting.code_export import command
+from kernelscope.schema.report import Metrics, Report
+
+_MOST_ROWS, _MOST_DIFF = 20, 60
+
+
+def as_csv(report: Report) -> str:
+    """A row for each output of each candidate, with the figures in full."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["kernel", "candidate", "output", "dtype", "verdict", "against", *Metrics.__struct_fields__])
+    for judgement in report.judgements:
+        if not judgement.checks:
+            writer.writerow([*map(_no_formula, (report.run.name, judgement.candidate)), "", "", judgement.verdict])
+        for check in judgement.checks:
+            names = report.run.name, judgement.candidate, check.output, report.run.output(check.output).dtype
+            metrics = (" ".join(map(str, each)) if isinstance(each, tuple) else each for each in astuple(check.metrics))
+            writer.writerow([*map(_no_formula, (*names, check.outcome, check.against)), *metrics])
+    return text.getvalue()
+
+
+def as_markdown(report: Report, notes: str = "", before: Result | None = None, candidate: str | None = None) -> str:
+    run, lines = report.run, []
+    for judgement in report.judgements:
+        about = " · ".join((run.name, judgement.candidate, wording.dtype(run), wording.device(run.environment)))
+        lines += [f"### {wording.MARKS[judgement.verdict]} {judgement.verdict.upper()}: {_text(about)}", ""]
+        lines += [_text(judgement.summary), ""]
+        for each in report.findings(judgement):
+            lines += [
+                f"- **{wording.finding_title(each)}**: {_text(each.summary)}"
+                + f" ({_text(each.where)})" * bool(each.where)
+            ]
+        lines += [f"- ⚠ {_text(each)}" for each in judgement.warnings]
+        if checks := sorted(judgement.checks, key=lambda check: not check.failed)[:_MOST_ROWS]:
+            shown = [
+                each
+                for each in wording.METRIC_COLUMNS
+                if each.label in ("mismatched", "error / limit", "abs_max", "rel_max")
+            ]
+            rows = [["output", "verdict", *(each.label for each in shown)], ["---"] * (2 + len(shown))]
+            rows += [[_text(one.output), one.outcome, *(each.text(one.metrics) for each in shown)] for one in checks]
+            lines += ["", *(f"| {' | '.join(row)} |" for row in rows), ""]
+    if before:
+        after = Result(report, candidate or report.worst_judgement().candidate)
+        lines += [f"**Against the run before** ({_text(before.title)}):", ""]
+        listed = changes.changes(before, after)[:_MOST_ROWS]
+        lines += [f"- {each.state}: {_text(each.subject)}. {_text(each.text)}" for each in listed]
+        lines += [
+            "",
+            _text(changes.caveat(before, after)),
+            "",
+            *(f"> {_text(line)}" for line in before.notes.splitlines()),
+            "",
+        ]
+        lines += _fenced("diff", "\n".join(changes.source_changes(before, after).splitlines()[:_MOST_DIFF]))
+    lines += [*(f"> {_text(line)}" for line in notes.splitlines()), ""]
+    lines += [_text(f"It had to meet {report.rule}. {wording.versions(run.environment)}."), ""]
+    lines += [] if run.scripted else _fenced("sh", command(run.case, report.choice))
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip() + "\n"
+
+
+def _fenced(language: str, code: str) -> list[str]:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", code)), default=0))
+    return [f"{fence}{language}", code, fence, ""] if code else []
+
+
+def _text(text: str) -> str:
+    """Literal, on one line, and mentioning nobody."""
+    escaped = re.sub(r"[\\`*\[\]<>|~&#$]|(?<!\w)_|_(?!\w)|^[-+=]", r"\\\g<0>", " ".join(text.split()))
+    return escaped.replace("@", "@\N{ZERO WIDTH SPACE}")
+
+
+def _no_formula(text: str) -> str:
+    return "'" * text.startswith(("=", "+", "-", "@", "\t", "\r")) + text

@@ -1,0 +1,143 @@
+"""A report as terminal text."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from kernelscope.reporting import changes, wording
+from kernelscope.reporting.changes import Result
+from kernelscope.reporting.records import title
+from kernelscope.schema import formatting
+from kernelscope.schema.arrays import shrink
+from kernelscope.schema.errors import ErrorInfo
+from kernelscope.schema.records import CheckRecord
+from kernelscope.schema.report import Check, Judgement, OutputInfo, Report, Verdict
+from kernelscope.schema.rules import REFERENCE
+
+COLOURS: dict[str, str] = {"pass": "green", "fail": "red", "error": "yellow", "unsure": "yellow"}
+_MAP_ROWS, _MAP_COLUMNS = 10, 64
+
+
+def render(report: Report) -> Iterator[RenderableType]:
+    run, case = report.run, report.run.case
+    for judgement in report.judgements:
+        heading = f"{run.name} · {judgement.candidate} · {wording.dtype(run)} · {wording.device(run.environment)}"
+        yield headline(judgement.verdict, heading)
+        yield from map(_indent, _judgement(report, judgement))
+    if report.run.baseline:
+        yield _indent(_pairs(report))
+    if case.sizes or case.options_text():
+        settings = ", ".join(filter(None, (case.sizes_text(), f"seed {case.seed}", case.options_text())))
+        yield _indent(Text(f"preset {case.preset}: {settings}", "dim"))
+
+
+def comparison(before: Result, after: Result) -> Iterator[Text]:
+    yield Text(f"Before, {before.title}", "bold")
+    yield from (Text(f"  {each.state}: {each.subject}. {each.text}") for each in changes.changes(before, after))
+    yield from map(Text, filter(None, [changes.caveat(before, after)]))
+
+
+def render_error(target: str, failure: ErrorInfo) -> Iterator[RenderableType]:
+    yield headline("error", target)
+    yield from map(_indent, _error(failure))
+
+
+def line(record: CheckRecord, note: str) -> Text:
+    """Returns one result of a suite, on one line."""
+    used = [each.worst_ratio for each in record.outputs if each.worst_ratio is not None]
+    time_ms, reference_ms = record.time_ms, record.reference_time_ms
+    metrics = [f"error / limit {formatting.ratio(max(used))}"] if used else []
+    metrics += [wording.speed_up(time_ms, reference_ms)] if time_ms and reference_ms else []
+    text = record.summary if record.verdict != "pass" else ", ".join(metrics)
+    return headline(record.verdict, f"{record.target} · {title(record)}") + Text(
+        f"  {text} ({note})" if note else f"  {text}", "dim"
+    )
+
+
+def headline(verdict: Verdict, heading: str) -> Text:
+    return Text.assemble((f"{wording.MARKS[verdict]} {verdict.upper()}", f"bold {COLOURS[verdict]}"), f"  {heading}")
+
+
+def _indent(item: RenderableType) -> RenderableType:
+    return Text("  ") + item if isinstance(item, Text) else Padding(item, (0, 0, 0, 2), expand=False)
+
+
+def _error(failure: ErrorInfo) -> Iterator[Text]:
+    yield from map(Text, str(failure).splitlines())
+    yield from (Text(line, "dim") for line in failure.details.splitlines())
+
+
+def _judgement(report: Report, judgement: Judgement) -> Iterator[RenderableType]:
+    if judgement.error:
+        yield from _error(judgement.error)
+        return
+    yield Text(judgement.summary)
+    yield from (
+        Text(f"{each.output}: {each.growth.summary}") for each in judgement.checks if each.growth and each.failed
+    )
+    yield from _findings(report, judgement)
+    yield from (Text(f"Warning: {warning}", "yellow") for warning in judgement.warnings)
+    implementations = report.run.implementations
+    if (time_ms := implementations[judgement.candidate].time_ms) is not None:
+        yield Text(
+            f"time: {wording.milliseconds(time_ms)}; "
+            f"reference {wording.milliseconds(implementations[REFERENCE].time_ms)}"
+        )
+    for check in judgement.checks:
+        metrics = ", ".join(f"{metric.label} {metric.text(check.metrics)}" for metric in wording.PAIR_COLUMNS)
+        yield Text(
+            f"{check.output}: {check.basis}; {metrics}" + (f"; {formatting.bits(check)}" if check.bits else ""), "dim"
+        )
+    if (worst := judgement.worst_check()) and worst.failed:
+        yield _metrics(worst)
+        yield from _map(report.run.output(worst.output), worst)
+
+
+def _findings(report: Report, judgement: Judgement) -> Iterator[Text]:
+    findings, diagnosis = report.findings(judgement), report.diagnoses.get(judgement.candidate)
+    for finding in findings:
+        said = finding.summary == judgement.summary
+        yield Text.assemble(
+            (f"Cause: {wording.finding_title(finding)}.", "bold"), "" if said else f" {finding.summary}"
+        )
+        if finding is findings[0]:
+            lines = (finding.where and f"Where: {finding.output}, {finding.where}.", finding.hint)
+            yield from (Text(f"  {line}") for line in lines if line)
+            yield from [Text(f"  Stored at {finding.location}")] if finding.location and not said else ()
+    if diagnosis and findings and (diagnosis.experiments or diagnosis.unfinished):
+        tried = "; ".join(f"{each.name}: {each.outcome.rstrip('.')}" for each in diagnosis.experiments)
+        yield Text(" ".join(filter(None, (tried and f"Tried: {tried}.", diagnosis.unfinished))), "dim")
+
+
+def _metrics(check: Check) -> Table:
+    table = Table.grid(padding=(0, 2))
+    cells = [(Text(metric.label, "dim"), Text(metric.text(check.metrics))) for metric in wording.METRIC_COLUMNS]
+    half = len(cells) // 2
+    for left, right in zip(cells[:half], cells[half:], strict=True):
+        table.add_row(*left, *right)
+    return table
+
+
+def _map(output: OutputInfo, check: Check) -> Iterator[Text]:
+    if not output.axes:
+        return
+    down = f"{' × '.join(output.axes[:-1])} down, " if output.axes[:-1] else ""
+    yield Text(f"{output.name}: {down}{output.axes[-1]} across; # past the limit, ! unmatched NaN or infinity", "dim")
+    cells = shrink(check.overview.numpy(), _MAP_ROWS, _MAP_COLUMNS)
+    for row in np.select([np.isinf(cells), cells > 1], ["!", "#"], "·"):
+        line = Text("".join(row), "dim")
+        line.highlight_regex("[#!]+", "not dim bold red")
+        yield line
+
+
+def _pairs(report: Report) -> Table:
+    table = Table("output", "result", "against", *(metric.label for metric in wording.PAIR_COLUMNS), box=None)
+    for pair in report.pairs:
+        if pair.output == report.run.outputs[0].name:
+            cells = pair.output, pair.actual, pair.expected, *(each.text(pair.metrics) for each in wording.PAIR_COLUMNS)
+            table.add_row(*map(Text, cells))
+    return table

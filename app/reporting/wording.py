@@ -1,0 +1,97 @@
+"""Verdicts, findings and metrics as people read them, the same in the window and the terminal."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from kernelscope.schema.findings import OTHER, Finding
+from kernelscope.schema.formatting import byte_size, number, percent, ratio
+from kernelscope.schema.machine import Device
+from kernelscope.schema.report import Environment, Judgement, Metrics, RunInfo, Verdict
+from kernelscope.schema.variants import AS_GIVEN
+
+MARKS: dict[Verdict, str] = {"pass": "✓", "fail": "✗", "error": "!", "unsure": "?"}
+
+
+def milliseconds(time_ms: float | None) -> str:
+    return "–" if time_ms is None else f"{number(time_ms)} ms"
+
+
+def speed_up(time_ms: float, reference_ms: float) -> str:
+    return f"{number(reference_ms / time_ms, 2)}× speed"
+
+
+def dtype(run: RunInfo) -> str:
+    if run.case.dtype != AS_GIVEN:
+        return str(run.case.dtype)
+    return run.working_dtype or next(output.dtype for output in run.outputs if output.kind == "output")
+
+
+def device(environment: Environment) -> str:
+    return environment.device + (", Triton interpreted" if environment.interpreted else "")
+
+
+def versions(environment: Environment) -> str:
+    return ", ".join(f"{name} {version}" for name, version in environment.versions.items())
+
+
+def device_line(device: Device) -> str:
+    return f"{device.id}: {device.name}, {device.backend} {device.architecture}, {byte_size(device.memory)}"
+
+
+def output_titles(run: RunInfo, judgement: Judgement | None) -> dict[str, str]:
+    """Returns the title of each output in a list, with its outcome if there are several."""
+    titles = {}
+    for output in run.outputs:
+        check = judgement.check(output.name) if judgement and len(run.outputs) > 1 else None
+        mark = f"{MARKS[check.outcome]} " if check else ""
+        titles[output.name] = f"{mark}stage {output.name}" if output.kind == "stage" else mark + output.name
+    return titles
+
+
+def finding_title(finding: Finding) -> str:
+    if finding.cause == OTHER:
+        return OTHER
+    return f"{finding.cause} ({'confirmed' if finding.confirmed else 'likely'})"
+
+
+def finding_headline(finding: Finding, already_said: str) -> str:
+    """Returns a finding in one line, without repeating the sentence that stands above it."""
+    summary = finding.summary.removeprefix(already_said).strip()
+    return summary if finding.cause == OTHER else f"Cause: {finding_title(finding)}. {summary}".strip()
+
+
+class MetricColumn(NamedTuple):
+    label: str
+    meaning: str
+    text: Callable[[Metrics], str]
+
+
+METRIC_COLUMNS = (
+    MetricColumn("mismatched", "Elements past the limit", lambda f: f"{f.mismatched:,} ({percent(f.share)})"),
+    MetricColumn(
+        "worst index",
+        "The element that is furthest over its limit, or closest to it",
+        lambda f: "–" if f.worst_index is None else str(list(f.worst_index)),
+    ),
+    MetricColumn("error / limit", "At the worst index; over 1 is a mismatch", lambda f: ratio(f.worst_ratio)),
+    MetricColumn("abs_max", "The largest |actual − expected|", lambda f: number(f.max_abs)),
+    MetricColumn("abs_mean", "The mean of |actual − expected|", lambda f: number(f.mean_abs)),
+    MetricColumn("rel_max", "abs_max / (max |expected| + 1e-12)", lambda f: number(f.rel_max)),
+    MetricColumn(
+        "rel_mean",
+        "The mean of |actual − expected| / (|expected| + 1e-6). Values near 0 can lift it above rel_max",
+        lambda f: number(f.mean_rel),
+    ),
+    MetricColumn("RMS error", "The root of the mean squared error", lambda f: number(f.rms)),
+    MetricColumn(
+        "max ULPs", "The largest error in steps of the dtype at the expected value", lambda f: number(f.max_ulp)
+    ),
+    MetricColumn(
+        "cosine", "Cosine of the angle between the two; 1 is the same direction", lambda f: number(f.cosine, 8)
+    ),
+    MetricColumn("NaN", "In the actual / in the expected result", lambda f: f"{f.actual_nan:,} / {f.expected_nan:,}"),
+    MetricColumn(
+        "infinite", "In the actual / in the expected result", lambda f: f"{f.actual_inf:,} / {f.expected_inf:,}"
+    ),
+)
+PAIR_COLUMNS = tuple(metric for metric in METRIC_COLUMNS if metric.label in ("abs_max", "rel_max", "rel_mean"))

@@ -1,0 +1,1 @@
+"""Frozen plain data that every part shares. It loads neither torch nor Qt."""

@@ -1,0 +1,204 @@
+"""The objects that `--json` prints. Programs rely on these fields: add to them, and never rename or remove one.
+
+Every field is always printed, as null where it does not apply or is not finite. A new field needs a default, which
+stands in where an older journal lacks it.
+"""
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from kernelscope.schema.case import OPTIONS, Case
+from kernelscope.schema.errors import ErrorKind, Location
+from kernelscope.schema.findings import Experiment
+from kernelscope.schema.machine import Device
+from kernelscope.schema.ops import PresetInfo
+from kernelscope.schema.queries import Region
+from kernelscope.schema.report import Environment, GrowthKind, Kind, Verdict
+
+if TYPE_CHECKING:
+    CaseRecord = Case
+else:  # Each record names its own target and candidate.
+    CaseRecord = msgspec.defstruct(
+        "CaseRecord",
+        [(name, option.annotation, option.default) for name, option in OPTIONS.items() if name != "candidates"],
+        namespace={"__doc__": "The options of the case, as it ran."},
+    )
+
+
+class GrowthRecord(Struct):
+    """How the error of a stepped output builds up."""
+
+    kind: GrowthKind
+    exponent: float | None
+    summary: str
+    bad_steps: tuple[int, ...] | None
+
+
+class OutputRecord(Struct):
+    """One output of a candidate. Its metrics are null if it is missing, or has the wrong shape."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    axes: tuple[str, ...]
+    kind: Kind
+    elements: int | None = None
+    mismatched: int | None = None
+    worst_index: tuple[int, ...] | None = None
+    worst_ratio: float | None = None
+    max_abs: float | None = None
+    mean_abs: float | None = None
+    rel_max: float | None = None
+    mean_rel: float | None = None
+    rms: float | None = None
+    max_ulp: float | None = None
+    cosine: float | None = None
+    max_expected: float | None = None
+    rms_expected: float | None = None
+    expected_nan: int | None = None
+    expected_inf: int | None = None
+    actual_nan: int | None = None
+    actual_inf: int | None = None
+    nonfinite_mismatched: int | None = None
+    share: float | None = None
+    first_step: int | None = None
+    growth: GrowthRecord | None = None
+    verdict: Verdict | None = None
+    against: str | None = None
+    atol: float | None = None
+    rtol: float | None = None
+    noise_limit: float | None = None
+    bits: float | None = None
+    reference_bits: float | None = None
+
+
+class FindingRecord(Struct):
+    """One cause of a failure."""
+
+    cause: str
+    summary: str
+    confirmed: bool
+    hint: str = ""
+    output: str | None = None
+    region: Region | None = None
+    where: str = ""
+    location: Location | None = None
+
+
+class LaunchRecord(Struct):
+    """A kernel launch, and how often it was made."""
+
+    kernel: str
+    location: Location
+    grid: tuple[int, ...]
+    constants: dict[str, str]
+    ranges: tuple[int, ...]
+    config: int | None
+    configs: tuple[str, ...]
+    calls: int
+
+
+class PairRecord(Struct):
+    """The candidate against another result, with no rule applied."""
+
+    output: str
+    against: str
+    max_abs: float | None
+    rel_max: float | None
+    mean_rel: float | None
+
+
+class CheckRecord(Struct, kw_only=True):
+    """What `check` and `diff` print for each case and candidate, and any command for an error."""
+
+    target: str | None
+    candidate: str | None = None
+    verdict: Verdict
+    summary: str
+    case: CaseRecord | None = None
+    rule: str | None = None
+    outputs: tuple[OutputRecord, ...] = ()
+    findings: tuple[FindingRecord, ...] = ()
+    experiments: tuple[Experiment, ...] = ()
+    unfinished: str | None = None
+    launches: tuple[LaunchRecord, ...] = ()
+    warnings: tuple[str, ...] = ()
+    first_stage: str | None = None
+    pairs: tuple[PairRecord, ...] = ()
+    time_ms: float | None = None
+    reference_time_ms: float | None = None
+    environment: Environment | None = None
+    error: str | None = None
+    error_kind: ErrorKind | None = None
+    error_location: Location | None = None
+
+
+class SweepRecord(CheckRecord, kw_only=True):
+    """What `sweep` prints for each case, and again for the smallest case of each pattern."""
+
+    outcome: Literal["pass", "unsure", "fail", "skipped"]
+    pattern: str | None
+    smallest: bool
+    command: str
+
+
+class ReportRecord(CheckRecord, kw_only=True):
+    """What `report` prints for each candidate of a saved run."""
+
+    notes: str
+
+
+class CandidateRecord(Struct):
+    """A candidate of a built-in kernel, and why it cannot run on this machine, if it cannot."""
+
+    name: str
+    available: bool
+    reason: str | None
+
+
+class ListRecord(Struct):
+    """What `list` prints for each built-in kernel."""
+
+    name: str
+    family: str
+    summary: str
+    formula: str
+    gallery: bool
+    dtypes: tuple[str, ...]
+    presets: dict[str, PresetInfo]
+    default_preset: str
+    candidates: tuple[CandidateRecord, ...]
+
+
+class DoctorRecord(Struct):
+    """What `doctor` prints."""
+
+    versions: dict[str, str]
+    devices: tuple[Device, ...]
+    missing: dict[str, str]
+
+
+class WorkerRecord(Struct):
+    """What `workers` prints for each worker."""
+
+    name: str
+    command: list[str]
+    devices: tuple[Device, ...]
+    versions: dict[str, str]
+    error: str | None
+
+
+def json_schema() -> dict[str, Any]:
+    """Returns the JSON Schema of one line of output."""
+    kinds = CheckRecord, SweepRecord, ReportRecord, ListRecord, DoctorRecord, WorkerRecord
+    references, definitions = msgspec.json.schema_components(kinds)
+    for definition in definitions.values():
+        definition["required"] = list(definition["properties"])
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "One line of Kernelscope's --json output",
+        "anyOf": references,
+        "$defs": definitions,
+    }

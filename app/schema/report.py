@@ -1,0 +1,265 @@
+"""What a run produced and how it was judged. The window and the command line render this one report."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from kernelscope.schema.arrays import Array
+from kernelscope.schema.case import Case
+from kernelscope.schema.errors import ErrorInfo, Location
+from kernelscope.schema.findings import Diagnosis, Finding
+from kernelscope.schema.launches import Launch
+from kernelscope.schema.machine import CPU, Place
+from kernelscope.schema.queries import ErrorMap
+from kernelscope.schema.rules import NOISE, PUBLISHED, REFERENCE, RULES, ByDtype, Choice, Limit, Rule, Tolerance
+
+Verdict = Literal["pass", "unsure", "fail", "error"]
+Kind = Literal["stage", "output", "gradient", "input"]
+GrowthKind = Literal["flat", "square-root", "linear", "faster"]
+SEVERITY: tuple[Verdict, ...] = ("pass", "unsure", "fail", "error")
+
+
+def worst_verdict(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=SEVERITY.index)
+
+
+class Metrics(Struct, frozen=True):
+    """One tensor against another. Errors cover the elements that are finite on both sides; see docs/metrics.md."""
+
+    elements: int
+    mismatched: int
+    worst_index: tuple[int, ...] | None  # None when the two are equal
+    worst_ratio: float  # error over limit there; infinite for an unmatched NaN or infinity
+    max_abs: float
+    mean_abs: float
+    rel_max: float
+    mean_rel: float
+    rms: float
+    max_ulp: float
+    cosine: float | None
+    max_expected: float
+    rms_expected: float
+    expected_nan: int
+    expected_inf: int
+    actual_nan: int
+    actual_inf: int
+    nonfinite_mismatched: int
+
+    @property
+    def share(self) -> float:
+        return self.mismatched / self.elements if self.elements else 0.0
+
+
+class OutputInfo(Struct, frozen=True):
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    axes: tuple[str, ...]
+    step_axis: int | None = None
+    kind: Kind = "output"
+
+
+class NoiseInfo(Struct, frozen=True):
+    """What the noise rule must know of an output besides its expected rounding."""
+
+    slack: float  # the noise rule's limits are this many times wider, for the order of fp32 sums
+    exact: bool  # the reference only moves values
+    zero: bool  # the truth is zero but for float64's rounding
+
+
+class Probe(Struct, frozen=True):
+    """A 16-bit kernel's run in fp32, where that proved anything."""
+
+    faulty: str | None  # the output that is still wrong
+    summary: str = ""
+
+
+class Implementation(Struct, frozen=True):
+    """What was observed while the reference, the truth or a candidate ran."""
+
+    name: str
+    time_ms: float | None = None  # on a GPU only
+    error: ErrorInfo | None = None
+    findings: tuple[Finding, ...] = ()
+    outputs: tuple[str, ...] = ()  # those that it gave in the right shape
+    warnings: tuple[str, ...] = ()
+    warnings_if_failing: tuple[str, ...] = ()
+    unchecked: tuple[str, ...] = ()  # reasons why finding nothing wrong would prove nothing
+    probe: Probe | None = None
+    launches: tuple[Launch, ...] = ()
+    sites: tuple[tuple[Location, ...], ...] = ()  # of its stores, in the interpreter
+    tf32: bool = False  # it used TF32, and did not declare that
+
+    @property
+    def violations(self) -> tuple[Finding, ...]:
+        return tuple(each for each in self.findings if each.is_violation)
+
+
+class Environment(Struct, frozen=True):
+    """Where a run took place."""
+
+    device: str
+    interpreted: bool
+    versions: dict[str, str]
+    flags: dict[str, str] = field(name="switches")  # PyTorch's. The JSON has released the other name
+
+
+class RunInfo(Struct, frozen=True):
+    """All of a run but its tensors."""
+
+    id: str
+    name: str
+    case: Case
+    rule: Rule | None  # the op's own default, in place of the noise rule
+    published: dict[str, Rule]  # by dtype
+    baseline: str | None
+    outputs: tuple[OutputInfo, ...]
+    implementations: dict[str, Implementation]
+    environment: Environment
+    candidates: tuple[str, ...]  # the implementations that are judged
+    files: tuple[str, ...] = ()  # those that the run read
+    further: tuple[str, ...] = ()  # presets that belong to the same test, and have yet to run
+    working_dtype: str | None = None  # the main dtype of its inputs
+    noise: dict[str, NoiseInfo] = {}  # by output
+    no_truth: str | None = None  # why not
+    input_shapes: dict[str, tuple[int, ...]] = {}  # weights included
+    sources: dict[str, str] = {}  # the text of the candidates' files, as they ran
+    scripted: bool = False  # of a script's own functions, which no command can name
+    file: str | None = None  # the saved run that it was opened from
+    kept: dict[str, int] = {}  # how many elements that has of each output that was too large to save whole
+
+    def output(self, name: str) -> OutputInfo:
+        return next(output for output in self.outputs if output.name == name)
+
+    @property
+    def place(self) -> Place:
+        """Returns where the tensors are. Those of a saved run are here, whatever machine it names."""
+        return Place() if self.file else self.case.place
+
+    @property
+    def device(self) -> str:
+        return CPU if self.file else self.case.device
+
+    def case_of(self, candidate: str) -> Case:
+        return self.case.changed(candidates=(self.case.candidates[self.candidates.index(candidate)],))
+
+    def implementations_with(self, output: str) -> list[str]:
+        return [
+            name
+            for name, implementation in self.implementations.items()
+            if output in implementation.outputs or name == REFERENCE
+        ]
+
+
+class Growth(Struct, frozen=True):
+    """How the error of a stepped output builds up."""
+
+    kind: GrowthKind
+    exponent: float  # of the relative RMS error against the count of steps
+    summary: str
+    bad_steps: tuple[int, ...] | None = None  # the first few that are wrong even from the true state, if that was tried
+
+
+class Check(Struct, frozen=True):
+    """One output of one candidate, under the part of the rule that it strains most."""
+
+    output: str
+    against: str
+    limit: Limit
+    basis: str  # the rule with this run's numbers in it
+    metrics: Metrics
+    overview: Array  # error over limit, by maximum; the last axis across, all others down
+    outcome: Verdict  # a rule may allow some mismatches, or judge the whole
+    remark: str = ""  # what decided it, where that is not the count of mismatches
+    first_step: int | None = None  # the first one past the limit, in a stepped output
+    bits: tuple[float, float] | None = None  # that the candidate and the reference get right
+    growth: Growth | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome == "fail"
+
+
+class Judgement(Struct, frozen=True):
+    candidate: str
+    verdict: Verdict
+    summary: str
+    checks: tuple[Check, ...] = ()
+    error: ErrorInfo | None = None
+    warnings: tuple[str, ...] = ()
+    first_stage: str | None = None  # the first one that diverges
+
+    def check(self, output: str) -> Check | None:
+        return next((check for check in self.checks if check.output == output), None)
+
+    def worst_check(self) -> Check | None:
+        """Returns the first stage that diverges, since what follows is a symptom, or else the worst output."""
+        first = self.check(self.first_stage) if self.first_stage else None
+        return first or max(self.checks, key=lambda check: (check.failed, check.metrics.worst_ratio), default=None)
+
+    def output_to_show(self, current: str) -> str:
+        """Returns the output that a view should show: its current one, unless the fault is in another."""
+        worst, own = self.worst_check(), self.check(current)
+        return worst.output if worst and worst.failed and not (own and own.failed) else current
+
+
+class Pair(Struct, frozen=True):
+    """A row of the table that sets results against each other, with no rule applied."""
+
+    output: str
+    actual: str
+    expected: str
+    metrics: Metrics
+
+
+class Report(Struct, frozen=True, tag=True):
+    run: RunInfo
+    choice: Choice  # the user's tolerance, or the rule that they named
+    judgements: tuple[Judgement, ...]
+    pairs: tuple[Pair, ...]
+    diagnoses: dict[str, Diagnosis] = {}  # by candidate
+
+    def with_diagnoses(self, diagnoses: dict[str, Diagnosis]) -> "Report":
+        return replace(self, diagnoses=self.diagnoses | diagnoses)
+
+    def findings(self, judgement: Judgement) -> tuple[Finding, ...]:
+        """Returns why a candidate fails. Its diagnosis holds under any rule by which it does."""
+        if judgement.verdict != "fail":
+            return ()
+        diagnosis = self.diagnoses.get(judgement.candidate)
+        return (diagnosis or self.run.implementations[judgement.candidate]).findings
+
+    def awaiting_experiments(self) -> list[str]:
+        """Returns the failing candidates that are due their experiments. Those need inputs to change."""
+        failing = [each.candidate for each in self.judgements if each.verdict == "fail" and self.run.input_shapes]
+        return [name for name in failing if name in self.diagnoses and self.diagnoses[name].preliminary]
+
+    @property
+    def tolerance(self) -> Tolerance | None:
+        return self.choice if isinstance(self.choice, Tolerance) else None
+
+    @property
+    def rule(self) -> str:
+        """Returns the rule in words."""
+        if self.choice == PUBLISHED:
+            return str(self.run.published[str(self.run.case.dtype)])
+        if isinstance(self.choice, str):
+            return RULES[self.choice]
+        return str(self.choice or self.run.rule or (ByDtype() if self.run.no_truth else RULES[NOISE]))
+
+    @property
+    def verdict(self) -> Verdict:
+        return worst_verdict(judgement.verdict for judgement in self.judgements)
+
+    def error_maps(self) -> tuple[ErrorMap, ...]:
+        """Returns each output of each candidate, as it was judged."""
+        pairs = ((each.candidate, check) for each in self.judgements for check in each.checks)
+        return tuple(ErrorMap(self.run.id, check.output, name, check.against, check.limit) for name, check in pairs)
+
+    def worst_judgement(self) -> Judgement:
+        return next(each for each in self.judgements if each.verdict == self.verdict)
+
+    def judgement(self, candidate: str) -> Judgement | None:
+        return next((each for each in self.judgements if each.candidate == candidate), None)

@@ -1,0 +1,125 @@
+"""Rules say what passes. The engine turns each into a Limit on every element (engine/verdict)."""
+
+import math
+from typing import Literal
+
+from msgspec import Struct
+
+REFERENCE = "reference"
+TRUTH = "truth"  # the reference in float64
+OWN_TRUTH = "op's truth"  # where the op's rule defines another
+NOISE = "noise"
+PUBLISHED = "published"
+RULES = {
+    NOISE: "the noise rule: no more error than rounding explains",
+    PUBLISHED: "the op's published rule",
+    "torch": "torch.testing.assert_close, with its defaults",
+    "allclose": "torch.allclose with atol and rtol of 1e-2",
+    "kernelbench": "KernelBench: atol and rtol of 1e-4 in fp32, 1e-2 in 16 bits",
+    "akg": "AKG, master: relative error by dtype, with as large a share of outliers",
+    "akg-agents": "AKG, br_agents: a tolerance by dtype, with a few outliers of up to 10 times it",
+    "flash-attention": "FlashAttention: the largest error against the truth is at most twice the reference's",
+    "fla": "flash-linear-attention: the RMS error is under 0.005 of the reference's RMS",
+}
+
+
+class Tolerance(Struct, frozen=True, tag=True):
+    """Every element lies within `atol + rtol * |value|` of the reference."""
+
+    atol: float
+    rtol: float
+    relative_to: Literal["reference", "candidate"] = "reference"
+
+    def __post_init__(self) -> None:
+        for name, value in (("atol", self.atol), ("rtol", self.rtol)):
+            if not (math.isfinite(value) and value >= 0):
+                raise ValueError(f"{name} must be a finite number, 0 or more, not {value}.")
+
+    def __str__(self) -> str:
+        if self.atol == self.rtol == 0:
+            return "equal to the reference"
+        return f"|error| ≤ {self.atol:g} + {self.rtol:g}·|{self.relative_to}|"
+
+
+def given_choice(rule: str | None, atol: float | None, rtol: float | None) -> "Choice":
+    """Returns what the options ask for. Given one of atol and rtol, the other is 0."""
+    if rule is not None and rule not in RULES:
+        raise ValueError(f"There is no rule {rule!r}. There are: {', '.join(RULES)}.")
+    if atol is rtol is None:
+        return rule
+    if rule is not None:
+        raise ValueError("Give a rule or a tolerance, not both.")
+    return Tolerance(float(atol or 0), float(rtol or 0))
+
+
+class RelativeMax(Struct, frozen=True, tag=True):
+    """The largest error, over the largest value of the result named `against`, is below `limit`."""
+
+    limit: float
+    against: str = REFERENCE
+
+    def __str__(self) -> str:
+        return f"rel_max(candidate, {self.against}) < {self.limit:g}"
+
+
+class NoWorseThan(Struct, frozen=True, tag=True):
+    """The candidate is about as close to the truth as the result named `baseline` is."""
+
+    baseline: str
+    factor: float
+    slack: float = 0.0
+
+    def __str__(self) -> str:
+        return f"rel_max(candidate, truth) ≤ {self.factor:g}·rel_max({self.baseline}, truth) + {self.slack:g}"
+
+
+class ByDtype(Struct, frozen=True, tag=True):
+    """A tolerance for the coarser dtype of the two results, whose atol follows the scale of the reference."""
+
+    def __str__(self) -> str:
+        return "a tolerance by dtype that follows the output's scale"
+
+
+SingleRule = Tolerance | RelativeMax | NoWorseThan | ByDtype
+
+
+class AllOf(Struct, frozen=True, tag=True):
+    rules: tuple[SingleRule, ...]
+
+    def __str__(self) -> str:
+        return " and ".join(map(str, self.rules))
+
+
+Rule = SingleRule | AllOf
+Choice = Tolerance | str | None  # the user's tolerance, one of RULES, or the op's default
+
+
+class Limit(Struct, frozen=True):
+    """What one element may differ by: `atol + rtol * |expected|`, or `|actual|` where `of_actual` is set.
+
+    Under the noise rule it is `noise` times the element's expected rounding error instead.
+    """
+
+    atol: float = 0.0
+    rtol: float = 0.0
+    of_actual: bool = False
+    noise: float = 0.0
+
+    @classmethod
+    def of(cls, tolerance: Tolerance) -> "Limit":
+        return cls(tolerance.atol, tolerance.rtol, tolerance.relative_to == "candidate")
+
+
+def parts(rule: Rule) -> tuple[SingleRule, ...]:
+    return rule.rules if isinstance(rule, AllOf) else (rule,)
+
+
+def results_needed(rule: Rule) -> set[str]:
+    """Returns the results that must exist for the rule to judge a candidate."""
+    needed = {REFERENCE}
+    for part in parts(rule):
+        if isinstance(part, RelativeMax):
+            needed.add(part.against)
+        elif isinstance(part, NoWorseThan):
+            needed |= {TRUTH, part.baseline}
+    return needed

@@ -1,0 +1,86 @@
+"""Says for which sizes a kernel fails. Where two rules fit, it tries a size on which they disagree."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from itertools import pairwise
+from typing import NamedTuple
+
+from kernelscope.schema.formatting import some
+from kernelscope.search.cells import OutOfBudget
+
+_MOST_TRIES, _FEWEST = 24, 5
+_POWERS = [2**power for power in range(1, 13)]
+Fails = Callable[[int], bool | None]  # None if that size cannot be tried
+
+
+class _Rule(NamedTuple):
+    text: str
+    fails: Callable[[int], bool]
+
+
+def of_size(name: str, seen: Mapping[int, bool], others: Mapping[str, int], tiles: list[int], fails: Fails) -> str:
+    """`seen` holds failures and passes. `others` are the other sizes, by which the pattern may go too."""
+    seen, tried = dict(seen), set(seen)
+    top = max(*seen, 4)
+    moduli = sorted({*tiles, *_POWERS}, key=lambda tile: (tile not in tiles, tile))
+    pool = {times * tile + by for tile in moduli for times in (1, 2, 3) for by in (0, 1)} | {*others.values()}
+    settled = False
+    with suppress(OutOfBudget):
+        for _ in range(_MOST_TRIES):
+            rules = _fitting(name, seen, others, moduli)
+            sizes = sorted(each for each in pool - tried if 0 < each <= 2 * top)
+            telling = next((each for each in sizes if len({rule.fails(each) for rule in rules}) > 1), None)
+            size = telling or _between(seen, tried, rules)
+            if size is None:
+                settled = True
+                break
+            tried.add(size)
+            if (outcome := fails(size)) is not None:
+                seen[size] = outcome
+    if settled and len(seen) >= _FEWEST and (rules := _fitting(name, seen, others, moduli)):
+        return f"fails when {rules[0].text}"
+    failing, passing = ([f"{size:,}" for size in sorted(seen) if seen[size] == each] for each in (True, False))
+    return f"fails when {name} is {some(failing, 6)}, and passes when it is {some(passing, 6)}"
+
+
+def _between(seen: Mapping[int, bool], tried: set[int], rules: list[_Rule]) -> int | None:
+    """A threshold is known only once a pass and a failure are neighbours."""
+    if not (rules and (" > " in rules[0].text or " < " in rules[0].text) and "%" not in rules[0].text):
+        return None
+    low, high = next(pair for pair in pairwise(sorted(seen)) if seen[pair[0]] != seen[pair[1]])
+    guesses = [low + 1] * (low.bit_count() == 1) + [(low + high) // 2]  # it often lies just past a tile
+    return next((each for each in guesses if low < each < high and each not in tried), None)
+
+
+def _fitting(name: str, seen: Mapping[int, bool], others: Mapping[str, int], moduli: list[int]) -> list[_Rule]:
+    rules = _rules(name, seen, others, moduli)
+    return [rule for rule in rules if all(rule.fails(size) == failed for size, failed in seen.items())]
+
+
+def _rules(name: str, seen: Mapping[int, bool], others: Mapping[str, int], moduli: list[int]) -> Iterator[_Rule]:
+    """Simplest first."""
+
+    def rule(text: str, test: Callable[[int, int], bool], constant: int) -> _Rule:
+        return _Rule(text, lambda size: test(size, constant))
+
+    passing = [size for size, failed in seen.items() if not failed]
+    yield from (rule(f"{name} % {tile} != 0", lambda n, tile: n % tile != 0, tile) for tile in moduli)
+    yield _Rule(f"{name} == 1", lambda n: n == 1)
+    yield rule(f"{name} > {max(passing):,}", lambda n, most: n > most, max(passing))
+    yield rule(f"{name} < {min(passing):,}", lambda n, least: n < least, min(passing))
+    yield _Rule(f"{name} is not a power of two", lambda n: n.bit_count() != 1)
+    for other, size in others.items():
+        yield rule(f"{name} != {other}", lambda n, size: n != size, size)
+        yield rule(f"{name} > {other}", lambda n, size: n > size, size)
+        yield rule(f"{name} < {other}", lambda n, size: n < size, size)
+    count = math.prod(others.values())
+    for tile in moduli:
+        if others:
+            text = f"({' * '.join([name, *others])}) % {tile} != 0"
+            yield rule(text, lambda n, tile: n * count % tile != 0, tile)
+        yield rule(f"{name} % {tile} == 0", lambda n, tile: n % tile == 0, tile)
+        yield rule(f"{name} % {tile} == 1", lambda n, tile: n % tile == 1, tile)
+        yield rule(f"{name} > {tile} and {name} % {tile} != 0", lambda n, tile: n > tile and n % tile != 0, tile)
+        text = f"{name} is not a power of two, or is under {tile}"
+        yield rule(text, lambda n, tile: n.bit_count() != 1 or n < tile, tile)

@@ -1,0 +1,54 @@
+"""Finds the smallest case that fails the same way."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from kernelscope.schema.case import Case
+from kernelscope.schema.ops import OpInfo
+from kernelscope.schema.variants import AS_GIVEN
+from kernelscope.search.axes import moved
+from kernelscope.search.cells import CaseRunner, Cell, OutOfBudget
+
+
+def shrink(
+    runner: CaseRunner,
+    op: OpInfo,
+    start: Cell,
+    sizes: Sequence[str],
+    tiles: Sequence[int],
+    undone: tuple[str, Any] | None,
+) -> tuple[Cell, bool]:
+    """And whether it came to an end. Only a simpler case is ever taken, so it does, given the time.
+
+    `undone` is the axis that brought the failure, and its value before. With that a case must pass, or it fails for
+    another reason.
+    """
+    best, before = start, None
+
+    def take(case: Case) -> bool:
+        nonlocal best
+        if case == best.case or not op.accepts(case.sizes) or (cell := runner.one(case)).symptom != start.symptom:
+            return False
+        if undone and runner.one(moved(case, *undone)).outcome == "fail":
+            return False
+        best = cell
+        return True
+
+    with suppress(OutOfBudget):
+        for field in ("values", "layout"):
+            take(moved(best.case, field, AS_GIVEN))
+        while best is not before:
+            before = best
+            for name in sorted(sizes, key=lambda name: -int(best.case.sizes[name])):
+                size, least = int(best.case.sizes[name]), max(1, int(op.sizes[name].minimum))
+                smaller = sorted(each for each in set(_smaller(size, least, tiles)) if least <= each < size)
+                any(take(moved(best.case, name, each)) for each in smaller)
+        return best, True
+    return best, False
+
+
+def _smaller(size: int, least: int, tiles: Sequence[int]) -> Iterator[int]:
+    yield from (least, 2, 3, size // 8, size // 2, 3 * size // 4, 7 * size // 8, size - 1)
+    for tile in tiles:
+        yield from (size % tile, tile, tile + 1, size - tile)
