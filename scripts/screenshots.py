@@ -9,9 +9,9 @@ import qasync
 from PySide6.QtGui import QFont
 from PySide6.QtWidgets import QApplication, QWidget
 
-from kernelscope.gui.session import Session
-from kernelscope.gui.settings import Settings
-from kernelscope.gui.window import MainWindow
+from kernelscope.gui.shell.window import MainWindow
+from kernelscope.gui.state.session import Session
+from kernelscope.gui.state.settings import Settings
 from kernelscope.schema.case import Case
 from kernelscope.schema.rules import Tolerance
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import qasync
 from PySide6.QtWidgets import QApplication
 
-from kernelscope.gui.session import Session
-from kernelscope.gui.settings import Settings
-from kernelscope.gui.window import MainWindow
+from kernelscope.gui.shell.window import MainWindow
+from kernelscope.gui.state.session import Session
+from kernelscope.gui.state.settings import Settings
 from kernelscope.schema.case import Case
 from kernelscope.schema.rules import Choice
 from kernelscope.storage.cache_folders import new_run_folder

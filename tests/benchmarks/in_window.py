@@ -7,9 +7,9 @@ from pathlib import Path
 import qasync
 from PySide6.QtWidgets import QApplication
 
-from kernelscope.gui.session import Session
-from kernelscope.gui.settings import Settings
-from kernelscope.gui.window import MainWindow
+from kernelscope.gui.shell.window import MainWindow
+from kernelscope.gui.state.session import Session
+from kernelscope.gui.state.settings import Settings
 
 
 def in_window(measure, *arguments):

@@ -5,9 +5,9 @@ import pytest
 import qasync
 from PySide6.QtCore import QPointF, Qt
 
-from kernelscope.gui.session import Session
-from kernelscope.gui.settings import Settings
-from kernelscope.gui.window import MainWindow
+from kernelscope.gui.shell.window import MainWindow
+from kernelscope.gui.state.session import Session
+from kernelscope.gui.state.settings import Settings
 from kernelscope.schema.case import Case
 
 

@@ -4,7 +4,7 @@ import weakref
 from msgspec.structs import replace
 from PySide6.QtCore import Qt, QUrl
 
-from kernelscope.gui.source.tracing import Tracer
+from kernelscope.gui.state.provenance import Tracer
 from kernelscope.schema.case import Case
 
 
@@ -50,7 +50,7 @@ def test_a_click_leads_to_the_program_the_line_and_the_editor(user, file, line_o
 
 
 def test_a_replay_goes_when_its_run_does(user, monkeypatch):
-    monkeypatch.setattr("kernelscope.gui.history.MOST_RUNS", 1)
+    monkeypatch.setattr("kernelscope.gui.state.history.MOST_RUNS", 1)
     user.run("lost_tail")
     report, tracer = user.session.report, Tracer(user.session)
     as_on_a_gpu = replace(report.run, environment=replace(report.run.environment, interpreted=False))

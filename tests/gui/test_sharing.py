@@ -6,7 +6,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QApplication, QMessageBox
 
-from kernelscope.gui.workers_dialog import WorkersDialog
+from kernelscope.gui.shell.workers_dialog import WorkersDialog
 from kernelscope.schema.case import Case
 from kernelscope.schema.machine import Place
 

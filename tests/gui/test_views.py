@@ -196,7 +196,7 @@ def test_the_arrow_keys_go_from_element_to_element(user):
 
 
 def test_old_runs_make_way_but_not_the_pinned_one(user, monkeypatch):
-    monkeypatch.setattr("kernelscope.gui.history.MOST_RUNS", 3)
+    monkeypatch.setattr("kernelscope.gui.state.history.MOST_RUNS", 3)
     user.run("ranks_kernel")
     user.session.pin()
     for _ in range(4):

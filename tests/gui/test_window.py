@@ -12,7 +12,7 @@ import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QApplication, QMessageBox
 
-from kernelscope.gui.settings import Settings
+from kernelscope.gui.state.settings import Settings
 from kernelscope.schema.case import Case
 
 

@@ -1,0 +1,81 @@
+"""Opens the user's files, remembers the recent ones, and runs the case again when one is saved."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from os.path import abspath
+
+from kernelscope.gui.form.case_form import CaseForm
+from kernelscope.gui.shell.file_watcher import FileWatcher
+from kernelscope.gui.state.session import Session
+from kernelscope.gui.state.settings import Preferences
+from kernelscope.schema import targets
+from kernelscope.schema.case import Case
+from kernelscope.schema.machine import Place
+from kernelscope.schema.ops import OpInfo
+from kernelscope.storage.run_file import is_saved_run
+
+_MOST_RECENT = 10
+
+
+class Opener:
+    def __init__(
+        self, session: Session, form: CaseForm, preferences: Preferences, show: Callable[[OpInfo, Case], None]
+    ) -> None:
+        self._session, self._form, self._preferences, self._show = session, form, preferences, show
+        self._unopened: Case | None = None  # one that did not load; saving its file tries again
+        self._watcher = FileWatcher()
+        self._watcher.saved.connect(self._reload)
+        form.parts_changed.connect(partial(self.open, run=False))
+        for signal in (form.changed, session.shown_changed):
+            signal.connect(self._watch)
+
+    def open_files(self, specs: Sequence[str]) -> None:
+        """Two halves of a comparison are one case, and a lone file completes one that still lacks its candidate."""
+        if pair := targets.as_pair(specs):
+            self.open(Case(pair[0], candidates=(pair[1],)))
+        elif len(specs) == 1 and not self._form.draft.candidates and targets.as_pair([self._form.op.target, *specs]):
+            self.open_files([self._form.op.target, *specs])
+        else:
+            for spec in specs:
+                self.open(Case(spec))
+
+    def open(self, case: Case, run: bool = True) -> None:
+        saved = is_saved_run(case.target)
+        case = Case(abspath(case.target)) if saved else case.with_absolute_paths()
+        if self._form.place.host and case.place == Place():  # a file that is opened stays on the chosen worker
+            case = case if saved else case.at(self._form.place)
+        if case.files() or saved:
+            others = [each for each in self._preferences.recent if each.target != case.target]
+            self._preferences.recent = [case, *others][:_MOST_RECENT]
+        if saved:
+            self._session.open_saved(case.target, self._show)
+            return
+        self._unopened = case
+        self._watcher.mark_read(case.files())
+        self._session.open(case, partial(self._opened, case, run))
+
+    def _opened(self, case: Case, run: bool, op: OpInfo) -> None:
+        self._unopened = None
+        self._show(op, case)
+        if run:  # not the form's case, whose preset is only a guess until the engine has found its devices
+            sizes = {name: value for name, value in case.sizes.items() if name in op.sizes}
+            self._session.run(case.changed(sizes=sizes).at(self._form.place))
+
+    def _reload(self) -> None:
+        if self._preferences.live:
+            case = self._current()
+            self._session.stop()
+            self._session.open(case, partial(self._opened, case, True), keep_result=True)
+
+    def _current(self) -> Case:
+        failed = self._unopened and self._session.shown and self._session.shown.case.target == self._unopened.target
+        return self._unopened if self._unopened and failed else self._form.draft
+
+    def _watch(self) -> None:
+        case, session = self._current(), self._session
+        op, report = session.ops.get(case.target), session.report
+        read = report.run.files if report and report.run.case.target == case.target else ()
+        blamed = [
+            failure.location.file for failure in (session.error, session.outdated) if failure and failure.location
+        ]
+        self._watcher.watch([*case.files(), *(op.files if op else ()), *read, *blamed] if case.files() else [])

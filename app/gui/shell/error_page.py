@@ -1,0 +1,18 @@
+"""Builds the page that stands in for the views when a run ends in an error."""
+
+from kernelscope.gui.widgets.rich_text import preformatted, section
+from kernelscope.reporting.colours import Theme
+from kernelscope.schema.errors import ErrorInfo
+
+
+def error_page(failure: ErrorInfo, theme: Theme) -> str:
+    page = ""
+    if where := failure.location:
+        page += section(f"{where.file}, line {where.line}", preformatted(where.code))
+    if failure.details:
+        page += section(
+            "What it printed last" if failure.kind in ("crash", "timeout", "connection") else "Traceback",
+            preformatted(failure.details),
+        )
+    after = "A new engine has taken over. " if failure.fatal and failure.kind != "connection" else ""
+    return f"{page}<p style='color: {theme.dim}'>{after}Earlier runs are still in the list of runs.</p>"

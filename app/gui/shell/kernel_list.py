@@ -1,0 +1,103 @@
+"""The kernels by family, each with its last verdict."""
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QColor
+from PySide6.QtWidgets import QLineEdit, QTreeWidgetItem, QWidget
+
+from kernelscope.gui.state.session import Session
+from kernelscope.gui.widgets.basic import DIM, column, label, table, tip
+from kernelscope.reporting.colours import Theme
+from kernelscope.reporting.wording import MARKS
+
+_TARGET = Qt.ItemDataRole.UserRole
+
+
+class KernelList(QWidget):
+    chosen = Signal(str)
+    run_asked = Signal()
+
+    def __init__(self, session: Session, theme: Theme) -> None:
+        super().__init__()
+        self._session, self._theme = session, theme
+        self._items: dict[str, QTreeWidgetItem] = {}
+        self._selected: str | None = None
+        self.search = QLineEdit(placeholderText="Search kernels", clearButtonEnabled=True)
+        self.tree = table("kernel", "last verdict")
+        self.tree.setHeaderHidden(True)
+        self.tree.setRootIsDecorated(True)
+        self.tree.setIndentation(14)
+        self.tree.header().setStretchLastSection(False)
+        self.tree.header().setSectionResizeMode(0, self.tree.header().ResizeMode.Stretch)
+        self._nothing = label("No kernel matches.", DIM)
+        self.setLayout(column(self.search, self._nothing, self.tree, margin=4))
+
+        self.search.textChanged.connect(self._filter)
+        self.search.returnPressed.connect(self._choose_first)
+        self.tree.currentItemChanged.connect(self._moved)
+        self.tree.itemDoubleClicked.connect(lambda item: self.run_asked.emit() if item.parent() else None)
+        session.ops_changed.connect(self._rebuild)
+        session.entry_changed.connect(lambda entry: self._mark([entry.case.target]))
+        self._rebuild()
+
+    def select(self, target: str) -> None:
+        self._selected = target
+        if target in self._items:
+            self.tree.setCurrentItem(self._items[target])
+
+    def set_theme(self, theme: Theme) -> None:
+        self._theme = theme
+        self._mark()
+
+    def _rebuild(self) -> None:
+        if {target: item.text(0) for target, item in self._items.items()} == {
+            target: op.name for target, op in self._session.ops.items()
+        }:
+            return
+        self.tree.blockSignals(True)
+        self.tree.clear()
+        self._items.clear()
+        families: dict[str, QTreeWidgetItem] = {}
+        bold = self.font()
+        bold.setBold(True)
+        for op in self._session.ops.values():
+            if op.family not in families:
+                families[op.family] = QTreeWidgetItem(self.tree, [op.family])
+                families[op.family].setFlags(Qt.ItemFlag.ItemIsEnabled)
+                families[op.family].setFont(0, bold)
+            item = self._items[op.target] = QTreeWidgetItem(families[op.family], [op.name])
+            item.setData(0, _TARGET, op.target)
+            item.setToolTip(0, tip(op.target if op.files else op.summary))
+        self.tree.expandAll()
+        self.tree.blockSignals(False)
+        self.select(self._selected or "")
+        self._mark()
+        self._filter()
+
+    def _mark(self, targets: list[str] | None = None) -> None:
+        for target in targets or self._items:
+            if (item := self._items.get(target)) and (entry := self._session.history.last_of(target)):
+                item.setText(1, f"{MARKS[entry.verdict]} {entry.verdict}")
+                item.setForeground(1, QColor(self._theme.verdicts[entry.verdict]))
+
+    def _filter(self) -> None:
+        words = self.search.text().lower().split()
+        for target, item in self._items.items():
+            op = self._session.ops[target]
+            item.setHidden(not all(word in f"{op.name} {op.family} {op.summary}".lower() for word in words))
+        showing = {id(item.parent()) for item in self._items.values() if not item.isHidden()}
+        for item in self._items.values():
+            if family := item.parent():
+                family.setHidden(id(family) not in showing)
+        self._nothing.setVisible(not showing)
+
+    def _choose_first(self) -> None:
+        """A match in the name beats one in the description."""
+        showing = [item for item in self._items.values() if not item.isHidden()]
+        if showing:
+            self.tree.setCurrentItem(min(showing, key=lambda item: self.search.text().lower() not in item.text(0)))
+            self.tree.setFocus()
+
+    def _moved(self, item: QTreeWidgetItem | None) -> None:
+        if item and (target := item.data(0, _TARGET)) and target != self._selected:
+            self._selected = target
+            self.chosen.emit(target)

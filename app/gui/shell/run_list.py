@@ -1,0 +1,98 @@
+"""The runs so far, newest first. Choosing one goes back to it."""
+
+import numpy as np
+from PySide6.QtCore import QSize, Signal
+from PySide6.QtGui import QColor, QIcon, QImage, QPixmap
+from PySide6.QtWidgets import QTreeWidgetItem, QWidget
+
+from kernelscope.gui.state.history import Entry
+from kernelscope.gui.state.session import Session
+from kernelscope.gui.widgets.basic import column, table
+from kernelscope.reporting import wording
+from kernelscope.reporting.colours import ColourScale, Theme
+from kernelscope.schema import formatting
+from kernelscope.schema.arrays import shrink
+from kernelscope.schema.report import Check
+
+_THUMBNAIL = QSize(36, 16)
+
+
+class RunsView(QWidget):
+    chosen = Signal(object)
+
+    def __init__(self, session: Session, theme: Theme) -> None:
+        super().__init__()
+        self._session, self._theme = session, theme
+        self._items: dict[Entry, QTreeWidgetItem] = {}
+        self._pinned: Entry | None = None
+        self.tree = table("run", "verdict", "kernel", "mismatched", "dtype", "device", "seed", "case")
+        self.tree.setIconSize(_THUMBNAIL)
+        self.tree.setAccessibleName("Runs")
+        self.tree.headerItem().setToolTip(3, "The share of the worst output's elements that are past the limit")
+        self.setLayout(column(self.tree))
+        self.tree.itemSelectionChanged.connect(self._picked)
+        session.entry_changed.connect(self._update)
+        session.entry_dropped.connect(self._drop)
+        session.shown_changed.connect(self._select_shown)
+
+    def set_theme(self, theme: Theme) -> None:
+        self._theme = theme
+        for entry in self._items:
+            self._update(entry)
+
+    def _update(self, entry: Entry) -> None:
+        if entry not in self._items:
+            if entry not in self._session.history.entries:  # a suite's cell has kept it for longer
+                return
+            self._items[entry] = QTreeWidgetItem()
+            self.tree.insertTopLevelItem(0, self._items[entry])
+        item, report = self._items[entry], entry.report
+        case = report.run.case if report else entry.case
+        checks = [check for judgement in report.judgements for check in judgement.checks] if report else []
+        worst = max(checks, key=lambda check: (check.failed, check.metrics.worst_ratio), default=None)
+        verdict = f"{wording.MARKS[entry.verdict]} {entry.verdict}" + (" (tuned)" if report and report.choice else "")
+        share = formatting.percent(worst.metrics.share) if worst else ""
+        candidates = " and ".join(report.run.candidates) if report else ""
+        settings = ", ".join(filter(None, (candidates, case.preset, case.sizes_text(), case.options_text())))
+        device = "saved" if report and report.run.file else case.device + f" on {case.host}" * bool(case.host)
+        pinned = self._session.pinned and self._session.pinned[0] is entry
+        cells = (
+            f"{entry.number}{' pinned' if pinned else ''}",
+            verdict,
+            entry.name,
+            share,
+            entry.dtype,
+            device,
+            case.seed,
+            settings,
+        )
+        for place, cell in enumerate(cells):
+            item.setText(place, "" if cell is None else str(cell))
+        item.setForeground(1, QColor(self._theme.verdicts[entry.verdict]))
+        item.setIcon(3, self._thumbnail(worst) if worst and worst.metrics.elements else QIcon())
+
+    def _drop(self, entry: Entry) -> None:
+        self.tree.takeTopLevelItem(self.tree.indexOfTopLevelItem(self._items.pop(entry)))
+
+    def _thumbnail(self, check: Check) -> QIcon:
+        cells = shrink(check.overview.numpy(), _THUMBNAIL.height(), _THUMBNAIL.width())
+        pixels = np.ascontiguousarray(ColourScale("ratio", True, 1.0, self._theme).colours(cells))
+        image = QImage(pixels.data, cells.shape[1], cells.shape[0], pixels.strides[0], QImage.Format.Format_RGB888)
+        pixmap = QPixmap.fromImage(image.copy().scaled(_THUMBNAIL))
+        icon = QIcon(pixmap)
+        icon.addPixmap(pixmap, QIcon.Mode.Selected)  # or selection would tint it
+        return icon
+
+    def _select_shown(self) -> None:
+        was, self._pinned = self._pinned, self._session.pinned[0] if self._session.pinned else None
+        for entry in filter(None, {was, self._pinned} if was is not self._pinned else ()):
+            self._update(entry)
+        if self._session.shown in self._items and self._session.shown:
+            self.tree.setCurrentItem(self._items[self._session.shown])
+        else:
+            self.tree.clearSelection()
+
+    def _picked(self) -> None:
+        entry = next((entry for entry, item in self._items.items() if item.isSelected()), None)
+        if entry and entry is not self._session.shown:
+            self.chosen.emit(entry)

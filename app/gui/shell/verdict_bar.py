@@ -1,0 +1,152 @@
+"""The verdict as one plain sentence, always in sight."""
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QAction
+from PySide6.QtWidgets import QPushButton, QSizePolicy, QToolButton, QWidget
+
+from kernelscope.gui.state.session import Session
+from kernelscope.gui.widgets.basic import Choice, button, clear, column, label, row
+from kernelscope.reporting import wording
+from kernelscope.reporting.colours import Theme
+from kernelscope.schema import formatting
+
+_MOST_BUTTONS = 4
+_MOST_NOTES, _LONGEST_NOTE = 2, 240
+
+
+class VerdictBar(QWidget):
+    show_asked = Signal()
+
+    def __init__(self, session: Session, theme: Theme, run: QAction, stop: QAction) -> None:
+        super().__init__()
+        self._session, self._theme = session, theme
+        self.badge, self.title, self.sentence = label(), label(), label(wrap=True)
+        self.title.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        self.cause = label(wrap=True)
+        for text in (self.sentence, self.cause):
+            text.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+            text.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
+        for widget, scale, bold in (
+            (self.badge, 1.5, True),
+            (self.title, 1.15, True),
+            (self.sentence, 1.2, False),
+            (self.cause, 1.1, True),
+        ):
+            font = widget.font()
+            font.setPointSizeF(font.pointSizeF() * scale)
+            font.setBold(bold)
+            widget.setFont(font)
+        self.show_me = button("Show me", "Zoom to where it is wrong (S)")
+        self.show_me.clicked.connect(self.show_asked)
+        self._candidates = row()
+        self.candidate_buttons: dict[str, QPushButton] = {}
+        self.run_button, self.stop_button = _button_for(run), _button_for(stop)
+        top = row(self.badge, self.title, self._candidates, self.run_button, self.stop_button, grow=self.title)
+        top.setSpacing(8)
+        self.outdated, self.warnings, self.notes = label(wrap=True), label(wrap=True), label(wrap=True)
+        # A font or a style sheet of their own keeps these from following the application's font.
+        self.own_fonts: tuple[QWidget, ...] = self.badge, self.title, self.sentence, self.cause, self.run_button
+        self.setLayout(
+            column(self.outdated, top, row(column(self.sentence, self.cause), self.show_me), self.warnings, self.notes)
+        )
+        session.shown_changed.connect(self._refresh)
+        session.busy_changed.connect(self._refresh)
+        self._refresh()
+
+    def set_theme(self, theme: Theme) -> None:
+        self._theme = theme
+        self._refresh()
+
+    def _refresh(self) -> None:
+        session, theme = self._session, self._theme
+        entry, judgement = session.shown, session.judgement
+        self.show_me.setVisible(bool(judgement and judgement.verdict == "fail" and judgement.checks))
+        self.badge.setVisible(entry is not None)
+        _style(
+            self.run_button,
+            f"QToolButton:enabled {{background: {theme.accent}; color: {theme.base}; border-radius: 3px;}}",
+        )
+        self._offer_candidates()
+        self._show_cause()
+        self._show_cautions()
+        if entry is None:
+            self.title.setText("Running…" if session.busy else "Not run yet")
+            self.sentence.setText("" if session.busy else "Set up the case on the left, then press Run.")
+            return
+        verdict = judgement.verdict if judgement else "error"
+        self.badge.setText(f"{wording.MARKS[verdict]} {verdict.upper()}")
+        _style(
+            self.badge,
+            f"background: {theme.verdicts[verdict]}; color: {theme.base}; border-radius: 4px; padding: 2px 10px;",
+        )
+        device = wording.device(entry.report.run.environment) if entry.report else None
+        device = f"{device} on {entry.case.host}" if device and entry.case.host else device
+        self.title.setText(" · ".join(filter(None, (entry.name, session.candidate, entry.dtype, device))))
+        sentence = session.error.message if session.error else judgement.summary if judgement else ""
+        if entry.report and entry.report.choice and not session.error:
+            under = "your tolerance" if entry.report.tolerance else f"the rule {entry.report.choice!r}"
+            sentence = f"Under {under}: {sentence}"
+        self.sentence.setText(sentence)
+
+    def _show_cause(self) -> None:
+        judgement = self._session.judgement
+        first = next(iter(self._session.findings), None)
+        self.cause.setText(wording.finding_headline(first, judgement.summary) if first and judgement else "")
+        self.cause.setVisible(bool(self.cause.text()))
+        # Room for two lines, so that the plots below hold still while the tolerance moves.
+        self.sentence.setMinimumHeight((1 if self.cause.text() else 2) * self.sentence.fontMetrics().lineSpacing())
+
+    def _show_cautions(self) -> None:
+        failure, judgement, amber = self._session.outdated, self._session.judgement, self._theme.verdicts["error"]
+        self.outdated.setText(f"{failure}\nThe result below is from before that." if failure else "")
+        _style(self.outdated, f"border: 2px solid {amber}; border-radius: 4px; padding: 4px;")
+        entry, report = self._session.shown, self._session.report
+        notes = [
+            *filter(None, [report and formatting.excerpt_note(report.run)]),
+            *(judgement.warnings if judgement else ()),
+        ]
+        first = entry.notes.partition("\n")[0][:_LONGEST_NOTE] if entry else ""
+        self.notes.setText(f"Notes: {first}" + "…" * (entry is not None and first != entry.notes) if first else "")
+        more = [f"… and {len(notes) - _MOST_NOTES} more, under Metrics."] if len(notes) > _MOST_NOTES else []
+        self.warnings.setText("\n".join([*(f"⚠ {each}" for each in notes[:_MOST_NOTES]), *more]))
+        _style(self.warnings, f"color: {amber};")
+        for widget in (self.outdated, self.warnings, self.notes):
+            widget.setVisible(bool(widget.text()))
+
+    def _offer_candidates(self) -> None:
+        report = self._session.report
+        names = {
+            each.candidate: f"{wording.MARKS[each.verdict]} {each.candidate}"
+            for each in (report.judgements if report else ())
+        }
+        if len(names) > _MOST_BUTTONS or list(names) != list(self.candidate_buttons):
+            clear(self._candidates)
+            self.candidate_buttons = {}
+            if len(names) > _MOST_BUTTONS:
+                choice = Choice("The candidate that is shown")
+                choice.offer(names, self._session.candidate)
+                choice.activated.connect(lambda: self._session.choose_candidate(choice.value))
+                self._candidates.addWidget(choice)
+                return
+            for name in names:
+                chip = self.candidate_buttons[name] = button("", "Show this candidate (C)")
+                chip.setCheckable(True)
+                chip.clicked.connect(lambda _, name=name: self._session.choose_candidate(name))
+                self._candidates.addWidget(chip)
+        for name, chip in self.candidate_buttons.items():
+            chip.setText(names[name].replace("&", "&&"))
+            chip.setChecked(name == self._session.candidate)
+            chip.setVisible(len(names) > 1)
+
+
+def _style(widget: QWidget, sheet: str) -> None:
+    """Setting one lays the whole window out again, even if it is the same."""
+    if widget.styleSheet() != sheet:
+        widget.setStyleSheet(sheet)
+
+
+def _button_for(action: QAction) -> QToolButton:
+    widget = QToolButton()
+    widget.setDefaultAction(action)
+    widget.setMinimumSize(7 * widget.fontMetrics().averageCharWidth() + 16, widget.fontMetrics().height() + 12)
+    return widget

@@ -1,1 +1,0 @@
-"""The Source tab, and what ties an element to its program and line."""

@@ -1,1 +1,0 @@
-"""The tolerance controls, and the Tolerance tab."""

@@ -1,0 +1,1 @@
+"""The views: each is a tab, in a folder or a module of its own."""

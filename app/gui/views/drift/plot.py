@@ -1,0 +1,152 @@
+"""Draws error along an axis, one curve for each candidate."""
+
+import math
+from collections.abc import Mapping
+from html import escape
+from typing import Any
+
+import numpy as np
+import pyqtgraph as pg
+from numpy.typing import NDArray
+from PySide6.QtCore import Qt, Signal
+
+from kernelscope.gui.widgets.plots import IndexAxis, LogAxis, style_plot
+from kernelscope.reporting.colours import Theme
+from kernelscope.schema.queries import Curve, Drift, Tile
+
+# Curves often lie on top of each other, and colour must not be all that tells them apart.
+_STYLES = (Qt.PenStyle.SolidLine, Qt.PenStyle.DashLine, Qt.PenStyle.DotLine, Qt.PenStyle.DashDotLine)
+_SYMBOLS = "ost+"
+_FEW_POINTS = 70
+_DECADES = 9
+
+
+class DriftPlot(pg.PlotWidget):
+    step_clicked = Signal(int)
+
+    def __init__(self) -> None:
+        super().__init__(axisItems={"bottom": IndexAxis("bottom"), "left": LogAxis("left")}, enableMenu=False)
+        self.setMouseEnabled(x=True, y=False)
+        self.hideButtons()
+        self._legend = self.addLegend(offset=(10, 6), colCount=4)
+        self._length = 0
+        self.step_line = pg.InfiniteLine(0, 90)
+        self.scene().sigMouseClicked.connect(self._clicked)
+
+    def set_theme(self, theme: Theme) -> None:
+        self._theme = theme
+        self.setBackground(theme.base)
+        self.step_line.setPen(pg.mkPen(theme.text))
+        self._legend.setLabelTextColor(theme.text)
+        style_plot(self.getPlotItem(), theme)
+
+    def draw(self, drift: Drift, limits: Mapping[str, float], axis: str, measure: str, log: bool) -> None:
+        self.clear()
+        self.addItem(self.step_line, ignoreBounds=True)
+        self.getAxis("bottom").name_axis(axis)
+        self.getAxis("left").setLabel(measure)
+        self.getAxis("left").log = log
+        self.getAxis("left").picture = None
+        tiles = [
+            *(curve.tile for curve in drift.curves),
+            *filter(None, (drift.band, drift.baseline, *(each.restarted for each in drift.curves))),
+        ]
+        every = np.concatenate([*(tile.values.numpy()[0] for tile in tiles), list(limits.values())])
+        sizable = every[np.isfinite(every) & (every > 0)]
+        high = sizable.max() if len(sizable) else 1.0
+        # A few near-exact steps, often the first, must not squeeze the rest against the top.
+        lowest = np.sort(sizable)[math.ceil(0.02 * (len(sizable) - 1))] if len(sizable) else high
+        low = max(lowest, high / 10**_DECADES) / 3 if log else 0.0
+        low = min([low, *(limit / 3 for limit in limits.values() if limit)])
+        top = high * (4 if log else 1.1)
+
+        def height(values: Any) -> NDArray[np.float64]:
+            clipped = np.nan_to_num(values, nan=top, posinf=top).clip(low, top)
+            return np.asarray(np.log10(clipped) if log else clipped)
+
+        if drift.baseline:
+            self._draw_noise(drift.baseline, drift.band, min(limits.values(), default=None), height)
+        for number, curve in enumerate(drift.curves):
+            self._draw_curve(number, curve, axis, height)
+        for limit in set(limits.values()):
+            owners = [name for name, each in limits.items() if each == limit]
+            text = "limit" if len(owners) == len(drift.curves) else f"limit of {', '.join(owners)}"
+            place = 0.1 + 0.2 * list(limits.values()).index(limit)  # where a growing error is still low
+            self._draw_line(float(height(limit)), 0, self._theme.verdicts["fail"], text, place)
+        floor, ceiling = height([low, top])
+        self.setYRange(floor, ceiling + 0.08 * (ceiling - floor), padding=0.02)
+        if (length := max(each.tile.columns[1] for each in drift.curves)) != self._length:
+            self._length = length
+            self.setLimits(xMin=-0.5, xMax=length - 0.5, minXRange=1)
+            self.fit()
+
+    def fit(self) -> None:
+        self.setXRange(-0.5, self._length - 0.5, padding=0)
+
+    def _draw_noise(self, baseline: Tile, band: Tile | None, limit: float | None, height: Any) -> None:
+        """The band that rounding explains, and the reference's own error in it."""
+        values = baseline.values.numpy()[0]
+        steps = np.arange(len(values)) * baseline.column_step
+        if band or limit:
+            top = band.values.numpy()[0] if band else np.full(len(values), limit)
+            colour = self._theme.calm[1]
+            self.plot(
+                steps, height(top), name="noise band", pen=colour, fillLevel=float(height(0.0)), brush=f"{colour}90"
+            )
+        self.plot(steps, height(values), name="reference", pen=pg.mkPen(self._theme.dim))
+
+    def _draw_curve(self, number: int, curve: Curve, axis: str, height: Any) -> None:
+        values = curve.tile.values.numpy()[0]
+        steps = np.arange(len(values)) * curve.tile.column_step
+        colour = self._theme.curves[number % len(self._theme.curves)]
+        self.plot(
+            steps,
+            height(values),
+            name=escape(curve.candidate),
+            pen=pg.mkPen(colour, width=2 if len(values) < 600 else 1, style=_STYLES[number % len(_STYLES)]),
+            symbol=_SYMBOLS[number % len(_SYMBOLS)] if len(values) <= _FEW_POINTS else None,
+            symbolSize=7,
+            symbolPen=colour,
+            symbolBrush=colour,
+            antialias=len(values) < 600,
+        )
+        if curve.restarted:
+            name = f"{escape(curve.candidate)}, restarted at each step"
+            pen = pg.mkPen(colour, width=1, style=Qt.PenStyle.DotLine)
+            symbol = "d" if len(values) <= _FEW_POINTS else None
+            again = height(curve.restarted.values.numpy()[0])
+            self.plot(
+                steps,
+                again,
+                name=name,
+                pen=pen,
+                symbol=symbol,
+                symbolSize=6,
+                symbolPen=colour,
+                symbolBrush=self._theme.base,
+            )
+        if (broken := ~np.isfinite(values)).any():
+            name = f"{escape(curve.candidate)}: NaN or infinity"
+            self.plot(
+                steps[broken], height(values[broken]), name=name, pen=None, symbol="x", symbolSize=13, symbolPen=colour
+            )
+        if curve.first_over is not None:
+            text = f"{curve.candidate}: {axis} {curve.first_over:,}"
+            self._draw_line(curve.first_over, 90, colour, text, 0.06 + 0.06 * number)
+
+    def _draw_line(self, at: float, angle: int, colour: str, text: str, place: float) -> None:
+        options = {"position": place, "color": colour, "fill": self._theme.base}
+        if not angle:
+            options["anchors"] = [(0.5, 1), (0.5, 1)]
+        text = text.replace("{", "{{").replace("}", "}}")  # pyqtgraph formats it
+        pen = pg.mkPen(colour, style=Qt.PenStyle.DashLine)
+        self.addItem(pg.InfiniteLine(at, angle, pen, label=text, labelOpts=options))
+
+    def _clicked(self, event: Any) -> None:
+        box = self.getViewBox()
+        if (
+            self._length
+            and event.button() == Qt.MouseButton.LeftButton
+            and box.sceneBoundingRect().contains(event.scenePos())
+        ):
+            self.step_clicked.emit(min(max(round(box.mapSceneToView(event.scenePos()).x()), 0), self._length - 1))

@@ -1,0 +1,48 @@
+"""Builds the page that shows one element's values, bits and error."""
+
+from html import escape
+
+from kernelscope.reporting.colours import Theme
+from kernelscope.schema import formatting
+from kernelscope.schema.queries import Element
+from kernelscope.schema.rules import REFERENCE, TRUTH
+
+_MEANINGS = {
+    "error": "Actual minus expected; a ULP is one step of the dtype at the expected value",
+    "relative": "|error| / (|expected| + 1e-6)",
+    "rounding": "|error| over what rounding alone is expected to do to this element",
+    "limit": "The largest |error| that the rule allows this element",
+}
+
+
+def element_page(title: str, element: Element, theme: Theme, pair: tuple[str, str], origin: str = "") -> str:
+    """The two results that are being compared come first, with their bits."""
+    values = {reading.implementation: reading for reading in element.values}
+    rows = ""
+    for implementation in dict.fromkeys([*pair, *values]):
+        reading = values[implementation]
+        if implementation == TRUTH:  # its 64 bits would only crowd out the others
+            rows += (
+                f"<tr><td>{implementation}</td><td colspan=2 style='white-space: pre'><b>{reading.value}</b></td></tr>"
+            )
+            continue
+        value = f"<td style='white-space: pre'><b>{reading.value}</b></td>"
+        rows += f"<tr><td>{escape(implementation)}</td>{value}<td align=right>{reading.hex}</td></tr>"
+        if implementation in pair or (implementation == REFERENCE and TRUTH in pair):
+            rows += f"<tr><td colspan=3 style='color: {theme.dim}; font-size: small'>{reading.bits}</td></tr>"
+    within = element.ratio <= 1
+    for name, text in (
+        ("error", f"{formatting.number(element.error)} ({formatting.number(element.ulps)} ULPs)"),
+        ("relative", formatting.number(element.relative)),
+        *([] if element.noise is None else [("rounding", f"{formatting.number(element.noise)}× the expected")]),
+        ("limit", formatting.number(element.allowed)),
+    ):
+        rows += f"<tr><td><span title='{_MEANINGS[name]}'>{name}</span></td><td colspan=2>{text}</td></tr>"
+    outcome = f"{'✓ within' if within else '✗ past'} the limit ({escape(formatting.ratio(element.ratio))}×)"
+    if not element.allowed:
+        outcome = "✓ equal" if within else "✗ differs"
+    outcome = "✗ never written" if element.unwritten else outcome
+    colour = theme.verdicts["pass" if within and not element.unwritten else "fail"]
+    origin = origin and f"<br>{escape(origin)} <a href='source:'>Source</a>"
+    head = f"<b>{escape(title)}</b><br><span style='color: {colour}'>{outcome}</span>{origin}"
+    return f"{head}<table width=100%>{rows}</table>"

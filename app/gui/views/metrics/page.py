@@ -1,0 +1,64 @@
+"""A report's figures, and a fault, as rich text. Every piece of text is escaped on its way in."""
+
+from kernelscope.gui.widgets.rich_text import preformatted, section, table
+from kernelscope.reporting import wording
+from kernelscope.reporting.code_export import command
+from kernelscope.reporting.colours import Theme
+from kernelscope.schema.report import Report
+from kernelscope.schema.rules import REFERENCE
+
+_MEANINGS = {metric.label: metric.meaning for metric in wording.METRIC_COLUMNS}
+_MEANINGS["bits right"] = _MEANINGS["reference's bits"] = "log2 of the truth's RMS over the RMS error against it"
+_MEANINGS["run time"] = _MEANINGS["reference's time"] = "The median of a few warm calls, launches included"
+_MEANINGS["against"] = "The result that counts as expected"
+
+
+def metrics_page(report: Report, output: str, theme: Theme, notes: str) -> str:
+    run = report.run
+    checks = {each.candidate: check for each in report.judgements if (check := each.check(output))}
+    outcomes = [
+        (name, f"{wording.MARKS[check.outcome]} {check.outcome}", f"{check.basis}. {check.remark}")
+        for name, check in checks.items()
+    ]
+    page = section(f"Verdicts on {output}", table([], outcomes, theme))
+    page += section("Notes", preformatted(notes)) if notes else ""
+    if warnings := [(each.candidate, warning) for each in report.judgements for warning in each.warnings]:
+        page += section("Warnings", table([], warnings, theme))
+
+    pairs = [
+        (f"{pair.actual} against {pair.expected}", *(metric.text(pair.metrics) for metric in wording.PAIR_COLUMNS))
+        for pair in report.pairs
+        if pair.output == output
+    ]
+    rules = [
+        (f"{dtype} (this run)" if dtype == run.case.dtype else dtype, str(rule))
+        for dtype, rule in run.published.items()
+    ]
+    left = (
+        section("Side by side", table(["", *(each.label for each in wording.PAIR_COLUMNS)], pairs, theme, _MEANINGS))
+        if pairs
+        else ""
+    )
+    left += section("The op's published rules", table([], rules, theme)) if rules else ""
+
+    metrics = [("against", *(check.against for check in checks.values()))]
+    metrics += [
+        (each.label, *(each.text(check.metrics) for check in checks.values())) for each in wording.METRIC_COLUMNS
+    ]
+    if all(check.bits for check in checks.values()):
+        for place, title in enumerate(("bits right", "reference's bits")):
+            metrics += [(title, *(f"{check.bits[place]:.1f}" for check in checks.values() if check.bits))]
+    if run.implementations[REFERENCE].time_ms is not None:
+        metrics += [("run time", *(wording.milliseconds(run.implementations[name].time_ms) for name in checks))]
+        metrics += [("reference's time", *[wording.milliseconds(run.implementations[REFERENCE].time_ms)] * len(checks))]
+    right = section("Metrics", table(["", *checks], metrics, theme, _MEANINGS))
+    page += f"<table width=100%><tr><td style='padding-right: 24px'>{right}</td><td>{left}</td></tr></table>"
+
+    versions = wording.versions(run.environment)
+    about = [
+        ("device", wording.device(run.environment)),
+        ("versions", versions),
+    ]
+    about += [] if run.scripted else [("command", command(run.case, report.choice))]
+    about.insert(0, ("truth", f"none: {run.no_truth}" if run.no_truth else "the reference, run in float64"))
+    return page + section("This run", table([], about, theme))

@@ -1,0 +1,40 @@
+"""Opens a line in the user's editor."""
+
+import shlex
+from collections.abc import Callable
+
+from PySide6.QtCore import QProcess
+from PySide6.QtWidgets import QInputDialog, QWidget
+
+from kernelscope.gui.state.settings import Preferences
+from kernelscope.gui.widgets.dialogs import open_dialog
+
+_EXAMPLE = "code --goto {file}:{line}"
+
+
+def ask_for_editor(
+    parent: QWidget, preferences: Preferences, then: Callable[[], None] = lambda: None, why: str = ""
+) -> None:
+    def keep(command: str) -> None:
+        preferences.editor = command.strip()
+        if preferences.editor:
+            then()
+
+    dialog = QInputDialog(parent)
+    dialog.setWindowTitle("Editor")
+    dialog.setLabelText(f"{why}The command that opens {{file}} at {{line}}:")
+    dialog.setTextValue(preferences.editor or _EXAMPLE)
+    dialog.textValueSelected.connect(keep)
+    open_dialog(dialog)
+
+
+def open_in_editor(parent: QWidget, preferences: Preferences, file: str, line: int) -> None:
+    """With no shell between, so that a path stays one argument whatever is in it."""
+    try:
+        words = shlex.split(preferences.editor + " {file}" * ("{file}" not in preferences.editor))
+    except ValueError:
+        words = []
+    words = [word.replace("{line}", str(line)).replace("{file}", file) for word in words]
+    if not (preferences.editor and words and QProcess.startDetached(words[0], words[1:])[0]):
+        why = "That command did not start.\n" * bool(preferences.editor)
+        ask_for_editor(parent, preferences, lambda: open_in_editor(parent, preferences, file, line), why)

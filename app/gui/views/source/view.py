@@ -1,0 +1,114 @@
+"""The Source tab: the candidate's launches and code, with the line that stored the chosen element."""
+
+from collections.abc import Sequence
+from functools import partial
+from os.path import isfile
+from pathlib import Path
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QListWidget, QWidget
+
+from kernelscope.gui.state.provenance import Traced, Tracer
+from kernelscope.gui.state.session import Session
+from kernelscope.gui.state.settings import Preferences
+from kernelscope.gui.views.source.code import CodeView, lex
+from kernelscope.gui.views.source.editor import open_in_editor
+from kernelscope.gui.widgets.basic import DIM, Choice, button, column, label, row, tip
+from kernelscope.reporting.colours import Theme
+from kernelscope.schema import formatting
+from kernelscope.schema.errors import Location
+from kernelscope.schema.queries import Origin
+
+_MOST_ROWS = 3
+_MOST_LAUNCHES = 200
+
+
+class SourceView(QWidget):
+    def __init__(self, session: Session, tracer: Tracer, theme: Theme, preferences: Preferences) -> None:
+        super().__init__()
+        self._session, self._tracer = session, tracer
+        self._asking, self._lexing = session.latest(), session.latest()
+        self._element: tuple[str, tuple[int, ...]] | None = None
+        self._lines: Sequence[Location] = ()
+        self._sources: dict[str, str] = {}
+        self._shown: tuple[object, ...] = ()
+        self.origin, self.launches, self.code = label(wrap=True), QListWidget(), CodeView(theme)
+        self.origin.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.launches.setAccessibleName("Launches")
+        self.launches.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.file, self.edit = Choice("File"), button("Open in editor", "At the line that the cursor is on")
+        controls = row(self.file, label("as it was when this ran", DIM), None, self.edit)
+        self.setLayout(column(self.origin, self.launches, controls, self.code, margin=6, grow=self.code))
+        self.file.activated.connect(lambda: self._show_file(self.file.value))
+        self.edit.clicked.connect(lambda: open_in_editor(self, preferences, self.file.value, self.code.line))
+        self.launches.currentRowChanged.connect(self._show_launch)
+        session.shown_changed.connect(self._refresh)
+        tracer.changed.connect(partial(self._refresh, anew=True))
+
+    def set_theme(self, theme: Theme) -> None:
+        self.code.set_theme(theme)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self._refresh()
+
+    def follow(self, output: str, index: tuple[int, ...] | None) -> None:
+        self._element = None if index is None else (output, index)
+        self._refresh()
+
+    def show_line(self, line: Location) -> None:
+        self._asking.forget()
+        self.origin.setText(f"Line {line.line} of {Path(line.file).name}: {line.code}")
+        self._mark([line])
+
+    def _refresh(self, anew: bool = False) -> None:
+        report, candidate = self._session.report, self._session.candidate
+        if not (report and candidate and self.isVisible()):
+            return
+        shown, self._shown = self._shown, (report.run.id, candidate, self._element)
+        if shown == self._shown and not anew:
+            return
+        traced, launches = self._tracer.traced(), report.run.implementations[candidate].launches
+        self._sources = (traced.run.sources if isinstance(traced, Traced) else {}) | report.run.sources
+        self.launches.clear()
+        for launch in launches[:_MOST_LAUNCHES]:
+            self.launches.addItem(str(launch))
+            self.launches.item(self.launches.count() - 1).setToolTip(tip(str(launch)))
+        self.launches.setFixedHeight(min(len(launches), _MOST_ROWS) * max(0, self.launches.sizeHintForRow(0)) + 4)
+        self.launches.setVisible(bool(launches))
+        self.file.offer(
+            {file: Path(file).name for file in self._sources}, launches[0].location.file if launches else None
+        )
+        self._mark([])
+        self.origin.setText("Click an element of the heatmap to see the program and the line that stored it.")
+        if self._element and any(each.name == self._element[0] for each in report.run.outputs):
+            output, index = self._element
+            if len(index) == len(report.run.output(output).shape):
+                name = formatting.place(report.run.output(output), index)
+                self._tracer.ask_origin(self._asking, output, index, partial(self._show_origin, name))
+
+    def _show_origin(self, name: str, sentence: str, origin: Origin | None) -> None:
+        self.origin.setText(f"{name}. {sentence}")
+        self._mark([line for store in origin.stores for line in reversed(store.lines)] if origin else [])
+
+    def _show_launch(self, place: int) -> None:
+        report, candidate = self._session.report, self._session.candidate
+        if report and candidate and place >= 0:
+            self._mark([report.run.implementations[candidate].launches[place].location])
+
+    def _mark(self, lines: Sequence[Location]) -> None:
+        self._lines = lines
+        self._show_file(next((line.file for line in lines if line.file in self._sources), self.file.value))
+
+    def _show_file(self, file: str | None) -> None:
+        self.file.choose(file)
+        self.file.setToolTip(tip(file or ""))
+        self.edit.setEnabled(bool(file and isfile(file)))
+        if (text := self._sources.get(file or "", "# Its source could not be found.")) != self.code.text:
+            self.code.show_text(text)
+            self._lexing.forget()
+            self._lexing.ask(partial(lex, text), self.code.colour)
+        report, candidate = self._session.report, self._session.candidate
+        launches = report.run.implementations[candidate].launches if report and candidate else ()
+        first = next((each.location.line for each in launches if each.location.file == file), 1)
+        self.code.mark([line.line for line in self._lines if line.file == file], first)

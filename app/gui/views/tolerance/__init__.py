@@ -1,0 +1,1 @@
+"""The Tolerance tab, and the tolerance bar above the tabs."""

@@ -1,0 +1,115 @@
+"""Error against |reference| as a density, with the limit's curve to drag, and a histogram of the errors beside it."""
+
+import math
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtCore import QRectF, Qt, Signal
+from PySide6.QtGui import QColor
+
+from kernelscope.gui.widgets.plots import LogAxis, style_plot
+from kernelscope.reporting.colours import Theme
+from kernelscope.schema.rules import Tolerance
+from kernelscope.schema.tuning import ToleranceStudy
+
+
+class DensityPlot(pg.GraphicsLayoutWidget):
+    dragged = Signal(object)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.main = self.addPlot(0, 0, enableMenu=False, axisItems={side: LogAxis(side) for side in ("left", "bottom")})
+        self._side = self.addPlot(0, 1, enableMenu=False, axisItems={"bottom": LogAxis("bottom")})
+        self.ci.layout.setColumnFixedWidth(1, 105)
+        self._side.hideAxis("left")
+        self._side.setYLink(self.main)
+        self._side.setLabel("bottom", "elements")
+        self.main.setLabel("bottom", "|reference|")
+        self.main.setLabel("left", "|error|")
+        self.image, self.histogram = pg.ImageItem(axisOrder="row-major"), pg.BarGraphItem(x0=0, y0=0, width=0, height=0)
+        self.curve = pg.PlotCurveItem(antialias=True)
+        self.atol, self.rtol = (pg.TargetItem(size=13, symbol="o", label=name) for name in ("atol", "rtol"))
+        self.rtol.label().setAnchor((2.0, 1.2))
+        self.atol.label().setAnchor((0, 1))
+        for item in (self.image, self.curve, self.atol, self.rtol):
+            self.main.addItem(item, ignoreBounds=True)
+        self._side.addItem(self.histogram)
+        for plot in (self.main, self._side):
+            plot.setMouseEnabled(False, False)
+            plot.hideButtons()
+        self._study: ToleranceStudy | None = None
+        self._tolerance = Tolerance(0, 0)
+        self._bottom = 0.0
+        for handle in (self.atol, self.rtol):
+            handle.setCursor(Qt.CursorShape.SizeVerCursor)
+            handle.sigPositionChanged.connect(self._moved)
+
+    def set_theme(self, theme: Theme) -> None:
+        self._theme = theme
+        self.setBackground(theme.base)
+        for plot in (self.main, self._side):
+            style_plot(plot, theme)
+        for handle in (self.atol, self.rtol):
+            handle.setPen(pg.mkPen(theme.verdicts["fail"], width=2))
+            handle.setBrush(pg.mkBrush(theme.base))
+            handle.label().setColor(theme.verdicts["fail"])
+        if self._study:
+            self.draw(self._study)
+
+    def draw(self, study: ToleranceStudy | None) -> None:
+        self._study = study
+        for item in (self.image, self.histogram, self.curve, self.atol, self.rtol):
+            item.setVisible(study is not None)
+        if study is None:
+            return
+        counts, (left, right), (low, high) = study.density.numpy(), study.sizes, study.errors
+        colour = QColor(self._theme.accent)
+        self._paint(study, None)
+        totals, height = counts.sum(1), (high - low) / len(counts)
+        bottoms, widths = (
+            low + height * np.arange(len(totals)),
+            np.where(totals, np.log10(np.maximum(totals, 1)) + 0.3, 0),
+        )
+        self.histogram.setOpts(x0=-0.3, y0=bottoms, height=height, width=widths, brush=colour, pen=pg.mkPen(None))
+        self._side.setXRange(-0.3, max(1.0, widths.max()), padding=0)
+        # Up to errors as large as the values, so that every useful limit is within reach.
+        self._bottom = min(bottoms[totals > 0].min(initial=high), right - 4) - 0.7
+        self.main.setRange(xRange=(left, right), yRange=(self._bottom, max(high, right) + 0.5), padding=0.03)
+
+    def show_tolerance(self, tolerance: Tolerance, in_force: bool) -> None:
+        self._tolerance = tolerance
+        if self._study is None:
+            return
+        left, right = self._study.sizes
+        self._paint(self._study, tolerance if in_force else None)
+        sizes = np.linspace(left, right, 200)
+        limits = np.log10(np.maximum(tolerance.atol + tolerance.rtol * 10**sizes, 10**self._bottom))
+        style = Qt.PenStyle.SolidLine if in_force else Qt.PenStyle.DashLine
+        self.curve.setData(sizes, limits, pen=pg.mkPen(self._theme.verdicts["fail"], width=2, style=style))
+        for handle, x, value in ((self.atol, left, tolerance.atol), (self.rtol, right, tolerance.rtol * 10**right)):
+            handle.blockSignals(True)
+            handle.setPos(x, max(math.log10(value) if value else -math.inf, self._bottom))
+            handle.blockSignals(False)
+
+    def _paint(self, study: ToleranceStudy, tolerance: Tolerance | None) -> None:
+        """Cells that lie wholly above the curve take the colour of a failure."""
+        counts, (left, right), (low, high) = study.density.numpy(), study.sizes, study.errors
+        pixels = np.empty((*counts.shape, 4), np.uint8)
+        pixels[..., :3] = pg.colorTuple(QColor(self._theme.accent))[:3]
+        if tolerance:
+            least = np.logspace(low, high, len(counts), endpoint=False)[:, None]
+            past = least > tolerance.atol + tolerance.rtol * np.logspace(left, right, counts.shape[1] + 1)[1:]
+            past[0] = False  # it also holds all that is smaller
+            pixels[past, :3] = pg.colorTuple(QColor(self._theme.verdicts["fail"]))[:3]
+        # A single element must show, however many lie elsewhere.
+        pixels[..., 3] = np.where(counts, 90 + 165 * np.log1p(counts) / np.log1p(max(counts.max(), 1)), 0)
+        self.image.setImage(pixels, autoLevels=False, rect=QRectF(left, low, right - left, high - low))
+
+    def _moved(self, handle: pg.TargetItem) -> None:
+        """At the floor a number is 0."""
+        if self._study:
+            y = min(handle.pos().y(), self.main.viewRange()[1][1])
+            power = y - (self._study.sizes[1] if handle is self.rtol else 0)
+            value, old = float(f"{10**power:.2g}") if y > self._bottom else 0.0, self._tolerance
+            self.show_tolerance(Tolerance(value, old.rtol) if handle is self.atol else Tolerance(old.atol, value), True)
+            self.dragged.emit(self._tolerance)

@@ -1,0 +1,1 @@
+"""Widgets and drawing helpers that the shell, the form and the views share."""

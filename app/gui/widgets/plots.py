@@ -1,0 +1,65 @@
+"""Axes, colours and geometry that the plots share."""
+
+import math
+from html import escape
+from typing import Any
+
+import pyqtgraph as pg
+from PySide6.QtCore import QRectF
+from PySide6.QtWidgets import QApplication
+
+from kernelscope.reporting.colours import Theme
+from kernelscope.schema.formatting import number
+from kernelscope.schema.queries import Tile
+
+
+def style_plot(plot: pg.PlotItem, theme: Theme) -> None:
+    for side in ("left", "bottom", "right", "top"):
+        plot.getAxis(side).setPen(theme.dim)
+        plot.getAxis(side).setTextPen(theme.text)
+        plot.getAxis(side).setTickFont(QApplication.font())
+        plot.getAxis(side).label.setFont(QApplication.font())
+
+
+def tile_rect(tile: Tile) -> QRectF:
+    """Element i spans i - 0.5 to i + 0.5. Cells share the rectangle equally, so a last, partial one is no sliver."""
+    (top, bottom), (left, right) = tile.rows, tile.columns
+    return QRectF(left - 0.5, top - 0.5, right - left, bottom - top)
+
+
+class LogAxis(pg.AxisItem):
+    """While `log` is set, it is given exponents."""
+
+    log = True
+
+    def __init__(self, orientation: str) -> None:
+        super().__init__(orientation)
+        self.enableAutoSIPrefix(False)
+
+    def tickSpacing(self, low: float, high: float, size: float) -> Any:
+        room = 32 if self.orientation == "left" else 50
+        steps = max(1, math.ceil((high - low) * room / max(size, 1)))
+        return [(steps, 0)] if self.log else super().tickSpacing(low, high, size)
+
+    def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
+        return [number(10.0 ** min(value, 300) if self.log else value) for value in values]
+
+
+class IndexAxis(pg.AxisItem):
+    """Ticks at whole numbers only, written out in full."""
+
+    def __init__(self, orientation: str) -> None:
+        super().__init__(orientation)
+        self.enableAutoSIPrefix(False)
+        self.setStyle(maxTextLevel=0, tickLength=4, hideOverlappingLabels=25)
+
+    def tickSpacing(self, low: float, high: float, size: float) -> list[tuple[float, float]]:
+        room = 30 if self.orientation == "left" else 30 + 9 * len(f"{high:,.0f}")
+        steps = (factor * 10**power for power in range(15) for factor in (1, 2, 5))
+        return [(next((step for step in steps if step * size >= (high - low) * room), 10**15), 0)]
+
+    def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
+        return [f"{round(value):,}" for value in values]
+
+    def name_axis(self, name: str) -> None:
+        self.setLabel(escape(name))
