@@ -15,12 +15,12 @@ def test_experiments_confirm_the_cause_and_show_me_zooms_to_it(user):
     user.click(user.results.verdict.show_me)
     assert user.plot.visible() == ((0, 64), (106, 150))
     assert [line.x1() for line in user.plot.overlay.borders] == [127.5] and "Never stored" in user.element
-    user.type(user.results.tolerance.atol.field, "0.01")
-    user.qtbot.keyClick(user.results.tolerance.atol.field, Qt.Key.Key_Return)
+    user.type(user.results.tolerance_bar.atol.field, "0.01")
+    user.qtbot.keyClick(user.results.tolerance_bar.atol.field, Qt.Key.Key_Return)
     user.settle()
     user.results.open(user.results.findings)
-    assert user.session.report.tolerance and "tail (confirmed)" in user.results.findings.toPlainText()
-    assert "Aligned sizes" in user.results.findings.toPlainText()
+    assert user.session.report.tolerance and "tail (confirmed)" in user.results.findings.page.toPlainText()
+    assert "Aligned sizes" in user.results.findings.page.toPlainText()
 
 
 def test_stop_ends_the_experiments_and_keeps_the_run(user):
@@ -29,7 +29,7 @@ def test_stop_ends_the_experiments_and_keeps_the_run(user):
     user.run("lost_tail")
     assert user.verdict[0] == "FAIL" and "tail (likely)" in user.results.verdict.cause.text()
     user.results.open(user.results.findings)
-    assert "Run the case again" in user.results.findings.toPlainText() and not user.window.stop_action.isEnabled()
+    assert "Run the case again" in user.results.findings.page.toPlainText() and not user.window.stop_action.isEnabled()
 
 
 def test_a_click_leads_to_the_program_the_line_and_the_editor(user, file, line_of, tmp_path):

@@ -61,7 +61,7 @@ def test_saving_runs_again_and_keeps_zoom_slice_and_tolerance(user, path):
     assert user.verdict[0] == "FAIL" and user.form.sizes.fields["rows"].text() == "40"
     user.heatmap.controls.slicers[0].setValue(1)
     user.plot.zoom_to(5, 6)
-    user.type(user.results.tolerance.atol.field, "0.25")
+    user.type(user.results.tolerance_bar.atol.field, "0.25")
     view = user.plot.visible(), user.heatmap.plane
 
     save(user, path.with_name("helper.py"), "factor = (")

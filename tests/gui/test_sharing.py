@@ -33,7 +33,7 @@ def test_a_saved_run_opens_without_running_and_runs_again_only_when_asked(user, 
     user.click(user.results.verdict.show_me)
     assert user.session.report.run.file and user.verdict == verdict and user.plot.tile.over.numpy().any()
     assert user.results.verdict.notes.text() == "Notes: First line…" and not user.window.run_action.isEnabled()
-    user.type(user.results.tolerance.atol.field, "100")
+    user.type(user.results.tolerance_bar.atol.field, "100")
     assert user.verdict[0] == "PASS" and not mark.exists()
     trigger(user, "Run the saved case again")
     assert not mark.exists()
@@ -56,7 +56,7 @@ def test_the_fixed_twin_is_set_against_the_fault_on_one_scale(user, tmp_path):
     assert compare.plots[0].tile.columns == compare.plots[1].tile.columns != (0, 150)
     user.pick(compare.form, "drift")
     assert [each.name() for each in compare.drift.listDataItems()] == ["before", "after"]
-    user.type(user.results.tolerance.atol.field, "0.01")
+    user.type(user.results.tolerance_bar.atol.field, "0.01")
     assert user.session.pinned_result.report.tolerance == user.session.report.tolerance
     user.window.sharer.export(str(tmp_path / "a.html"))
     trigger(user, "Markdown")
@@ -65,13 +65,13 @@ def test_the_fixed_twin_is_set_against_the_fault_on_one_scale(user, tmp_path):
 
 def test_each_plot_is_exported_as_png_and_svg(user, tmp_path):
     user.run("lost_tail")
-    for view, word in ((user.heatmap, "worst"), (user.results.drift, "limit"), (user.results.tuning, "atol")):
+    for view, word in ((user.heatmap, "worst"), (user.results.drift, "limit"), (user.results.tolerance, "atol")):
         user.results.open(view)
         user.settle()
         for name in ("a.png", "a.svg"):
             user.window.sharer.export_plot(str(tmp_path / name))
             user.settle()
-        assert QImage(str(tmp_path / "a.png")).size() == 2 * user.results.plot().size()
+        assert QImage(str(tmp_path / "a.png")).size() == 2 * user.results.plot_to_export().size()
         assert word in "".join(ElementTree.parse(tmp_path / "a.svg").getroot().itertext())
 
 

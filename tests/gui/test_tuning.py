@@ -15,8 +15,8 @@ from kernelscope.schema.rules import Tolerance
 
 @pytest.fixture
 def tuning(user):
-    user.results.tabs.setCurrentWidget(user.results.tuning)
-    return user.results.tuning
+    user.results.tabs.setCurrentWidget(user.results.tolerance)
+    return user.results.tolerance
 
 
 def follow(user, page, choice):
@@ -31,8 +31,8 @@ def test_every_element_is_counted_and_the_pairs_are_tight(user, tuning):
     assert tuning.study.density.numpy().sum() + tuning.study.equal == 32 * 64
     for pair in tuning.study.needs.pairs()[:2]:
         follow(user, tuning.page, pair)
-        assert user.verdict[0] == "PASS" and user.results.tolerance.atol.field.text() == f"{pair.atol:.3g}"
-        user.type(user.results.tolerance.atol.field, str(pair.atol * 0.85))
+        assert user.verdict[0] == "PASS" and user.results.tolerance_bar.atol.field.text() == f"{pair.atol:.3g}"
+        user.type(user.results.tolerance_bar.atol.field, str(pair.atol * 0.85))
         assert user.verdict[0] == "FAIL" or pair.atol == 0
 
 
@@ -72,8 +72,8 @@ def test_other_rules_side_by_side_and_in_force(user, tuning):
     verdicts = {each.rule: each.verdict for each in tuning.study.rule_verdicts}
     assert (verdicts["noise"], verdicts["allclose"], verdicts["published"]) == ("fail", "pass", None)
     follow(user, tuning.page, "fla")
-    assert user.verdict[0] == "PASS" and user.results.tolerance.rules.value == "fla"
-    user.pick(user.results.tolerance.rules, None)
+    assert user.verdict[0] == "PASS" and user.results.tolerance_bar.rules.value == "fla"
+    user.pick(user.results.tolerance_bar.rules, None)
     assert user.verdict[0] == "FAIL"
 
 
@@ -102,18 +102,18 @@ def test_a_tolerance_is_remembered_for_its_op_and_dtype_until_it_is_reset(open_w
     first = open_window()
     first.session.start()
     first.run("lost_tail")
-    first.type(first.results.tolerance.atol.field, "9")
+    first.type(first.results.tolerance_bar.atol.field, "9")
     first.window.close()
     user = open_window()
     user.window.start()
     user.settle()
     user.run()
-    assert user.verdict[0] == "PASS" and "Remembered for lost_tail in fp16" in user.results.tolerance.rule.text()
+    assert user.verdict[0] == "PASS" and "Remembered for lost_tail in fp16" in user.results.tolerance_bar.rule.text()
     user.pick(user.form.dtype, "bf16")
     user.run()
     assert user.verdict[0] == "FAIL"
     user.window.step_history(-1)
-    user.click(user.results.tolerance.reset)
+    user.click(user.results.tolerance_bar.reset)
     assert user.verdict[0] == "FAIL" and not user.window.settings.preferences.tolerances
 
 

@@ -120,7 +120,7 @@ def test_any_pair_of_results(user):
 
 def test_the_tolerance_changes_verdict_counts_and_heatmap_without_a_run(user):
     user.run("lost_tail")
-    run, before, bar = user.session.report.run, user.verdict, user.results.tolerance
+    run, before, bar = user.session.report.run, user.verdict, user.results.tolerance_bar
     mismatched = user.session.judgement.checks[0].metrics.mismatched
     user.type(bar.atol.field, "0.5")
     assert 0 < user.session.judgement.checks[0].metrics.mismatched < mismatched and user.verdict[1] != before[1]
@@ -137,7 +137,7 @@ def test_the_tolerance_changes_verdict_counts_and_heatmap_without_a_run(user):
 def test_a_rerun_keeps_the_zoom_and_the_tolerance(user):
     user.run("lost_tail")
     user.press(Qt.Key.Key_W)
-    user.type(user.results.tolerance.atol.field, "0.25")
+    user.type(user.results.tolerance_bar.atol.field, "0.25")
     view = user.plot.visible()
     user.run(K=64)
     assert user.plot.visible() == view and user.session.report.tolerance.atol == 0.25
@@ -146,7 +146,7 @@ def test_a_rerun_keeps_the_zoom_and_the_tolerance(user):
 def test_every_tab_opens_on_the_output_that_the_verdict_names(user, file):
     user.load(file("many_outputs.py"), "off_by_one")
     user.run()
-    for view in (user.results.drift, user.results.metrics):
+    for view in (user.results.drift, user.results.views["Metrics"]):
         user.results.open(view)
         assert view.output.value == "ids"
     assert user.element.startswith("Worst: ids[")

@@ -63,8 +63,8 @@ def test_the_form_makes_the_case(user, device):
     case = user.session.report.run.case
     assert (case.dtype, case.seed, case.device, case.candidates, case.sizes["L"]) == ("bf16", 11, "cpu", ("triton",), 5)
     user.press(Qt.Key.Key_4, Qt.KeyboardModifier.ControlModifier)
-    page = user.results.metrics.page.toPlainText()
-    assert user.results.metrics.isVisible()
+    page = user.results.views["Metrics"].page.toPlainText()
+    assert user.results.views["Metrics"].isVisible()
     for words in ("torch against reference", "triton against reference", "triton against torch", "< 0.001", "≤ 1.5·"):
         assert words in page
 

@@ -63,7 +63,7 @@ def build(window: "MainWindow") -> None:
     _add(
         menu, "Time for e&xperiments…", partial(_ask_for_seconds, window, "explain", "Look for a cause for at most", 0)
     )
-    _add(menu, "Reset the &tolerance", results.tolerance.use_own_rule, "Ctrl+Shift+T")
+    _add(menu, "Reset the &tolerance", results.tolerance_bar.use_own_rule, "Ctrl+Shift+T")
     menu.addSeparator()
     _add(menu, "&Find a kernel", window.find_kernel, "Ctrl+F")
     _add(menu, "&Earlier run", partial(window.step_history, -1), "Alt+Left")
@@ -84,8 +84,9 @@ def build(window: "MainWindow") -> None:
     _add(menu, "Fit", results.fit, "0")
 
     menu = window.menuBar().addMenu("&View")
-    for number, (name, view) in enumerate(results.views.items(), 1):
-        _add(menu, name, partial(results.go_to, view), f"Ctrl+{number}")
+    for number, view in enumerate(results.views.values(), 1):
+        keys = [f"Ctrl+{number}"] if number <= 9 else []
+        _add(menu, view.title, partial(results.go_to, view), *keys)
     menu.addSeparator()
     menu.addActions([dock.toggleViewAction() for dock in window.docks.values()])
     _add(menu, "&Reset the layout", window.reset_layout)

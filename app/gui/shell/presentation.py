@@ -31,7 +31,7 @@ class Presenter:
             widget.setFont(_scaled(font, on))
         QApplication.setFont(_scaled(self._usual, on))
         results.heatmap.panel.setVisible(not on)
-        results.tolerance.set_hidden(on)
+        results.tolerance_bar.set_hidden(on)
         results.set_theme(results.theme)  # the plots lay themselves out anew
         if not on and self.docks is not None:
             window.restoreState(self.docks)

@@ -1,6 +1,6 @@
-"""The middle of the window: the verdict, the tolerance, and the tabs or, where there is no result, the reason."""
+"""The middle of the window: the verdict bar, the tolerance bar, and a tab for each view."""
 
-from typing import Any
+from typing import TypeVar
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction
@@ -13,11 +13,12 @@ from kernelscope.gui.state.diagnosis import Explainer
 from kernelscope.gui.state.provenance import Tracer
 from kernelscope.gui.state.session import Session
 from kernelscope.gui.state.settings import Preferences
+from kernelscope.gui.views.base import View, ViewContext
 from kernelscope.gui.views.compare.view import CompareView
 from kernelscope.gui.views.drift.view import DriftView
 from kernelscope.gui.views.findings.view import FindingsView
 from kernelscope.gui.views.heatmap.view import HeatmapView
-from kernelscope.gui.views.metrics.view import MetricsView
+from kernelscope.gui.views.registry import VIEWS
 from kernelscope.gui.views.source.view import SourceView
 from kernelscope.gui.views.sweep.view import SweepView
 from kernelscope.gui.views.tolerance.bar import ToleranceBar
@@ -28,6 +29,8 @@ from kernelscope.schema.errors import Location
 from kernelscope.schema.findings import Finding
 from kernelscope.schema.progress import Progress
 
+V = TypeVar("V", bound=View)
+
 
 class Results(QWidget):
     def __init__(
@@ -35,54 +38,36 @@ class Results(QWidget):
     ) -> None:
         super().__init__()
         self._session, self.theme = session, theme
-        self.explainer, tracer = Explainer(session), Tracer(session)
+        self.explainer = Explainer(session)
+        context = ViewContext(session, form, preferences, self.explainer, Tracer(session))
         self.verdict = VerdictBar(session, theme, run, stop)
-        self.tolerance = ToleranceBar(session)
-        self.heatmap = HeatmapView(session, tracer, theme)
-        self.drift = DriftView(session, theme)
-        self.tuning = ToleranceView(session, theme)
-        self.metrics = MetricsView(session, theme)
-        self.findings = FindingsView(session, self.explainer, theme)
-        self.source = SourceView(session, tracer, theme, preferences)
-        self.sweep = SweepView(session, form, theme)
-        self.compare = CompareView(session, theme)
-        self.views: dict[str, Any] = {
-            "Heatmap": self.heatmap,
-            "Drift": self.drift,
-            "Tolerance": self.tuning,
-            "Metrics": self.metrics,
-            "Findings": self.findings,
-            "Source": self.source,
-            "Compare": self.compare,
-            "Sweep": self.sweep,
-        }
-        for view, first in (
-            (self.heatmap, self.heatmap.plot),
-            (self.drift, self.drift.player.slider),
-            (self.tuning, self.tuning.page),
-            (self.metrics, self.metrics.page),
-            (self.source, self.source.code),
-            (self.compare, self.compare.pin),
-        ):
-            view.setFocusProxy(first)
-        self.error = QTextBrowser()
-        self._nothing = label(role=DIM)
-        self._nothing.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self._instead = QStackedWidget()  # of the views that need a result
-        for page in (self._nothing, self.error):
-            self._instead.addWidget(page)
+        self.tolerance_bar = ToleranceBar(session)
         self.tabs = QTabWidget()
-        for name, view in self.views.items():
-            self.tabs.addTab(view, name)
-        self.tabs.insertTab(self.tabs.indexOf(self.sweep), self._instead, "Result")
-        self._wanted: QWidget = self.heatmap
-        self.setLayout(column(self.verdict, self.tolerance, self.tabs, margin=6, grow=self.tabs))
+        self.views = {view_class.title: view_class(context) for view_class in VIEWS}
+        for title, view in self.views.items():
+            view.set_theme(theme)
+            self.tabs.addTab(view, title)
+        self.error = QTextBrowser()
+        self._hint = label(role=DIM)
+        self._hint.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self._placeholder = QStackedWidget()  # It replaces the views that need a result while there is none.
+        for page in (self._hint, self.error):
+            self._placeholder.addWidget(page)
+        self.tabs.insertTab(0, self._placeholder, "Result")
+        self.setLayout(column(self.verdict, self.tolerance_bar, self.tabs, margin=6, grow=self.tabs))
+
+        # A view needs a name here only if the shell links it to another part of the window.
+        self.heatmap, self.drift = self._view(HeatmapView), self._view(DriftView)
+        self.tolerance, self.findings = self._view(ToleranceView), self._view(FindingsView)
+        self.source, self.compare, self.sweep = self._view(SourceView), self._view(CompareView), self._view(SweepView)
+        self._wanted = self.tabs.currentWidget()
+        self._has_result: bool | None = None
 
         self.verdict.show_asked.connect(self.show_cause)
-        self.heatmap.output_changed.connect(self.tolerance.follow_output)
+        self.heatmap.output_changed.connect(self.tolerance_bar.follow_output)
         self.heatmap.element_chosen.connect(self.source.follow)
         self.heatmap.source_asked.connect(lambda: self.open(self.source))
-        self.tuning.chosen.connect(self.tolerance.use)
+        self.tolerance.chosen.connect(self.tolerance_bar.use)
         self.drift.step_chosen.connect(self._show_step)
         self.findings.region_asked.connect(self._show_finding)
         self.findings.line_asked.connect(self._show_line)
@@ -93,17 +78,18 @@ class Results(QWidget):
 
     def set_theme(self, theme: Theme) -> None:
         self.theme = theme
-        for view in (self.verdict, *self.views.values()):
+        self.verdict.set_theme(theme)
+        for view in self.views.values():
             view.set_theme(theme)
         self._refresh()
 
     def open(self, view: QWidget) -> None:
-        """At once or, if it needs a result, when there is one."""
+        """Opens a view's tab at once or, if the view needs a result, as soon as there is one."""
         self._wanted = view
-        self.tabs.setCurrentWidget(view if self.tabs.isTabVisible(self.tabs.indexOf(view)) else self._instead)
+        self.tabs.setCurrentWidget(view if self.tabs.isTabVisible(self.tabs.indexOf(view)) else self._placeholder)
 
     def go_to(self, view: QWidget) -> None:
-        """With the keyboard too."""
+        """Opens a view's tab and gives it the keyboard focus."""
         self.open(view)
         view.setFocus()
 
@@ -118,14 +104,19 @@ class Results(QWidget):
             self.show_worst()
 
     def fit(self) -> None:
-        (
-            self.drift.plot if self.drift.isVisible() else self.compare if self.compare.isVisible() else self.heatmap
-        ).fit()
+        """Zooms out the open view, or the heatmap if the open view has nothing to zoom."""
+        view = self.tabs.currentWidget()
+        if not (isinstance(view, View) and view.fit()):
+            self.heatmap.fit()
 
-    def plot(self) -> QWidget | None:
-        """The one on the tab that is open."""
-        plots = self.heatmap.plot, self.drift.picture, self.tuning.plot, self.compare.picture, self.sweep.table
-        return next((each for each in plots if each.isVisible()), None)
+    def plot_to_export(self) -> QWidget | None:
+        """Returns the plot on the open tab."""
+        view = self.tabs.currentWidget()
+        plot = view.plot_to_export() if isinstance(view, View) else None
+        return plot if plot and plot.isVisible() else None
+
+    def _view(self, view_class: type[V]) -> V:
+        return next(view for view in self.views.values() if isinstance(view, view_class))
 
     def _show_finding(self, finding: Finding) -> None:
         self.open(self.heatmap)
@@ -144,20 +135,25 @@ class Results(QWidget):
 
     def _show_progress(self, progress: Progress) -> None:
         if self._session.busy:
-            self._nothing.setText(f"{progress.text}…")
+            self._hint.setText(f"{progress.text}…")
 
     def _refresh(self) -> None:
         if failure := self._session.error:
             self.error.setHtml(error_page(failure, self.theme))
         if not self._session.busy:
-            self._nothing.setText("The heatmap, the drift and the metrics appear here after a run.")
-        self._instead.setCurrentWidget(self.error if failure else self._nothing)
-        result, current = bool(self._session.report and not failure), self.tabs.currentWidget()
-        if self.tabs.isTabVisible(self.tabs.indexOf(self._instead)) != result and self.tabs.isTabVisible(0) == result:
-            return
-        self.tabs.setTabVisible(self.tabs.indexOf(self._instead), True)
-        self.tabs.setCurrentWidget(self._instead)  # or each view would be shown in turn as the one before is hidden
-        for view in list(self.views.values())[:-1]:
-            self.tabs.setTabVisible(self.tabs.indexOf(view), result)
-        self.open(self._wanted if current is self._instead else current)
-        self.tabs.setTabVisible(self.tabs.indexOf(self._instead), not result)
+            self._hint.setText("The heatmap, the drift and the metrics appear here after a run.")
+        self._placeholder.setCurrentWidget(self.error if failure else self._hint)
+        has_result = bool(self._session.report and not failure)
+        if has_result != self._has_result:
+            self._has_result = has_result
+            self._swap_tabs(has_result)
+
+    def _swap_tabs(self, has_result: bool) -> None:
+        """Shows either the views that need a result or their placeholder."""
+        current, placeholder = self.tabs.currentWidget(), self.tabs.indexOf(self._placeholder)
+        self.tabs.setTabVisible(placeholder, True)
+        self.tabs.setCurrentIndex(placeholder)  # Otherwise Qt would open each view as the one before it is hidden.
+        for view in self.views.values():
+            self.tabs.setTabVisible(self.tabs.indexOf(view), has_result or not view.needs_result)
+        self.open(self._wanted if current is self._placeholder else current)
+        self.tabs.setTabVisible(placeholder, not has_result)

@@ -52,7 +52,7 @@ class MainWindow(QMainWindow):
         self.results = Results(session, self.form, settings.preferences, colours, self.run_action, self.stop_action)
         self.runs, self.log = RunsView(session, colours), LogView(session)
         self.suite = SuiteView(session, colours, lambda: self.form.place)
-        self.sharer, self.presenter = Sharer(self, session, self.results.plot), Presenter(self, self.results)
+        self.sharer, self.presenter = Sharer(self, session, self.results.plot_to_export), Presenter(self, self.results)
         self.progress = QProgressBar(maximum=1000, textVisible=False)
         self.progress.setFixedSize(220, 14)
         self.engine_state = label("Starting the engine…", DIM)
@@ -169,7 +169,7 @@ class MainWindow(QMainWindow):
         self.reset_layout()
         self.restoreGeometry(self.settings.layout("geometry"))
         self.restoreState(self.settings.layout("docks"))
-        self.results.heatmap.restoreState(self.settings.layout("heatmap"))
+        self.results.heatmap.splitter.restoreState(self.settings.layout("heatmap"))
 
     def _make_room(self) -> None:
         """The suite is a table to read; the other two are strips."""
@@ -183,7 +183,7 @@ class MainWindow(QMainWindow):
         self.settings.save(
             geometry=self.saveGeometry(),
             docks=self.presenter.docks or self.saveState(),
-            heatmap=self.results.heatmap.saveState(),
+            heatmap=self.results.heatmap.splitter.saveState(),
         )
 
     def _run(self) -> None:

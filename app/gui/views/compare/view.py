@@ -4,10 +4,9 @@ from functools import partial
 from html import escape
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QStackedWidget, QTextBrowser, QWidget
 
-from kernelscope.gui.state.session import Session
+from kernelscope.gui.views.base import View, ViewContext
 from kernelscope.gui.views.drift.plot import DriftPlot
 from kernelscope.gui.views.heatmap.plot import HeatmapPlot
 from kernelscope.gui.widgets.basic import DIM, Choice, button, column, label, row
@@ -23,12 +22,15 @@ _SIDES = ("before", "after")
 _COLOURS: dict[changes.State, Verdict] = {"fixed": "pass", "newly broken": "fail", "still wrong": "fail"}
 
 
-class CompareView(QWidget):
+class CompareView(View):
+    title = "Compare"
+
     twin_asked = Signal()
 
-    def __init__(self, session: Session, theme: Theme) -> None:
-        super().__init__()
-        self._session, self._drawing, self._drifting = session, session.latest(), session.latest()
+    def __init__(self, context: ViewContext) -> None:
+        super().__init__(context)
+        session = context.session
+        self._drawing, self._drifting = session.latest(), session.latest()
         self._pair: tuple[Result, Result] | None = None
         self._planes: list[Plane] = []
         self.scale: ColourScale | None = None
@@ -55,31 +57,30 @@ class CompareView(QWidget):
             self.picture.addWidget(page)
         controls = row(self.output, self.measure, self.form, None, self.twin, self.pin)
         self.setLayout(column(controls, self.picture, self.page, margin=6, grow=self.picture))
+        self.setFocusProxy(self.pin)
         self.pin.clicked.connect(session.pin)
         self.twin.clicked.connect(self.twin_asked)
         for choice in (self.output, self.measure, self.form):
-            choice.activated.connect(self._refresh)
+            choice.activated.connect(self.refresh)
         for plot in self.plots:
             plot.view_changed.connect(partial(self._moved, plot))
-        session.shown_changed.connect(self._refresh)
         session.busy_changed.connect(lambda: self.twin.setEnabled(not session.busy))
-        self.set_theme(theme)
 
     def set_theme(self, theme: Theme) -> None:
-        self._theme = theme
         for plot in (*self.plots, self.drift):
             plot.set_theme(theme)
-        self._refresh()
+        super().set_theme(theme)
 
-    def showEvent(self, event: QShowEvent) -> None:
-        self._refresh()
-
-    def fit(self) -> None:
+    def fit(self) -> bool:
         for plot in (*self.plots, self.drift):
             plot.fit()
+        return True
 
-    def _refresh(self) -> None:
-        session, self._pair = self._session, None
+    def plot_to_export(self) -> QWidget:
+        return self.picture
+
+    def refresh(self) -> None:
+        session, self._pair = self.session, None
         before, after = session.pinned_result, session.result
         self._drawing.forget()
         self._drifting.forget()
@@ -112,10 +113,10 @@ class CompareView(QWidget):
     def _changes(self, before: Result, after: Result) -> str:
         rows = ""
         for each in changes.changes(before, after):
-            colour = self._theme.verdicts[_COLOURS[each.state]] if each.state in _COLOURS else self._theme.dim
+            colour = self.theme.verdicts[_COLOURS[each.state]] if each.state in _COLOURS else self.theme.dim
             state = f"<b style='color: {colour}; white-space: pre'>{each.state}  </b>"
             rows += f"<tr><td>{state}</td><td><b>{escape(each.subject)}.</b> {escape(each.text)}</td></tr>"
-        caveat = f"<span style='color: {self._theme.verdicts['error']}'>{escape(changes.caveat(before, after))}</span>"
+        caveat = f"<span style='color: {self.theme.verdicts['error']}'>{escape(changes.caveat(before, after))}</span>"
         return f"{caveat}<table>{rows}</table>"
 
     def _error_map(self, result: Result) -> ErrorMap:
@@ -149,7 +150,7 @@ class CompareView(QWidget):
     def _ask_tiles(self) -> None:
         if self._pair and self._planes and self.picture.currentIndex() == 1:
             looks = [
-                self._session.query(
+                self.session.query(
                     result.report.run,
                     TileRequest(
                         self._error_map(result), plane.region(*plot.visible()), *plane.axes, *plot.most_cells()
@@ -161,14 +162,14 @@ class CompareView(QWidget):
             self._drawing.ask(lambda: [query() for query in looks], self._draw)
 
     def _draw(self, tiles: list[Tile]) -> None:
-        self.scale = ColourScale(self.measure.value, True, max(tile.peak for tile in tiles), self._theme)
+        self.scale = ColourScale(self.measure.value, True, max(tile.peak for tile in tiles), self.theme)
         for plot, tile in zip(self.plots, tiles, strict=True):
             plot.draw(tile, self.scale)
 
     def _ask_drift(self, axis: int) -> None:
         assert self._pair
         looks = [
-            self._session.query(each.report.run, DriftRequest((self._error_map(each),), axis), Drift)
+            self.session.query(each.report.run, DriftRequest((self._error_map(each),), axis), Drift)
             for each in self._pair
         ]
         name = self._pair[1].report.run.output(self.output.value).axes[axis]

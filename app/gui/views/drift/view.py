@@ -5,11 +5,10 @@ from html import escape
 
 from msgspec.structs import replace
 from PySide6.QtCore import Signal
-from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QGridLayout, QWidget
 
-from kernelscope.gui.state.session import Session
 from kernelscope.gui.state.tasks import Latest
+from kernelscope.gui.views.base import View, ViewContext
 from kernelscope.gui.views.drift.player import Player
 from kernelscope.gui.views.drift.plot import DriftPlot
 from kernelscope.gui.views.drift.tile_image import Picture
@@ -22,12 +21,14 @@ from kernelscope.schema.report import OutputInfo
 from kernelscope.schema.rules import REFERENCE, TRUTH
 
 
-class DriftView(QWidget):
+class DriftView(View):
+    title = "Drift"
+
     step_chosen = Signal(str, int, int)  # output, axis, position
 
-    def __init__(self, session: Session, theme: Theme) -> None:
-        super().__init__()
-        self._session = session
+    def __init__(self, context: ViewContext) -> None:
+        super().__init__(context)
+        session = context.session
         self._asking, self._mapping, self._stepping = (session.latest() for _ in range(3))
         self._error_map: ErrorMap | None = None  # of the candidate that is shown
         self._showing: tuple[str, str] | None = None  # target and output
@@ -45,23 +46,25 @@ class DriftView(QWidget):
         hint = label("Click a step for its heatmap", DIM)
         controls = row(label("output"), self.output, label("along"), self.axis, self.measure, self.log, None, hint)
         self.setLayout(column(controls, self.picture, self.player, self.caption, margin=6, grow=self.picture))
+        self.setFocusProxy(self.player.slider)
         self.player.moved.connect(self._show_step)
         self.player.open.clicked.connect(lambda: self.plot.step_clicked.emit(self.player.slider.value()))
         self.plot.sigXRangeChanged.connect(self._ask_map)
         for signal in (self.output.activated, self.axis.activated, self.measure.activated, self.log.clicked):
-            signal.connect(self._refresh)
+            signal.connect(self.refresh)
         self.plot.step_clicked.connect(lambda step: self.step_chosen.emit(self.output.value, self.axis.value, step))
-        session.shown_changed.connect(self._refresh)
-        self.set_theme(theme)
 
     def set_theme(self, theme: Theme) -> None:
-        self._theme = theme
         for plot in (self.plot, self.by_channel, self.one_step):
             plot.set_theme(theme)
-        self._refresh()
+        super().set_theme(theme)
 
-    def showEvent(self, event: QShowEvent) -> None:
-        self._refresh()
+    def fit(self) -> bool:
+        self.plot.fit()
+        return True
+
+    def plot_to_export(self) -> QWidget:
+        return self.picture
 
     def _pictures(self) -> QWidget:
         grid = QGridLayout(widget := QWidget())
@@ -78,13 +81,13 @@ class DriftView(QWidget):
         self.plot.hideAxis("bottom")
         return widget
 
-    def _refresh(self) -> None:
-        report, self._error_map = self._session.report, None
+    def refresh(self) -> None:
+        report, self._error_map = self.session.report, None
         for asking in (self._asking, self._mapping, self._stepping):
             asking.forget()
         if not report or not self.isVisible():
             return
-        run, judgement, name = report.run, self._session.judgement, self.output.value
+        run, judgement, name = report.run, self.session.judgement, self.output.value
         if new := run.id != self._run_id:
             self._run_id = run.id
             self._say("")
@@ -118,9 +121,9 @@ class DriftView(QWidget):
         baseline = ErrorMap(run.id, output.name, REFERENCE, TRUTH, first.limit, metric) if by_noise else None
         band = replace(baseline, metric="allowed") if baseline and metric == "absolute" else None
         request = DriftRequest(error_maps, self.axis.value, band, baseline)
-        query = self._session.query(run, request, Drift)
+        query = self.session.query(run, request, Drift)
         self._asking.ask(query, partial(self._draw, limits, output.axes[self.axis.value]))
-        self._error_map = next((each for each in error_maps if each.actual == self._session.candidate), error_maps[0])
+        self._error_map = next((each for each in error_maps if each.actual == self.session.candidate), error_maps[0])
         own = checks[self._error_map.actual]
         stepped = self.axis.value == output.step_axis
         self._story = f"{own.growth.summary} " if own.growth and stepped else ""
@@ -146,24 +149,24 @@ class DriftView(QWidget):
         if output := self._output():
             plane = Plane.usual(output, sliced=(self.axis.value, step))
             rows, columns = plane.size
-            self.one_step.setTitle(escape(self.player.position.text()), color=self._theme.text)
+            self.one_step.setTitle(escape(self.player.position.text()), color=self.theme.text)
             self._ask_picture(self._stepping, self.one_step, plane.region((0, rows), (0, columns)), plane.axes)
 
     def _output(self) -> OutputInfo | None:
-        report = self._session.report
+        report = self.session.report
         return report.run.output(self._error_map.output) if report and self._error_map else None
 
     def _ask_picture(
         self, asking: Latest, picture: Picture, region: Region, axes: tuple[int | None, int | None]
     ) -> None:
-        report, error_map, output = self._session.report, self._error_map, self._output()
+        report, error_map, output = self.session.report, self._error_map, self._output()
         assert report and error_map and output
         names = ["" if axis is None else output.axes[axis] for axis in axes]
         request = TileRequest(error_map, region, *axes, *picture.most_cells())
         asking.ask(
-            self._session.query(report.run, request, Tile),
+            self.session.query(report.run, request, Tile),
             lambda tile: picture.draw(
-                tile, ColourScale(error_map.metric, self.log.isChecked(), tile.peak, self._theme), *names
+                tile, ColourScale(error_map.metric, self.log.isChecked(), tile.peak, self.theme), *names
             ),
         )
 

@@ -4,89 +4,84 @@ from html import escape
 from pathlib import Path
 
 from PySide6.QtCore import QUrl, Signal
-from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QTextBrowser
 
-from kernelscope.gui.state.diagnosis import Explainer
-from kernelscope.gui.state.session import Session
+from kernelscope.gui.views.base import View, ViewContext
+from kernelscope.gui.widgets.basic import column
 from kernelscope.gui.widgets.rich_text import section, table
 from kernelscope.reporting import wording
-from kernelscope.reporting.colours import Theme
 from kernelscope.schema.findings import Finding
 from kernelscope.schema.report import Judgement, Report
 
 _MEANING = "A cause is confirmed if an experiment reproduced the result or made the error vanish, and else only likely."
 
 
-class FindingsView(QTextBrowser):
+class FindingsView(View):
+    title = "Findings"
+
     region_asked = Signal(object)  # a finding
     line_asked = Signal(object)
     run_asked = Signal()
 
-    def __init__(self, session: Session, explainer: Explainer, theme: Theme) -> None:
-        super().__init__(openLinks=False)
-        self._session, self._explainer, self._theme = session, explainer, theme
-        self.document().setDocumentMargin(10)
-        self.anchorClicked.connect(self._follow)
-        session.shown_changed.connect(self._refresh)
-        explainer.changed.connect(self._refresh)
+    def __init__(self, context: ViewContext) -> None:
+        super().__init__(context)
+        self._explainer = context.explainer
+        self.page = QTextBrowser(openLinks=False)
+        self.page.document().setDocumentMargin(10)
+        self.setLayout(column(self.page))
+        self.setFocusProxy(self.page)
+        self.page.anchorClicked.connect(self._follow)
+        self._explainer.changed.connect(self.refresh)
 
-    def set_theme(self, theme: Theme) -> None:
-        self._theme = theme
-        self._refresh()
-
-    def showEvent(self, event: QShowEvent) -> None:
-        self._refresh()
-
-    def _refresh(self) -> None:
-        report, judgement = self._session.report, self._session.judgement
+    def refresh(self) -> None:
+        report, judgement = self.session.report, self.session.judgement
         if not (report and judgement and self.isVisible()):
-            self.clear()
-        elif not self._session.findings:
+            self.page.clear()
+        elif not self.session.findings:
             within = "It passes the op's own rule, so what fails here is no more than rounding."
-            self.setHtml(
+            self.page.setHtml(
                 self._dim(within if judgement.verdict == "fail" else "It does not fail, so there is no cause.")
             )
         else:
             growth = [(each.output, each.growth.summary) for each in judgement.checks if each.growth and each.failed]
-            page = "".join(self._finding(number, each) for number, each in enumerate(self._session.findings))
-            page += section("From step to step", table([], growth, self._theme)) if growth else ""
-            self.setHtml(page + self._experiments(report, judgement) + self._dim(_MEANING))
+            page = "".join(self._finding(number, each) for number, each in enumerate(self.session.findings))
+            page += section("From step to step", table([], growth, self.theme)) if growth else ""
+            self.page.setHtml(page + self._experiments(report, judgement) + self._dim(_MEANING))
 
     def _finding(self, number: int, finding: Finding) -> str:
         links = [f"<a href='region:{number}'>Show me</a>"] * (finding.region is not None)
         if where := finding.location:
             links.append(f"<a href='line:{number}'>{escape(Path(where.file).name)}, line {where.line}</a>")
         place = escape(f"{finding.output}: {finding.where}") if finding.where else ""
-        colour = self._theme.verdicts["fail" if finding.confirmed else "error"]
+        colour = self.theme.verdicts["fail" if finding.confirmed else "error"]
         heading = f"<b style='color: {colour}'>{number + 1}. {escape(wording.finding_title(finding))}</b>"
         return (
             f"<p style='margin-bottom: 10px'><big>{heading}</big> &nbsp; {' &nbsp; '.join([place, *links])}<br>"
             f"<big>{escape(finding.summary)}</big><br>"
-            f"<span style='color: {self._theme.dim}'>{escape(finding.hint)}</span></p>"
+            f"<span style='color: {self.theme.dim}'>{escape(finding.hint)}</span></p>"
         )
 
     def _experiments(self, report: Report, judgement: Judgement) -> str:
-        running = self._explainer.entry is self._session.shown
+        running = self._explainer.entry is self.session.shown
         diagnosis = report.diagnoses.get(judgement.candidate)
         if not diagnosis or diagnosis.preliminary:
             diagnosis = self._explainer.progress.diagnosis if running else None
         rows = [(each.name, each.outcome) for each in diagnosis.experiments] if diagnosis else []
         if diagnosis and diagnosis.running:
-            rows.append((diagnosis.running, f"running… (at most {self._session.explain:g} s in all; Esc stops)"))
-        page = table([], rows, self._theme) + self._dim(diagnosis.unfinished or "" if diagnosis else "")
+            rows.append((diagnosis.running, f"running… (at most {self.session.explain:g} s in all; Esc stops)"))
+        page = table([], rows, self.theme) + self._dim(diagnosis.unfinished or "" if diagnosis else "")
         if not (
-            running or (diagnosis and not diagnosis.unfinished) or not self._session.op or not report.run.input_shapes
+            running or (diagnosis and not diagnosis.unfinished) or not self.session.op or not report.run.input_shapes
         ):
             page += "<p><a href='run:0'>Run the case again, with experiments</a></p>"
         return section("Experiments", page) if diagnosis or "run:" in page else ""
 
     def _dim(self, text: str) -> str:
-        return f"<p style='color: {self._theme.dim}'>{escape(text)}</p>" if text else ""
+        return f"<p style='color: {self.theme.dim}'>{escape(text)}</p>" if text else ""
 
     def _follow(self, link: QUrl) -> None:
         if link.scheme() == "run":
             self.run_asked.emit()
-        elif self._session.findings:
-            finding = self._session.findings[int(link.path())]
+        elif self.session.findings:
+            finding = self.session.findings[int(link.path())]
             self.region_asked.emit(finding) if link.scheme() == "region" else self.line_asked.emit(finding.location)

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QLabel, QSizePolicy, QSplitter, QWidget
 
-from kernelscope.gui.state.provenance import Traced, Tracer
-from kernelscope.gui.state.session import Session
+from kernelscope.gui.state.provenance import Traced
 from kernelscope.gui.state.tasks import Latest
+from kernelscope.gui.views.base import View, ViewContext
 from kernelscope.gui.views.heatmap.controls import HeatmapControls
 from kernelscope.gui.views.heatmap.element_page import element_page
 from kernelscope.gui.views.heatmap.element_panel import ElementPanel
@@ -31,14 +31,17 @@ _INVITATION = "Point at a cell for its values and their bits. Click to keep it h
 _KEY = " &nbsp; ".join(f"<span style='color: {colour}'>■</span> {name}" for colour, name in KEY)
 
 
-class HeatmapView(QSplitter):
+class HeatmapView(View):
+    title = "Heatmap"
+
     output_changed = Signal(str)
     element_chosen = Signal(str, object)
     source_asked = Signal()
 
-    def __init__(self, session: Session, tracer: Tracer, theme: Theme) -> None:
-        super().__init__()
-        self._session, self._tracer, self._origin = session, tracer, ""
+    def __init__(self, context: ViewContext) -> None:
+        super().__init__(context)
+        session = context.session
+        self._tracer, self._origin = context.tracer, ""
         self._gridding, self._tracing = session.latest(), session.latest()
         self._tiles, self._listing, self._hovering, self._pinning = (session.latest() for _ in range(4))
         self._place = Place()
@@ -55,11 +58,14 @@ class HeatmapView(QSplitter):
         left = QWidget()
         footer = row(self.caption, QLabel(_KEY), grow=self.caption)
         left.setLayout(column(self.controls, self.plot, footer, margin=6, grow=self.plot))
-        self.addWidget(left)
-        self.addWidget(self.panel)
-        self.setCollapsible(0, False)
-        self.setStretchFactor(0, 1)
-        self.setSizes([760, 270])
+        self.splitter = QSplitter()
+        self.splitter.addWidget(left)
+        self.splitter.addWidget(self.panel)
+        self.splitter.setCollapsible(0, False)
+        self.splitter.setStretchFactor(0, 1)
+        self.splitter.setSizes([760, 270])
+        self.setLayout(column(self.splitter))
+        self.setFocusProxy(self.plot)
 
         self.controls.output_chosen.connect(lambda: self._show_output(self.controls.output.value))
         self.controls.measure_changed.connect(self._update_subject)
@@ -71,19 +77,23 @@ class HeatmapView(QSplitter):
         self.plot.stepped.connect(self._step)
         self.panel.chosen.connect(self.go_to)
         self.panel.page.anchorClicked.connect(self.source_asked)
-        tracer.changed.connect(self._update_subject)
+        self._tracer.changed.connect(self._update_subject)
+        # Not `refresh`: the other views follow this one's output and element, so it keeps up while hidden too.
         session.shown_changed.connect(self._follow_session)
-        self.set_theme(theme)
 
     def set_theme(self, theme: Theme) -> None:
-        self._theme = theme
+        super().set_theme(theme)
         self.plot.set_theme(theme)
         self._ask_tile()
         self._show_element(self._pinned)
 
-    def fit(self) -> None:
+    def fit(self) -> bool:
         self._show_plane(self.plane.unsliced())
         self.plot.fit()
+        return True
+
+    def plot_to_export(self) -> QWidget:
+        return self.plot
 
     def go_to(self, index: tuple[int, ...]) -> None:
         self._show_plane(self.plane.through(index))
@@ -92,14 +102,14 @@ class HeatmapView(QSplitter):
             self.plot.zoom_to(*position)
 
     def go_to_worst(self) -> None:
-        judgement = self._session.judgement
+        judgement = self.session.judgement
         if (check := judgement and judgement.worst_check()) and check.metrics.worst_index is not None:
             self._show_output(check.output)
             self.go_to(check.metrics.worst_index)
 
     def show_region(self, output: str, region: Region) -> None:
         self._show_output(output)
-        plane, judgement = self.plane.unsliced(), self._session.judgement
+        plane, judgement = self.plane.unsliced(), self.session.judgement
         self._show_plane(
             plane.through(tuple(start for start, _ in region))
             if all(stop - start == 1 for start, stop in region)
@@ -119,7 +129,7 @@ class HeatmapView(QSplitter):
             self.plot.fit()
 
     def _follow_session(self) -> None:
-        report, judgement = self._session.report, self._session.judgement
+        report, judgement = self.session.report, self.session.judgement
         if not (report and judgement) or judgement.error:
             self._judged = None
             self._set_error_map(None)
@@ -138,7 +148,7 @@ class HeatmapView(QSplitter):
             )
 
     def _show_output(self, name: str) -> None:
-        report, judgement = self._session.report, self._session.judgement
+        report, judgement = self.session.report, self.session.judgement
         if not (report and judgement):
             return
         output, check = report.run.output(name), judgement.check(name)
@@ -167,8 +177,8 @@ class HeatmapView(QSplitter):
 
     def _update_subject(self, follow_rule: bool = False) -> None:
         report, judgement, controls, name = (
-            self._session.report,
-            self._session.judgement,
+            self.session.report,
+            self.session.judgement,
             self.controls,
             self._output.name,
         )
@@ -221,12 +231,12 @@ class HeatmapView(QSplitter):
                 self.error_map, self.plane.region(*self.plot.visible()), *self.plane.axes, *self.plot.most_cells()
             )
             self._tiles.ask(
-                partial(self._session.engines.query, self._place, request, Tile), partial(self._draw, request)
+                partial(self.session.engines.query, self._place, request, Tile), partial(self._draw, request)
             )
 
     def _draw(self, request: TileRequest, tile: Tile) -> None:
         metric = request.error_map.metric
-        scale = ColourScale(metric, self.controls.log.isChecked(), tile.peak, self._theme)
+        scale = ColourScale(metric, self.controls.log.isChecked(), tile.peak, self.theme)
         self.plot.draw(tile, scale)
         self._describe(request, tile, scale)
         self._gridding.forget()
@@ -268,7 +278,7 @@ class HeatmapView(QSplitter):
         if self.error_map:
             error_map = self.error_map if count == 1 else replace(self.error_map, metric="ratio")
             request = WorstRequest(error_map, region, count)
-            asking.ask(partial(self._session.engines.query, self._place, request, Elements), then)
+            asking.ask(partial(self.session.engines.query, self._place, request, Elements), then)
 
     def _list_worst(self, found: Elements) -> None:
         differing = [element for element in found.worst_first if element.error != 0]
@@ -325,7 +335,7 @@ class HeatmapView(QSplitter):
             worst = element is self._pinned and self._pinned_index is None
             title = ("Worst: " if worst else "") + formatting.place(self._output, element.index)
             self.panel.page.setHtml(
-                element_page(title, element, self._theme, pair, self._origin * (element is self._pinned))
+                element_page(title, element, self.theme, pair, self._origin * (element is self._pinned))
             )
         else:
-            self.panel.page.setHtml(f"<p style='color: {self._theme.dim}'>{_INVITATION}</p>")
+            self.panel.page.setHtml(f"<p style='color: {self.theme.dim}'>{_INVITATION}</p>")

@@ -6,12 +6,10 @@ from os.path import isfile
 from pathlib import Path
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QListWidget, QWidget
+from PySide6.QtWidgets import QListWidget
 
-from kernelscope.gui.state.provenance import Traced, Tracer
-from kernelscope.gui.state.session import Session
-from kernelscope.gui.state.settings import Preferences
+from kernelscope.gui.state.provenance import Traced
+from kernelscope.gui.views.base import View, ViewContext
 from kernelscope.gui.views.source.code import CodeView, lex
 from kernelscope.gui.views.source.editor import open_in_editor
 from kernelscope.gui.widgets.basic import DIM, Choice, button, column, label, row, tip
@@ -24,45 +22,46 @@ _MOST_ROWS = 3
 _MOST_LAUNCHES = 200
 
 
-class SourceView(QWidget):
-    def __init__(self, session: Session, tracer: Tracer, theme: Theme, preferences: Preferences) -> None:
-        super().__init__()
-        self._session, self._tracer = session, tracer
+class SourceView(View):
+    title = "Source"
+
+    def __init__(self, context: ViewContext) -> None:
+        super().__init__(context)
+        session = context.session
+        self._tracer = context.tracer
         self._asking, self._lexing = session.latest(), session.latest()
         self._element: tuple[str, tuple[int, ...]] | None = None
         self._lines: Sequence[Location] = ()
         self._sources: dict[str, str] = {}
         self._shown: tuple[object, ...] = ()
-        self.origin, self.launches, self.code = label(wrap=True), QListWidget(), CodeView(theme)
+        self.origin, self.launches, self.code = label(wrap=True), QListWidget(), CodeView(self.theme)
         self.origin.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.launches.setAccessibleName("Launches")
         self.launches.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.file, self.edit = Choice("File"), button("Open in editor", "At the line that the cursor is on")
         controls = row(self.file, label("as it was when this ran", DIM), None, self.edit)
         self.setLayout(column(self.origin, self.launches, controls, self.code, margin=6, grow=self.code))
+        self.setFocusProxy(self.code)
         self.file.activated.connect(lambda: self._show_file(self.file.value))
-        self.edit.clicked.connect(lambda: open_in_editor(self, preferences, self.file.value, self.code.line))
+        self.edit.clicked.connect(lambda: open_in_editor(self, context.preferences, self.file.value, self.code.line))
         self.launches.currentRowChanged.connect(self._show_launch)
-        session.shown_changed.connect(self._refresh)
-        tracer.changed.connect(partial(self._refresh, anew=True))
+        self._tracer.changed.connect(partial(self.refresh, anew=True))
 
     def set_theme(self, theme: Theme) -> None:
         self.code.set_theme(theme)
-
-    def showEvent(self, event: QShowEvent) -> None:
-        self._refresh()
+        super().set_theme(theme)
 
     def follow(self, output: str, index: tuple[int, ...] | None) -> None:
         self._element = None if index is None else (output, index)
-        self._refresh()
+        self.refresh()
 
     def show_line(self, line: Location) -> None:
         self._asking.forget()
         self.origin.setText(f"Line {line.line} of {Path(line.file).name}: {line.code}")
         self._mark([line])
 
-    def _refresh(self, anew: bool = False) -> None:
-        report, candidate = self._session.report, self._session.candidate
+    def refresh(self, anew: bool = False) -> None:
+        report, candidate = self.session.report, self.session.candidate
         if not (report and candidate and self.isVisible()):
             return
         shown, self._shown = self._shown, (report.run.id, candidate, self._element)
@@ -92,7 +91,7 @@ class SourceView(QWidget):
         self._mark([line for store in origin.stores for line in reversed(store.lines)] if origin else [])
 
     def _show_launch(self, place: int) -> None:
-        report, candidate = self._session.report, self._session.candidate
+        report, candidate = self.session.report, self.session.candidate
         if report and candidate and place >= 0:
             self._mark([report.run.implementations[candidate].launches[place].location])
 
@@ -108,7 +107,7 @@ class SourceView(QWidget):
             self.code.show_text(text)
             self._lexing.forget()
             self._lexing.ask(partial(lex, text), self.code.colour)
-        report, candidate = self._session.report, self._session.candidate
+        report, candidate = self.session.report, self.session.candidate
         launches = report.run.implementations[candidate].launches if report and candidate else ()
         first = next((each.location.line for each in launches if each.location.file == file), 1)
         self.code.mark([line.line for line in self._lines if line.file == file], first)

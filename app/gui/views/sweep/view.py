@@ -11,8 +11,7 @@ from PySide6.QtCore import Qt, QUrl, Signal
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QHeaderView, QLineEdit, QTableWidget, QTableWidgetItem, QTextBrowser, QWidget
 
-from kernelscope.gui.form.case_form import CaseForm
-from kernelscope.gui.state.session import Session
+from kernelscope.gui.views.base import View, ViewContext
 from kernelscope.gui.widgets.basic import COMPLAINT, Choice, button, column, label, row, tip
 from kernelscope.gui.widgets.dialogs import CODE, ask_for_path, write_text
 from kernelscope.reporting import code_export
@@ -40,14 +39,17 @@ def _versions(files: Iterable[str]) -> dict[str, float]:
     return {file: getmtime(file) if exists(file) else 0 for file in files}
 
 
-class SweepView(QWidget):
+class SweepView(View):
+    title = "Sweep"
+    needs_result = False
+
     chosen = Signal(object)  # a case
     _laid_out = Signal(object)
     _tried = Signal(object, object, object)  # a cell, its row and its column
 
-    def __init__(self, session: Session, form: CaseForm, theme: Theme) -> None:
-        super().__init__()
-        self._session, self._form, self._theme = session, form, theme
+    def __init__(self, context: ViewContext) -> None:
+        super().__init__(context)
+        self._form = context.form
         self._choice: rules.Choice = None
         self._swept: dict[str, float] = {}
         self._rows: list[Any] = []
@@ -74,15 +76,18 @@ class SweepView(QWidget):
         self.page.anchorClicked.connect(self._follow)
         self._laid_out.connect(self._lay_out)
         self._tried.connect(self._fill)
-        form.changed.connect(self._follow_form)
-        session.busy_changed.connect(self._follow_form)
+        self._form.changed.connect(self._follow_form)
+        self.session.busy_changed.connect(self._follow_form)
         self._target = ""
         self._follow_form()
 
     def set_theme(self, theme: Theme) -> None:
-        self._theme = theme
+        super().set_theme(theme)
         for item in self.items():
             self._paint(item)
+
+    def plot_to_export(self) -> QWidget:
+        return self.table
 
     def items(self) -> list[QTableWidgetItem]:
         found = self.table.findItems("", Qt.MatchFlag.MatchContains)
@@ -103,8 +108,8 @@ class SweepView(QWidget):
     def _follow_form(self) -> None:
         op = self._form.op
         for widget in (self.hunt, self.map):
-            widget.setEnabled(not self._session.busy and self._form.case is not None)
-        if self._target != op.target and not self._session.busy:
+            widget.setEnabled(not self.session.busy and self._form.case is not None)
+        if self._target != op.target and not self.session.busy:
             self._target, self.found, names = op.target, None, axes.names(op)
             sizes = [name for name in names if name in op.sizes]
             self.axes[0].offer(names, sizes[0] if sizes else "values")
@@ -121,7 +126,7 @@ class SweepView(QWidget):
         )
 
     def _start(self, text: str, search: Search) -> None:
-        case, session = self._form.case, self._session
+        case, session = self._form.case, self.session
         if not case:
             return
         self._choice, self.found = session.choice_for(case), None
@@ -200,7 +205,7 @@ class SweepView(QWidget):
 
     def _paint(self, item: QTableWidgetItem) -> None:
         outcome = item.data(_CELL).outcome
-        colour = QColor(self._theme.verdicts.get(outcome, self._theme.dim))
+        colour = QColor(self.theme.verdicts.get(outcome, self.theme.dim))
         item.setForeground(colour)
         colour.setAlpha(60 if outcome == "fail" else 20)
         item.setBackground(colour)
@@ -237,4 +242,4 @@ class SweepView(QWidget):
             ask_for_path(self, "A script that fails the same way", "reproduce.py", CODE, partial(self._write, case))
 
     def _write(self, case: Case, path: str) -> None:
-        self._session.noticed.emit(write_text(path, code_export.script(case, self._choice, path)))
+        self.session.noticed.emit(write_text(path, code_export.script(case, self._choice, path)))

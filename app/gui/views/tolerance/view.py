@@ -3,10 +3,9 @@
 from functools import partial
 
 from PySide6.QtCore import Signal
-from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QApplication, QSpinBox, QTextBrowser, QWidget
 
-from kernelscope.gui.state.session import Session
+from kernelscope.gui.views.base import View, ViewContext
 from kernelscope.gui.views.tolerance.bar import nearest_tolerance
 from kernelscope.gui.views.tolerance.page import choice_of, let_through, passing, rule_verdicts
 from kernelscope.gui.views.tolerance.plot import DensityPlot
@@ -21,12 +20,15 @@ from kernelscope.schema.targets import is_tensors
 from kernelscope.schema.tuning import InjectedFaults, InjectionRequest, StudyRequest, Suggestion, ToleranceStudy
 
 
-class ToleranceView(QWidget):
+class ToleranceView(View):
+    title = "Tolerance"
+
     chosen = Signal(object)  # a tolerance, or a rule's name
 
-    def __init__(self, session: Session, theme: Theme) -> None:
-        super().__init__()
-        self._session, self._studying, self._damaging = session, session.latest(), session.latest()
+    def __init__(self, context: ViewContext) -> None:
+        super().__init__(context)
+        session = context.session
+        self._studying, self._damaging = session.latest(), session.latest()
         self._request: StudyRequest | None = None
         self.study: ToleranceStudy | None = None
         self.injections: InjectedFaults | None = None
@@ -41,31 +43,30 @@ class ToleranceView(QWidget):
         self.export = button(
             "Export test…", "Write a pytest file that runs this case under the rule or tolerance in force"
         )
+        self.alarm.hide()
         self._lay_out()
-        self.output.activated.connect(self._refresh)
+        self.setFocusProxy(self.page)
+        self.output.activated.connect(self.refresh)
         self.plot.dragged.connect(self.chosen)
         self.page.anchorClicked.connect(lambda link: self.chosen.emit(choice_of(link.toString())))
         self.calibrate.clicked.connect(self._calibrate)
         self.copy.clicked.connect(self._copy)
         self.export.clicked.connect(self._ask_where)
-        session.shown_changed.connect(self._refresh)
         session.busy_changed.connect(self._enable)
-        self.set_theme(theme)
 
     def set_theme(self, theme: Theme) -> None:
-        self._theme = theme
         self.plot.set_theme(theme)
         colours = f"background: {theme.verdicts['fail']}; color: {theme.base}"
         self.alarm.setStyleSheet(f"{colours}; font-weight: bold; border-radius: 4px; padding: 4px;")
-        self._draw()
+        super().set_theme(theme)
 
-    def showEvent(self, event: QShowEvent) -> None:
-        self._refresh()
+    def plot_to_export(self) -> QWidget:
+        return self.plot
 
     def write_test(self, path: str) -> None:
-        report, candidate = self._session.report, self._session.candidate
+        report, candidate = self.session.report, self.session.candidate
         if report and candidate:
-            self._session.noticed.emit(write_text(path, code_export.pytest_file(report, candidate, path)))
+            self.session.noticed.emit(write_text(path, code_export.pytest_file(report, candidate, path)))
 
     def _lay_out(self) -> None:
         left, body = QWidget(), QWidget()
@@ -77,10 +78,10 @@ class ToleranceView(QWidget):
 
     @property
     def _check(self) -> Check | None:
-        return self._session.judgement.check(self.output.value) if self._session.judgement else None
+        return self.session.judgement.check(self.output.value) if self.session.judgement else None
 
-    def _refresh(self) -> None:
-        report, judgement = self._session.report, self._session.judgement
+    def refresh(self) -> None:
+        report, judgement = self.session.report, self.session.judgement
         if not (report and judgement and self.isVisible()):
             return
         anew = not self._request or (self._request.run, self._request.candidate) != (
@@ -90,7 +91,7 @@ class ToleranceView(QWidget):
         name = judgement.output_to_show(self.output.value) if anew else self.output.value
         self.output.offer(wording.output_titles(report.run, judgement), name)
         studied = StudyRequest(report.run.id, self.output.value, judgement.candidate)
-        query, check = partial(self._session.engines.query_run, report.run), self._check
+        query, check = partial(self.session.engines.query_run, report.run), self._check
         usable = check is not None and check.metrics.elements > 0 and not report.run.kept
         if studied != self._request:
             self._request, self.study, self.injections = studied, None, None
@@ -115,7 +116,7 @@ class ToleranceView(QWidget):
         self._draw()
 
     def _tolerance(self) -> Tolerance | None:
-        report, check = self._session.report, self._check
+        report, check = self.session.report, self._check
         return nearest_tolerance(report, check) if report and check else None
 
     def _draw(self) -> None:
@@ -124,7 +125,7 @@ class ToleranceView(QWidget):
             self._tolerance(),
             self.study,
             self.injections,
-            self._theme,
+            self.theme,
         )
         zeros = injections and any(each.name == "all zeros" and each.verdict != "fail" for each in injections.faults)
         self.alarm.setText("⚠ All zeros would pass. This limit cannot tell a kernel from one that does nothing.")
@@ -136,7 +137,7 @@ class ToleranceView(QWidget):
         self.page.verticalScrollBar().setValue(scrolled)
         self._enable()
         if not (check and tolerance and study):
-            note = formatting.excerpt_note(self._session.report.run) if self._session.report else ""
+            note = formatting.excerpt_note(self.session.report.run) if self.session.report else ""
             self.count.setText(
                 note if check and check.metrics.elements else "There is nothing to compare in this output."
             )
@@ -149,9 +150,9 @@ class ToleranceView(QWidget):
         self.count.setText(past + ("Drag a handle." if in_force else "Drag a handle to use this curve as the limit."))
 
     def _enable(self) -> None:
-        op = self._session.op
+        op = self.session.op
         can_run = bool(op and self._check)
-        self.calibrate.setEnabled(can_run and not self._session.busy and not is_tensors(op.target if op else ""))
+        self.calibrate.setEnabled(can_run and not self.session.busy and not is_tensors(op.target if op else ""))
         self.export.setEnabled(can_run)
         self.copy.setEnabled(self._check is not None)
 
@@ -167,13 +168,13 @@ class ToleranceView(QWidget):
                 self.suggestion = suggestion or "None: on some seed a NaN or an infinity is unmatched."
                 self._draw()
 
-        self._session.calibrate(self.seeds.value(), show)
+        self.session.calibrate(self.seeds.value(), show)
 
     def _copy(self) -> None:
         if (tolerance := self._tolerance()) and (check := self._check):
             line = code_export.assert_close_line(tolerance, has_nan=check.metrics.expected_nan > 0)
             QApplication.clipboard().setText(line)
-            self._session.noticed.emit(f"Copied: {line}")
+            self.session.noticed.emit(f"Copied: {line}")
 
     def _ask_where(self) -> None:
         ask_for_path(self, "Export a pytest file", "test_kernel.py", CODE, self.write_test)

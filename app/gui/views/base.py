@@ -1,0 +1,63 @@
+"""The interface between the shell and a view."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QWidget
+
+from kernelscope.gui.form.case_form import CaseForm
+from kernelscope.gui.state.diagnosis import Explainer
+from kernelscope.gui.state.provenance import Tracer
+from kernelscope.gui.state.session import Session
+from kernelscope.gui.state.settings import Preferences
+from kernelscope.reporting.colours import LIGHT, Theme
+
+
+@dataclass(frozen=True)
+class ViewContext:
+    """Holds the parts of the window that a view may use."""
+
+    session: Session
+    form: CaseForm
+    preferences: Preferences
+    explainer: Explainer
+    tracer: Tracer
+
+
+class View(QWidget):
+    """A view is one tab. Subclass it, set `title`, override `refresh`, and list it in `registry.VIEWS`.
+
+    Its keyboard shortcut gives the focus to its focus proxy, if it sets one.
+    """
+
+    title: ClassVar[str]  # of the tab and of its entry in the View menu
+    needs_result: ClassVar[bool] = True  # whether the tab is hidden while there is no result
+
+    def __init__(self, context: ViewContext) -> None:
+        super().__init__()
+        self.session = context.session
+        self.theme = LIGHT  # The shell calls `set_theme` before it shows the view.
+        self.session.shown_changed.connect(self.refresh)
+
+    def refresh(self) -> None:
+        """Redraws the view when its tab opens, or the shown run or the theme changes.
+
+        It is also called while the tab is hidden and while there is no result.
+        """
+
+    def set_theme(self, theme: Theme) -> None:
+        """Stores the theme and redraws. A view with plots overrides it to pass the theme on to them."""
+        self.theme = theme
+        self.refresh()
+
+    def fit(self) -> bool:
+        """Zooms the view's plots out, and returns whether it has any that zoom."""
+        return False
+
+    def plot_to_export(self) -> QWidget | None:
+        """Returns the widget that the File menu exports as PNG or SVG."""
+        return None
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self.refresh()
