@@ -1,5 +1,6 @@
 """Kernelscope's public names. They load on first use, so that importing the package costs nothing."""
 
+import random
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -51,5 +52,9 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
-            return getattr(import_module(f"{__name__}.{home}"), name)
+            drawn = random.getstate()  # Importing rich draws a number, and the caller may have set a seed.
+            module = import_module(f"{__name__}.{home}")
+            random.setstate(drawn)
+            globals()[name] = getattr(module, name)
+            return globals()[name]
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -28,9 +28,7 @@ def takes_case_options(
 
         parameters = []
         for each in inspect.signature(command).parameters.values():
-            listed = (
-                [_parameter(option, defaults.get(option.name)) for option in options] if each.name == "case" else [each]
-            )
+            listed = [_parameter(option, defaults) for option in options] if each.name == "case" else [each]
             parameters += [one.replace(kind=one.KEYWORD_ONLY) for one in listed]
         with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         with_options.__annotations__ = {each.name: each.annotation for each in parameters}
@@ -39,12 +37,12 @@ def takes_case_options(
     return decorate
 
 
-def _parameter(option: Option, default: Any) -> inspect.Parameter:
+def _parameter(option: Option, defaults: dict[str, Any]) -> inspect.Parameter:
     kinds: dict[str, Any] = {"flag": bool, "integer": int | None, "text": str | None}
     kind = list[str] | None if option is _ON else kinds.get(option.kind, list[str] | None)
     text = f"{option.help} One of: {', '.join(option.choices)}." if option.choices else option.help
     declared = typer.Option(option.flag, metavar=option.metavar, help=text, min=option.minimum)
-    default = False if option.kind == "flag" else default
+    default = None if option.kind in ("list", "assignments") else defaults.get(option.name, option.default)
     return inspect.Parameter(
         option.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, declared]
     )

@@ -27,7 +27,7 @@ def write(tmp_path, monkeypatch):
 
 
 def test_the_cached_catalog_is_current():
-    """If not, run `make catalog`. A new op need not be in it: it shows up once the engine has started."""
+    """If not, run `make generated`. A new op need not be in it: it shows up once the engine has started."""
     current, cached = catalog().ops, cached_catalog().ops
     assert [op.name for op in cached if op not in current] == []
     assert OPENING_EXAMPLE in [op.name for op in cached if op.gallery]

@@ -46,6 +46,10 @@ def holds_gil(x):
     ctypes.PyDLL(None).sleep(600)
 
 
+def closes(x):
+    raise GeneratorExit  # closes
+
+
 def exits(x):
     sys.exit(3)  # exits
 
@@ -141,7 +145,7 @@ def slow(x):
 
 CANDIDATES = (
     *(double, one_wrong, nan, raises, segfault, hangs, holds_gil, exits, exits_hard, greedy, chatty, unwritten),
-    *(mutates, sets_flags, sees_flags, bad_kernel, stray, spins, slow, roomy, right_if_lean),
+    *(closes, mutates, sets_flags, sees_flags, bad_kernel, stray, spins, slow, roomy, right_if_lean),
 )
 OP = Op(
     name="misbehaving",

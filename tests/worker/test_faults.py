@@ -42,7 +42,7 @@ def earlier(engines, case):
 
 
 def when_running(implementation, action):
-    """Acts once, though a side reports several times."""
+    """Acts once, though an implementation reports several times."""
     actions = [action]
     return lambda progress: actions.pop()() if actions and progress.implementation == implementation else None
 
@@ -52,6 +52,7 @@ def when_running(implementation, action):
     [
         ("raises", "exception", "raises raised ValueError: <b>not</b> [bold]today", "raises"),
         ("exits", "exception", "SystemExit", "exits"),
+        ("closes", "exception", "closes raised GeneratorExit", "closes"),
         ("greedy", "memory", "ran out of memory", "greedy"),
         ("segfault", "crash", "segfault crashed with a segmentation fault", "segfault"),
         ("exits_hard", "crash", "ended the process, with status 7", None),
@@ -80,16 +81,16 @@ def test_a_hang_names_its_line_though_the_engine_is_slow_to_answer(engines, case
             engine.resume()
 
     on_progress = when_running("hangs", threading.Thread(target=starve).start)
-    failure = engines.run(asked, timeout=2, on_progress=on_progress).judgements[0].error
-    assert (failure.kind, failure.location and failure.location.line) == ("timeout", line_of(asked.target, "hangs"))
+    error = engines.run(asked, timeout=2, on_progress=on_progress).judgements[0].error
+    assert (error.kind, error.location and error.location.line) == ("timeout", line_of(asked.target, "hangs"))
 
 
 def test_a_kernel_that_does_not_compile_names_its_line(engines, case, line_of, device):
     asked = case("bad_kernel")
-    failure = engines.run(asked).judgements[0].error
-    assert "power of 2" in failure.message and failure.kind == ("exception" if device == "cpu" else "compile")
-    assert (failure.location.file, failure.location.line) == (asked.target, line_of(asked.target, "bad_kernel"))
-    assert "engine" not in failure.details
+    error = engines.run(asked).judgements[0].error
+    assert "power of 2" in error.message and error.kind == ("exception" if device == "cpu" else "compile")
+    assert (error.location.file, error.location.line) == (asked.target, line_of(asked.target, "bad_kernel"))
+    assert "engine" not in error.details
 
 
 def test_a_stray_store_in_the_interpreter_names_its_line(findings, engines, file, line_of):
@@ -101,8 +102,8 @@ def test_a_stray_store_in_the_interpreter_names_its_line(findings, engines, file
 @pytest.mark.gpu
 def test_a_kernel_that_hangs_the_gpu_names_its_launch(engines, case, earlier, line_of):
     asked = case("spins")
-    failure = engines.run(asked, timeout=6).judgements[0].error
-    assert (failure.kind, failure.location.line) == ("timeout", line_of(asked.target, "spins"))
+    error = engines.run(asked, timeout=6).judgements[0].error
+    assert (error.kind, error.location.line) == ("timeout", line_of(asked.target, "spins"))
     assert earlier()
 
 
@@ -119,8 +120,8 @@ def test_a_syntax_error_names_its_line(engines, tmp_path):
     path.write_text("import torch\n\ndef f(:\n")
     with pytest.raises(RunError) as raised:
         engines.run(Case(str(path)))
-    failure = raised.value.info
-    assert (failure.kind, failure.location.line, failure.location.code) == ("compile", 3, "def f(:")
+    error = raised.value.info
+    assert (error.kind, error.location.line, error.location.code) == ("compile", 3, "def f(:")
 
 
 def test_stop_ends_a_hang_while_earlier_runs_stay_in_view(engines, case, earlier):

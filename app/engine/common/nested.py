@@ -3,8 +3,8 @@
 import copy
 import dataclasses
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterator, Mapping
-from types import MappingProxyType, ModuleType
+from collections.abc import Callable, Collection, Iterator, Mapping, ValuesView
+from types import GeneratorType, MappingProxyType, ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -133,14 +133,16 @@ def _is_array(value: Any) -> bool:
 
 
 def _holds_tensors(value: Any, depth: int = _DEEPEST_OBJECT) -> bool:
-    """Says whether this is an object with tensors among its attributes, such as a cache."""
+    """Says whether this is an object that may have tensors among its attributes, such as a cache."""
     waiting, seen = list(_attributes(value).values()) if depth else [], set()
     while waiting:
         if id(each := waiting.pop()) in seen:
             continue
         seen.add(id(each))
-        if _is_array(each) or _holds_tensors(each, depth - 1):
+        if _is_array(each) or isinstance(each, GeneratorType) or _holds_tensors(each, depth - 1):
             return True
-        if isinstance(each, dict | tuple | list | deque | set | frozenset):
-            waiting += each.values() if isinstance(each, dict) else each
+        if isinstance(each, dict | MappingProxyType):
+            waiting += each.values()
+        elif isinstance(each, tuple | list | deque | set | frozenset | ValuesView):
+            waiting += each
     return False

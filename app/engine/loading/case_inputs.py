@@ -79,11 +79,13 @@ def _replay(loaded: Loaded, made: Inputs, replayed: Any, file: str) -> Inputs:
     """Puts saved values in place: by name any of them, or in order all the arguments or all the tensors among them."""
     names = list(made) or list(loaded.argument_names)
     tensors = [name for name in made if tensors_in(made[name])]
+    if isinstance(replayed, Mapping):
+        names += [name for name in loaded.keyword_only if name not in names]
     takes = f"{loaded.op.name} takes: {', '.join(names) or 'nothing'}."
     if isinstance(replayed, Mapping):  # A file may hold a note beside its tensors.
         replayed = {name: each for name, each in replayed.items() if name in names or not isinstance(each, str)}
     if isinstance(replayed, Mapping) and len(replayed) == 1 == len(tensors or names) and not set(replayed) & set(names):
-        replayed = list(replayed.values())  # with one tensor on each side, its name does not matter
+        replayed = list(replayed.values())  # A lone tensor's name does not matter.
     if isinstance(replayed, Mapping):
         if unknown := [str(name) for name in replayed if name not in names]:
             raise usage_error(f"{file} holds {', '.join(unknown)}, but {takes}")
