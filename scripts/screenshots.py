@@ -1,4 +1,4 @@
-"""Drives the real window and saves the pictures that the docs use. Usage: screenshots.py FOLDER"""
+"""Drives the real window and saves the images that the docs use. Usage: screenshots.py FOLDER"""
 
 import asyncio
 import sys
@@ -18,7 +18,7 @@ from kernelscope.schema.rules import Tolerance
 ONE_WRONG = Path(__file__).resolve().parents[1] / "tests/files/one_wrong.py"
 
 
-async def tour(window: MainWindow, folder: Path) -> None:
+async def take_screenshots(window: MainWindow, folder: Path) -> None:
     session, results = window.session, window.results
 
     def gpu() -> bool:
@@ -31,7 +31,7 @@ async def tour(window: MainWindow, folder: Path) -> None:
 
     async def run(case: Case, view: QWidget) -> None:
         results.open(view)
-        window.opener.open(case)
+        window.loader.open(case)
         await settle()
 
     async def save(name: str) -> None:
@@ -47,17 +47,17 @@ async def tour(window: MainWindow, folder: Path) -> None:
     results.open(results.sweep)
     results.sweep.hunt.click()
     await save("hunt")
-    window.compare_with_twin()
-    window.presenter.present(True)
+    window.compare_with_fixed()
+    window.presentation.set_enabled(True)
     await save("compare")
-    window.presenter.present(False)
+    window.presentation.set_enabled(False)
     await run(Case("peeking_attention"), results.findings)
     await save("findings")
     await run(Case("racing_splits"), results.source)
     await save("source")
     results.heatmap.controls.tiles.click()
     await run(Case("ttt_infer_step", "published-bf16" if gpu() else "small"), results.views["Metrics"])
-    await save("figures")
+    await save("metrics")
     await run(Case("tanh_gelu", dtype="fp16"), results.tolerance)
     results.tolerance.chosen.emit(Tolerance(1e-2, 1e-2))
     results.tolerance.calibrate.click()
@@ -90,7 +90,7 @@ async def main(folder: Path) -> None:
         window.resize(1366, 768)
         window.show()
         try:
-            await tour(window, folder)
+            await take_screenshots(window, folder)
         finally:
             window.close()
 

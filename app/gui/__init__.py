@@ -1,1 +1,1 @@
-"""The window. It draws what the engine sends, and loads no torch."""
+"""The window draws what the engine sends, and loads no torch."""

@@ -18,20 +18,20 @@ from kernelscope.schema.rules import Choice
 from kernelscope.storage.cache_folders import new_run_folder
 
 
-def run(cases: list[Case], choice: Choice, handed: Path | None, workers: list[str]) -> int:
-    """`handed` is a run that a script wrote for this window, alone in its folder."""
+def run(cases: list[Case], choice: Choice, script_run: Path | None, workers: list[str]) -> int:
+    """Shows the window until it is closed. `script_run` is a run that a script wrote, alone in its folder."""
     application = QApplication(sys.argv[:1])
     application.setApplicationName("Kernelscope")
-    application.setStyle("Fusion")  # the one style that follows our palette everywhere
+    application.setStyle("Fusion")  # Only this style follows our palette on every platform.
     # Quitting with the last window would end the loop before the cleanup below has run.
     application.setQuitOnLastWindowClosed(False)
     with asyncio.Runner(loop_factory=qasync.QEventLoop) as runner:
-        runner.run(_show(application, cases, choice, handed, workers))
+        runner.run(_show(application, cases, choice, script_run, workers))
     return 0
 
 
 async def _show(
-    application: QApplication, cases: list[Case], choice: Choice, handed: Path | None, workers: list[str]
+    application: QApplication, cases: list[Case], choice: Choice, script_run: Path | None, workers: list[str]
 ) -> None:
     closed = asyncio.Event()
     application.lastWindowClosed.connect(closed.set)
@@ -41,14 +41,15 @@ async def _show(
         window = MainWindow(session, Settings())
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: asyncio.get_running_loop().call_soon_threadsafe(window.close))
-        session.spread_over = workers if len(workers) > 1 else session.spread_over
+        if len(workers) > 1:
+            session.spread_over = workers
         window.show()
-        if handed:
-            shutil.move(handed, folder)
+        if script_run:
+            shutil.move(script_run, folder)
             with contextlib.suppress(OSError):
-                handed.parent.rmdir()
+                script_run.parent.rmdir()
             session.start()
-            session.adopt(folder / handed.name, window.show_case)
+            session.open_script_run(folder / script_run.name, window.show_case)
         else:
             window.start(cases, choice)
         await closed.wait()

@@ -1,7 +1,9 @@
-"""Many runs in one window, mixed with Stop, saves, reloads and engine kills. Usage: endurance.py [RUNS [KILLS]]
+"""Makes many runs in one window, mixed with Stop, saves, reloads and engine kills.
 
-It prints memory, threads and processes as it goes, and the longest stall. Each save of the kernel's file plants its
-error in another column, so a picture that is not of the result on show is noticed.
+Usage: endurance.py [RUNS [KILLS]]
+
+It prints memory, threads and processes as it goes, and the longest stall. There should be one engine, whose only child
+is its reaper. Each save of the kernel's file plants its error in another column, so that a stale heatmap is noticed.
 """
 
 import asyncio
@@ -41,7 +43,8 @@ async def endure(window, scratch, runs=500, kills=50):
 
     def checked_draw(tile, scale):
         marked, worst = tile.over.numpy().any(0).nonzero()[0], session.judgement.checks[0].metrics.worst_index
-        stale.extend([tile] * (marked.tolist() != [worst[1] // tile.column_step]))
+        if marked.tolist() != [worst[1] // tile.column_step]:
+            stale.append(tile)
         draw(tile, scale)
 
     async def settle():
@@ -54,26 +57,29 @@ async def endure(window, scratch, runs=500, kills=50):
         logged = [line for line in window.log.toPlainText().splitlines() if line.startswith("held ")]
         gpu = f"{int(logged[-1].split()[1]) / 2**20:.0f}" if logged else "–"
         memory = (f"{each.memory_info().rss / 2**20:.0f}" for each in (own, engine))
-        counts = own.num_threads(), engine.num_threads(), len(own.children(True)), own.num_fds(), len(stale)
+        engines = len(own.children())
+        reapers = len(own.children(recursive=True)) - engines
+        counts = own.num_threads(), engine.num_threads(), engines, reapers, own.num_fds(), len(stale)
         stall = max((b - a for a, b in pairwise(ticks)), default=0)
         print("|", " | ".join(map(str, (done, *memory, gpu, *counts, f"{1000 * stall:.0f}"))), "|", flush=True)
         ticks.clear()
 
-    plot.draw, session.explain, window.settings.preferences.live = checked_draw, 1, False
+    plot.draw, session.experiment_budget, window.settings.preferences.live = checked_draw, 1, False
     path.write_text(KERNEL.format(column=0))
     window.start([Case(str(path))])
     await settle()
     timer = QTimer(interval=2, timeout=lambda: ticks.append(time.perf_counter()))
     timer.start()
     print(
-        "| runs | window MiB | engine MiB | GPU MiB | threads | engine threads | processes | files | stale | stall ms |"
+        "| runs | window MiB | engine MiB | GPU MiB | threads | engine threads | engines | reapers | files | stale "
+        "| stall ms |"
     )
     # The last fifth has no kills, so that one engine's growth shows too.
     killed = set(chance.sample(range(runs * 4 // 5), kills))
     for done in range(runs):
         if chance.random() < 0.5:
             path.write_text(KERNEL.format(column=chance.randrange(128)))
-            window.opener.open(Case(str(path)))
+            window.loader.open(Case(str(path)))
         else:
             window.run_action.trigger()
         await asyncio.sleep(chance.random() * 0.08)
@@ -82,8 +88,8 @@ async def endure(window, scratch, runs=500, kills=50):
         elif (action := chance.random()) < 0.3:
             (session.stop if action < 0.15 else lambda: window.step_history(-1))()
         elif action < 0.35:
-            window.sharer.save(str(scratch / "a.ksrun"))
-        while session.busy:  # but not for the experiments, or the pictures
+            window.exporter.save(str(scratch / "a.ksrun"))
+        while session.busy:  # This waits for the run, but not for its experiments or its heatmap.
             await asyncio.sleep(0.005)
         if (done + 1) % (runs // 10) == 0:
             window.run_action.trigger()

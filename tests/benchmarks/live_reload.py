@@ -1,4 +1,4 @@
-"""From saving a small Triton kernel, changed each time so that it must compile, to the new heatmap."""
+"""Measures the time from saving a small Triton kernel to the new heatmap. Each save forces a compile."""
 
 import asyncio
 import random

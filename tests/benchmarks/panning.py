@@ -1,4 +1,4 @@
-"""How soon the heatmap follows a pan, a zoom and a moved tolerance, and how long the window stalls meanwhile.
+"""Measures how soon the heatmap follows a pan, a zoom and a moved tolerance, and the window's stalls meanwhile.
 
 Usage: panning.py [ROUND_TRIP_MS]. With a round trip, the engine is a worker behind a relay that adds it.
 """
@@ -40,32 +40,26 @@ async def measure(window, scratch, round_trip):
         await settle()
         return seconds
 
-    def say(name, seconds):
-        cuts = statistics.quantiles(seconds, n=20, method="inclusive")  # NumPy's would stall the window to import
+    def report(name, seconds):
+        cuts = statistics.quantiles(seconds, n=20, method="inclusive")  # NumPy's version would stall the window.
         print(f"{name}: median {1000 * cuts[9]:.0f} ms, 95th percentile {1000 * cuts[18]:.0f} ms")
 
-    session.engines.workers, session.explain = Registry(scratch / "workers.json"), 0
-    worker = [
-        sys.executable,
-        str(HERE / "relay.py"),
-        str(round_trip),
-        sys.executable,
-        "-P",
-        "-m",
-        "kernelscope",
-        "worker",
-    ]
+    session.engines.workers, session.experiment_budget = Registry(scratch / "workers.json"), 0
+    relay = [sys.executable, str(HERE / "relay.py"), str(round_trip)]
+    worker = [*relay, sys.executable, "-P", "-m", "kernelscope", "worker"]
     session.engines.workers.put(Worker("far", shlex.join(worker)))
     window.start([Case(str(HERE.parent / "files/one_wrong.py"), host="far" if round_trip else None)])
     while not plot.tile:
         assert not session.error, session.error
         await asyncio.sleep(0.1)
-    await asyncio.sleep(8)  # while the run goes to disk
+    await asyncio.sleep(8)  # The run is written to disk meanwhile.
     print(session.report.run.environment.device, f"{session.judgement.checks[0].metrics.elements:,} elements")
     timer = QTimer(interval=1, timeout=lambda: ticks.append(time.perf_counter()))
     timer.start()
-    say("tolerance", [await picture_after(lambda n=n: session.tune(Tolerance(1e-3 * (n + 1), 0))) for n in range(30)])
-    say("zoom", [await picture_after(lambda n=n: plot.zoom(1.25 if n % 20 < 10 else 0.8)) for n in range(39)])
+    report(
+        "tolerance", [await picture_after(lambda n=n: session.rejudge(Tolerance(1e-3 * (n + 1), 0))) for n in range(30)]
+    )
+    report("zoom", [await picture_after(lambda n=n: plot.zoom(1.25 if n % 20 < 10 else 0.8)) for n in range(39)])
     plot.zoom(2)
     await settle()
     sharp = []
@@ -74,7 +68,7 @@ async def measure(window, scratch, round_trip):
             plot.box.translateBy(x=(-1) ** drag * plot.box.viewRect().width() / 40)
             await asyncio.sleep(0.016)
         sharp.append(await settle() + 0.016)
-    say("sharp after a drag", sharp)
+    report("sharp after a drag", sharp)
     print(f"longest stall: {1000 * np.diff(ticks).max():.0f} ms")
 
 

@@ -1,4 +1,4 @@
-"""When the window first answers input, against when the engine has imported torch, and its longest stall until then.
+"""Measures when the window first answers input, when the engine has imported torch, and the longest stall.
 
 Times count from the start of this process, with no settings, as on a first start.
 """
@@ -12,7 +12,7 @@ from PySide6.QtTest import QTest
 
 
 def age():
-    """By the time since boot: psutil's time of day for a process is off by up to a second."""
+    """Returns this process's age from the time since boot, as psutil's time of day is off by up to a second."""
     return time.clock_gettime(time.CLOCK_BOOTTIME) - (psutil.Process().create_time() - psutil.boot_time())
 
 

@@ -13,12 +13,12 @@ from kernelscope.schema.case import Case
 
 @pytest.fixture(scope="session", autouse=True)
 def loop(qapp):
-    """asyncio on Qt's loop, which qtbot turns while it waits."""
+    """Runs asyncio on Qt's event loop, which qtbot turns while it waits."""
     qapp.setStyle("Fusion")
     loop = qasync.QEventLoop(qapp, already_running=True)
     asyncio.set_event_loop(loop)
     yield loop
-    gc.unfreeze()  # each window froze what was alive, which Triton would report as leaked at exit
+    gc.unfreeze()  # Each window froze the live objects, which Triton would report as leaked at exit.
 
 
 class User:
@@ -71,7 +71,7 @@ class User:
 
     def load(self, path, *candidates):
         """Sets a file's op up in the form, with only these candidates ticked."""
-        self.window.opener.open(Case(path, candidates=candidates), run=False)
+        self.window.loader.open(Case(path, candidates=candidates), run=False)
         self.settle()
 
     def point_at(self, view, box, x, y):
@@ -88,7 +88,7 @@ class User:
 
 @pytest.fixture
 def open_window(qtbot, tmp_path):
-    """A new window with an engine of its own. All of one test's windows share their settings."""
+    """Returns a function that opens a window with its own engine. One test's windows share their settings."""
     windows = []
 
     def open_window():
@@ -106,12 +106,12 @@ def open_window(qtbot, tmp_path):
 
 @pytest.fixture
 def user(qtbot, tmp_path, engines):
-    """A new window on the shared, warm engine."""
+    """Opens a new window on the shared, warm engine."""
     session = Session(tmp_path, engines)
     window = MainWindow(session, Settings(tmp_path / "settings.ini"))
     with qtbot.waitActive(window):
         window.show()
-    session.explain = 0  # only the tests of experiments wait for them
+    session.experiment_budget = 0  # Only the tests of experiments wait for them.
     session.start()
     user = User(qtbot, window)
     user.settle()

@@ -1,4 +1,4 @@
-"""The user's own files in the window: opening, choosing parts, and live reload."""
+"""Tests the user's own files in the window: opening them, choosing implementations, and live reload."""
 
 import shutil
 from pathlib import Path
@@ -49,7 +49,7 @@ def choose_file(user, path):
 
 
 def save(user, path, text):
-    """As editors do that write a new file and rename it over the old."""
+    """Saves as many editors do, by writing a new file and renaming it over the old one."""
     with user.qtbot.waitSignal(user.session.busy_changed, timeout=20_000):
         path.with_suffix(".tmp").write_text(text)
         path.with_suffix(".tmp").replace(path)
@@ -91,11 +91,11 @@ def test_a_file_that_never_loaded_opens_once_it_is_fixed(user, path):
     assert user.verdict[0] == "FAIL" and user.form.op.name == "mine"
 
 
-def test_parts_inputs_and_gradients_are_chosen_in_the_form(user, path, tmp_path):
+def test_implementations_inputs_and_gradients_are_chosen_in_the_form(user, path, tmp_path):
     drop(user, path)
-    user.form.parts.candidates["ModelNew"].click()
+    user.form.implementations.candidates["ModelNew"].click()
     assert not user.window.run_action.isEnabled()
-    next(each for each in user.form.parts.menu.actions() if each.text() == "Other").trigger()
+    next(each for each in user.form.implementations.menu.actions() if each.text() == "Other").trigger()
     user.settle()
     torch.save(torch.ones(2, 2), tmp_path / "captured.pt")
     user.form.inputs.setCurrentIndex(1)
@@ -107,7 +107,7 @@ def test_parts_inputs_and_gradients_are_chosen_in_the_form(user, path, tmp_path)
     run = user.session.report.run
     assert (user.verdict[0], run.candidates, run.case.layout) == ("PASS", ("Other",), "transposed")
     assert {each.name: each.shape for each in run.outputs} == {"out": (2, 2), "x.grad": (2, 2)}
-    user.pick(user.form.parts.reference, "ModelNew")
+    user.pick(user.form.implementations.reference, "ModelNew")
     user.run()
     assert user.verdict[0] == "FAIL" and user.session.report.run.case.reference == "ModelNew"
 
@@ -133,9 +133,8 @@ def test_a_list_of_cases_lands_on_the_one_that_fails(user, path):
     cases = "def get_inputs_dyn_list(): return [[torch.zeros(2)], [torch.ones(3)], [torch.zeros(4)]]"
     path.write_text(MODELS + cases)
     drop(user, path)
-    assert [entry.verdict for entry in user.session.history.entries] == ["pass", "fail", "pass"] and user.verdict[
-        0
-    ] == "FAIL"
+    assert [entry.verdict for entry in user.session.history.entries] == ["pass", "fail", "pass"]
+    assert user.verdict[0] == "FAIL"
     assert user.form.preset.currentText() == "all 3 cases"
 
 
@@ -152,9 +151,9 @@ def test_a_run_from_a_script_is_explorable_but_cannot_be_run(open_window, tmp_pa
     with monkeypatch.context() as patch:
         patch.setattr("subprocess.Popen", lambda command, **_: commands.append(command))
         kernelscope.show(kernelscope.compare(torch.eye(3), torch.zeros(3, 3)))
-    handed = Path(shutil.move(commands[0][-1], tmp_path))
+    script_run = Path(shutil.move(commands[0][-1], tmp_path))
     user = open_window()
     user.session.start()
-    user.session.adopt(handed, user.window.show_case)
+    user.session.open_script_run(script_run, user.window.show_case)
     user.settle()
     assert user.plot.tile.over.numpy().sum() == 3 and not user.window.run_action.isEnabled()

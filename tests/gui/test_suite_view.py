@@ -21,7 +21,7 @@ def test_a_family_fills_in_sorts_and_opens(user, device):
     assert errors == sorted(errors, reverse=True) and column(suite.table, 0)[-1] == "ranks_kernel"
     user.click(suite.table.viewport(), suite.table.visualItemRect(suite.table.item(2, 4)).center())
     assert user.results.verdict.title.text().startswith("ranks_kernel · triton · bf16") and user.plot.tile
-    assert user.heatmap.controls.measure.currentText() == "equal or not"
+    assert user.heatmap.controls.metric_choice.currentText() == "equal or not"
 
 
 def test_a_folder_survives_a_crash_and_stops_at_a_hang(open_window, folder):
@@ -45,7 +45,7 @@ def test_a_folder_survives_a_crash_and_stops_at_a_hang(open_window, folder):
 def test_integers_are_equal_or_not_with_both_values(user, file):
     user.load(file("many_outputs.py"), "off_by_one")
     user.run()
-    assert user.heatmap.controls.measure.value == "differs"
+    assert user.heatmap.controls.metric_choice.value == "differs"
     assert user.plot.tile.values.numpy().tolist() == [[0, 0, 0], [0, 0, 1]]
     values = [int(word) for word in user.element.split() if word.isdigit() and len(word) == 19]
     assert "differs" in user.element and values[1] == values[0] + 1

@@ -1,4 +1,4 @@
-"""The heatmap, the tolerance controls and the drift plot."""
+"""Tests the heatmap, the tolerance bar and the drift plot."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from kernelscope.reporting.planes import METRICS
 
 
 def pixels(user):
-    """Those of the heatmap itself, as they are on screen."""
+    """Returns the heatmap's pixels as they are on screen."""
     area = user.plot.mapFromScene(user.plot.box.sceneBoundingRect()).boundingRect()
     image = user.plot.grab(area).toImage().convertToFormat(QImage.Format.Format_RGBX8888)
     return np.array(image.constBits()).reshape(image.height(), image.width(), 4)[..., :3].astype(int)
@@ -33,7 +33,7 @@ def test_one_wrong_element_in_the_far_corner_is_visible_zoomed_out(user, file, d
     assert (user.plot.tile.row_step, user.plot.tile.column_step) == (1, 1)
 
 
-def test_a_right_kernel_looks_calm_and_nan_is_loud(user, file):
+def test_a_right_kernel_shows_no_warm_colour_and_nan_stands_out(user, file):
     user.run("gated_mlp")
     assert user.plot.tile.values.numpy().any() and not warm(user).any()
     user.load(file("misbehaving.py"), "nan")
@@ -47,7 +47,7 @@ def test_a_single_row_fills_the_height(user, file):
     assert warm(user).any(axis=1).mean() > 0.95
 
 
-def test_every_rank_dtype_measure_and_scale_draws(user, file):
+def test_every_rank_dtype_metric_and_scale_draws(user, file):
     user.load(file("many_outputs.py"), "off_by_one")
     user.run()
     controls = user.heatmap.controls
@@ -55,7 +55,7 @@ def test_every_rank_dtype_measure_and_scale_draws(user, file):
     for output, shape in {"scalar": (1, 1), "mask": (1, 5), "ids": (2, 3), "fp8": (3, 5), "cache": (4, 5)}.items():
         user.pick(controls.output, output)
         for metric in METRICS:
-            user.pick(controls.measure, metric)
+            user.pick(controls.metric_choice, metric)
             user.press(Qt.Key.Key_L)
             assert user.plot.tile.values.shape == shape and not user.plot.grab().isNull()
     user.pick(controls.output, "empty")
@@ -99,7 +99,9 @@ def test_hover_click_the_worst_list_and_flipping(user):
     seen = []
     for _ in range(2):
         user.press(Qt.Key.Key_F)
-        seen.append((user.heatmap.controls.measure.currentText(), bool(user.plot.tile.values.numpy()[:, -1].any())))
+        seen.append(
+            (user.heatmap.controls.metric_choice.currentText(), bool(user.plot.tile.values.numpy()[:, -1].any()))
+        )
     assert seen == [("values of truth", True), ("values of triton", False)] and user.plot.visible() == view
 
 
@@ -109,7 +111,7 @@ def test_any_pair_of_results(user):
     user.pick(user.form.dtype, "bf16")
     user.run()
     controls = user.heatmap.controls
-    user.pick(controls.measure, "absolute")
+    user.pick(controls.metric_choice, "absolute")
     for pair in user.session.report.pairs:
         if pair.output == "y":
             user.pick(controls.actual, pair.actual)
@@ -196,7 +198,7 @@ def test_the_arrow_keys_go_from_element_to_element(user):
 
 
 def test_old_runs_make_way_but_not_the_pinned_one(user, monkeypatch):
-    monkeypatch.setattr("kernelscope.gui.state.history.MOST_RUNS", 3)
+    monkeypatch.setattr("kernelscope.gui.state.history.MAX_RUNS", 3)
     user.run("ranks_kernel")
     user.session.pin()
     for _ in range(4):

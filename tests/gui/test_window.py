@@ -1,4 +1,4 @@
-"""Starting, the list, the form, history, faults and settings."""
+"""Tests starting, the kernel list, the form, the history, errors and settings."""
 
 import os
 import shutil
@@ -21,7 +21,7 @@ def test_the_first_start_is_usable_at_once_and_opens_on_a_faulty_kernel(open_win
     user.window.start()
     user.qtbot.wait(1)
     user.qtbot.keyClicks(user.form.sizes.fields["M"], "x")
-    assert user.form.sizes.complaints["M"].isVisible() and user.window.kernels.tree.topLevelItemCount() > 3
+    assert user.form.sizes.error_labels["M"].isVisible() and user.window.kernels.tree.topLevelItemCount() > 3
     assert not user.session.engines.connection().hello.reply.done()
     user.settle()
     assert user.verdict[0] == "FAIL" and "lost_tail" in user.results.verdict.title.text()
@@ -43,22 +43,24 @@ def test_search_and_last_verdicts(user):
 @pytest.mark.parametrize(("text", "words"), [("129", "More tokens"), ("0", "at least 1"), ("1e3", "whole number")])
 def test_an_invalid_size_is_explained_beside_its_field(user, text, words):
     user.run("paged_gather", K=text)
-    complaints = user.form.sizes.complaints
-    assert [name for name, each in complaints.items() if each.isVisible()] == ["K"] and words in complaints["K"].text()
+    error_labels = user.form.sizes.error_labels
+    assert [name for name, each in error_labels.items() if each.isVisible()] == ["K"] and words in error_labels[
+        "K"
+    ].text()
     assert not user.session.history.entries and not user.window.run_action.isEnabled()
     user.run(K=5)
-    assert user.verdict[0] == "PASS" and not complaints["K"].isVisible()
+    assert user.verdict[0] == "PASS" and not error_labels["K"].isVisible()
 
 
 def test_the_form_makes_the_case(user, device):
     user.choose_kernel("ttt_infer_step")
     assert user.form.preset.value == ("small" if device == "cpu" else "published")
-    assert user.form.parts.candidates["cuda"].isEnabled() == (device != "cpu")
+    assert user.form.implementations.candidates["cuda"].isEnabled() == (device != "cpu")
     user.pick(user.form.device, "cpu")
-    assert user.form.preset.value == "small" and "needs a GPU" in user.form.parts.unavailable.text()
+    assert user.form.preset.value == "small" and "needs a GPU" in user.form.implementations.unavailable.text()
     user.pick(user.form.dtype, "bf16")
     user.type(user.form.seed.fields["seed"], "11")
-    user.form.parts.candidates["torch"].click()
+    user.form.implementations.candidates["torch"].click()
     user.run(L=5)
     case = user.session.report.run.case
     assert (case.dtype, case.seed, case.device, case.candidates, case.sizes["L"]) == ("bf16", 11, "cpu", ("triton",), 5)
@@ -80,7 +82,7 @@ def test_going_back_to_an_earlier_run(user):
 
 
 @pytest.mark.parametrize(("candidate", "words"), [("raises", "<b>not</b>"), ("segfault", "segmentation fault")])
-def test_a_fault_shows_its_line_and_everything_survives(user, file, line_of, candidate, words):
+def test_an_error_shows_its_line_and_everything_survives(user, file, line_of, candidate, words):
     path = file("misbehaving.py")
     user.run("lost_tail")
     picture = user.plot.tile
@@ -99,7 +101,7 @@ def test_a_case_too_large_and_a_broken_file_are_errors(user, tmp_path):
     user.run("linear", M=10**7, N=10**7)
     assert user.verdict[0] == "ERROR" and "needs at least" in user.verdict[1]
     (tmp_path / "bad.py").write_text("import nonesuch")
-    user.window.opener.open_files([str(tmp_path / "bad.py")])
+    user.window.loader.open_files([str(tmp_path / "bad.py")])
     user.settle()
     assert "No module named 'nonesuch'" in user.verdict[1] and "line 1" in user.results.error.toPlainText()
 
@@ -160,7 +162,7 @@ def test_running_the_same_case_again_does_not_write_the_settings(user, tmp_path)
     assert path.stat().st_mtime_ns != written and "linear" in path.read_text()
 
 
-def test_damaged_settings_give_the_defaults(tmp_path):
+def test_corrupt_settings_give_the_defaults(tmp_path):
     (tmp_path / "settings.ini").write_bytes(b"[General]\npreferences=\xff{,\n[layout]\ndocks=3")
     settings = Settings(tmp_path / "settings.ini")
     assert settings.preferences.case is None and settings.layout("docks").isEmpty()

@@ -1,1 +1,1 @@
-"""The form in which the user sets up a case."""
+"""The user sets up a case in this form."""

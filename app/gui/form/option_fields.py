@@ -1,4 +1,4 @@
-"""The form's fields for the options of a case, each made from the option's declaration."""
+"""Builds a field for each option of a case from the option's declaration."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from PySide6.QtCore import QObject, QSignalBlocker, Qt, Signal
 from PySide6.QtWidgets import QCheckBox, QLineEdit, QSizePolicy, QSpinBox, QWidget
 
 from kernelscope.gui.form.size_fields import named_row
-from kernelscope.gui.widgets.basic import Choice, tip
+from kernelscope.gui.widgets.basic import Dropdown, tip
 from kernelscope.schema.case import OPTIONS, Case
 from kernelscope.schema.options import Option
 
@@ -20,8 +20,9 @@ class OptionFields(QObject):
 
     def __init__(self) -> None:
         super().__init__()
-        # Those that also apply to saved tensors come last, as they do when the others are hidden.
-        options = sorted((each for each in OPTIONS.values() if not each.own_field), key=lambda each: each.for_tensors)
+        # Drop-downs come first, next to the one for the inputs. Options that also apply to saved tensors come last.
+        options = [option for option in OPTIONS.values() if not option.own_field]
+        options.sort(key=lambda option: (option.for_tensors, not option.choices))
         self.fields = {option.name: self._field(option) for option in options}
         self.rows = {option: named_row(option.label or option.name, self.fields[option.name]) for option in options}
 
@@ -29,7 +30,7 @@ class OptionFields(QObject):
         for name, field in self.fields.items():
             option, value = OPTIONS[name], getattr(case, name)
             with QSignalBlocker(field):
-                if isinstance(field, Choice):
+                if isinstance(field, Dropdown):
                     field.choose(value)
                 elif isinstance(field, QCheckBox):
                     field.setChecked(value)
@@ -46,7 +47,7 @@ class OptionFields(QObject):
         if option.choices:
             meanings: dict[str | None, str] = {None: ""} if option.default is None else {}
             meanings.update(option.choices.items())
-            field = Choice(option.help, {name: name or option.unset for name in meanings})
+            field = Dropdown(option.help, {name: name or option.unset for name in meanings})
             for place, meaning in enumerate(meanings.values()):
                 field.setItemData(place, tip(meaning), Qt.ItemDataRole.ToolTipRole)
             field.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
@@ -68,7 +69,7 @@ class OptionFields(QObject):
 
 
 def _value(option: Option, field: QWidget) -> Any:
-    if isinstance(field, Choice):
+    if isinstance(field, Dropdown):
         return field.value
     if isinstance(field, QCheckBox):
         return field.isChecked()

@@ -1,11 +1,11 @@
-"""The form's typed fields, each with room beneath it for what is wrong."""
+"""Builds the fields for sizes, each with a label beneath it for an invalid value."""
 
 from collections.abc import Mapping, Sequence
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QBoxLayout, QCheckBox, QGridLayout, QLabel, QLineEdit, QSizePolicy, QWidget
 
-from kernelscope.gui.widgets.basic import COMPLAINT, DIM, label, row, tip
+from kernelscope.gui.widgets.basic import DIM, ERROR_TEXT, label, row, tip
 from kernelscope.schema.sizes import Require, Size, Value, read_sizes
 
 NAME_WIDTH = 72
@@ -26,7 +26,7 @@ class SizeFields(QWidget):
         super().__init__()
         self._sizes, self._requires = sizes, requires
         self.fields: dict[str, QLineEdit | QCheckBox] = {}
-        self.complaints: dict[str, QLabel] = {}
+        self.error_labels: dict[str, QLabel] = {}
         grid = QGridLayout(self)
         grid.setContentsMargins(0, 0, 0, 0)
         grid.setVerticalSpacing(3)
@@ -45,11 +45,11 @@ class SizeFields(QWidget):
             field.setAccessibleName(name)
             meaning = label(size.meaning.partition(";")[0], DIM, wrap=True)
             meaning.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
-            self.fields[name], self.complaints[name] = field, label(role=COMPLAINT, wrap=True)
+            self.fields[name], self.error_labels[name] = field, label(role=ERROR_TEXT, wrap=True)
             for place, widget in enumerate((label(name), field, meaning)):
                 widget.setToolTip(tip(size.meaning))
                 grid.addWidget(widget, 2 * line, place)
-            grid.addWidget(self.complaints[name], 2 * line + 1, 1, 1, 2)
+            grid.addWidget(self.error_labels[name], 2 * line + 1, 1, 1, 2)
 
     def fill(self, values: Mapping[str, Value | str]) -> None:
         for name, field in self.fields.items():
@@ -59,13 +59,13 @@ class SizeFields(QWidget):
                 field.setText(str(values[name]))
 
     def read(self) -> tuple[dict[str, Value], list[str]]:
-        """The valid values and the problems, which it also shows."""
+        """Returns the valid values and the problems, and shows each problem beneath its field."""
         typed = {
             name: field.isChecked() if isinstance(field, QCheckBox) else field.text()
             for name, field in self.fields.items()
         }
         values, problems = read_sizes(self._sizes, self._requires, typed)
-        for name, complaint in self.complaints.items():
-            complaint.setText(problems.get(name, ""))
-            complaint.setVisible(name in problems)
+        for name, error_label in self.error_labels.items():
+            error_label.setText(problems.get(name, ""))
+            error_label.setVisible(name in problems)
         return values, list(problems.values())

@@ -1,1 +1,1 @@
-"""The main window and its parts: the menus, the docks, and the frame around the views."""
+"""The shell is the main window, with its menus, its docks and the frame around the views."""

@@ -1,4 +1,4 @@
-"""Opens the user's files, remembers the recent ones, and runs the case again when one is saved."""
+"""Opens cases and files, remembers the recent ones, and runs a case again when one of its files is saved."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,23 +14,23 @@ from kernelscope.schema.machine import Place
 from kernelscope.schema.ops import OpInfo
 from kernelscope.storage.run_file import is_saved_run
 
-_MOST_RECENT = 10
+_MAX_RECENT = 10
 
 
-class Opener:
+class CaseLoader:
     def __init__(
         self, session: Session, form: CaseForm, preferences: Preferences, show: Callable[[OpInfo, Case], None]
     ) -> None:
         self._session, self._form, self._preferences, self._show = session, form, preferences, show
-        self._unopened: Case | None = None  # one that did not load; saving its file tries again
+        self._unopened: Case | None = None  # a case that failed to load, retried when its file is saved
         self._watcher = FileWatcher()
         self._watcher.saved.connect(self._reload)
-        form.parts_changed.connect(partial(self.open, run=False))
+        form.reload_requested.connect(partial(self.open, run=False))
         for signal in (form.changed, session.shown_changed):
             signal.connect(self._watch)
 
     def open_files(self, specs: Sequence[str]) -> None:
-        """Two halves of a comparison are one case, and a lone file completes one that still lacks its candidate."""
+        """Opens files. A matching pair is one case, and a single file completes a case that lacks its candidate."""
         if pair := targets.as_pair(specs):
             self.open(Case(pair[0], candidates=(pair[1],)))
         elif len(specs) == 1 and not self._form.draft.candidates and targets.as_pair([self._form.op.target, *specs]):
@@ -42,11 +42,11 @@ class Opener:
     def open(self, case: Case, run: bool = True) -> None:
         saved = is_saved_run(case.target)
         case = Case(abspath(case.target)) if saved else case.with_absolute_paths()
-        if self._form.place.host and case.place == Place():  # a file that is opened stays on the chosen worker
+        if self._form.place.host and case.place == Place():  # An opened file runs on the chosen worker.
             case = case if saved else case.at(self._form.place)
         if case.files() or saved:
             others = [each for each in self._preferences.recent if each.target != case.target]
-            self._preferences.recent = [case, *others][:_MOST_RECENT]
+            self._preferences.recent = [case, *others][:_MAX_RECENT]
         if saved:
             self._session.open_saved(case.target, self._show)
             return
@@ -57,7 +57,8 @@ class Opener:
     def _opened(self, case: Case, run: bool, op: OpInfo) -> None:
         self._unopened = None
         self._show(op, case)
-        if run:  # not the form's case, whose preset is only a guess until the engine has found its devices
+        if run:
+            # The form's case is not used, since its preset is a guess until the engine has found its devices.
             sizes = {name: value for name, value in case.sizes.items() if name in op.sizes}
             self._session.run(case.changed(sizes=sizes).at(self._form.place))
 
@@ -75,7 +76,7 @@ class Opener:
         case, session = self._current(), self._session
         op, report = session.ops.get(case.target), session.report
         read = report.run.files if report and report.run.case.target == case.target else ()
-        blamed = [
-            failure.location.file for failure in (session.error, session.outdated) if failure and failure.location
+        with_errors = [
+            error.location.file for error in (session.error, session.outdated_by) if error and error.location
         ]
-        self._watcher.watch([*case.files(), *(op.files if op else ()), *read, *blamed] if case.files() else [])
+        self._watcher.watch([*case.files(), *(op.files if op else ()), *read, *with_errors] if case.files() else [])

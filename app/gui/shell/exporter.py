@@ -1,4 +1,4 @@
-"""Saves the shown run, and exports it: as a page, as figures, as Markdown, or as a picture of a plot."""
+"""Saves the shown run, and exports it: as a page, as CSV, as Markdown, or as an image of a plot."""
 
 import re
 from collections.abc import Callable
@@ -17,10 +17,10 @@ from kernelscope.schema.errors import ErrorInfo
 from kernelscope.storage.files import replacing
 from kernelscope.storage.run_file import SUFFIX
 
-_SHARPNESS = 2  # a PNG has this many pixels to one on screen, for slides
+_PNG_SCALE = 2  # Twice the screen's resolution stays sharp on a slide.
 
 
-class Sharer:
+class Exporter:
     def __init__(self, parent: QWidget, session: Session, plot: Callable[[], QWidget | None]) -> None:
         self._parent, self._session, self._plot = parent, session, plot
 
@@ -30,26 +30,26 @@ class Sharer:
     def ask_for_page(self) -> None:
         self._ask("Export a page for a reviewer", ".html", "Web pages (*.html)", self.export)
 
-    def ask_for_figures(self) -> None:
-        self._ask("Export the figures", ".csv", "CSV files (*.csv)", self.export)
+    def ask_for_csv(self) -> None:
+        self._ask("Export the metrics", ".csv", "CSV files (*.csv)", self.export)
 
-    def ask_for_picture(self, suffix: str) -> None:
+    def ask_for_image(self, suffix: str) -> None:
         if self._plot():
-            self._ask("Export the plot", suffix, f"Pictures (*{suffix})", self.export_plot)
+            self._ask("Export the plot", suffix, f"Images (*{suffix})", self.export_plot)
         else:
-            self._session.noticed.emit("This tab has no plot.")
+            self._session.notified.emit("This tab has no plot.")
 
     def ask_for_notes(self) -> None:
         if (entry := self._session.shown) and (report := entry.report):
 
             def keep(text: str) -> None:
                 entry.notes = text.strip()
-                self._session.amend(entry, entry.report or report)
+                self._session.update_entry(entry, entry.report or report)
 
             dialog = QInputDialog(self._parent)
             dialog.setOption(QInputDialog.InputDialogOption.UsePlainTextEditForTextInput)
             dialog.setWindowTitle("Notes")
-            dialog.setLabelText("They are saved with the run, and go into its page:")
+            dialog.setLabelText("Notes are saved with the run, and appear in its exported page:")
             dialog.setTextValue(entry.notes)
             for editor in dialog.findChildren(QPlainTextEdit):
                 editor.setTabChangesFocus(True)
@@ -72,7 +72,7 @@ class Sharer:
         if (entry := self._session.shown) and entry.report:
             text = tables.as_markdown(entry.report, entry.notes, self._before(), self._session.candidate)
             QApplication.clipboard().setText(text)
-            self._session.noticed.emit("Copied a summary in Markdown.")
+            self._session.notified.emit("Copied a summary in Markdown.")
 
     def export_plot(self, path: str) -> None:
         if plot := self._plot():
@@ -88,29 +88,29 @@ class Sharer:
         before = self._session.pinned_result
         return before if before != self._session.result else None
 
-    def _ask(self, title: str, suffix: str, kinds: str, then: Callable[[str], None]) -> None:
+    def _ask(self, title: str, suffix: str, name_filter: str, then: Callable[[str], None]) -> None:
         if report := self._session.report:
-            ask_for_path(self._parent, title, Path(report.run.name).stem + suffix, kinds, then)
+            ask_for_path(self._parent, title, Path(report.run.name).stem + suffix, name_filter, then)
         else:
-            self._session.noticed.emit("There is no result to share yet.")
+            self._session.notified.emit("There is no result to save or export yet.")
 
     def _write(self, path: str, work: Callable[[], None]) -> None:
         async def write() -> None:
-            failure = await self._session.tasks.call(work)
-            self._session.noticed.emit(failure.message if isinstance(failure, ErrorInfo) else f"Wrote {path}.")
-            if isinstance(failure, ErrorInfo):  # the status bar is too easy to miss, and the user believes it saved
-                box = QMessageBox(QMessageBox.Icon.Warning, "Not written", failure.message, parent=self._parent)
+            result = await self._session.tasks.call(work)
+            self._session.notified.emit(result.message if isinstance(result, ErrorInfo) else f"Wrote {path}.")
+            if isinstance(result, ErrorInfo):  # The status bar is too easy to miss for a failed save.
+                box = QMessageBox(QMessageBox.Icon.Warning, "Not written", result.message, parent=self._parent)
                 box.setTextFormat(Qt.TextFormat.PlainText)
                 open_dialog(box)
 
-        self._session.noticed.emit(f"Writing {path}…")
+        self._session.notified.emit(f"Writing {path}…")
         self._session.tasks.start(write())
 
 
 def _as_png(plot: QWidget) -> bytes:
-    image = QImage(plot.size() * _SHARPNESS, QImage.Format.Format_RGB32)
-    image.setDevicePixelRatio(_SHARPNESS)
-    QWidget.render(plot, image)  # a graphics view has a render of its own, for its scene alone
+    image = QImage(plot.size() * _PNG_SCALE, QImage.Format.Format_RGB32)
+    image.setDevicePixelRatio(_PNG_SCALE)
+    QWidget.render(plot, image)  # A graphics view's own `render` draws only its scene.
     image.save(data := QBuffer(), "PNG")  # type: ignore[call-overload]
     return bytes(data.data().data())
 

@@ -1,4 +1,4 @@
-"""The kernels by family, each with its last verdict."""
+"""Lists the kernels by family, each with its last verdict."""
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QColor
@@ -14,7 +14,7 @@ _TARGET = Qt.ItemDataRole.UserRole
 
 class KernelList(QWidget):
     chosen = Signal(str)
-    run_asked = Signal()
+    run_requested = Signal()
 
     def __init__(self, session: Session, theme: Theme) -> None:
         super().__init__()
@@ -28,15 +28,15 @@ class KernelList(QWidget):
         self.tree.setIndentation(14)
         self.tree.header().setStretchLastSection(False)
         self.tree.header().setSectionResizeMode(0, self.tree.header().ResizeMode.Stretch)
-        self._nothing = label("No kernel matches.", DIM)
-        self.setLayout(column(self.search, self._nothing, self.tree, margin=4))
+        self._no_match = label("No kernel matches.", DIM)
+        self.setLayout(column(self.search, self._no_match, self.tree, margin=4))
 
         self.search.textChanged.connect(self._filter)
         self.search.returnPressed.connect(self._choose_first)
         self.tree.currentItemChanged.connect(self._moved)
-        self.tree.itemDoubleClicked.connect(lambda item: self.run_asked.emit() if item.parent() else None)
+        self.tree.itemDoubleClicked.connect(lambda item: self.run_requested.emit() if item.parent() else None)
         session.ops_changed.connect(self._rebuild)
-        session.entry_changed.connect(lambda entry: self._mark([entry.case.target]))
+        session.entry_changed.connect(lambda entry: self._show_verdicts([entry.case.target]))
         self._rebuild()
 
     def select(self, target: str) -> None:
@@ -46,7 +46,7 @@ class KernelList(QWidget):
 
     def set_theme(self, theme: Theme) -> None:
         self._theme = theme
-        self._mark()
+        self._show_verdicts()
 
     def _rebuild(self) -> None:
         if {target: item.text(0) for target, item in self._items.items()} == {
@@ -70,10 +70,10 @@ class KernelList(QWidget):
         self.tree.expandAll()
         self.tree.blockSignals(False)
         self.select(self._selected or "")
-        self._mark()
+        self._show_verdicts()
         self._filter()
 
-    def _mark(self, targets: list[str] | None = None) -> None:
+    def _show_verdicts(self, targets: list[str] | None = None) -> None:
         for target in targets or self._items:
             if (item := self._items.get(target)) and (entry := self._session.history.last_of(target)):
                 item.setText(1, f"{MARKS[entry.verdict]} {entry.verdict}")
@@ -88,10 +88,10 @@ class KernelList(QWidget):
         for item in self._items.values():
             if family := item.parent():
                 family.setHidden(id(family) not in showing)
-        self._nothing.setVisible(not showing)
+        self._no_match.setVisible(not showing)
 
     def _choose_first(self) -> None:
-        """A match in the name beats one in the description."""
+        """Selects the first search result, preferring a match in the name to one in the description."""
         showing = [item for item in self._items.values() if not item.isHidden()]
         if showing:
             self.tree.setCurrentItem(min(showing, key=lambda item: self.search.text().lower() not in item.text(0)))

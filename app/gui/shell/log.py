@@ -1,4 +1,4 @@
-"""What the engine and the user's code printed, and how each run ended."""
+"""Shows what the engine and the user's code printed, and how each run ended."""
 
 from PySide6.QtCore import QTimer
 from PySide6.QtGui import QFontDatabase
@@ -6,10 +6,10 @@ from PySide6.QtWidgets import QPlainTextEdit
 
 from kernelscope.gui.state.session import LOG_LINES, Session
 
-_LINES_AT_ONCE = 200  # a kernel that prints in a loop must not freeze the window
+_LINES_AT_ONCE = 200  # A kernel that prints in a loop must not freeze the window.
 
 
-class LogView(QPlainTextEdit):
+class LogPane(QPlainTextEdit):
     def __init__(self, session: Session) -> None:
         super().__init__(readOnly=True, maximumBlockCount=LOG_LINES, placeholderText="What kernels print appears here.")
         self.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))

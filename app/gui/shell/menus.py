@@ -1,4 +1,4 @@
-"""The menus, and with them every shortcut."""
+"""Builds the menus, and with them every shortcut."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QApplication, QInputDialog, QMenu, QMessageBox
 
 from kernelscope.gui.shell.workers_dialog import WorkersDialog
 from kernelscope.gui.views.source.editor import ask_for_editor
-from kernelscope.gui.widgets.dialogs import EITHER, ask_for_files, open_dialog
+from kernelscope.gui.widgets.dialogs import OPENABLE, ask_for_files, open_dialog
 from kernelscope.gui.widgets.theme import THEMES
 from kernelscope.reporting.code_export import command
 from kernelscope.schema.targets import short
@@ -33,19 +33,19 @@ def build(window: "MainWindow") -> None:
     results, heatmap, preferences = window.results, window.results.heatmap, window.settings.preferences
     menu = window.menuBar().addMenu("&File")
     title = "Open a saved run, a kernel's file, a pair of them, or two files of tensors (opening a .py file runs it)"
-    _add(menu, "&Open…", partial(ask_for_files, window, title, EITHER, window.opener.open_files, many=True), "Ctrl+O")
+    _add(menu, "&Open…", partial(ask_for_files, window, title, OPENABLE, window.loader.open_files, many=True), "Ctrl+O")
     recent = menu.addMenu("Open &recent")
     recent.aboutToShow.connect(partial(_list_recent, window, recent))
     menu.addSeparator()
-    _add(menu, "&Save the run…", window.sharer.ask_to_save, "Ctrl+S")
-    _add(menu, "&Notes…", window.sharer.ask_for_notes, "Ctrl+N")
+    _add(menu, "&Save the run…", window.exporter.ask_to_save, "Ctrl+S")
+    _add(menu, "&Notes…", window.exporter.ask_for_notes, "Ctrl+N")
     _add(menu, "Run the saved case &again…", partial(_run_saved, window))
     export = menu.addMenu("E&xport")
-    _add(export, "A &page for a reviewer…", window.sharer.ask_for_page, "Ctrl+E")
-    _add(export, "The figures as &CSV…", window.sharer.ask_for_figures)
-    for form in ("PNG", "SVG"):
-        _add(export, f"This plot as {form[0]}&{form[1:]}…", partial(window.sharer.ask_for_picture, f".{form.lower()}"))
-    _add(menu, "Copy a summary in &Markdown", window.sharer.copy_markdown, "Ctrl+Shift+M")
+    _add(export, "A &page for a reviewer…", window.exporter.ask_for_page, "Ctrl+E")
+    _add(export, "The metrics as &CSV…", window.exporter.ask_for_csv)
+    for kind in ("PNG", "SVG"):
+        _add(export, f"This plot as {kind[0]}&{kind[1:]}…", partial(window.exporter.ask_for_image, f".{kind.lower()}"))
+    _add(menu, "Copy a summary in &Markdown", window.exporter.copy_markdown, "Ctrl+Shift+M")
     _add(menu, "&Copy this run as a command", partial(_copy_command, window), "Ctrl+Shift+C")
     _add(menu, "Choose the &editor…", partial(ask_for_editor, window, preferences))
     menu.addSeparator()
@@ -61,9 +61,11 @@ def build(window: "MainWindow") -> None:
     _add(menu, "&Workers…", lambda: open_dialog(WorkersDialog(window, window.session)))
     _add(menu, "Time &limit…", partial(_ask_for_seconds, window, "timeout", "Stop a run after", 1))
     _add(
-        menu, "Time for e&xperiments…", partial(_ask_for_seconds, window, "explain", "Look for a cause for at most", 0)
+        menu,
+        "Time for e&xperiments…",
+        partial(_ask_for_seconds, window, "experiment_budget", "Look for a cause for at most", 0),
     )
-    _add(menu, "Reset the &tolerance", results.tolerance_bar.use_own_rule, "Ctrl+Shift+T")
+    _add(menu, "Reset the &tolerance", results.tolerance_bar.use_default_rule, "Ctrl+Shift+T")
     menu.addSeparator()
     _add(menu, "&Find a kernel", window.find_kernel, "Ctrl+F")
     _add(menu, "&Earlier run", partial(window.step_history, -1), "Alt+Left")
@@ -90,7 +92,7 @@ def build(window: "MainWindow") -> None:
     menu.addSeparator()
     menu.addActions([dock.toggleViewAction() for dock in window.docks.values()])
     _add(menu, "&Reset the layout", window.reset_layout)
-    present = _add(menu, "&Presentation", lambda: window.presenter.present(present.isChecked()), "F11")
+    present = _add(menu, "&Presentation", lambda: window.presentation.set_enabled(present.isChecked()), "F11")
     present.setCheckable(True)
     menu.addSeparator()
     themes = QActionGroup(window)
@@ -115,7 +117,7 @@ def _list_recent(window: "MainWindow", menu: QMenu) -> None:
     menu.clear()
     for case in window.settings.preferences.recent:
         text = " + ".join([case.target, *(short(name) for name in case.candidates)])
-        _add(menu, text.replace("&", "&&"), partial(window.opener.open, case))
+        _add(menu, text.replace("&", "&&"), partial(window.loader.open, case))
     if menu.isEmpty():
         menu.addAction("No files yet").setEnabled(False)
 
@@ -125,13 +127,13 @@ def _run_saved(window: "MainWindow") -> None:
     if not (report and report.run.file) or report.run.scripted:
         window.statusBar().showMessage("That needs a saved run of a built-in kernel, or of a file.")
         return
-    # Here, or on the worker that is chosen. A host that the file names could be any command.
+    # The case runs on the form's device, because a host that the file names could be any command.
     case = report.run.case.at(window.form.place)
     text = f"This runs the kernel's code as it is now on this machine, with your rights:\n\n{command(case, None)}"
     buttons = QMessageBox.StandardButton.Ok | QMessageBox.StandardButton.Cancel
     box = QMessageBox(QMessageBox.Icon.Question, "Run it again?", text, buttons, window)
     box.setTextFormat(Qt.TextFormat.PlainText)
-    box.accepted.connect(partial(window.opener.open, case))
+    box.accepted.connect(partial(window.loader.open, case))
     open_dialog(box)
 
 
@@ -140,11 +142,11 @@ def _hunt(window: "MainWindow") -> None:
     window.results.sweep.hunt.click()
 
 
-def _ask_for_seconds(window: "MainWindow", setting: str, words: str, least: int) -> None:
+def _ask_for_seconds(window: "MainWindow", setting: str, prompt: str, minimum: int) -> None:
     dialog = QInputDialog(window)
-    dialog.setLabelText(f"{words} this many seconds:")
+    dialog.setLabelText(f"{prompt} this many seconds:")
     dialog.setWindowTitle("Time limit")
-    dialog.setIntRange(least, 86_400)
+    dialog.setIntRange(minimum, 86_400)
     dialog.setIntValue(round(getattr(window.session, setting)))
     dialog.intValueSelected.connect(lambda seconds: setattr(window.session, setting, float(seconds)))
     open_dialog(dialog)

@@ -1,4 +1,4 @@
-"""The middle of the window: the verdict bar, the tolerance bar, and a tab for each view."""
+"""The middle of the window holds the verdict bar, the tolerance bar, and a tab for each view."""
 
 from typing import TypeVar
 
@@ -9,8 +9,8 @@ from PySide6.QtWidgets import QStackedWidget, QTabWidget, QTextBrowser, QWidget
 from kernelscope.gui.form.case_form import CaseForm
 from kernelscope.gui.shell.error_page import error_page
 from kernelscope.gui.shell.verdict_bar import VerdictBar
-from kernelscope.gui.state.diagnosis import Explainer
-from kernelscope.gui.state.provenance import Tracer
+from kernelscope.gui.state.diagnosis import DiagnosisRunner
+from kernelscope.gui.state.provenance import Provenance
 from kernelscope.gui.state.session import Session
 from kernelscope.gui.state.settings import Preferences
 from kernelscope.gui.views.base import View, ViewContext
@@ -38,8 +38,8 @@ class Results(QWidget):
     ) -> None:
         super().__init__()
         self._session, self.theme = session, theme
-        self.explainer = Explainer(session)
-        context = ViewContext(session, form, preferences, self.explainer, Tracer(session))
+        self.diagnosis_runner = DiagnosisRunner(session)
+        context = ViewContext(session, form, preferences, self.diagnosis_runner, Provenance(session))
         self.verdict = VerdictBar(session, theme, run, stop)
         self.tolerance_bar = ToleranceBar(session)
         self.tabs = QTabWidget()
@@ -63,14 +63,14 @@ class Results(QWidget):
         self._wanted = self.tabs.currentWidget()
         self._has_result: bool | None = None
 
-        self.verdict.show_asked.connect(self.show_cause)
+        self.verdict.show_requested.connect(self.show_cause)
         self.heatmap.output_changed.connect(self.tolerance_bar.follow_output)
         self.heatmap.element_chosen.connect(self.source.follow)
-        self.heatmap.source_asked.connect(lambda: self.open(self.source))
+        self.heatmap.source_requested.connect(lambda: self.open(self.source))
         self.tolerance.chosen.connect(self.tolerance_bar.use)
         self.drift.step_chosen.connect(self._show_step)
-        self.findings.region_asked.connect(self._show_finding)
-        self.findings.line_asked.connect(self._show_line)
+        self.findings.region_requested.connect(self._show_finding)
+        self.findings.line_requested.connect(self._show_line)
         session.shown_changed.connect(self._refresh)
         session.busy_changed.connect(self._refresh)
         session.progressed.connect(self._show_progress)
@@ -138,12 +138,12 @@ class Results(QWidget):
             self._hint.setText(f"{progress.text}…")
 
     def _refresh(self) -> None:
-        if failure := self._session.error:
-            self.error.setHtml(error_page(failure, self.theme))
+        if error := self._session.error:
+            self.error.setHtml(error_page(error, self.theme))
         if not self._session.busy:
             self._hint.setText("The heatmap, the drift and the metrics appear here after a run.")
-        self._placeholder.setCurrentWidget(self.error if failure else self._hint)
-        has_result = bool(self._session.report and not failure)
+        self._placeholder.setCurrentWidget(self.error if error else self._hint)
+        has_result = bool(self._session.report and not error)
         if has_result != self._has_result:
             self._has_result = has_result
             self._swap_tabs(has_result)

@@ -1,4 +1,4 @@
-"""The runs so far, newest first. Choosing one goes back to it."""
+"""Lists the runs so far, newest first. Choosing one shows it again."""
 
 import numpy as np
 from PySide6.QtCore import QSize, Signal
@@ -17,7 +17,7 @@ from kernelscope.schema.report import Check
 _THUMBNAIL = QSize(36, 16)
 
 
-class RunsView(QWidget):
+class RunList(QWidget):
     chosen = Signal(object)
 
     def __init__(self, session: Session, theme: Theme) -> None:
@@ -42,7 +42,7 @@ class RunsView(QWidget):
 
     def _update(self, entry: Entry) -> None:
         if entry not in self._items:
-            if entry not in self._session.history.entries:  # a suite's cell has kept it for longer
+            if entry not in self._session.history.entries:  # A suite's cell can outlive the history's entry.
                 return
             self._items[entry] = QTreeWidgetItem()
             self.tree.insertTopLevelItem(0, self._items[entry])
@@ -54,7 +54,9 @@ class RunsView(QWidget):
         share = formatting.percent(worst.metrics.share) if worst else ""
         candidates = " and ".join(report.run.candidates) if report else ""
         settings = ", ".join(filter(None, (candidates, case.preset, case.sizes_text(), case.options_text())))
-        device = "saved" if report and report.run.file else case.device + f" on {case.host}" * bool(case.host)
+        device = f"{case.device} on {case.host}" if case.host else case.device
+        if report and report.run.file:
+            device = "saved"
         pinned = self._session.pinned and self._session.pinned[0] is entry
         cells = (
             f"{entry.number}{' pinned' if pinned else ''}",
@@ -80,7 +82,7 @@ class RunsView(QWidget):
         image = QImage(pixels.data, cells.shape[1], cells.shape[0], pixels.strides[0], QImage.Format.Format_RGB888)
         pixmap = QPixmap.fromImage(image.copy().scaled(_THUMBNAIL))
         icon = QIcon(pixmap)
-        icon.addPixmap(pixmap, QIcon.Mode.Selected)  # or selection would tint it
+        icon.addPixmap(pixmap, QIcon.Mode.Selected)  # Selection would otherwise tint the colours.
         return icon
 
     def _select_shown(self) -> None:

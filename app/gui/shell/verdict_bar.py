@@ -1,21 +1,21 @@
-"""The verdict as one plain sentence, always in sight."""
+"""Shows the verdict and its cause above the tabs, with the Run and Stop buttons."""
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QPushButton, QSizePolicy, QToolButton, QWidget
 
 from kernelscope.gui.state.session import Session
-from kernelscope.gui.widgets.basic import Choice, button, clear, column, label, row
+from kernelscope.gui.widgets.basic import Dropdown, button, clear, column, label, row
 from kernelscope.reporting import wording
 from kernelscope.reporting.colours import Theme
 from kernelscope.schema import formatting
 
-_MOST_BUTTONS = 4
-_MOST_NOTES, _LONGEST_NOTE = 2, 240
+_MAX_BUTTONS = 4
+_MAX_WARNINGS, _MAX_NOTE_LENGTH = 2, 240
 
 
 class VerdictBar(QWidget):
-    show_asked = Signal()
+    show_requested = Signal()
 
     def __init__(self, session: Session, theme: Theme, run: QAction, stop: QAction) -> None:
         super().__init__()
@@ -37,7 +37,7 @@ class VerdictBar(QWidget):
             font.setBold(bold)
             widget.setFont(font)
         self.show_me = button("Show me", "Zoom to where it is wrong (S)")
-        self.show_me.clicked.connect(self.show_asked)
+        self.show_me.clicked.connect(self.show_requested)
         self._candidates = row()
         self.candidate_buttons: dict[str, QPushButton] = {}
         self.run_button, self.stop_button = _button_for(run), _button_for(stop)
@@ -66,9 +66,9 @@ class VerdictBar(QWidget):
             self.run_button,
             f"QToolButton:enabled {{background: {theme.accent}; color: {theme.base}; border-radius: 3px;}}",
         )
-        self._offer_candidates()
+        self._list_candidates()
         self._show_cause()
-        self._show_cautions()
+        self._show_warnings()
         if entry is None:
             self.title.setText("Running…" if session.busy else "Not run yet")
             self.sentence.setText("" if session.busy else "Set up the case on the left, then press Run.")
@@ -93,54 +93,56 @@ class VerdictBar(QWidget):
         first = next(iter(self._session.findings), None)
         self.cause.setText(wording.finding_headline(first, judgement.summary) if first and judgement else "")
         self.cause.setVisible(bool(self.cause.text()))
-        # Room for two lines, so that the plots below hold still while the tolerance moves.
+        # Two lines are reserved, so that the plots below hold still while the tolerance moves.
         self.sentence.setMinimumHeight((1 if self.cause.text() else 2) * self.sentence.fontMetrics().lineSpacing())
 
-    def _show_cautions(self) -> None:
-        failure, judgement, amber = self._session.outdated, self._session.judgement, self._theme.verdicts["error"]
-        self.outdated.setText(f"{failure}\nThe result below is from before that." if failure else "")
+    def _show_warnings(self) -> None:
+        error, judgement, amber = self._session.outdated_by, self._session.judgement, self._theme.verdicts["error"]
+        self.outdated.setText(f"{error}\nThe result below is from before that." if error else "")
         _style(self.outdated, f"border: 2px solid {amber}; border-radius: 4px; padding: 4px;")
         entry, report = self._session.shown, self._session.report
-        notes = [
+        warnings = [
             *filter(None, [report and formatting.excerpt_note(report.run)]),
             *(judgement.warnings if judgement else ()),
         ]
-        first = entry.notes.partition("\n")[0][:_LONGEST_NOTE] if entry else ""
-        self.notes.setText(f"Notes: {first}" + "…" * (entry is not None and first != entry.notes) if first else "")
-        more = [f"… and {len(notes) - _MOST_NOTES} more, under Metrics."] if len(notes) > _MOST_NOTES else []
-        self.warnings.setText("\n".join([*(f"⚠ {each}" for each in notes[:_MOST_NOTES]), *more]))
+        first = entry.notes.partition("\n")[0][:_MAX_NOTE_LENGTH] if entry else ""
+        if entry and first and first != entry.notes:
+            first += "…"
+        self.notes.setText(f"Notes: {first}" if first else "")
+        more = [f"… and {len(warnings) - _MAX_WARNINGS} more, under Metrics."] if len(warnings) > _MAX_WARNINGS else []
+        self.warnings.setText("\n".join([*(f"⚠ {each}" for each in warnings[:_MAX_WARNINGS]), *more]))
         _style(self.warnings, f"color: {amber};")
         for widget in (self.outdated, self.warnings, self.notes):
             widget.setVisible(bool(widget.text()))
 
-    def _offer_candidates(self) -> None:
+    def _list_candidates(self) -> None:
         report = self._session.report
         names = {
             each.candidate: f"{wording.MARKS[each.verdict]} {each.candidate}"
             for each in (report.judgements if report else ())
         }
-        if len(names) > _MOST_BUTTONS or list(names) != list(self.candidate_buttons):
+        if len(names) > _MAX_BUTTONS or list(names) != list(self.candidate_buttons):
             clear(self._candidates)
             self.candidate_buttons = {}
-            if len(names) > _MOST_BUTTONS:
-                choice = Choice("The candidate that is shown")
-                choice.offer(names, self._session.candidate)
+            if len(names) > _MAX_BUTTONS:
+                choice = Dropdown("The candidate that is shown")
+                choice.set_options(names, self._session.candidate)
                 choice.activated.connect(lambda: self._session.choose_candidate(choice.value))
                 self._candidates.addWidget(choice)
                 return
             for name in names:
-                chip = self.candidate_buttons[name] = button("", "Show this candidate (C)")
-                chip.setCheckable(True)
-                chip.clicked.connect(lambda _, name=name: self._session.choose_candidate(name))
-                self._candidates.addWidget(chip)
-        for name, chip in self.candidate_buttons.items():
-            chip.setText(names[name].replace("&", "&&"))
-            chip.setChecked(name == self._session.candidate)
-            chip.setVisible(len(names) > 1)
+                candidate_button = self.candidate_buttons[name] = button("", "Show this candidate (C)")
+                candidate_button.setCheckable(True)
+                candidate_button.clicked.connect(lambda _, name=name: self._session.choose_candidate(name))
+                self._candidates.addWidget(candidate_button)
+        for name, candidate_button in self.candidate_buttons.items():
+            candidate_button.setText(names[name].replace("&", "&&"))
+            candidate_button.setChecked(name == self._session.candidate)
+            candidate_button.setVisible(len(names) > 1)
 
 
 def _style(widget: QWidget, sheet: str) -> None:
-    """Setting one lays the whole window out again, even if it is the same."""
+    """Sets a style sheet only if it differs, since setting one lays the whole window out again."""
     if widget.styleSheet() != sheet:
         widget.setStyleSheet(sheet)
 

@@ -1,4 +1,4 @@
-"""The main window: lays the views out, and joins the kernel list and the form to the session."""
+"""The main window lays out the docks, and connects the kernel list and the form to the session."""
 
 import gc
 from collections.abc import Sequence
@@ -11,13 +11,13 @@ from PySide6.QtWidgets import QDockWidget, QMainWindow, QProgressBar, QTabWidget
 
 from kernelscope.gui.form.case_form import CaseForm
 from kernelscope.gui.shell import menus
-from kernelscope.gui.shell.case_loader import Opener
-from kernelscope.gui.shell.exporter import Sharer
+from kernelscope.gui.shell.case_loader import CaseLoader
+from kernelscope.gui.shell.exporter import Exporter
 from kernelscope.gui.shell.kernel_list import KernelList
-from kernelscope.gui.shell.log import LogView
-from kernelscope.gui.shell.presentation import Presenter
+from kernelscope.gui.shell.log import LogPane
+from kernelscope.gui.shell.presentation import PresentationMode
 from kernelscope.gui.shell.results import Results
-from kernelscope.gui.shell.run_list import RunsView
+from kernelscope.gui.shell.run_list import RunList
 from kernelscope.gui.state.history import Entry
 from kernelscope.gui.state.session import Session
 from kernelscope.gui.state.settings import Settings
@@ -41,18 +41,21 @@ class MainWindow(QMainWindow):
         self.session, self.settings = session, settings
         self._drafts: dict[str, Case] = {}  # each kernel's form, as it was left
         session.timeout, session.tolerances = settings.preferences.timeout, settings.preferences.tolerances
-        session.explain, session.spread_over = settings.preferences.explain, settings.preferences.spread_over
+        session.experiment_budget, session.spread_over = settings.preferences.explain, settings.preferences.spread_over
         colours = theme.apply(settings.preferences.theme)
         self.run_action, self.stop_action = QAction("&Run", self), QAction("&Stop", self)
         self.run_action.setShortcuts([QKeySequence("Ctrl+R"), QKeySequence("F5")])
         self.stop_action.setShortcut(QKeySequence("Esc"))
         self.kernels = KernelList(session, colours)
         self.form = CaseForm(session.ops[OPENING_EXAMPLE], [op.name for op in session.ops.values() if not op.gallery])
-        self.opener = Opener(session, self.form, settings.preferences, self.show_case)
+        self.loader = CaseLoader(session, self.form, settings.preferences, self.show_case)
         self.results = Results(session, self.form, settings.preferences, colours, self.run_action, self.stop_action)
-        self.runs, self.log = RunsView(session, colours), LogView(session)
+        self.runs, self.log = RunList(session, colours), LogPane(session)
         self.suite = SuiteView(session, colours, lambda: self.form.place)
-        self.sharer, self.presenter = Sharer(self, session, self.results.plot_to_export), Presenter(self, self.results)
+        self.exporter, self.presentation = (
+            Exporter(self, session, self.results.plot_to_export),
+            PresentationMode(self, self.results),
+        )
         self.progress = QProgressBar(maximum=1000, textVisible=False)
         self.progress.setFixedSize(220, 14)
         self.engine_state = label("Starting the engine…", DIM)
@@ -63,34 +66,34 @@ class MainWindow(QMainWindow):
         self.run_action.triggered.connect(self._run)
         self.stop_action.triggered.connect(session.stop)
         self.kernels.chosen.connect(self._choose_kernel)
-        self.kernels.run_asked.connect(self._run)
+        self.kernels.run_requested.connect(self._run)
         self.form.entered.connect(self._run)
         self.form.changed.connect(self._enable_actions)
         self.runs.chosen.connect(self._go_back_to)
         self.suite.chosen.connect(self._go_back_to)
         self.results.sweep.chosen.connect(self._open_cell)
-        self.results.findings.run_asked.connect(self._run_again)
-        self.results.compare.twin_asked.connect(self.compare_with_twin)
-        self.results.explainer.changed.connect(self._show_busy)
+        self.results.findings.run_requested.connect(self._run_again)
+        self.results.compare.fixed_requested.connect(self.compare_with_fixed)
+        self.results.diagnosis_runner.changed.connect(self._show_busy)
         session.machine_changed.connect(self._show_machine)
         session.ops_changed.connect(self._refresh_op)
         session.busy_changed.connect(self._show_busy)
         session.progressed.connect(self._show_progress)
-        session.noticed.connect(self.statusBar().showMessage)
+        session.notified.connect(self.statusBar().showMessage)
         self._show_busy()
-        gc.freeze()  # or each full collection would walk all that was imported, and stall the window
-        self.kernels.tree.setFocus()  # not the search field, which would take the one-letter shortcuts
+        gc.freeze()  # Otherwise each full collection walks all imported objects, and stalls the window.
+        self.kernels.tree.setFocus()  # The search field would take the one-letter shortcuts.
 
     def start(self, cases: Sequence[Case] = (), choice: Choice = None) -> None:
-        """Opens on the cases, else on the last one, else on the example. The last may hang, so it is not run."""
+        """Runs the given cases. With none, restores the last case without running it, or else runs the example."""
         self.session.start()
         last = self.settings.preferences.case
         if not cases and last and (last.files() or last.target in self.session.ops) and all(map(isfile, last.files())):
-            self.opener.open(last, run=False)
+            self.loader.open(last, run=False)
             return
         for case in cases or [Case(OPENING_EXAMPLE)]:
             self.session.set_choice(case.with_absolute_paths().target, choice)
-            self.opener.open(case)
+            self.loader.open(case)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if any(url.isLocalFile() for url in event.mimeData().urls()):
@@ -102,7 +105,7 @@ class MainWindow(QMainWindow):
             self.show_suite()
             self.suite.choose_folder(paths[0])
         else:
-            self.opener.open_files(paths)
+            self.loader.open_files(paths)
 
     def set_theme(self, name: str) -> None:
         self.settings.preferences.theme = name
@@ -120,12 +123,12 @@ class MainWindow(QMainWindow):
         self.bottom.setCurrentWidget(self.suite)
         self.suite.scope.setFocus()
 
-    def compare_with_twin(self) -> None:
+    def compare_with_fixed(self) -> None:
         session = self.session
         if (result := session.result) and session.shown and not session.busy:
             session.pinned = session.shown, result.candidate
             self.results.open(self.results.compare)
-            self.opener.open(result.report.run.case.changed(candidates=(FIXED,)))
+            self.loader.open(result.report.run.case.changed(candidates=(FIXED,)))
 
     def step_history(self, by: int) -> None:
         entries, shown = self.session.history.entries, self.session.shown
@@ -143,8 +146,8 @@ class MainWindow(QMainWindow):
         self.resizeDocks([bottom], [7 * self.fontMetrics().height()], Qt.Orientation.Vertical)
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        self.presenter.present(False)
-        self._remember()
+        self.presentation.set_enabled(False)
+        self._save_settings()
         self.session.close()
         super().closeEvent(event)
 
@@ -156,13 +159,13 @@ class MainWindow(QMainWindow):
         self.bottom.addTab(self.runs, "Runs")
         self.bottom.addTab(self.suite, "Suite")
         self.bottom.addTab(self.log, "Log")
-        self.bottom.currentChanged.connect(self._make_room)
+        self.bottom.currentChanged.connect(self._resize_bottom_dock)
         self.docks: dict[str, QDockWidget] = {}
         for name, widget in (("Kernels", self.kernels), ("Case", self.form), ("Runs and log", self.bottom)):
             self.docks[name] = QDockWidget(name, self)
             self.docks[name].setObjectName(name)
             self.docks[name].setWidget(widget)
-        self.docks["Runs and log"].setTitleBarWidget(QWidget())  # its tabs name it, and the heatmap needs the height
+        self.docks["Runs and log"].setTitleBarWidget(QWidget())  # Its tabs name it, and the heatmap needs the height.
         self.statusBar().addPermanentWidget(self.progress)
         self.statusBar().addPermanentWidget(self.engine_state)
         self.resize(1360, 740)
@@ -171,45 +174,45 @@ class MainWindow(QMainWindow):
         self.restoreState(self.settings.layout("docks"))
         self.results.heatmap.splitter.restoreState(self.settings.layout("heatmap"))
 
-    def _make_room(self) -> None:
-        """The suite is a table to read; the other two are strips."""
+    def _resize_bottom_dock(self) -> None:
+        """Makes the bottom dock taller for the suite's table than for the runs or the log."""
         lines = 17 if self.bottom.currentWidget() is self.suite else 7
         self.resizeDocks([self.docks["Runs and log"]], [lines * self.fontMetrics().height()], Qt.Orientation.Vertical)
 
-    def _remember(self) -> None:
+    def _save_settings(self) -> None:
         preferences = self.settings.preferences
         preferences.case, preferences.timeout = self.form.case or preferences.case, self.session.timeout
-        preferences.explain = self.session.explain
+        preferences.explain = self.session.experiment_budget
         self.settings.save(
             geometry=self.saveGeometry(),
-            docks=self.presenter.docks or self.saveState(),
+            docks=self.presentation.saved_docks or self.saveState(),
             heatmap=self.results.heatmap.splitter.saveState(),
         )
 
     def _run(self) -> None:
         if self.form.case:
-            self._remember()
+            self._save_settings()
             self.session.run(self.form.case)
 
     def show_case(self, op: OpInfo, case: Case | None = None) -> None:
         self._drafts[self.form.op.target] = self.form.draft
         self.session.target = op.target
         self.kernels.select(op.target)
-        if self.kernels.search.hasFocus():  # where it would take the one-letter shortcuts
+        if self.kernels.search.hasFocus():  # The search field would take the one-letter shortcuts.
             self.kernels.tree.setFocus()
         self.form.show_op(op, case)
         self.docks["Case"].setWindowTitle(f"Case: {op.name.replace('&', '&&')}")
 
     def _open_cell(self, case: Case) -> None:
         self.results.open(self.results.heatmap)
-        self.opener.open(case)
+        self.loader.open(case)
 
     def _run_again(self) -> None:
         if self.session.shown:
-            self.opener.open(self.session.shown.case)
+            self.loader.open(self.session.shown.case)
 
     def _choose_kernel(self, target: str) -> None:
-        """What is shown always belongs to the kernel that was chosen."""
+        """Shows the kernel's form and its last run, so that the result always belongs to the chosen kernel."""
         entry = self.session.history.last_of(target)
         self.show_case(self.session.ops[target], self._drafts.get(target))
         self.session.show(entry)
@@ -217,8 +220,8 @@ class MainWindow(QMainWindow):
     def _go_back_to(self, entry: Entry) -> None:
         if op := self.session.ops.get(entry.case.target):
             self.show_case(op, entry.case)
-        elif entry.report and not self.session.busy:  # a file that has only been run by a suite
-            self.opener.open(entry.case, run=False)
+        elif entry.report and not self.session.busy:  # Only a suite has run this file, so its op is not loaded.
+            self.loader.open(entry.case, run=False)
         self.session.show(entry)
 
     def _refresh_op(self) -> None:
@@ -239,14 +242,14 @@ class MainWindow(QMainWindow):
     def _enable_actions(self) -> None:
         self.run_action.setEnabled(not self.session.busy and self.form.case is not None)
         self.run_action.setToolTip(tip(self.form.problem or "Run the case (Ctrl+R)"))
-        self.stop_action.setEnabled(self.session.busy or self.results.explainer.entry is not None)
+        self.stop_action.setEnabled(self.session.busy or self.results.diagnosis_runner.entry is not None)
 
     def _show_busy(self) -> None:
-        explainer = self.results.explainer
-        self.progress.setVisible(self.session.busy or explainer.entry is not None)
-        if explainer.entry and not self.session.busy:
-            self.progress.setValue(round(1000 * explainer.progress.fraction))
-            self.statusBar().showMessage(f"Looking for the cause: {explainer.progress.text}…")
+        diagnosis_runner = self.results.diagnosis_runner
+        self.progress.setVisible(self.session.busy or diagnosis_runner.entry is not None)
+        if diagnosis_runner.entry and not self.session.busy:
+            self.progress.setValue(round(1000 * diagnosis_runner.progress.fraction))
+            self.statusBar().showMessage(f"Looking for the cause: {diagnosis_runner.progress.text}…")
         elif self.statusBar().currentMessage().endswith("…"):
             self.statusBar().clearMessage()
         self._enable_actions()

@@ -1,4 +1,4 @@
-"""The Workers dialog: the machines that can run a case, and which of them share suites and sweeps."""
+"""The Workers dialog lists the machines that can run a case, and which of them share suites and sweeps."""
 
 import threading
 from collections.abc import Callable
@@ -25,14 +25,15 @@ class WorkersDialog(QDialog):
         self.setWindowTitle("Workers")
         self._session, self._registry, self._stop = session, session.engines.workers, threading.Event()
         self.tree = table("worker", "backend", "architecture", "devices", "launch command")
-        self.tree.setStyleSheet("QTreeView::indicator:unchecked {border: 1px solid gray}")  # which a dark theme hides
+        # A dark theme would hide an unticked box.
+        self.tree.setStyleSheet("QTreeView::indicator:unchecked {border: 1px solid gray}")
         self.name, self.command = QLineEdit(placeholderText="ssh host, or a name"), QLineEdit()
         self.command.setPlaceholderText("launch command, if not ssh: srun --gpus=1 kernelscope worker")
         self.traits = QLineEdit(placeholderText="arch=sm_90, backend=cuda or device=H100")
         for field, name in ((self.name, "Name"), (self.command, "Launch command"), (self.traits, "Traits")):
             field.setAccessibleName(name)
         self.add, self.remove = button("Add", "Remember it, and connect"), button("Remove", "Forget it")
-        self.test, self.free = (
+        self.connect_button, self.disconnect_button = (
             button("Connect", "Start it, and ask for its devices"),
             button("Disconnect", "Free its GPUs"),
         )
@@ -42,7 +43,15 @@ class WorkersDialog(QDialog):
         self.message.setMinimumHeight(3 * self.fontMetrics().height())
         rows = (
             row(self.name, self.command, self.add, grow=self.command),
-            row(self.traits, self.tick, self.test, self.free, self.remove, close, grow=self.traits),
+            row(
+                self.traits,
+                self.tick,
+                self.connect_button,
+                self.disconnect_button,
+                self.remove,
+                close,
+                grow=self.traits,
+            ),
         )
         self.setLayout(column(label(_ABOUT, DIM, wrap=True), self.tree, self.message, *rows, margin=10, grow=self.tree))
         self.resize(58 * self.fontMetrics().height(), 24 * self.fontMetrics().height())
@@ -50,17 +59,17 @@ class WorkersDialog(QDialog):
         for widget, action in (
             (self.add, self._add),
             (self.remove, self._remove),
-            (self.test, self._connect),
-            (self.free, self._disconnect),
-            (self.tick, self._tick_fitting),
+            (self.connect_button, self._connect),
+            (self.disconnect_button, self._disconnect),
+            (self.tick, self._tick_matching),
         ):
-            widget.clicked.connect(partial(self._do, action))
+            widget.clicked.connect(partial(self._apply, action))
         close.clicked.connect(self.accept)
         self.finished.connect(lambda: self._stop.set())
-        self.tree.itemChanged.connect(lambda: self._do(self._keep_ticks, relist=False))
+        self.tree.itemChanged.connect(lambda: self._apply(self._keep_ticks, relist=False))
         self.tree.itemSelectionChanged.connect(self._picked)
         self.name.setFocus()
-        self._do(lambda: None)
+        self._apply(lambda: None)
 
     @property
     def _current(self) -> str | None:
@@ -70,7 +79,7 @@ class WorkersDialog(QDialog):
     def _items(self) -> list[QTreeWidgetItem]:
         return self.tree.findItems("", Qt.MatchFlag.MatchContains)
 
-    def _do(self, action: Callable[[], None], _: bool = False, relist: bool = True) -> None:
+    def _apply(self, action: Callable[[], None], _: bool = False, relist: bool = True) -> None:
         try:
             action()
             if relist:
@@ -107,7 +116,7 @@ class WorkersDialog(QDialog):
         self._enable()
 
     def _enable(self) -> None:
-        for widget in (self.remove, self.test, self.free):
+        for widget in (self.remove, self.connect_button, self.disconnect_button):
             widget.setEnabled(self._current is not None)
 
     def _add(self) -> None:
@@ -125,16 +134,16 @@ class WorkersDialog(QDialog):
     def _connect(self) -> None:
         engines, name = self._session.engines, self._current
 
-        def meet() -> Machine:
+        def reconnect() -> Machine:
             assert name
-            engines.disconnect(name)  # its command may have changed
+            engines.disconnect(name)  # Its launch command may have changed.
             return engines.machine(Place(host=name), self._stop)
 
         async def connect() -> None:
-            found = await self._session.tasks.call(meet)
+            found = await self._session.tasks.call(reconnect)
             if not self._stop.is_set():
                 self.message.setText(found.message if isinstance(found, ErrorInfo) else f"{name} is ready.")
-                self._do(lambda: None)
+                self._apply(lambda: None)
 
         self.message.setText(f"Connecting to {name}…")
         self._session.tasks.start(connect())
@@ -152,7 +161,7 @@ class WorkersDialog(QDialog):
             each.text(0) for each in self._items() if each.checkState(0) == Qt.CheckState.Checked
         ]
 
-    def _tick_fitting(self) -> None:
+    def _tick_matching(self) -> None:
         spec = self.traits.text().strip()
         if traits(spec):
             self._session.spread_over[:] = self._registry.matching(spec)

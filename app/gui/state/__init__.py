@@ -1,1 +1,1 @@
-"""The window's state and its background work. Nothing here is a widget."""
+"""Holds the window's state and runs its background work. Nothing here is a widget."""

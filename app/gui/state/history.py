@@ -1,4 +1,4 @@
-"""The runs so far, within a budget."""
+"""Keeps the runs so far, within limits on their number and size."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from kernelscope.schema.case import Case
 from kernelscope.schema.errors import ErrorInfo
 from kernelscope.schema.report import Report, Verdict, worst_verdict
 
-MOST_RUNS, MOST_BYTES = 200, 2**26  # of reports; the tensors are the engine's
+MAX_RUNS, MAX_BYTES = 200, 2**26  # These count reports only, since tensors stay in the engine.
 
 
 @dataclass(eq=False)
@@ -33,7 +33,7 @@ class Entry:
     def verdict(self) -> Verdict:
         return self.report.verdict if self.report else "error"
 
-    def of(self, candidate: str) -> Result | None:
+    def result_of(self, candidate: str) -> Result | None:
         return Result(self.report, candidate, f"run {self.number}", self.notes) if self.report else None
 
 
@@ -60,10 +60,10 @@ class History:
         return next((entry for entry in reversed(self._sizes) if entry.case.target == target), None)
 
     def trim(self, in_use: list[Entry | None]) -> list[Entry]:
-        """Returns those that had to go. The latest stays, and so does one that the user has written notes on."""
+        """Drops and returns the oldest runs over the limits. The latest run stays, and so do runs with notes."""
         dropped = []
         for entry in self.entries[:-1]:
-            if len(self._sizes) <= MOST_RUNS and sum(self._sizes.values()) <= MOST_BYTES:
+            if len(self._sizes) <= MAX_RUNS and sum(self._sizes.values()) <= MAX_BYTES:
                 break
             if entry not in in_use and not entry.notes:
                 dropped.append(entry)

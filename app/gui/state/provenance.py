@@ -1,4 +1,4 @@
-"""Finds the run that knows who stored what: the shown one if it was interpreted, and else a replay of it."""
+"""Finds which program and line stored an element, from the shown run if it was interpreted, or else from a replay."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from PySide6.QtCore import QObject, Signal
 
 from kernelscope.gui.state.history import Entry
 from kernelscope.gui.state.session import Session
-from kernelscope.gui.state.tasks import Latest
+from kernelscope.gui.state.tasks import LatestQuery
 from kernelscope.schema import formatting
 from kernelscope.schema.errors import ErrorInfo
 from kernelscope.schema.launches import Store
@@ -17,12 +17,16 @@ from kernelscope.schema.machine import CPU
 from kernelscope.schema.queries import Grid, GridRequest, Origin, OriginRequest, TileRequest
 from kernelscope.schema.report import RunInfo
 
+_SATURATED_COUNT = 127  # The engine stops counting an element's stores here.
+
 
 @dataclass(frozen=True)
-class Traced:
+class ProvenanceRun:
+    """An interpreted run has recorded each store of its candidate."""
+
     run: RunInfo
     candidate: str
-    inferred: str = ""  # why it only stands for the run that is shown
+    inferred: str = ""  # how a replay differs from the shown run
 
     def sentence(self, output: str, origin: Origin) -> str:
         like = formatting.place(self.run.output(output), origin.index)
@@ -34,7 +38,9 @@ class Traced:
         last, *earlier = origin.stores
         if origin.count == 1:
             return f"{lead}Stored once, by {self._store(last)}."
-        times = "twice" if origin.count == 2 else f"{origin.count}{' or more' * (origin.count >= 127)} times"
+        times = "twice" if origin.count == 2 else f"{origin.count} times"
+        if origin.count >= _SATURATED_COUNT:
+            times = f"{origin.count} or more times"
         verb = "Updated atomically" if all(each.atomic for each in origin.stores) else "Stored"
         return f"{lead}{verb} {times}: last by {self._store(last)}, and before that by {self._store(earlier[0])}."
 
@@ -44,17 +50,17 @@ class Traced:
         return f"program ({', '.join(map(str, store.program))}) of {kernel}{line}"
 
 
-class Tracer(QObject):
-    changed = Signal()  # a replay has come in
+class Provenance(QObject):
+    changed = Signal()  # A replay has finished.
 
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session = session
-        self._replays: dict[tuple[str, str], Traced | str] = {}
-        session.entry_dropped.connect(self._forget)
+        self._replays: dict[tuple[str, str], ProvenanceRun | str] = {}
+        session.entry_dropped.connect(self._drop_replays)
 
-    def traced(self) -> Traced | str:
-        """Or why not, or not yet. Asking starts the replay."""
+    def find_run(self) -> ProvenanceRun | str:
+        """Returns the run with the recorded stores, or the reason that there is none. It starts a replay if needed."""
         report, candidate = self._session.report, self._session.candidate
         if not (report and candidate):
             return ""
@@ -62,42 +68,46 @@ class Tracer(QObject):
         if not run.implementations[candidate].launches:
             return "No Triton launch was seen, so there are no programs to tell apart."
         if run.kept:
-            return "The saved run was too large to keep who stored what."
+            return "The saved run was too large to keep the record of its stores."
         if run.environment.interpreted:
-            return Traced(run, candidate)
+            return ProvenanceRun(run, candidate)
         if not op:
-            return "Stores are seen by a replay in the interpreter, which would run code that is not at hand."
+            return "Recording the stores needs a replay in the interpreter, and this run's code is not available."
         if (key := (run.id, candidate)) not in self._replays:
-            self._replays[key] = "Replaying in the interpreter, to see who stores what…"
+            self._replays[key] = "Replaying in the interpreter, to record the stores…"
             self._session.tasks.start(self._replay(run, candidate))
         return self._replays[key]
 
-    def ask_origin(
-        self, asking: Latest, output: str, index: tuple[int, ...], then: Callable[[str, Origin | None], None]
+    def query_origin(
+        self, pending: LatestQuery, output: str, index: tuple[int, ...], then: Callable[[str, Origin | None], None]
     ) -> None:
-        """`then` gets the sentence too."""
-        asking.forget()
-        traced, report = self.traced(), self._session.report
-        if isinstance(traced, str) or not report or output not in traced.run.implementations[traced.candidate].outputs:
-            then(traced if isinstance(traced, str) else "", None)
+        """Calls `then` with a sentence on what stored the element, and with its origin if that is known."""
+        pending.discard()
+        recorded, report = self.find_run(), self._session.report
+        if (
+            isinstance(recorded, str)
+            or not report
+            or output not in recorded.run.implementations[recorded.candidate].outputs
+        ):
+            then(recorded if isinstance(recorded, str) else "", None)
             return
-        request = OriginRequest(traced.run.id, traced.candidate, output, report.run.output(output).shape, index)
-        query = self._session.query(traced.run, request, Origin)
-        asking.ask(query, lambda origin: then(traced.sentence(output, origin), origin))
+        request = OriginRequest(recorded.run.id, recorded.candidate, output, report.run.output(output).shape, index)
+        query = self._session.query(recorded.run, request, Origin)
+        pending.submit(query, lambda origin: then(recorded.sentence(output, origin), origin))
 
-    def ask_grid(self, asking: Latest, view: TileRequest, then: Callable[[Grid, Traced], None]) -> str:
-        """Returns why there is none."""
-        traced, report, output = self.traced(), self._session.report, view.error_map.output
-        if isinstance(traced, str):
-            return traced
-        if report and output in traced.run.implementations[traced.candidate].outputs:
-            request = GridRequest(traced.run.id, traced.candidate, report.run.output(output).shape, view)
-            query = self._session.query(traced.run, request, Grid)
-            asking.ask(query, lambda grid: then(grid, traced))
+    def query_grid(self, pending: LatestQuery, view: TileRequest, then: Callable[[Grid, ProvenanceRun], None]) -> str:
+        """Queries the borders between programs. Returns the reason if they are unavailable, or else an empty text."""
+        recorded, report, output = self.find_run(), self._session.report, view.error_map.output
+        if isinstance(recorded, str):
+            return recorded
+        if report and output in recorded.run.implementations[recorded.candidate].outputs:
+            request = GridRequest(recorded.run.id, recorded.candidate, report.run.output(output).shape, view)
+            query = self._session.query(recorded.run, request, Grid)
+            pending.submit(query, lambda grid: then(grid, recorded))
         return ""
 
-    def _forget(self, entry: Entry) -> None:
-        """A replay holds a report too, so it goes when its run does."""
+    def _drop_replays(self, entry: Entry) -> None:
+        """Drops the replays of a dropped run, since each holds a report."""
         if entry.report:
             for candidate in entry.report.run.candidates:
                 self._replays.pop((entry.report.run.id, candidate), None)
@@ -106,11 +116,11 @@ class Tracer(QObject):
         session = self._session
         found = await session.tasks.call(partial(session.engines.replay, run, candidate, session.timeout))
         if isinstance(found, ErrorInfo):
-            result: Traced | str = f"The replay in the interpreter failed: {found.message}"
+            result: ProvenanceRun | str = f"The replay in the interpreter failed: {found.message}"
         elif any(found.run.sources.get(file, text) != text for file, text in run.sources.items()):
             result = "The kernel's file has changed since this run, so it cannot be replayed. Run it again."
         else:
-            result = Traced(found.run, candidate, _difference(run, found.run, candidate))
+            result = ProvenanceRun(found.run, candidate, _difference(run, found.run, candidate))
         self._replays[run.id, candidate] = result
         self.changed.emit()
 

@@ -1,4 +1,4 @@
-"""The window's state, apart from its widgets: the kernels, the runs so far, and which one is shown."""
+"""Holds the window's state: the kernels, the runs so far, and which run is shown."""
 
 import collections
 import threading
@@ -11,7 +11,7 @@ from typing import TypeVar
 from PySide6.QtCore import QObject, Signal
 
 from kernelscope.gui.state.history import Entry, History, worst_of
-from kernelscope.gui.state.tasks import Latest, Tasks
+from kernelscope.gui.state.tasks import LatestQuery, Tasks
 from kernelscope.reporting.changes import Result
 from kernelscope.schema.case import DEFAULT_BUDGET, DEFAULT_TIMEOUT, Case
 from kernelscope.schema.errors import STOPPED, ErrorInfo
@@ -41,19 +41,19 @@ class Session(QObject):
     machine_changed = Signal()
     busy_changed = Signal()
     progressed = Signal(object)
-    entry_changed = Signal(object)  # added, or judged anew
+    entry_changed = Signal(object)  # an entry that was added or updated
     entry_dropped = Signal(object)
     shown_changed = Signal()
-    noticed = Signal(str)
-    ran = Signal(object)  # an entry that has just been run, and is shown
+    notified = Signal(str)
+    run_finished = Signal(object)  # an entry that has just been run, and is shown
     stopping = Signal()
-    _suite_result = Signal(object)  # from a worker thread: what is to be done on this one
+    _suite_result = Signal(object)  # a function that a worker thread passes to the GUI thread
 
     def __init__(self, run_folder: Path, engines: Engines | None = None) -> None:
         super().__init__()
         self.log: collections.deque[str] = collections.deque(maxlen=LOG_LINES)  # lines that no view has taken yet
         self.engines = engines or Engines(run_folder, on_log=self._log_line)
-        self.engines.connection()  # it imports torch while the window is being built
+        self.engines.connection()  # The engine imports torch while the window is being built.
         self.tasks = Tasks()
         self.ops = {op.target: op for op in cached_catalog().ops}
         self.machine: Machine | None = None
@@ -61,15 +61,15 @@ class Session(QObject):
         self.target: str | None = None  # the kernel that the user has chosen
         self.shown: Entry | None = None
         self.candidate: str | None = None
-        self.pinned: tuple[Entry, str] | None = None  # and its candidate
+        self.pinned: tuple[Entry, str] | None = None  # the pinned run and its candidate
         self.spread_over: list[str] = []  # the workers that share suites and sweeps
-        self.timeout, self.explain = DEFAULT_TIMEOUT, DEFAULT_BUDGET
-        self.outdated: ErrorInfo | None = None  # why the result that is shown is not the one that was last asked for
-        self.tolerances: dict[str, Tolerance] = {}  # tuned by hand, and kept between starts; by dtype and target
-        self._choices: dict[str, Choice] = {}  # other rules, and the command line's tolerance; by target
+        self.timeout, self.experiment_budget = DEFAULT_TIMEOUT, DEFAULT_BUDGET
+        self.outdated_by: ErrorInfo | None = None  # the error that kept an older result on screen
+        self.tolerances: dict[str, Tolerance] = {}  # the user's tolerances, by dtype and target
+        self._choices: dict[str, Choice] = {}  # named rules and command-line tolerances, by target
         self._stop: threading.Event | None = None
         self._waiting: collections.deque[Callable[[], None]] = collections.deque()
-        self._judging, self._judging_pinned = self.latest(), self.latest()
+        self._judge_query, self._pinned_judge_query = self.latest_query(), self.latest_query()
         self._suite_result.connect(self._call)
 
     @property
@@ -90,69 +90,71 @@ class Session(QObject):
 
     @property
     def error(self) -> ErrorInfo | None:
-        """Why there is nothing to look at."""
+        """Returns the error that left the shown run or candidate without a result."""
         if self.shown and isinstance(self.shown.result, ErrorInfo):
             return self.shown.result
         return self.judgement.error if self.judgement else None
 
     @property
     def result(self) -> Result | None:
-        return self.shown.of(self.candidate) if self.shown and self.candidate else None
+        return self.shown.result_of(self.candidate) if self.shown and self.candidate else None
 
     @property
     def pinned_result(self) -> Result | None:
-        return self.pinned[0].of(self.pinned[1]) if self.pinned else None
+        return self.pinned[0].result_of(self.pinned[1]) if self.pinned else None
 
     @property
     def op(self) -> OpInfo | None:
-        """That of the shown run, if it can be run again."""
+        """Returns the op of the shown run, if it can be run again."""
         op = self.ops.get(self.shown.case.target) if self.shown else None
         return op if op and not op.problem else None
 
     def pin(self) -> None:
-        """Or unpin, if this is the one that is pinned."""
+        """Pins the shown run and candidate, or unpins them if they are pinned."""
         if self.shown and self.candidate:
             self.pinned = None if self.pinned == (self.shown, self.candidate) else (self.shown, self.candidate)
-            self.noticed.emit("Pinned. Compare sets any other run against it." if self.pinned else "Unpinned.")
+            self.notified.emit("Pinned. The Compare tab shows it beside any other run." if self.pinned else "Unpinned.")
             self.shown_changed.emit()
 
     def query(self, run: RunInfo, query: Query, answer: type[Answer]) -> Callable[[], Answer]:
-        """To be asked on a worker thread."""
+        """Returns a blocking call that answers the query. Call it on a worker thread."""
         return partial(self.engines.query_run, run, query, answer)
 
     def places(self, stop: threading.Event) -> list[Place]:
-        """For a suite or a sweep. It blocks while the workers start."""
+        """Returns the devices that share a suite or a sweep. It blocks while the workers start."""
         return places_of(self.engines, self.spread_over, AUTO, stop)
 
-    def latest(self) -> Latest:
-        return Latest(self.tasks, lambda failure: self.noticed.emit(failure.message))
+    def latest_query(self) -> LatestQuery:
+        return LatestQuery(self.tasks, lambda error: self.notified.emit(error.message))
 
     def start(self) -> None:
-        self.tasks.start(self._meet_engine())
+        self.tasks.start(self._describe_engine())
 
     def open(self, case: Case, then: Callable[[OpInfo], None], keep_result: bool = False) -> None:
-        """Makes the case's op known. Its files are read again, which runs them."""
+        """Loads the case's op and passes it to `then`. Its files are read again, which runs them."""
         if self.busy:
             self._waiting.append(partial(self.open, case, then, keep_result))
         elif case.target in self.ops and not (case.files() or case.reference or self.ops[case.target].files):
             then(self.ops[case.target])
         else:
-            self.tasks.start(self._open(case, then, keep_result, self._begin(f"Loading {short(case.target)}")))
+            self.tasks.start(self._open(case, then, keep_result, self._begin_job(f"Loading {short(case.target)}")))
 
-    def adopt(self, path: Path, then: Callable[[OpInfo, Case], None]) -> None:
+    def open_script_run(self, path: Path, then: Callable[[OpInfo, Case], None]) -> None:
         """Shows a run that a script has put among the engine's cached ones."""
 
         def read(_: threading.Event) -> Report:
             with run_file.reading(str(path), cached=True) as (saved, _archive):
                 return saved.report
 
-        self.work("Opening the run", read, partial(self._adopt, "A script's run", then))
+        self.start_job("Opening the run", read, partial(self._show_opened, "A script's run", then))
 
     def open_saved(self, path: str, then: Callable[[OpInfo, Case], None]) -> None:
         if self.busy:
             self._waiting.append(partial(self.open_saved, path, then))
         else:
-            self.work(f"Opening {Path(path).name}", lambda _: self.engines.open(path), partial(self._adopt, path, then))
+            self.start_job(
+                f"Opening {Path(path).name}", lambda _: self.engines.open(path), partial(self._show_opened, path, then)
+            )
 
     def set_choice(self, target: str, choice: Choice) -> None:
         self._choices[target] = choice
@@ -161,23 +163,23 @@ class Session(QObject):
         if self.report and self.candidate and not self.busy:
             case = self.report.run.case_of(self.candidate)
             work = partial(self.engines.calibrate, case, seeds, self.timeout, self.progressed.emit)
-            self.work(
+            self.start_job(
                 "Calibrating",
                 work,
-                lambda found: self.noticed.emit(found.message) if isinstance(found, ErrorInfo) else then(found),
+                lambda found: self.notified.emit(found.message) if isinstance(found, ErrorInfo) else then(found),
             )
 
-    def work(self, text: str, job: Callable[[threading.Event], T], then: Callable[[T | ErrorInfo], None]) -> None:
-        """Any job that keeps the engine busy. It runs on a worker thread, and is given the event that stops it."""
+    def start_job(self, text: str, job: Callable[[threading.Event], T], then: Callable[[T | ErrorInfo], None]) -> None:
+        """Runs a job on a worker thread, unless the engine is busy. The job gets the event that stops it."""
         if not self.busy:
-            self.tasks.start(self._work(partial(job, self._begin(text)), then))
+            self.tasks.start(self._run_job(partial(job, self._begin_job(text)), then))
 
     def choice_for(self, case: Case) -> Choice:
         op = self.ops[case.target]
         dtype = case.dtype or op.presets[case.preset or op.default_preset(case.device)].dtype
         return self._choices.get(case.target) or self.tolerances.get(f"{dtype} {case.target}")
 
-    def amend(self, entry: Entry, report: Report) -> None:
+    def update_entry(self, entry: Entry, report: Report) -> None:
         entry.result = report
         self.entry_changed.emit(entry)
         if entry is self.shown or (self.pinned and entry is self.pinned[0]):
@@ -185,10 +187,10 @@ class Session(QObject):
 
     def run(self, case: Case) -> None:
         if not self.busy:
-            self.tasks.start(self._run(case, self._begin("Starting")))
+            self.tasks.start(self._run(case, self._begin_job("Starting")))
 
     def run_suite(self, cases: Sequence[Case], each: Callable[[int, Entry], None]) -> None:
-        """Under the default rule. `each` gets a case's position and its worst result, as that comes in."""
+        """Runs the cases under the default rule, and calls `each` with a case's position and its worst result."""
 
         def take(position: int, results: list[Report | ErrorInfo] | ErrorInfo) -> None:
             each(position, worst_of(self._record_all(cases[position], results)))
@@ -200,7 +202,7 @@ class Session(QObject):
                 self.progressed.emit(Progress(f"{done} of {len(cases)} cases", done / len(cases)))
             return STOPPED.message if stop.is_set() else "The suite has finished."
 
-        self.work("Starting the suite", job, lambda end: self.noticed.emit(str(end)))
+        self.start_job("Starting the suite", job, lambda end: self.notified.emit(str(end)))
 
     def stop(self) -> None:
         self.stopping.emit()
@@ -208,8 +210,8 @@ class Session(QObject):
             self._stop.set()
 
     def show(self, entry: Entry | None) -> None:
-        self.shown, self.outdated = entry, None
-        # The candidate that most needs looking at; among equals, the one that was being looked at.
+        self.shown, self.outdated_by = entry, None
+        # The candidate with the worst verdict is shown. A tie keeps the current one.
         report = self.report
         worst = [each.candidate for each in report.judgements if each.verdict == report.verdict] if report else []
         self.candidate = self.candidate if self.candidate in worst else next(reversed(worst), None)
@@ -224,17 +226,17 @@ class Session(QObject):
             names = self.report.run.candidates
             self.choose_candidate(names[(names.index(self.candidate) + 1) % len(names)])
 
-    def tune(self, choice: Choice) -> None:
+    def rejudge(self, choice: Choice) -> None:
         """Judges the shown run again, from its kept tensors. None goes back to the op's rule."""
         entry, report = self.shown, self.report
         if entry and report:
             query = self.query(report.run, Judge(report.run.id, choice), Report)
-            self._judging.ask(query, partial(self._judged, entry))
+            self._judge_query.submit(query, partial(self._remember_and_update, entry))
             pinned = self.pinned[0] if self.pinned and self.pinned[0] is not entry else None
-            # Or the two would differ by their rules, and not by their kernels.
+            # The pinned run gets the same rule, so that the two differ only by their kernels.
             if pinned and pinned.report and pinned.report.run.name == report.run.name and not pinned.report.run.kept:
                 query = self.query(pinned.report.run, Judge(pinned.report.run.id, choice), Report)
-                self._judging_pinned.ask(query, partial(self._rejudged, pinned))
+                self._pinned_judge_query.submit(query, partial(self._update_report, pinned))
 
     def close(self) -> None:
         self.stop()
@@ -245,22 +247,22 @@ class Session(QObject):
         if not is_stack_dump(line):
             self.log.append(line)
 
-    def _judged(self, entry: Entry, report: Report) -> None:
+    def _remember_and_update(self, entry: Entry, report: Report) -> None:
         key = f"{entry.case.dtype} {entry.case.target}"
         self.tolerances.pop(key, None)
         op = self.ops.get(entry.case.target)
-        if report.tolerance and not (op and op.problem):  # a script's run will not come again
+        if report.tolerance and not (op and op.problem):  # A script's run cannot be repeated.
             self.tolerances[key] = report.tolerance
         self.set_choice(entry.case.target, None if report.tolerance else report.choice)
-        self._rejudged(entry, report)
+        self._update_report(entry, report)
 
-    def _rejudged(self, entry: Entry, report: Report) -> None:
-        self.amend(entry, report.with_diagnoses(entry.report.diagnoses if entry.report else {}))
+    def _update_report(self, entry: Entry, report: Report) -> None:
+        self.update_entry(entry, report.with_diagnoses(entry.report.diagnoses if entry.report else {}))
 
-    async def _meet_engine(self) -> None:
+    async def _describe_engine(self) -> None:
         machine = await self.tasks.call(self.engines.machine)
         if isinstance(machine, ErrorInfo):
-            self.noticed.emit(f"{machine.message} The log has more.")
+            self.notified.emit(f"{machine.message} The log has more.")
             return
         self.machine = machine
         self.machine_changed.emit()
@@ -271,7 +273,7 @@ class Session(QObject):
             self.ops_changed.emit()
 
     async def _open(self, case: Case, then: Callable[[OpInfo], None], keep_result: bool, stop: threading.Event) -> None:
-        with self._ending():
+        with self._ending_job():
             catalog = await self.tasks.call(
                 partial(self.engines.describe, case, Place(host=case.host), self.timeout, stop)
             )
@@ -284,26 +286,26 @@ class Session(QObject):
         else:
             self._record(case, catalog, show=True)
 
-    def _keep_shown(self, failure: ErrorInfo) -> None:
-        self.outdated = failure
-        self.log.append(str(failure))
+    def _keep_shown(self, error: ErrorInfo) -> None:
+        self.outdated_by = error
+        self.log.append(str(error))
         self.shown_changed.emit()
 
-    def _adopt(self, name: str, then: Callable[[OpInfo, Case], None], found: Saved | Report | ErrorInfo) -> None:
+    def _show_opened(self, name: str, then: Callable[[OpInfo, Case], None], found: Saved | Report | ErrorInfo) -> None:
         if isinstance(found, ErrorInfo):
             self._record(Case(name), found, show=True)
             return
         report, notes = (found.report, found.notes) if isinstance(found, Saved) else (found, "")
         op, ran = without_code(report.run), report.run.case
-        # Nothing of a saved case that names a file or a host, so that nothing here can come to run it.
+        # A saved case loses its files and its host, so that opening it can never run its code.
         case = Case(op.target, ran.preset, dtype=ran.dtype, seed=ran.seed) if report.run.file else ran
         self.ops[op.target] = op
         self.ops_changed.emit()
         then(op, case)
         self._record(case, report, show=True, notes=notes)
 
-    async def _work(self, job: Callable[[], T], then: Callable[[T | ErrorInfo], None]) -> None:
-        with self._ending():
+    async def _run_job(self, job: Callable[[], T], then: Callable[[T | ErrorInfo], None]) -> None:
+        with self._ending_job():
             result = await self.tasks.call(job)
         then(result)
 
@@ -317,46 +319,46 @@ class Session(QObject):
 
     async def _run(self, case: Case, stop: threading.Event) -> None:
         choice = self.choice_for(case)
-        with self._ending():
+        with self._ending_job():
             run = partial(self.engines.run_every_case, case, choice, self.timeout, self.progressed.emit, stop)
             results = await self.tasks.call(run)
         if case.host:
-            self.machine_changed.emit()  # it has said what it has
+            self.machine_changed.emit()  # The worker has now reported its devices.
         if isinstance(results, ErrorInfo) and results.kind == "connection" and self.report:
             self._keep_shown(results)
         elif ended := self._record_all(case, results):
             worst = worst_of(ended)
             if case.target == self.target:
                 self.show(worst)
-                self.ran.emit(worst)
+                self.run_finished.emit(worst)
             if case.target != self.target or len(ended) > 1:
                 count = f"{sum(entry.verdict == 'pass' for entry in ended)} of {len(ended)} cases pass"
-                self.noticed.emit(f"{worst.name} has finished: {count if len(ended) > 1 else worst.verdict}.")
+                self.notified.emit(f"{worst.name} has finished: {count if len(ended) > 1 else worst.verdict}.")
         if not case.host:
-            self.engines.connection(case.place)  # if the run cost an engine, the next one warms up now
+            self.engines.connection(case.place)  # If the run killed the engine, the next one warms up now.
 
-    def _begin(self, text: str) -> threading.Event:
+    def _begin_job(self, text: str) -> threading.Event:
         self._stop = threading.Event()
         self.busy_changed.emit()
         self.progressed.emit(Progress(text))
         return self._stop
 
     @contextmanager
-    def _ending(self) -> Iterator[None]:
+    def _ending_job(self) -> Iterator[None]:
         try:
             yield
         finally:
             self._stop = None
             self.busy_changed.emit()
-        self.tasks.start(self._take_waiting())
+        self.tasks.start(self._start_waiting())
 
-    async def _take_waiting(self) -> None:
+    async def _start_waiting(self) -> None:
         while self._waiting and not self.busy:
             self._waiting.popleft()()
 
     def _record(self, case: Case, result: Report | ErrorInfo, show: bool = False, notes: str = "") -> Entry | None:
         if isinstance(result, ErrorInfo) and result.kind == "stopped":
-            self.noticed.emit(result.message)
+            self.notified.emit(result.message)
             return None
         name = self.ops[case.target].name if case.target in self.ops else Path(short(case.target)).name
         entry = self.history.add(name, case, result, notes)

@@ -1,4 +1,4 @@
-"""What the window remembers between starts. The format is in docs/window.md; later versions must still read it."""
+"""Stores the window's settings. The format is in docs/window.md, and later versions must still read it."""
 
 from pathlib import Path
 
@@ -19,8 +19,8 @@ class Preferences(msgspec.Struct):
     case: Case | None = None
     recent: list[Case] = msgspec.field(default_factory=list)
     tolerances: dict[str, Tolerance] = msgspec.field(default_factory=dict)  # by "DTYPE TARGET"
-    live: bool = True  # run again when a file is saved
-    explain: float = DEFAULT_BUDGET
+    live: bool = True  # whether saving a file runs the case again
+    explain: float = DEFAULT_BUDGET  # seconds of experiments for each failing candidate
     editor: str = ""  # a command, with {file} and {line}
     spread_over: list[str] = msgspec.field(default_factory=list)  # the workers that share suites and sweeps
 
@@ -32,7 +32,7 @@ class Settings:
         self._saved: dict[str, object] = {}
         try:
             self.preferences = msgspec.json.decode(str(self._file.value("preferences", "{}")), type=Preferences)
-        except msgspec.DecodeError:  # damaged settings must not keep the window shut
+        except msgspec.DecodeError:  # Corrupt settings must not stop the window from opening.
             self.preferences = Preferences()
 
     def layout(self, part: str) -> QByteArray:
@@ -40,7 +40,7 @@ class Settings:
         return stored if isinstance(stored, QByteArray) else QByteArray()
 
     def save(self, **layouts: QByteArray) -> None:
-        """Only if something has changed, since the window waits for the disk."""
+        """Writes the file only if something has changed, since writing blocks the window."""
         values = {"version": VERSION, "preferences": as_json(self.preferences).decode()}
         values |= {f"layout/{part}": state for part, state in layouts.items()}
         if values != self._saved:

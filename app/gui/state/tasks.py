@@ -9,12 +9,13 @@ from typing import Any, TypeVar
 from kernelscope.schema.errors import ErrorInfo, RunError
 
 T = TypeVar("T")
-_Sent = tuple[Awaitable[Any], Callable[[Any], None], int]  # an answer to come, who gets it, and when it was asked
+_Sent = tuple[Awaitable[Any], Callable[[Any], None], int]  # the future answer, its callback and its epoch
 
 
 class Tasks:
     def __init__(self) -> None:
-        sys.setswitchinterval(0.001)  # or each handover between the window and a worker thread takes 5 ms
+        # By default each switch between the GUI thread and a worker thread takes 5 ms.
+        sys.setswitchinterval(0.001)
         self._threads = ThreadPoolExecutor(16, "engine")
         self._running: set[asyncio.Task[None]] = set()
 
@@ -28,14 +29,14 @@ class Tasks:
         task.add_done_callback(self._finished)
 
     def call(self, blocking: Callable[[], T]) -> Awaitable[T | ErrorInfo]:
-        """It sets off at once, so that the engine works while the window paints."""
+        """Starts a call on a worker thread at once, so that the engine works while the window paints."""
 
         def attempt() -> T | ErrorInfo:
             try:
                 return blocking()
             except RunError as error:
                 return error.info
-            except Exception as error:  # whoever waits must hear of it, or the window would say "working" for ever
+            except Exception as error:  # The caller must get an answer, or the window would stay busy for ever.
                 sys.excepthook(type(error), error, error.__traceback__)
                 return ErrorInfo(
                     "exception", f"Kernelscope itself failed, with {error!r}. Its terminal has the traceback."
@@ -51,26 +52,26 @@ class Tasks:
     def _finished(self, task: asyncio.Task[None]) -> None:
         self._running.discard(task)
         if not task.cancelled():
-            task.result()  # so that a bug of ours is reported, not swallowed
+            task.result()  # This raises the task's exception, which would otherwise be lost.
 
 
-class Latest:
-    """One question at a time. While it is out, each newer one replaces the one waiting, so dragging builds no queue."""
+class LatestQuery:
+    """Runs one query at a time. A newer query replaces the one that waits, so dragging builds no queue."""
 
-    def __init__(self, tasks: Tasks, on_fault: Callable[[ErrorInfo], None]) -> None:
-        self._tasks, self._on_fault = tasks, on_fault
+    def __init__(self, tasks: Tasks, on_error: Callable[[ErrorInfo], None]) -> None:
+        self._tasks, self._on_error = tasks, on_error
         self._waiting: tuple[Callable[[], Any], Callable[[Any], None]] | None = None
-        self._out = False
+        self._in_flight = False
         self._epoch = 0
 
-    def ask(self, blocking: Callable[[], T], on_answer: Callable[[T], None]) -> None:
+    def submit(self, blocking: Callable[[], T], on_answer: Callable[[T], None]) -> None:
         self._waiting = blocking, on_answer
-        if not self._out:
-            self._out = True
+        if not self._in_flight:
+            self._in_flight = True
             self._tasks.start(self._drain(self._send()))
 
-    def forget(self) -> None:
-        """What was asked so far is outdated: its answer must not paint over what comes next."""
+    def discard(self) -> None:
+        """Drops the answers to all queries so far, so that none is drawn over a newer result."""
         self._waiting = None
         self._epoch += 1
 
@@ -84,9 +85,9 @@ class Latest:
             while sent:
                 coming, on_answer, epoch = sent
                 answer = await coming
-                sent = self._send() if self._waiting else None  # before this one is drawn
+                sent = self._send() if self._waiting else None  # The engine works while this answer is drawn.
                 if epoch == self._epoch:
-                    (self._on_fault if isinstance(answer, ErrorInfo) else on_answer)(answer)
+                    (self._on_error if isinstance(answer, ErrorInfo) else on_answer)(answer)
                 sent = sent or (self._send() if self._waiting else None)
         finally:
-            self._out = False
+            self._in_flight = False

@@ -1,1 +1,1 @@
-"""The views: each is a tab, in a folder or a module of its own."""
+"""Each view is a tab, and has a folder or a module of its own."""

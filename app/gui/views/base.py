@@ -1,4 +1,4 @@
-"""The interface between the shell and a view."""
+"""Defines the interface between the shell and a view."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -7,8 +7,8 @@ from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QWidget
 
 from kernelscope.gui.form.case_form import CaseForm
-from kernelscope.gui.state.diagnosis import Explainer
-from kernelscope.gui.state.provenance import Tracer
+from kernelscope.gui.state.diagnosis import DiagnosisRunner
+from kernelscope.gui.state.provenance import Provenance
 from kernelscope.gui.state.session import Session
 from kernelscope.gui.state.settings import Preferences
 from kernelscope.reporting.colours import LIGHT, Theme
@@ -21,8 +21,8 @@ class ViewContext:
     session: Session
     form: CaseForm
     preferences: Preferences
-    explainer: Explainer
-    tracer: Tracer
+    diagnosis_runner: DiagnosisRunner
+    provenance: Provenance
 
 
 class View(QWidget):
@@ -31,7 +31,7 @@ class View(QWidget):
     Its keyboard shortcut gives the focus to its focus proxy, if it sets one.
     """
 
-    title: ClassVar[str]  # of the tab and of its entry in the View menu
+    title: ClassVar[str]  # the name of the tab and of its menu entry
     needs_result: ClassVar[bool] = True  # whether the tab is hidden while there is no result
 
     def __init__(self, context: ViewContext) -> None:

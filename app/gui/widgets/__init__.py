@@ -1,1 +1,1 @@
-"""Widgets and drawing helpers that the shell, the form and the views share."""
+"""The shell, the form and the views share these widgets and drawing helpers."""

@@ -1,4 +1,4 @@
-"""Small pieces that several views use."""
+"""Builds the labels, buttons, layouts and drop-downs that the whole window uses."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
@@ -19,11 +19,11 @@ from PySide6.QtWidgets import (
 )
 
 DIM = QPalette.ColorRole.PlaceholderText
-COMPLAINT = QPalette.ColorRole.BrightText
+ERROR_TEXT = QPalette.ColorRole.BrightText
 
 
 def label(text: str = "", role: QPalette.ColorRole | None = None, wrap: bool = False) -> QLabel:
-    """Shows its text as it is. Qt would otherwise take a name or a message with tags in it for HTML."""
+    """Returns a plain-text label. Qt would otherwise read a name or a message with tags in it as HTML."""
     widget = QLabel(text)
     widget.setTextFormat(Qt.TextFormat.PlainText)
     widget.setWordWrap(wrap)
@@ -33,17 +33,17 @@ def label(text: str = "", role: QPalette.ColorRole | None = None, wrap: bool = F
 
 
 def tip(text: str) -> str:
-    """A tooltip that wraps, and shows its text as it is."""
+    """Returns the text escaped for a tooltip that wraps."""
     return f"<p>{escape(text)}</p>" if text else ""
 
 
-def button(text: str, meaning: str) -> QPushButton:
+def button(text: str, tooltip: str) -> QPushButton:
     widget = QPushButton(text)
-    widget.setToolTip(meaning)
+    widget.setToolTip(tooltip)
     return widget
 
 
-def log_switch() -> QCheckBox:
+def log_checkbox() -> QCheckBox:
     widget = QCheckBox("log")
     widget.setToolTip("A logarithmic scale")
     widget.setChecked(True)
@@ -62,12 +62,13 @@ def _box(layout: QBoxLayout, items: Iterable[QWidget | QBoxLayout | None], margi
 
 
 def row(*items: QWidget | QBoxLayout | None, margin: int = 0, grow: QWidget | None = None) -> QHBoxLayout:
-    """None is a stretch."""
+    """Lays the items out from left to right. None adds a stretch, and `grow` takes the spare width."""
     _box(layout := QHBoxLayout(), items, margin, grow)
     return layout
 
 
 def column(*items: QWidget | QBoxLayout | None, margin: int = 0, grow: QWidget | None = None) -> QVBoxLayout:
+    """Lays the items out from top to bottom. None adds a stretch, and `grow` takes the spare height."""
     _box(layout := QVBoxLayout(), items, margin, grow)
     return layout
 
@@ -85,22 +86,22 @@ def table(*headings: str) -> QTreeWidget:
     widget.setRootIsDecorated(False)
     widget.setUniformRowHeights(True)
     widget.header().setSectionResizeMode(widget.header().ResizeMode.ResizeToContents)
-    widget.header().setResizeContentsPrecision(0)  # the rows in sight, or each change would measure them all
+    widget.header().setResizeContentsPrecision(0)  # Measuring only the visible rows keeps changes fast.
     return widget
 
 
-class Choice(QComboBox):
-    """A drop-down of values. Listen to `activated`, which fires for the user's choices only."""
+class Dropdown(QComboBox):
+    """Offers a list of values. Connect to `activated`, which fires only for the user's own choices."""
 
-    def __init__(self, meaning: str, options: Mapping[Any, str] | Sequence[str] = ()) -> None:
+    def __init__(self, tooltip: str, options: Mapping[Any, str] | Sequence[str] = ()) -> None:
         super().__init__()
-        self.setToolTip(tip(meaning))
-        self.setAccessibleName(meaning)
+        self.setToolTip(tip(tooltip))
+        self.setAccessibleName(tooltip)
         self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
-        self.offer(options)
+        self.set_options(options)
 
-    def offer(self, options: Mapping[Any, str] | Sequence[str], chosen: Any = None) -> None:
+    def set_options(self, options: Mapping[Any, str] | Sequence[str], chosen: Any = None) -> None:
         self._values = list(options)
         self.clear()
         self.addItems(list(options.values() if isinstance(options, Mapping) else options))

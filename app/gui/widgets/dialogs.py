@@ -1,4 +1,4 @@
-"""Dialogs are opened, never exec'd: that would nest an event loop inside asyncio's."""
+"""Opens file dialogs. No dialog uses `exec`, which would nest an event loop inside asyncio's."""
 
 from collections.abc import Callable
 
@@ -10,11 +10,9 @@ from kernelscope.schema.targets import TENSOR_SUFFIXES
 from kernelscope.storage import files
 
 _TENSORS = " ".join(f"*{suffix}" for suffix in TENSOR_SUFFIXES)
-CODE, TENSORS, EITHER = (
-    "Python files (*.py)",
-    f"Saved tensors ({_TENSORS})",
-    f"Kernels, runs and tensors (*.py *.ksrun {_TENSORS})",
-)
+CODE = "Python files (*.py)"
+TENSORS = f"Saved tensors ({_TENSORS})"
+OPENABLE = f"Kernels, runs and tensors (*.py *.ksrun {_TENSORS})"
 
 
 def open_dialog(dialog: QDialog) -> None:
@@ -22,9 +20,9 @@ def open_dialog(dialog: QDialog) -> None:
     dialog.open()
 
 
-def ask_for_path(parent: QWidget, title: str, name: str, kinds: str, then: Callable[[str], None]) -> None:
-    """For a file to write. `name` is the one that is offered, and gives the usual suffix."""
-    dialog = QFileDialog(parent, title, name, kinds)
+def ask_for_path(parent: QWidget, title: str, name: str, name_filter: str, then: Callable[[str], None]) -> None:
+    """Asks where to write a file. `name` is the suggested name, and gives the default suffix."""
+    dialog = QFileDialog(parent, title, name, name_filter)
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
     dialog.setDefaultSuffix(name.rpartition(".")[2])
     dialog.fileSelected.connect(then)
@@ -32,7 +30,7 @@ def ask_for_path(parent: QWidget, title: str, name: str, kinds: str, then: Calla
 
 
 def write_text(path: str, text: str) -> str:
-    """Returns what to tell the user."""
+    """Writes the file, and returns a message for the status bar."""
     try:
         files.write_text(path, text)
     except RunError as error:
@@ -41,9 +39,9 @@ def write_text(path: str, text: str) -> str:
 
 
 def ask_for_files(
-    parent: QWidget, title: str, kinds: str, then: Callable[[list[str]], None], many: bool = False
+    parent: QWidget, title: str, name_filter: str, then: Callable[[list[str]], None], many: bool = False
 ) -> None:
-    dialog = QFileDialog(parent, title, filter=kinds)
+    dialog = QFileDialog(parent, title, filter=name_filter)
     dialog.setFileMode(QFileDialog.FileMode.ExistingFiles if many else QFileDialog.FileMode.ExistingFile)
     dialog.filesSelected.connect(then)
     open_dialog(dialog)

@@ -1,4 +1,4 @@
-"""Axes, colours and geometry that the plots share."""
+"""The plots share these axes, colours and rectangles."""
 
 import math
 from html import escape
@@ -22,13 +22,13 @@ def style_plot(plot: pg.PlotItem, theme: Theme) -> None:
 
 
 def tile_rect(tile: Tile) -> QRectF:
-    """Element i spans i - 0.5 to i + 0.5. Cells share the rectangle equally, so a last, partial one is no sliver."""
+    """Returns a tile's rectangle, in which element i spans i - 0.5 to i + 0.5 and all cells are equally wide."""
     (top, bottom), (left, right) = tile.rows, tile.columns
     return QRectF(left - 0.5, top - 0.5, right - left, bottom - top)
 
 
 class LogAxis(pg.AxisItem):
-    """While `log` is set, it is given exponents."""
+    """Labels its coordinates as powers of ten while `log` is set."""
 
     log = True
 
@@ -46,7 +46,7 @@ class LogAxis(pg.AxisItem):
 
 
 class IndexAxis(pg.AxisItem):
-    """Ticks at whole numbers only, written out in full."""
+    """Puts ticks at whole numbers only, and writes them out in full."""
 
     def __init__(self, orientation: str) -> None:
         super().__init__(orientation)

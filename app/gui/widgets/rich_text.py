@@ -20,9 +20,9 @@ def table(
     """Returns a table with dim headings and a dim first column. `tooltips` is keyed by a cell's text."""
 
     def cell(text: str, dim: bool) -> str:
-        meaning = f' title="{escape(tooltips[text])}"' if tooltips and text in tooltips else ""
+        tooltip = f' title="{escape(tooltips[text])}"' if tooltips and text in tooltips else ""
         style = f"color: {theme.dim}; white-space: pre" if dim else ""
-        return f"<td style='padding-right: 14px'><span style='{style}'{meaning}>{escape(text)}</span></td>"
+        return f"<td style='padding-right: 14px'><span style='{style}'{tooltip}>{escape(text)}</span></td>"
 
     lines = ["".join(cell(text, True) for text in headings)] if headings else []
     lines += ["".join(cell(text, place == 0) for place, text in enumerate(row)) for row in rows]

@@ -1,4 +1,4 @@
-"""Gives widgets and plots the light or the dark colours."""
+"""Gives the application its light or dark palette."""
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QPalette
@@ -22,7 +22,7 @@ def apply(name: str) -> Theme:
         (theme.text, (role.Text, role.WindowText, role.ButtonText, role.ToolTipText)),
         (theme.dim, (role.PlaceholderText,)),
         (theme.accent, (role.Highlight, role.Link, role.Accent)),
-        (theme.verdicts["fail"], (role.BrightText,)),  # what complaints about input are written in
+        (theme.verdicts["fail"], (role.BrightText,)),  # Errors in the user's input have this role.
     ):
         for each in roles:
             palette.setColor(each, QColor(colour))

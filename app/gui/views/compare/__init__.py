@@ -1,1 +1,1 @@
-"""The Compare tab."""
+"""The Compare tab shows what changed between two runs."""

@@ -1,4 +1,4 @@
-"""The Compare tab: a pinned run beside the one that is shown."""
+"""The Compare tab shows the pinned run beside the current one."""
 
 from functools import partial
 from html import escape
@@ -9,7 +9,7 @@ from PySide6.QtWidgets import QStackedWidget, QTextBrowser, QWidget
 from kernelscope.gui.views.base import View, ViewContext
 from kernelscope.gui.views.drift.plot import DriftPlot
 from kernelscope.gui.views.heatmap.plot import HeatmapPlot
-from kernelscope.gui.widgets.basic import DIM, Choice, button, column, label, row
+from kernelscope.gui.widgets.basic import DIM, Dropdown, button, column, label, row
 from kernelscope.reporting import changes
 from kernelscope.reporting.changes import Result
 from kernelscope.reporting.colours import ColourScale, Theme
@@ -18,53 +18,52 @@ from kernelscope.schema.ops import FIXED
 from kernelscope.schema.queries import Curve, Drift, DriftRequest, ErrorMap, Tile, TileRequest
 from kernelscope.schema.report import Verdict
 
-_SIDES = ("before", "after")
+_LABELS = ("before", "after")
 _COLOURS: dict[changes.State, Verdict] = {"fixed": "pass", "newly broken": "fail", "still wrong": "fail"}
 
 
 class CompareView(View):
     title = "Compare"
 
-    twin_asked = Signal()
+    fixed_requested = Signal()
 
     def __init__(self, context: ViewContext) -> None:
         super().__init__(context)
         session = context.session
-        self._drawing, self._drifting = session.latest(), session.latest()
+        self._tile_query, self._drift_query = session.latest_query(), session.latest_query()
         self._pair: tuple[Result, Result] | None = None
         self._planes: list[Plane] = []
         self.scale: ColourScale | None = None
-        self.pin = button("Pin this run", "Keep it as the run before (P)")
-        self.twin = button("Compare with its mended twin", "Pin this run, and run the same case with the fault mended")
-        self.output = Choice("Output")
-        self.measure = Choice(
+        self.pin = button("Pin this run", "Keep this run to compare others with (P)")
+        self.compare_fixed = button(
+            "Compare with the fixed kernel", "Pin this run, and run the same case with the fixed kernel"
+        )
+        self.output = Dropdown("Output")
+        self.metric_choice = Dropdown(
             "What is shown", {name: METRICS[name] for name in ("ratio", "absolute", "relative", "ulp")}
         )
-        self.form = Choice("Heatmaps, or the two drift curves in one plot", ["heatmaps", "drift"])
-        self.plots, self.titles, self.drift = (
-            (HeatmapPlot(), HeatmapPlot()),
-            (label(wrap=True), label(wrap=True)),
-            DriftPlot(),
-        )
-        self.page, self._invitation = QTextBrowser(), label(role=DIM, wrap=True)
-        self._invitation.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.mode = Dropdown("Heatmaps, or the two drift curves in one plot", ["heatmaps", "drift"])
+        self.plots, self.drift = (HeatmapPlot(), HeatmapPlot()), DriftPlot()
+        self.titles = label(wrap=True), label(wrap=True)
+        self.page, self._hint = QTextBrowser(), label(role=DIM, wrap=True)
+        self._hint.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.page.setFixedHeight(4 * self.fontMetrics().height() + 8)
         self.picture, maps = QStackedWidget(), QWidget()
         maps.setLayout(
             row(*(column(title, plot, grow=plot) for title, plot in zip(self.titles, self.plots, strict=True)))
         )
-        for page in (self._invitation, maps, self.drift):
+        for page in (self._hint, maps, self.drift):
             self.picture.addWidget(page)
-        controls = row(self.output, self.measure, self.form, None, self.twin, self.pin)
+        controls = row(self.output, self.metric_choice, self.mode, None, self.compare_fixed, self.pin)
         self.setLayout(column(controls, self.picture, self.page, margin=6, grow=self.picture))
         self.setFocusProxy(self.pin)
         self.pin.clicked.connect(session.pin)
-        self.twin.clicked.connect(self.twin_asked)
-        for choice in (self.output, self.measure, self.form):
+        self.compare_fixed.clicked.connect(self.fixed_requested)
+        for choice in (self.output, self.metric_choice, self.mode):
             choice.activated.connect(self.refresh)
         for plot in self.plots:
             plot.view_changed.connect(partial(self._moved, plot))
-        session.busy_changed.connect(lambda: self.twin.setEnabled(not session.busy))
+        session.busy_changed.connect(lambda: self.compare_fixed.setEnabled(not session.busy))
 
     def set_theme(self, theme: Theme) -> None:
         for plot in (*self.plots, self.drift):
@@ -82,33 +81,34 @@ class CompareView(View):
     def refresh(self) -> None:
         session, self._pair = self.session, None
         before, after = session.pinned_result, session.result
-        self._drawing.forget()
-        self._drifting.forget()
+        self._tile_query.discard()
+        self._drift_query.discard()
         if not (after and self.isVisible()):
             return
         op = session.ops.get(after.report.run.case.target)
-        self.twin.setVisible(
+        self.compare_fixed.setVisible(
             bool(op and op.gallery and FIXED in op.spare and after.candidate != FIXED and not after.report.run.file)
         )
         self.pin.setText("Unpin" if before == after else "Pin this run")
         names = changes.shared_outputs(before, after) if before and before != after else []
-        for widget in (self.output, self.measure, self.form):
+        for widget in (self.output, self.metric_choice, self.mode):
             widget.setVisible(bool(names))
         self.page.setVisible(bool(before and before != after))
         self.page.setHtml(self._changes(before, after) if before else "")
         if not (before and names):
             pinned = "This run is pinned. Run the case again, or choose another run or candidate."
             unpinned = "Pin a run, and then run or open another: the two are shown side by side here."
-            self._invitation.setText(
-                pinned if before == after else "They have no output in common." if before else unpinned
-            )
+            self._hint.setText(pinned if before == after else "They have no output in common." if before else unpinned)
             self.picture.setCurrentIndex(0)
             return
         self._pair = before, after
-        self.output.offer(names, self.output.value)
+        self.output.set_options(names, self.output.value)
         axis = changes.shared_axis(before, after, self.output.value)
-        self.picture.setCurrentIndex(2 if self.form.value == "drift" and axis is not None else 1)
-        self._ask_drift(axis) if axis is not None and self.form.value == "drift" else self._show_maps(before, after)
+        self.picture.setCurrentIndex(2 if self.mode.value == "drift" and axis is not None else 1)
+        if axis is not None and self.mode.value == "drift":
+            self._query_drift(axis)
+        else:
+            self._show_maps(before, after)
 
     def _changes(self, before: Result, after: Result) -> str:
         rows = ""
@@ -123,21 +123,21 @@ class CompareView(View):
         check = result.judgement.check(self.output.value)
         assert check
         return ErrorMap(
-            result.report.run.id, check.output, result.candidate, check.against, check.limit, self.measure.value
+            result.report.run.id, check.output, result.candidate, check.against, check.limit, self.metric_choice.value
         )
 
     def _show_maps(self, *pair: Result) -> None:
         outputs = [each.report.run.output(self.output.value) for each in pair]
         planes, self._planes = self._planes, [Plane.usual(each) for each in outputs]
         for place, (result, output, plane) in enumerate(zip(pair, outputs, self._planes, strict=True)):
-            measure = f"{self.measure.currentText()}, under {result.report.choice or 'the default rule'}"
-            self.titles[place].setText(f"{_SIDES[place].title()}, {result.title}\n{measure}")
+            metric = f"{self.metric_choice.currentText()}, under {result.report.choice or 'the default rule'}"
+            self.titles[place].setText(f"{_LABELS[place].title()}, {result.title}\n{metric}")
             self.plots[place].blank()
             if planes != self._planes:
                 self.plots[place].set_plane(
                     plane.size, *("" if axis is None else output.axes[axis] for axis in plane.axes)
                 )
-        self._ask_tiles()
+        self._query_tiles()
 
     def _moved(self, plot: HeatmapPlot) -> None:
         other = self.plots[plot is self.plots[0]]
@@ -145,42 +145,40 @@ class CompareView(View):
             other.blockSignals(True)
             other.box.setRange(plot.box.viewRect(), padding=0)
             other.blockSignals(False)
-        self._ask_tiles()
+        self._query_tiles()
 
-    def _ask_tiles(self) -> None:
+    def _query_tiles(self) -> None:
         if self._pair and self._planes and self.picture.currentIndex() == 1:
-            looks = [
+            queries = [
                 self.session.query(
                     result.report.run,
-                    TileRequest(
-                        self._error_map(result), plane.region(*plot.visible()), *plane.axes, *plot.most_cells()
-                    ),
+                    TileRequest(self._error_map(result), plane.region(*plot.visible()), *plane.axes, *plot.max_cells()),
                     Tile,
                 )
                 for result, plane, plot in zip(self._pair, self._planes, self.plots, strict=True)
             ]
-            self._drawing.ask(lambda: [query() for query in looks], self._draw)
+            self._tile_query.submit(lambda: [query() for query in queries], self._draw)
 
     def _draw(self, tiles: list[Tile]) -> None:
-        self.scale = ColourScale(self.measure.value, True, max(tile.peak for tile in tiles), self.theme)
+        self.scale = ColourScale(self.metric_choice.value, True, max(tile.peak for tile in tiles), self.theme)
         for plot, tile in zip(self.plots, tiles, strict=True):
             plot.draw(tile, self.scale)
 
-    def _ask_drift(self, axis: int) -> None:
+    def _query_drift(self, axis: int) -> None:
         assert self._pair
-        looks = [
+        queries = [
             self.session.query(each.report.run, DriftRequest((self._error_map(each),), axis), Drift)
             for each in self._pair
         ]
-        name = self._pair[1].report.run.output(self.output.value).axes[axis]
+        axis_name = self._pair[1].report.run.output(self.output.value).axes[axis]
 
         def draw(found: list[Drift]) -> None:
             curves = (
-                Curve(side, each.curves[0].tile, each.curves[0].first_over)
-                for side, each in zip(_SIDES, found, strict=True)
+                Curve(name, each.curves[0].tile, each.curves[0].first_over)
+                for name, each in zip(_LABELS, found, strict=True)
             )
-            limits = dict.fromkeys(_SIDES, 1.0) if self.measure.value == "ratio" else {}
-            self.drift.draw(Drift(tuple(curves)), limits, name, self.measure.currentText(), log=True)
+            limits = dict.fromkeys(_LABELS, 1.0) if self.metric_choice.value == "ratio" else {}
+            self.drift.draw(Drift(tuple(curves)), limits, axis_name, self.metric_choice.currentText(), log=True)
             self.drift.step_line.hide()
 
-        self._drifting.ask(lambda: [query() for query in looks], draw)
+        self._drift_query.submit(lambda: [query() for query in queries], draw)

@@ -1,1 +1,1 @@
-"""The Drift tab."""
+"""The Drift tab shows how an error grows."""

@@ -1,11 +1,11 @@
-"""The slider and the Play button that move through the steps."""
+"""A slider and a Play button move through the steps."""
 
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QSlider, QWidget
 
 from kernelscope.gui.widgets.basic import button, label, row
 
-_FRAME_MS, _MOST_FRAMES = 120, 100
+_FRAME_MS, _MAX_FRAMES = 120, 100
 
 
 class Player(QWidget):
@@ -13,14 +13,11 @@ class Player(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.play, self.slider, self.position = (
-            button("Play", "Go through the steps"),
-            QSlider(Qt.Orientation.Horizontal),
-            label(),
-        )
+        self.play = button("Play", "Go through the steps")
+        self.slider, self.position = QSlider(Qt.Orientation.Horizontal), label()
         self.play.setCheckable(True)
         self.slider.setAccessibleName("Step")
-        self.open = button("Open in Heatmap", "This step, in full")
+        self.open = button("Open in Heatmap", "Show this step in the Heatmap tab")
         self.setLayout(row(self.play, self.slider, self.position, self.open, grow=self.slider))
         self._timer = QTimer(self, interval=_FRAME_MS)
         self._axis = ""
@@ -28,7 +25,7 @@ class Player(QWidget):
         self.play.toggled.connect(self._toggle)
         self.slider.valueChanged.connect(self._moved)
 
-    def offer(self, axis: str, steps: int, start: int | None) -> None:
+    def set_steps(self, axis: str, steps: int, start: int | None) -> None:
         self._axis = axis
         self.position.setMinimumWidth(self.fontMetrics().horizontalAdvance(f"{axis} {steps:,}0"))
         self.slider.blockSignals(True)
@@ -45,9 +42,12 @@ class Player(QWidget):
         self.play.setText("Pause" if playing else "Play")
         if playing and self.slider.value() == self.slider.maximum():
             self.slider.setValue(0)
-        self._timer.start() if playing else self._timer.stop()
+        if playing:
+            self._timer.start()
+        else:
+            self._timer.stop()
 
     def _next(self) -> None:
         last = self.slider.maximum()
-        self.slider.setValue(min(last, self.slider.value() + max(1, last // _MOST_FRAMES)))
+        self.slider.setValue(min(last, self.slider.value() + max(1, last // _MAX_FRAMES)))
         self.play.setChecked(self.slider.value() < last and self.isVisible())

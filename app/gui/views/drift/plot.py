@@ -40,11 +40,11 @@ class DriftPlot(pg.PlotWidget):
         self._legend.setLabelTextColor(theme.text)
         style_plot(self.getPlotItem(), theme)
 
-    def draw(self, drift: Drift, limits: Mapping[str, float], axis: str, measure: str, log: bool) -> None:
+    def draw(self, drift: Drift, limits: Mapping[str, float], axis: str, metric: str, log: bool) -> None:
         self.clear()
         self.addItem(self.step_line, ignoreBounds=True)
         self.getAxis("bottom").name_axis(axis)
-        self.getAxis("left").setLabel(measure)
+        self.getAxis("left").setLabel(metric)
         self.getAxis("left").log = log
         self.getAxis("left").picture = None
         tiles = [
@@ -52,10 +52,10 @@ class DriftPlot(pg.PlotWidget):
             *filter(None, (drift.band, drift.baseline, *(each.restarted for each in drift.curves))),
         ]
         every = np.concatenate([*(tile.values.numpy()[0] for tile in tiles), list(limits.values())])
-        sizable = every[np.isfinite(every) & (every > 0)]
-        high = sizable.max() if len(sizable) else 1.0
+        positive = every[np.isfinite(every) & (every > 0)]
+        high = positive.max() if len(positive) else 1.0
         # A few near-exact steps, often the first, must not squeeze the rest against the top.
-        lowest = np.sort(sizable)[math.ceil(0.02 * (len(sizable) - 1))] if len(sizable) else high
+        lowest = np.sort(positive)[math.ceil(0.02 * (len(positive) - 1))] if len(positive) else high
         low = max(lowest, high / 10**_DECADES) / 3 if log else 0.0
         low = min([low, *(limit / 3 for limit in limits.values() if limit)])
         top = high * (4 if log else 1.1)
@@ -71,7 +71,7 @@ class DriftPlot(pg.PlotWidget):
         for limit in set(limits.values()):
             owners = [name for name, each in limits.items() if each == limit]
             text = "limit" if len(owners) == len(drift.curves) else f"limit of {', '.join(owners)}"
-            place = 0.1 + 0.2 * list(limits.values()).index(limit)  # where a growing error is still low
+            place = 0.1 + 0.2 * list(limits.values()).index(limit)  # A growing error is still low there.
             self._draw_line(float(height(limit)), 0, self._theme.verdicts["fail"], text, place)
         floor, ceiling = height([low, top])
         self.setYRange(floor, ceiling + 0.08 * (ceiling - floor), padding=0.02)
@@ -84,7 +84,7 @@ class DriftPlot(pg.PlotWidget):
         self.setXRange(-0.5, self._length - 0.5, padding=0)
 
     def _draw_noise(self, baseline: Tile, band: Tile | None, limit: float | None, height: Any) -> None:
-        """The band that rounding explains, and the reference's own error in it."""
+        """Draws the band that rounding explains, and the reference's own error in it."""
         values = baseline.values.numpy()[0]
         steps = np.arange(len(values)) * baseline.column_step
         if band or limit:
@@ -114,10 +114,10 @@ class DriftPlot(pg.PlotWidget):
             name = f"{escape(curve.candidate)}, restarted at each step"
             pen = pg.mkPen(colour, width=1, style=Qt.PenStyle.DotLine)
             symbol = "d" if len(values) <= _FEW_POINTS else None
-            again = height(curve.restarted.values.numpy()[0])
+            restarted = height(curve.restarted.values.numpy()[0])
             self.plot(
                 steps,
-                again,
+                restarted,
                 name=name,
                 pen=pen,
                 symbol=symbol,
@@ -125,10 +125,16 @@ class DriftPlot(pg.PlotWidget):
                 symbolPen=colour,
                 symbolBrush=self._theme.base,
             )
-        if (broken := ~np.isfinite(values)).any():
+        if (non_finite := ~np.isfinite(values)).any():
             name = f"{escape(curve.candidate)}: NaN or infinity"
             self.plot(
-                steps[broken], height(values[broken]), name=name, pen=None, symbol="x", symbolSize=13, symbolPen=colour
+                steps[non_finite],
+                height(values[non_finite]),
+                name=name,
+                pen=None,
+                symbol="x",
+                symbolSize=13,
+                symbolPen=colour,
             )
         if curve.first_over is not None:
             text = f"{curve.candidate}: {axis} {curve.first_over:,}"
@@ -138,7 +144,7 @@ class DriftPlot(pg.PlotWidget):
         options = {"position": place, "color": colour, "fill": self._theme.base}
         if not angle:
             options["anchors"] = [(0.5, 1), (0.5, 1)]
-        text = text.replace("{", "{{").replace("}", "}}")  # pyqtgraph formats it
+        text = text.replace("{", "{{").replace("}", "}}")  # pyqtgraph uses the label as a format string.
         pen = pg.mkPen(colour, style=Qt.PenStyle.DashLine)
         self.addItem(pg.InfiniteLine(at, angle, pen, label=text, labelOpts=options))
 

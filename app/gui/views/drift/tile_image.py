@@ -1,4 +1,4 @@
-"""Under and beside the curves: every step by channel, and the one step that the slider is on."""
+"""Draws the small heatmaps beneath and beside the drift curves."""
 
 import pyqtgraph as pg
 
@@ -7,12 +7,13 @@ from kernelscope.reporting.colours import ColourScale, Theme
 from kernelscope.schema.queries import Tile
 
 
-class Picture(pg.PlotWidget):
+class TileImage(pg.PlotWidget):
     def __init__(self) -> None:
         super().__init__(axisItems={side: IndexAxis(side) for side in ("left", "bottom")}, enableMenu=False)
         self.setMouseEnabled(False, False)
         self.hideButtons()
         self.invertY()
+        self.getPlotItem().layout.setContentsMargins(1, self.fontMetrics().height() // 2, 1, 1)  # The top index fits.
         self.tile: Tile | None = None
         self._image = pg.ImageItem(axisOrder="row-major")
         self.addItem(self._image)
@@ -21,13 +22,14 @@ class Picture(pg.PlotWidget):
         self.setBackground(theme.base)
         style_plot(self.getPlotItem(), theme)
 
-    def most_cells(self) -> tuple[int, int]:
+    def max_cells(self) -> tuple[int, int]:
         return max(8, self.height() // 4), max(8, self.width() // 3)
 
     def draw(self, tile: Tile, scale: ColourScale, rows: str, columns: str) -> None:
         self.tile, rect = tile, tile_rect(tile)
         self._image.setImage(scale.picture(tile), autoLevels=False, rect=rect)
         self.getAxis("left").name_axis(rows)
+        self.getAxis("left").setTicks(None if rows else [])  # A row that stands for no axis has no index.
         self.getAxis("bottom").name_axis(columns)
         self.setYRange(rect.top(), rect.bottom(), padding=0)
         if not self.getViewBox().linkedView(0):

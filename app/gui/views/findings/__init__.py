@@ -1,1 +1,1 @@
-"""The Findings tab."""
+"""The Findings tab says why a result is wrong."""

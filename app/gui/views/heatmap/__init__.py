@@ -1,1 +1,1 @@
-"""The Heatmap tab."""
+"""The Heatmap tab shows where a result is wrong."""

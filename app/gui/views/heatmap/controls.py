@@ -1,4 +1,4 @@
-"""The two rows above the heatmap: what is shown, and on which axes."""
+"""The controls above the heatmap select what is shown, and on which axes."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -6,7 +6,7 @@ from itertools import pairwise
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QCheckBox, QSpinBox, QWidget
 
-from kernelscope.gui.widgets.basic import Choice, button, clear, column, label, log_switch, row
+from kernelscope.gui.widgets.basic import Dropdown, button, clear, column, label, log_checkbox, row
 from kernelscope.reporting.planes import METRICS, VALUES, Plane
 from kernelscope.schema.queries import Metric
 from kernelscope.schema.report import OutputInfo
@@ -14,16 +14,18 @@ from kernelscope.schema.report import OutputInfo
 
 class HeatmapControls(QWidget):
     output_chosen = Signal()
-    measure_changed = Signal()
+    metric_changed = Signal()
     plane_chosen = Signal(object)
 
     def __init__(self) -> None:
         super().__init__()
-        self.output = Choice("Output")
-        self.measure = Choice("What the colour shows. E steps through the errors; F flips between the values", METRICS)
-        self.actual, self.expected = Choice("The result under test"), Choice("The result that it is set against")
-        self.log = log_switch()
-        self.rows, self.columns = Choice("The axis down the side"), Choice("The axis across")
+        self.output = Dropdown("Output")
+        self.metric_choice = Dropdown(
+            "What the colour shows. E steps through the errors; F flips between the values", METRICS
+        )
+        self.actual, self.expected = Dropdown("The result under test"), Dropdown("The result that it is compared with")
+        self.log = log_checkbox()
+        self.rows, self.columns = Dropdown("The axis down the side"), Dropdown("The axis across")
         self.fit = button("Fit", "Zoom out and undo slices (0, or a double click)")
         self.tiles = QCheckBox("tiles")
         self.tiles.setToolTip("Draw the borders between programs, from the stores that they made (T)")
@@ -31,49 +33,58 @@ class HeatmapControls(QWidget):
         self._slicer_row = row()
         self._plane = Plane((), None, None, ())
         self._axes: tuple[str, ...] = ()
-        self._log_by_kind = {False: True, True: False}  # errors span decades; values seldom do
+        self._log_by_kind = {False: True, True: False}  # Errors span decades, and values seldom do.
         self.setLayout(
             column(
-                row(self.output, self.measure, self.actual, label("against"), self.expected, self.log, None, self.fit),
+                row(
+                    self.output,
+                    self.metric_choice,
+                    self.actual,
+                    label("against"),
+                    self.expected,
+                    self.log,
+                    None,
+                    self.fit,
+                ),
                 row(label("rows"), self.rows, label("columns"), self.columns, self._slicer_row, None, self.tiles),
             )
         )
         self.output.activated.connect(self.output_chosen)
-        self.measure.activated.connect(lambda: self.set_metric(self.measure.value))
-        self.tiles.clicked.connect(self.measure_changed)
+        self.metric_choice.activated.connect(lambda: self.set_metric(self.metric_choice.value))
+        self.tiles.clicked.connect(self.metric_changed)
         self.log.clicked.connect(self._log_clicked)
-        for implementation in (self.actual, self.expected):
-            implementation.activated.connect(lambda: self.set_metric(self.measure.value))
+        for dropdown in (self.actual, self.expected):
+            dropdown.activated.connect(lambda: self.set_metric(self.metric_choice.value))
         for axis in (self.rows, self.columns):
             axis.activated.connect(
                 lambda: self.plane_chosen.emit(self._plane.with_axes(self.rows.value, self.columns.value))
             )
 
-    def offer_implementations(self, implementations: list[str], actual: str, expected: str) -> None:
-        self.actual.offer(implementations, actual)
-        self.expected.offer(implementations, expected)
+    def set_implementations(self, implementations: list[str], actual: str, expected: str) -> None:
+        self.actual.set_options(implementations, actual)
+        self.expected.set_options(implementations, expected)
         self._name_values()
 
     def set_metric(self, metric: Metric) -> None:
-        self.measure.choose(metric)
+        self.metric_choice.choose(metric)
         self.log.setChecked(self._log_by_kind[metric in VALUES])
         self._name_values()
-        self.measure_changed.emit()
+        self.metric_changed.emit()
 
     def flip(self) -> None:
-        self.set_metric("actual" if self.measure.value == "expected" else "expected")
+        self.set_metric("actual" if self.metric_choice.value == "expected" else "expected")
 
     def next_error(self) -> None:
         errors = [metric for metric in METRICS if metric not in VALUES]
         following = dict(pairwise(errors))
-        self.set_metric(following.get(self.measure.value, errors[0]))
+        self.set_metric(following.get(self.metric_choice.value, errors[0]))
 
     def show_plane(self, output: OutputInfo, plane: Plane) -> None:
         rebuild = (output.axes, plane.shape, plane.axes) != (self._axes, self._plane.shape, self._plane.axes)
         self._plane, self._axes = plane, output.axes
         names = {axis: f"{name} ({output.shape[axis]:,})" for axis, name in enumerate(output.axes)}
-        self.rows.offer({None: "none"} | names, plane.row_axis)
-        self.columns.offer({None: "none"} | names, plane.column_axis)
+        self.rows.set_options({None: "none"} | names, plane.row_axis)
+        self.columns.set_options({None: "none"} | names, plane.column_axis)
         if rebuild:
             clear(self._slicer_row)
             others = (axis for axis, size in enumerate(plane.shape) if axis not in plane.axes and size > 1)
@@ -103,9 +114,9 @@ class HeatmapControls(QWidget):
         )
 
     def _log_clicked(self) -> None:
-        self._log_by_kind[self.measure.value in VALUES] = self.log.isChecked()
-        self.measure_changed.emit()
+        self._log_by_kind[self.metric_choice.value in VALUES] = self.log.isChecked()
+        self.metric_changed.emit()
 
     def _name_values(self) -> None:
-        for metric, implementation in zip(VALUES, (self.actual, self.expected), strict=True):
-            self.measure.setItemText(list(METRICS).index(metric), f"{METRICS[metric]} {implementation.value}")
+        for metric, dropdown in zip(VALUES, (self.actual, self.expected), strict=True):
+            self.metric_choice.setItemText(list(METRICS).index(metric), f"{METRICS[metric]} {dropdown.value}")

@@ -16,12 +16,12 @@ _MEANINGS = {
 
 
 def element_page(title: str, element: Element, theme: Theme, pair: tuple[str, str], origin: str = "") -> str:
-    """The two results that are being compared come first, with their bits."""
+    """Returns the element's page. The two implementations in `pair` come first, with their bits."""
     values = {reading.implementation: reading for reading in element.values}
     rows = ""
     for implementation in dict.fromkeys([*pair, *values]):
         reading = values[implementation]
-        if implementation == TRUTH:  # its 64 bits would only crowd out the others
+        if implementation == TRUTH:  # Its 64 bits would crowd out the others.
             rows += (
                 f"<tr><td>{implementation}</td><td colspan=2 style='white-space: pre'><b>{reading.value}</b></td></tr>"
             )

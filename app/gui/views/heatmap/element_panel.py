@@ -1,4 +1,4 @@
-"""Beside the heatmap: one element in full, and the list of the worst."""
+"""The panel beside the heatmap shows one element in full, and lists the worst elements."""
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QSplitter, QTextBrowser, QTreeWidgetItem
@@ -33,11 +33,9 @@ class ElementPanel(QSplitter):
         self.worst.clear()
         for element in elements:
             mark = wording.MARKS["pass" if element.ratio <= 1 else "fail"]
-            metric = (
-                formatting.ratio(element.ratio) if element.allowed else f"off by {formatting.number(element.error)}"
-            )
-            QTreeWidgetItem(self.worst, [str(list(element.index)), f"{mark} {metric}"])
-        if elements:  # or merely tabbing into the list would choose one
+            error = formatting.ratio(element.ratio) if element.allowed else f"off by {formatting.number(element.error)}"
+            QTreeWidgetItem(self.worst, [str(list(element.index)), f"{mark} {error}"])
+        if elements:  # Without a current row, tabbing into the list would choose one.
             self.worst.setCurrentIndex(self.worst.model().index(0, 0))
             self.worst.clearSelection()
         self.worst.blockSignals(False)

@@ -1,4 +1,4 @@
-"""Drawn over the cells, at a fixed size on screen: their numbers, rings round lone mismatches, the selection."""
+"""Draws over the cells at a fixed screen size: numbers, rings around lone mismatches, borders and the selection."""
 
 from typing import Any
 
@@ -14,13 +14,14 @@ from kernelscope.reporting.colours import ColourScale
 from kernelscope.schema.arrays import Array
 from kernelscope.schema.queries import Tile
 
-_MOST_RINGS = 40
+_MAX_RINGS = 40
 _RING = 9.0
-_CLOSEST_BORDERS, _MOST_BORDERS = 7, 4000  # in pixels, and for each direction
+_MIN_BORDER_GAP = 7  # pixels
+_MAX_BORDERS = 4000  # for each direction
 
 
 def cell_size() -> tuple[int, int]:
-    """The height and width in pixels from which a cell shows its number."""
+    """Resegments the least height and width, in pixels, at which a cell shows its number."""
     metrics = QFontMetrics(QApplication.font())
     return metrics.height(), metrics.horizontalAdvance("-0.001234") + 2
 
@@ -39,23 +40,23 @@ class Overlay(pg.GraphicsObject):
         self.update()
 
     def show_grid(self, tile: Tile | None, edges: tuple[Array, Array] | None = None, inferred: bool = False) -> bool:
-        """Returns whether the borders lie far enough apart to be drawn."""
+        """Sets the borders between programs, and resegments whether they lie far enough apart to be drawn."""
         self.borders, self._inferred = [], inferred
         self.update()
         if not (tile and edges):
             return True
         rect, (rows, columns), drawn = tile_rect(tile), tile.values.shape, True
         height, width = rect.height() / rows, rect.width() / columns
-        for marks, level, pixels in (
+        for marks, horizontal, pixels in (
             (edges[0].numpy(), True, height / self.pixelHeight()),
             (edges[1].numpy().T, False, width / self.pixelWidth()),
         ):
-            if marks.size and marks.mean() > pixels / _CLOSEST_BORDERS:
+            if marks.size and marks.mean() > pixels / _MIN_BORDER_GAP:
                 drawn = False
                 continue
-            turns = np.argwhere(np.diff(np.pad(marks, ((0, 0), (1, 1))), axis=1)).reshape(-1, 4)
-            for line, start, _, stop in turns[:_MOST_BORDERS].tolist():
-                ends = (start, line + 1, stop, line + 1) if level else (line + 1, start, line + 1, stop)
+            segments = np.argwhere(np.diff(np.pad(marks, ((0, 0), (1, 1))), axis=1)).reshape(-1, 4)
+            for line, start, _, stop in segments[:_MAX_BORDERS].tolist():
+                ends = (start, line + 1, stop, line + 1) if horizontal else (line + 1, start, line + 1, stop)
                 self.borders.append(
                     QLineF(ends[0] * width, ends[1] * height, ends[2] * width, ends[3] * height).translated(
                         rect.topLeft()
@@ -93,14 +94,14 @@ class Overlay(pg.GraphicsObject):
             light = colours @ np.array([0.299, 0.587, 0.114]) > 135
             font = QApplication.font()
             for row, column in np.ndindex(values.shape):
-                font.setUnderline(bool(over[row, column]))  # colour is never the only sign of a mismatch
+                font.setUnderline(bool(over[row, column]))  # Colour is never the only sign of a mismatch.
                 painter.setFont(font)
                 painter.setPen(QColor("black" if light[row, column] else "white"))
                 painter.drawText(
                     cell(row, column), Qt.AlignmentFlag.AlignCenter, scale.text(float(values[row, column]))
                 )
             self.numbers_drawn = values.size
-        elif min(height, width) < _RING and over.sum() <= _MOST_RINGS:
+        elif min(height, width) < _RING and over.sum() <= _MAX_RINGS:
             painter.setPen(QPen(QColor(scale.theme.verdicts["fail"]), 2))
             for row, column in np.argwhere(over).tolist():
                 painter.drawEllipse(cell(row, column).center(), _RING, _RING)

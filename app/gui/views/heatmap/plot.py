@@ -1,4 +1,4 @@
-"""The picture: cells, a profile along each side, and the colour bar. It asks for nothing; it is handed tiles."""
+"""Draws the tiles that it is given, with a profile along two edges and the colour bar."""
 
 import math
 from typing import Any
@@ -14,7 +14,7 @@ from kernelscope.gui.widgets.plots import IndexAxis, style_plot, tile_rect
 from kernelscope.reporting.colours import ColourScale, Theme
 from kernelscope.schema.queries import Span, Tile
 
-_CELL_PIXELS = 3  # the least that a cell gets, so that a lone one can be seen
+_CELL_PIXELS = 3  # No cell is smaller, so that a lone one can be seen.
 _PROFILE_PIXELS = 38
 _MOVES = {Qt.Key.Key_Up: (-1, 0), Qt.Key.Key_Down: (1, 0), Qt.Key.Key_Left: (0, -1), Qt.Key.Key_Right: (0, 1)}
 
@@ -23,7 +23,7 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
     view_changed = Signal()
     hovered = Signal(object)  # the rows and columns under the pointer, or None
     clicked = Signal(object)
-    stepped = Signal(int, int)  # by the arrow keys: rows and columns
+    stepped = Signal(int, int)  # the rows and columns that an arrow key moves by
 
     def __init__(self) -> None:
         super().__init__()
@@ -36,7 +36,7 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
         self.box = self.main.getViewBox()
         self.image, self._bar_image = pg.ImageItem(axisOrder="row-major"), pg.ImageItem(axisOrder="row-major")
         self.overlay = Overlay()
-        # The last picture of the whole, so that panning shows something at once, however far away the engine is.
+        # The last image of the whole plane lies behind the tile, so that panning shows something at once.
         self.backdrop = pg.ImageItem(axisOrder="row-major")
         self.main.addItem(self.backdrop)
         self.main.addItem(self.image)
@@ -57,7 +57,7 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
     def set_theme(self, theme: Theme) -> None:
         self.setBackground(theme.base)
         self.backdrop.clear()
-        self._fit_type()
+        self._fit_to_font()
         self.box.setBorder(pg.mkPen(theme.dim))
         for plot in (self.main, self._by_row, self._by_column, self._bar):
             style_plot(plot, theme)
@@ -72,7 +72,7 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
         self._size = rows, columns = max(1, size[0]), max(1, size[1])
         self.main.getAxis("left").name_axis(row_name)
         self.main.getAxis("bottom").name_axis(column_name)
-        self._fit_type()
+        self._fit_to_font()
         self.box.setLimits(xMin=-0.5, xMax=columns - 0.5, yMin=-0.5, yMax=rows - 0.5, minXRange=1, minYRange=1)
         self.fit()
 
@@ -83,13 +83,13 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
         self.box.scaleBy((1 / factor, 1 / factor))
 
     def zoom_to(self, row: int, column: int) -> None:
-        """Close enough to read the numbers."""
+        """Zooms in on an element until the cells show their numbers."""
         height, width = cell_size()
         rows, columns = max(1, self.box.height() // (1.7 * height)), max(1, self.box.width() // (1.1 * width))
         self.box.setRange(QRectF(column - columns // 2 - 0.5, row - rows // 2 - 0.5, columns, rows), padding=0)
 
     def zoom_around(self, rows: Span, columns: Span) -> None:
-        """With some of what is right round it, for contrast."""
+        """Zooms to a region, with a margin of its neighbours for contrast."""
         height, width = cell_size()
         ranges = []
         for (start, stop), fewest in (
@@ -104,7 +104,7 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
         (left, right), (top, bottom) = self.box.viewRange()
         return _span(top, bottom, self._size[0]), _span(left, right, self._size[1])
 
-    def most_cells(self) -> tuple[int, int]:
+    def max_cells(self) -> tuple[int, int]:
         return max(1, int(self.box.height()) // _CELL_PIXELS), max(1, int(self.box.width()) // _CELL_PIXELS)
 
     def draw(self, tile: Tile, scale: ColourScale) -> None:
@@ -141,7 +141,7 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
         else:
             event.ignore()
 
-    def bring_in(self, row: int, column: int) -> None:
+    def scroll_to(self, row: int, column: int) -> None:
         rows, columns = self.visible()
         self.box.translateBy(
             x=column - min(max(column, columns[0]), columns[1] - 1), y=row - min(max(row, rows[0]), rows[1] - 1)
@@ -182,7 +182,7 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
         self._by_row.setXRange(0, 1, padding=0.06)
         self._by_column.setYRange(0, 1, padding=0.06)
 
-    def _fit_type(self) -> None:
+    def _fit_to_font(self) -> None:
         metrics = QFontMetrics(QApplication.font())
         line, number = metrics.height(), metrics.horizontalAdvance("-0.000123")
         self.ci.layout.setContentsMargins(2, line, 2, 6)
@@ -222,12 +222,12 @@ def _span(low: float, high: float, size: int) -> Span:
 
 
 def _covered(at: float, span: Span, cells: int, step: int) -> Span:
-    """The elements of the cell that is drawn at a coordinate."""
+    """Returns the elements of the cell that is drawn at a coordinate."""
     start, stop = span
     first = start + step * min(cells - 1, int((at + 0.5 - start) / (stop - start) * cells))
     return first, min(first + step, stop)
 
 
 def _stairs(heights: Any, start: float, stop: float) -> tuple[Any, Any]:
-    """An outline that begins and ends at zero, so that it can be filled."""
+    """Returns a step outline that begins and ends at zero, so that it can be filled."""
     return np.linspace(start, stop, len(heights) + 1).repeat(2), np.pad(heights.repeat(2), 1)

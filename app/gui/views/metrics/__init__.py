@@ -1,1 +1,1 @@
-"""The Metrics tab."""
+"""The Metrics tab gives the numbers."""

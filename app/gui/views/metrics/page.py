@@ -1,4 +1,4 @@
-"""A report's figures, and a fault, as rich text. Every piece of text is escaped on its way in."""
+"""Builds the Metrics tab's page."""
 
 from kernelscope.gui.widgets.rich_text import preformatted, section, table
 from kernelscope.reporting import wording
@@ -21,7 +21,8 @@ def metrics_page(report: Report, output: str, theme: Theme, notes: str) -> str:
         for name, check in checks.items()
     ]
     page = section(f"Verdicts on {output}", table([], outcomes, theme))
-    page += section("Notes", preformatted(notes)) if notes else ""
+    if notes:
+        page += section("Notes", preformatted(notes))
     if warnings := [(each.candidate, warning) for each in report.judgements for warning in each.warnings]:
         page += section("Warnings", table([], warnings, theme))
 
@@ -34,12 +35,13 @@ def metrics_page(report: Report, output: str, theme: Theme, notes: str) -> str:
         (f"{dtype} (this run)" if dtype == run.case.dtype else dtype, str(rule))
         for dtype, rule in run.published.items()
     ]
-    left = (
-        section("Side by side", table(["", *(each.label for each in wording.PAIR_COLUMNS)], pairs, theme, _MEANINGS))
-        if pairs
-        else ""
-    )
-    left += section("The op's published rules", table([], rules, theme)) if rules else ""
+    right = ""
+    if pairs:
+        right += section(
+            "Side by side", table(["", *(each.label for each in wording.PAIR_COLUMNS)], pairs, theme, _MEANINGS)
+        )
+    if rules:
+        right += section("The op's published rules", table([], rules, theme))
 
     metrics = [("against", *(check.against for check in checks.values()))]
     metrics += [
@@ -51,14 +53,14 @@ def metrics_page(report: Report, output: str, theme: Theme, notes: str) -> str:
     if run.implementations[REFERENCE].time_ms is not None:
         metrics += [("run time", *(wording.milliseconds(run.implementations[name].time_ms) for name in checks))]
         metrics += [("reference's time", *[wording.milliseconds(run.implementations[REFERENCE].time_ms)] * len(checks))]
-    right = section("Metrics", table(["", *checks], metrics, theme, _MEANINGS))
-    page += f"<table width=100%><tr><td style='padding-right: 24px'>{right}</td><td>{left}</td></tr></table>"
+    left = section("Metrics", table(["", *checks], metrics, theme, _MEANINGS))
+    page += f"<table width=100%><tr><td style='padding-right: 24px'>{left}</td><td>{right}</td></tr></table>"
 
-    versions = wording.versions(run.environment)
     about = [
+        ("truth", f"none: {run.no_truth}" if run.no_truth else "the reference, run in float64"),
         ("device", wording.device(run.environment)),
-        ("versions", versions),
+        ("versions", wording.versions(run.environment)),
     ]
-    about += [] if run.scripted else [("command", command(run.case, report.choice))]
-    about.insert(0, ("truth", f"none: {run.no_truth}" if run.no_truth else "the reference, run in float64"))
+    if not run.scripted:
+        about.append(("command", command(run.case, report.choice)))
     return page + section("This run", table([], about, theme))

@@ -1,1 +1,1 @@
-"""The Source tab."""
+"""The Source tab shows the code that ran."""

@@ -11,25 +11,25 @@ from kernelscope.reporting.colours import Theme
 
 _GUTTER = 6
 _KINDS = (Token.Keyword, Token.String, Token.Number, Token.Name.Function, Token.Name.Decorator, Token.Comment)
-Spans = dict[int, list[tuple[int, int, int]]]  # by line: start, length, and which of the kinds
+Spans = dict[int, list[tuple[int, int, int]]]  # by line: start, length, and index into _KINDS
 
 
 def lex(text: str) -> Spans:
-    """Slow for a long file, so it is called off the window's thread."""
+    """Returns the spans to colour. It is slow for a long file, so call it on a worker thread."""
     spans: Spans = {}
     line = column = 0
     for _, token, value in PythonLexer().get_tokens_unprocessed(text):
         kind = next((number for number, each in enumerate(_KINDS) if token in each), None)
         for number, part in enumerate(value.split("\n")):
             line, column = (line + 1, 0) if number else (line, column)
-            length = len(part.encode("utf-16-le")) // 2  # as Qt counts
+            length = len(part.encode("utf-16-le")) // 2  # Qt counts UTF-16 units.
             if kind is not None:
                 spans.setdefault(line, []).append((column, length, kind))
             column += length
     return spans
 
 
-class _Colours(QSyntaxHighlighter):
+class _Highlighter(QSyntaxHighlighter):
     theme: Theme
     spans: Spans
 
@@ -48,35 +48,35 @@ class CodeView(QPlainTextEdit):
         font.setPointSizeF(self.font().pointSizeF())
         self.setFont(font)
         self.setAccessibleName("Source code")
-        self._colours = _Colours(self.document())
-        self._colours.theme, self._colours.spans = theme, {}
+        self._highlighter = _Highlighter(self.document())
+        self._highlighter.theme, self._highlighter.spans = theme, {}
         self.text = ""
         self.marked: Sequence[int] = ()
 
     def set_theme(self, theme: Theme) -> None:
-        self._colours.theme = theme
-        self._colours.rehighlight()
+        self._highlighter.theme = theme
+        self._highlighter.rehighlight()
         self.mark(self.marked)
 
     def show_text(self, text: str) -> None:
-        self.text, self._colours.spans = text, {}
+        self.text, self._highlighter.spans = text, {}
         self.setPlainText("\n".join(f"{number:>4}  {line}" for number, line in enumerate(text.split("\n"), 1)))
 
     def colour(self, spans: Spans) -> None:
-        self._colours.spans = spans
-        self._colours.rehighlight()
+        self._highlighter.spans = spans
+        self._highlighter.rehighlight()
 
-    def mark(self, lines: Sequence[int], or_go_to: int = 1) -> None:
+    def mark(self, lines: Sequence[int], default_line: int = 1) -> None:
         self.marked, selections = lines, []
         for line in lines:
             selection, style = QTextEdit.ExtraSelection(), QTextCharFormat()
-            style.setBackground(QColor(self._colours.theme.calm[1]))
+            style.setBackground(QColor(self._highlighter.theme.calm[1]))
             style.setFontUnderline(True)
             style.setProperty(QTextFormat.Property.FullWidthSelection, True)
             selection.format, selection.cursor = style, self._cursor(line)
             selections.append(selection)
         self.setExtraSelections(selections)
-        self.setTextCursor(self._cursor(lines[0] if lines else or_go_to))
+        self.setTextCursor(self._cursor(lines[0] if lines else default_line))
         self.centerCursor()
 
     @property

@@ -29,12 +29,13 @@ def ask_for_editor(
 
 
 def open_in_editor(parent: QWidget, preferences: Preferences, file: str, line: int) -> None:
-    """With no shell between, so that a path stays one argument whatever is in it."""
+    """Starts the editor without a shell, so that a path stays one argument whatever is in it."""
+    command = preferences.editor if "{file}" in preferences.editor else preferences.editor + " {file}"
     try:
-        words = shlex.split(preferences.editor + " {file}" * ("{file}" not in preferences.editor))
+        words = shlex.split(command)
     except ValueError:
         words = []
     words = [word.replace("{line}", str(line)).replace("{file}", file) for word in words]
     if not (preferences.editor and words and QProcess.startDetached(words[0], words[1:])[0]):
-        why = "That command did not start.\n" * bool(preferences.editor)
+        why = "That command did not start.\n" if preferences.editor else ""
         ask_for_editor(parent, preferences, lambda: open_in_editor(parent, preferences, file, line), why)

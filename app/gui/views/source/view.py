@@ -1,4 +1,4 @@
-"""The Source tab: the candidate's launches and code, with the line that stored the chosen element."""
+"""The Source tab shows the candidate's launches and code, with the line that stored the chosen element."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -8,18 +8,18 @@ from pathlib import Path
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QListWidget
 
-from kernelscope.gui.state.provenance import Traced
+from kernelscope.gui.state.provenance import ProvenanceRun
 from kernelscope.gui.views.base import View, ViewContext
 from kernelscope.gui.views.source.code import CodeView, lex
 from kernelscope.gui.views.source.editor import open_in_editor
-from kernelscope.gui.widgets.basic import DIM, Choice, button, column, label, row, tip
+from kernelscope.gui.widgets.basic import DIM, Dropdown, button, column, label, row, tip
 from kernelscope.reporting.colours import Theme
 from kernelscope.schema import formatting
 from kernelscope.schema.errors import Location
 from kernelscope.schema.queries import Origin
 
-_MOST_ROWS = 3
-_MOST_LAUNCHES = 200
+_MAX_ROWS = 3
+_MAX_LAUNCHES = 200
 
 
 class SourceView(View):
@@ -28,8 +28,8 @@ class SourceView(View):
     def __init__(self, context: ViewContext) -> None:
         super().__init__(context)
         session = context.session
-        self._tracer = context.tracer
-        self._asking, self._lexing = session.latest(), session.latest()
+        self._provenance = context.provenance
+        self._origin_query, self._lex_query = session.latest_query(), session.latest_query()
         self._element: tuple[str, tuple[int, ...]] | None = None
         self._lines: Sequence[Location] = ()
         self._sources: dict[str, str] = {}
@@ -38,14 +38,14 @@ class SourceView(View):
         self.origin.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.launches.setAccessibleName("Launches")
         self.launches.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.file, self.edit = Choice("File"), button("Open in editor", "At the line that the cursor is on")
+        self.file, self.edit = Dropdown("File"), button("Open in editor", "At the line that the cursor is on")
         controls = row(self.file, label("as it was when this ran", DIM), None, self.edit)
         self.setLayout(column(self.origin, self.launches, controls, self.code, margin=6, grow=self.code))
         self.setFocusProxy(self.code)
         self.file.activated.connect(lambda: self._show_file(self.file.value))
         self.edit.clicked.connect(lambda: open_in_editor(self, context.preferences, self.file.value, self.code.line))
         self.launches.currentRowChanged.connect(self._show_launch)
-        self._tracer.changed.connect(partial(self.refresh, anew=True))
+        self._provenance.changed.connect(partial(self.refresh, force=True))
 
     def set_theme(self, theme: Theme) -> None:
         self.code.set_theme(theme)
@@ -56,26 +56,26 @@ class SourceView(View):
         self.refresh()
 
     def show_line(self, line: Location) -> None:
-        self._asking.forget()
+        self._origin_query.discard()
         self.origin.setText(f"Line {line.line} of {Path(line.file).name}: {line.code}")
         self._mark([line])
 
-    def refresh(self, anew: bool = False) -> None:
+    def refresh(self, force: bool = False) -> None:
         report, candidate = self.session.report, self.session.candidate
         if not (report and candidate and self.isVisible()):
             return
         shown, self._shown = self._shown, (report.run.id, candidate, self._element)
-        if shown == self._shown and not anew:
+        if shown == self._shown and not force:
             return
-        traced, launches = self._tracer.traced(), report.run.implementations[candidate].launches
-        self._sources = (traced.run.sources if isinstance(traced, Traced) else {}) | report.run.sources
+        recorded, launches = self._provenance.find_run(), report.run.implementations[candidate].launches
+        self._sources = (recorded.run.sources if isinstance(recorded, ProvenanceRun) else {}) | report.run.sources
         self.launches.clear()
-        for launch in launches[:_MOST_LAUNCHES]:
+        for launch in launches[:_MAX_LAUNCHES]:
             self.launches.addItem(str(launch))
             self.launches.item(self.launches.count() - 1).setToolTip(tip(str(launch)))
-        self.launches.setFixedHeight(min(len(launches), _MOST_ROWS) * max(0, self.launches.sizeHintForRow(0)) + 4)
+        self.launches.setFixedHeight(min(len(launches), _MAX_ROWS) * max(0, self.launches.sizeHintForRow(0)) + 4)
         self.launches.setVisible(bool(launches))
-        self.file.offer(
+        self.file.set_options(
             {file: Path(file).name for file in self._sources}, launches[0].location.file if launches else None
         )
         self._mark([])
@@ -84,7 +84,7 @@ class SourceView(View):
             output, index = self._element
             if len(index) == len(report.run.output(output).shape):
                 name = formatting.place(report.run.output(output), index)
-                self._tracer.ask_origin(self._asking, output, index, partial(self._show_origin, name))
+                self._provenance.query_origin(self._origin_query, output, index, partial(self._show_origin, name))
 
     def _show_origin(self, name: str, sentence: str, origin: Origin | None) -> None:
         self.origin.setText(f"{name}. {sentence}")
@@ -103,10 +103,10 @@ class SourceView(View):
         self.file.choose(file)
         self.file.setToolTip(tip(file or ""))
         self.edit.setEnabled(bool(file and isfile(file)))
-        if (text := self._sources.get(file or "", "# Its source could not be found.")) != self.code.text:
+        if (text := self._sources.get(file or "", "# The source could not be found.")) != self.code.text:
             self.code.show_text(text)
-            self._lexing.forget()
-            self._lexing.ask(partial(lex, text), self.code.colour)
+            self._lex_query.discard()
+            self._lex_query.submit(partial(lex, text), self.code.colour)
         report, candidate = self.session.report, self.session.candidate
         launches = report.run.implementations[candidate].launches if report and candidate else ()
         first = next((each.location.line for each in launches if each.location.file == file), 1)

@@ -1,1 +1,1 @@
-"""The Suite tab, which is in the bottom dock and not among the views of a run."""
+"""The Suite tab runs many kernels. It is in the bottom dock, and so is not in the registry."""

@@ -1,66 +1,27 @@
-"""The Suite tab: many kernels by dtype, filling in as they run. A click opens a cell."""
+"""The Suite tab runs many kernels in each dtype, and fills in a table. A click opens a cell."""
 
-import math
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QCheckBox, QFileDialog, QHeaderView, QSizePolicy, QTableWidget, QTableWidgetItem, QWidget
 
 from kernelscope.gui.state.history import Entry
 from kernelscope.gui.state.session import Session
-from kernelscope.gui.widgets.basic import DIM, Choice, button, column, label, row, tip
+from kernelscope.gui.views.suite.cell import SuiteCell
+from kernelscope.gui.widgets.basic import DIM, Dropdown, button, column, label, row
 from kernelscope.gui.widgets.dialogs import open_dialog
-from kernelscope.reporting import wording
 from kernelscope.reporting.colours import Theme
-from kernelscope.schema import formatting
 from kernelscope.schema.case import Case
 from kernelscope.schema.errors import RunError
 from kernelscope.schema.machine import Place
-from kernelscope.schema.report import SEVERITY
-from kernelscope.schema.rules import REFERENCE
 from kernelscope.schema.targets import short
 from kernelscope.search import suite
 
-_OWN = "own dtype"  # a file as it is written, or an op that has only integers
-_DTYPES = ("fp32", "fp16", "bf16", _OWN)
+_OWN_DTYPE = "own dtype"  # the column for a file as it is written, or an op that has only integers
+_DTYPES = ("fp32", "fp16", "bf16", _OWN_DTYPE)
 _FOLDER = ("folder", "")
-
-
-class _Cell(QTableWidgetItem):
-    def __init__(self, order: Choice) -> None:
-        super().__init__("…")
-        self._order = order
-        self.entry: Entry | None = None
-        self.error, self.speed = -1.0, -1.0
-
-    def __lt__(self, other: QTableWidgetItem) -> bool:
-        return self._key() < other._key() if isinstance(other, _Cell) else False
-
-    def _key(self) -> tuple[float, ...]:
-        gravity = SEVERITY.index(self.entry.verdict) if self.entry else -1
-        return {"verdict": (gravity, self.error), "error": (self.error,), "speed-up": (self.speed,)}[self._order.value]
-
-    def refresh(self, theme: Theme) -> None:
-        if not self.entry:
-            return
-        report, verdict = self.entry.report, self.entry.verdict
-        parts = [f"{wording.MARKS[verdict]} {verdict}"]
-        self.error = math.inf
-        if report:
-            judgement = report.worst_judgement() if verdict != "pass" else report.judgements[-1]
-            if check := judgement.worst_check():
-                self.error = check.metrics.worst_ratio
-                parts.append(formatting.ratio(self.error))
-            own, reference = (report.run.implementations[name].time_ms for name in (judgement.candidate, REFERENCE))
-            if own and reference:
-                self.speed = reference / own
-                parts.append(wording.speed_up(own, reference))
-        self.setToolTip(tip(f"{judgement.candidate}: {judgement.summary}" if report else str(self.entry.result)))
-        self.setText(" · ".join(parts))
-        self.setForeground(QColor(theme.verdicts[verdict]))
 
 
 class SuiteView(QWidget):
@@ -70,11 +31,9 @@ class SuiteView(QWidget):
         super().__init__()
         self._session, self._theme, self._place = session, theme, place
         self._folders: list[str] = []
-        self.cells: list[_Cell] = []
-        self.scope, self.order = (
-            Choice("What to run"),
-            Choice("What a dtype's column sorts by", ["verdict", "error", "speed-up"]),
-        )
+        self.cells: list[SuiteCell] = []
+        self.scope = Dropdown("What to run")
+        self.order = Dropdown("What a dtype's column sorts by", ["verdict", "error", "speed-up"])
         self.dtypes = {name: QCheckBox(name) for name in _DTYPES}
         self.start, self.stop = button("Run suite", "Run every cell under the default rule"), button("Stop", "Esc")
         self.tally = label("", DIM)
@@ -96,10 +55,10 @@ class SuiteView(QWidget):
         self.order.activated.connect(self._sort)
         self.start.clicked.connect(self._run)
         self.stop.clicked.connect(session.stop)
-        session.ops_changed.connect(self._offer_scopes)
+        session.ops_changed.connect(self._list_scopes)
         session.busy_changed.connect(self._enable)
         session.entry_changed.connect(self._follow)
-        self._offer_scopes()
+        self._list_scopes()
         self._scope_picked()
         self._enable()
 
@@ -110,7 +69,7 @@ class SuiteView(QWidget):
 
     def choose_folder(self, folder: str) -> None:
         self._folders = [*(each for each in self._folders if each != folder), folder]
-        self._offer_scopes()
+        self._list_scopes()
         self.scope.choose(("folder", folder))
         self._scope_picked()
 
@@ -130,13 +89,13 @@ class SuiteView(QWidget):
         for signal in (table.itemClicked, table.itemActivated):
             signal.connect(lambda cell: self.chosen.emit(cell.entry) if getattr(cell, "entry", None) else None)
 
-    def _offer_scopes(self) -> None:
+    def _list_scopes(self) -> None:
         families = {
             ("family", op.family): op.family for op in self._session.ops.values() if not (op.files or op.problem)
         }
         folders = {("folder", each): _folder_name(each) for each in self._folders}
         options: dict[tuple[str, str | None], str] = {("family", None): "the whole catalog"}
-        self.scope.offer({**options, **families, **folders, _FOLDER: "a folder of files…"}, self.scope.value)
+        self.scope.set_options({**options, **families, **folders, _FOLDER: "a folder of files…"}, self.scope.value)
 
     def _scope_picked(self) -> None:
         if self.scope.value == _FOLDER:
@@ -145,8 +104,8 @@ class SuiteView(QWidget):
             dialog.setFileMode(QFileDialog.FileMode.Directory)
             dialog.fileSelected.connect(self.choose_folder)
             open_dialog(dialog)
-        for name, box in self.dtypes.items():  # a file need not work in any dtype but its own
-            box.setChecked(name == _OWN or self.scope.value[0] == "family")
+        for name, box in self.dtypes.items():  # A file need not work in any dtype but its own.
+            box.setChecked(name == _OWN_DTYPE or self.scope.value[0] == "family")
 
     def _enable(self) -> None:
         self.start.setEnabled(not self._session.busy)
@@ -156,20 +115,24 @@ class SuiteView(QWidget):
                 cell.setText("…" if self._session.busy else "not run")
 
     def _rows(self) -> list[tuple[str, str, dict[str, Case]]]:
-        """Each kernel's name, its family, and its case for each column."""
+        """Returns each kernel's name, its family, and its case for each column."""
         kind, which = self.scope.value
         if kind == "folder":
             return [
                 (
                     short(case.target),
                     _folder_name(which),
-                    {each: case.changed(dtype=None if each == _OWN else each) for each in _DTYPES},
+                    {each: case.changed(dtype=None if each == _OWN_DTYPE else each) for each in _DTYPES},
                 )
                 for case in suite.in_folder(which)
             ]
         ops = suite.built_in((op for op in self._session.ops.values() if not (op.files or op.problem)), which)
         return [
-            (op.name, op.family, {each if each in _DTYPES else _OWN: Case(op.target, dtype=each) for each in op.dtypes})
+            (
+                op.name,
+                op.family,
+                {each if each in _DTYPES else _OWN_DTYPE: Case(op.target, dtype=each) for each in op.dtypes},
+            )
             for op in ops
         ]
 
@@ -188,7 +151,7 @@ class SuiteView(QWidget):
                 self.table.setItem(line, 0, QTableWidgetItem(name))
                 self.table.setItem(line, 1, QTableWidgetItem(family))
                 for dtype in sorted(ticked, key=_DTYPES.index):
-                    self.cells.append(_Cell(self.order))
+                    self.cells.append(SuiteCell(self.order))
                     self.table.setItem(line, 2 + _DTYPES.index(dtype), self.cells[-1])
                     cases.append(ticked[dtype].at(self._place()))
         used = {cell.column() for cell in self.cells}

@@ -1,1 +1,1 @@
-"""The Sweep tab."""
+"""The Sweep tab finds the cases that fail."""

@@ -1,4 +1,4 @@
-"""The Sweep tab: a map of passes and failures over two axes, or a hunt over all. A click opens a cell."""
+"""The Sweep tab maps passes and failures over two axes, or hunts over all axes. A click opens a cell."""
 
 import threading
 from collections.abc import Callable, Iterable
@@ -12,7 +12,7 @@ from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QHeaderView, QLineEdit, QTableWidget, QTableWidgetItem, QTextBrowser, QWidget
 
 from kernelscope.gui.views.base import View, ViewContext
-from kernelscope.gui.widgets.basic import COMPLAINT, Choice, button, column, label, row, tip
+from kernelscope.gui.widgets.basic import ERROR_TEXT, Dropdown, button, column, label, row, tip
 from kernelscope.gui.widgets.dialogs import CODE, ask_for_path, write_text
 from kernelscope.reporting import code_export
 from kernelscope.reporting.colours import Theme
@@ -28,14 +28,14 @@ from kernelscope.search.hunting import Hunt, hunt
 from kernelscope.search.running import case_runner, first_cells
 
 _CELL = Qt.ItemDataRole.UserRole
-_INVITATION = (
-    "Hunt starts from the case on the left, and tries sizes round each tile, other values and layouts, and every "
+_HINT = (
+    "Hunt starts from the case on the left, and tries sizes around each tile size, other values and layouts, and every "
     f"autotune config, for at most {HUNT_BUDGET:g} s. Map tries every pair of values on two axes."
 )
 Search = Callable[[CaseRunner, OpInfo, Cell], Hunt | None]
 
 
-def _versions(files: Iterable[str]) -> dict[str, float]:
+def _modification_times(files: Iterable[str]) -> dict[str, float]:
     return {file: getmtime(file) if exists(file) else 0 for file in files}
 
 
@@ -51,12 +51,12 @@ class SweepView(View):
         super().__init__(context)
         self._form = context.form
         self._choice: rules.Choice = None
-        self._swept: dict[str, float] = {}
+        self._file_times: dict[str, float] = {}
         self._rows: list[Any] = []
-        self._columns: list[Any] | None = None  # none in a hunt, where each row is an axis
+        self._columns: list[Any] | None = None  # A hunt has no columns, since each row is an axis.
         self.found: Hunt | None = None
-        self.axes = Choice("The axis down the side"), Choice("The axis across")
-        self.values = QLineEdit(placeholderText="usual values"), QLineEdit(placeholderText="usual values")
+        self.axes = Dropdown("The axis down the side"), Dropdown("The axis across")
+        self.values = QLineEdit(placeholderText="default values"), QLineEdit(placeholderText="default values")
         for field in self.values:
             field.setToolTip("Such as 63, 64, 65 or 60..70")
             field.setAccessibleName("Values of the axis")
@@ -67,7 +67,7 @@ class SweepView(View):
         self.table.setSizeAdjustPolicy(self.table.SizeAdjustPolicy.AdjustToContents)
         axis_fields = self.axes[0], self.values[0], label("by"), self.axes[1], self.values[1]
         controls = row(self.hunt, label("  or  "), self.map, *axis_fields)
-        self.outdated = label("The kernel's files have changed since this sweep.", COMPLAINT)
+        self.outdated = label("The kernel's files have changed since this sweep.", ERROR_TEXT)
         self.outdated.hide()
         self.setFocusProxy(self.hunt)
         self.setLayout(column(controls, self.outdated, self.table, self.page, margin=6, grow=self.page))
@@ -112,12 +112,14 @@ class SweepView(View):
         if self._target != op.target and not self.session.busy:
             self._target, self.found, names = op.target, None, axes.names(op)
             sizes = [name for name in names if name in op.sizes]
-            self.axes[0].offer(names, sizes[0] if sizes else "values")
-            self.axes[1].offer({None: "nothing"} | {name: name for name in names}, sizes[-1] if sizes[1:] else "dtype")
+            self.axes[0].set_options(names, sizes[0] if sizes else "values")
+            self.axes[1].set_options(
+                {None: "nothing"} | {name: name for name in names}, sizes[-1] if sizes[1:] else "dtype"
+            )
             self._lay_out(None)
-            self._say(_INVITATION)
-            self._swept = {}
-        self.outdated.setVisible(self._swept != _versions(self._swept))
+            self._show_message(_HINT)
+            self._file_times = {}
+        self.outdated.setVisible(self._file_times != _modification_times(self._file_times))
 
     def _start_map(self) -> None:
         pairs = zip(self.axes, self.values, strict=True)
@@ -130,11 +132,11 @@ class SweepView(View):
         if not case:
             return
         self._choice, self.found = session.choice_for(case), None
-        self._swept = _versions([*case.files(), *self._form.op.files])
+        self._file_times = _modification_times([*case.files(), *self._form.op.files])
         self.outdated.hide()
         shown = session.candidate if session.report and session.report.run.case.target == case.target else None
         self._lay_out(None)
-        self._say(f"{text}…")
+        self._show_message(f"{text}…")
 
         def work(stop: threading.Event) -> Hunt | None:
             places = session.places(stop)
@@ -150,7 +152,7 @@ class SweepView(View):
             runner.remember(base)
             return search(runner, op, base)
 
-        session.work(text, work, self._finish)
+        session.start_job(text, work, self._finish)
 
     def _hunt(self, runner: CaseRunner, op: OpInfo, base: Cell) -> Hunt:
         return hunt(runner, op, base, HUNT_BUDGET, lambda name, value, cell: self._tried.emit(cell, name, value))
@@ -171,10 +173,10 @@ class SweepView(View):
         self.table.setRowCount(len(self._rows))
         self.table.setColumnCount(len(self._columns or ()))
         self.table.horizontalHeader().setVisible(bool(over and over[1:]))
-        for axis, name_them in zip(
+        for axis, set_labels in zip(
             over or (), (self.table.setVerticalHeaderLabels, self.table.setHorizontalHeaderLabels), strict=False
         ):
-            name_them([f"{axis.name}={value}" if isinstance(value, int | float) else value for value in axis.values])
+            set_labels([f"{axis.name}={value}" if isinstance(value, int | float) else value for value in axis.values])
 
     def _fill(self, cell: Cell, down: Any, across: Any) -> None:
         item, table = QTableWidgetItem(), self.table
@@ -214,13 +216,15 @@ class SweepView(View):
         if self.isVisible():
             self.page.setFocus()
         if isinstance(found, ErrorInfo):
-            self._say(str(found))
+            self._show_message(str(found))
         elif found is None:
             outcomes = [item.data(_CELL).outcome for item in self.items()]
             tally = ", ".join(
                 f"{OUTCOME_MARKS[each]} {outcomes.count(each)} {each}" for each in dict.fromkeys(outcomes)
             )
-            self._say(f"{tally}. Click a cell to open it. A skipped case is one that the op or the kernel turns down.")
+            self._show_message(
+                f"{tally}. Click a cell to open it. A skipped case is one that the op or the kernel rejects."
+            )
         else:
             self.found = found
             page = ""
@@ -230,7 +234,7 @@ class SweepView(View):
                 page += f"<p><big><b>It {escape(each.pattern)}.</b></big><br>{smallest} &nbsp; {links}</p>"
             self.page.setHtml(f"<p>{escape(found.summary)}</p>{page}")
 
-    def _say(self, text: str) -> None:
+    def _show_message(self, text: str) -> None:
         self.page.setPlainText(text)
 
     def _follow(self, link: QUrl) -> None:
@@ -242,4 +246,4 @@ class SweepView(View):
             ask_for_path(self, "A script that fails the same way", "reproduce.py", CODE, partial(self._write, case))
 
     def _write(self, case: Case, path: str) -> None:
-        self.session.noticed.emit(write_text(path, code_export.script(case, self._choice, path)))
+        self.session.notified.emit(write_text(path, code_export.script(case, self._choice, path)))

@@ -1,1 +1,1 @@
-"""The Tolerance tab, and the tolerance bar above the tabs."""
+"""The Tolerance tab, and the bar above the tabs, choose the rule that judges a run."""

@@ -1,4 +1,4 @@
-"""The rule, atol and rtol. Changing one judges the kept tensors again; no kernel runs."""
+"""The tolerance bar sets the rule, atol and rtol. A change judges the kept tensors again, and runs no kernel."""
 
 import math
 
@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QLineEdit, QSizePolicy, QSlider, QWidget
 
 from kernelscope.gui.state.history import Entry
 from kernelscope.gui.state.session import Session
-from kernelscope.gui.widgets.basic import COMPLAINT, DIM, Choice, button, label, row, tip
+from kernelscope.gui.widgets.basic import DIM, ERROR_TEXT, Dropdown, button, label, row, tip
 from kernelscope.reporting import wording
 from kernelscope.schema import rules
 from kernelscope.schema.report import Check, Report, RunInfo
@@ -15,11 +15,11 @@ from kernelscope.schema.rules import Tolerance
 
 _YOURS = "your tolerance"
 _STARTING_RTOL = {"fp64": 1e-12, "fp32": 2e-5, "fp16": 4e-3, "bf16": 3e-2}
-_LOWEST_POWER, _HIGHEST_POWER, _NOTCHES = -9, 2, 10  # notches to a decade; the first notch is 0
+_LOWEST_POWER, _HIGHEST_POWER, _NOTCHES_PER_DECADE = -9, 2, 10  # The slider's lowest notch means 0.
 
 
-class _Dial(QWidget):
-    """A number to type, or to drag on a log scale."""
+class _LogSlider(QWidget):
+    """Holds a number that is typed, or dragged on a log scale."""
 
     moved = Signal()
 
@@ -28,10 +28,10 @@ class _Dial(QWidget):
         self.field = QLineEdit()
         self.field.setFixedWidth(self.fontMetrics().horizontalAdvance("0" * 9))
         self.slider = QSlider(Qt.Orientation.Horizontal)
-        self.slider.setPageStep(_NOTCHES)
+        self.slider.setPageStep(_NOTCHES_PER_DECADE)
         for widget in (self.field, self.slider):
             widget.setAccessibleName(name)
-        self.slider.setRange(_LOWEST_POWER * _NOTCHES, _HIGHEST_POWER * _NOTCHES)
+        self.slider.setRange(_LOWEST_POWER * _NOTCHES_PER_DECADE, _HIGHEST_POWER * _NOTCHES_PER_DECADE)
         self.slider.setFixedWidth(90)
         self.setLayout(row(label(name), self.field, self.slider))
         self.field.textEdited.connect(self.moved)
@@ -44,16 +44,18 @@ class _Dial(QWidget):
 
     def place_slider(self, value: float) -> None:
         self.slider.blockSignals(True)
-        self.slider.setValue(round(math.log10(value) * _NOTCHES) if 0 < value < math.inf else self.slider.minimum())
+        self.slider.setValue(
+            round(math.log10(value) * _NOTCHES_PER_DECADE) if 0 < value < math.inf else self.slider.minimum()
+        )
         self.slider.blockSignals(False)
 
     def _slid(self, notch: int) -> None:
-        self.field.setText("0" if notch == self.slider.minimum() else f"{10 ** (notch / _NOTCHES):.2g}")
+        self.field.setText("0" if notch == self.slider.minimum() else f"{10 ** (notch / _NOTCHES_PER_DECADE):.2g}")
         self.moved.emit()
 
 
 def nearest_tolerance(report: Report, check: Check) -> Tolerance:
-    """The one in force. Under a rule that is no tolerance, one of about its size to start tuning from."""
+    """Returns the tolerance in force or, under the noise rule, one of a similar size to start tuning from."""
     if report.tolerance or not check.limit.noise:
         return report.tolerance or Tolerance(check.limit.atol, check.limit.rtol)
     rtol = _STARTING_RTOL.get(wording.dtype(report.run), 1e-1)
@@ -67,8 +69,8 @@ class ToleranceBar(QWidget):
         self._output: str | None = None
         self._hidden = False
         self._editing: Entry | None = None  # the run whose tolerance the fields hold as typed
-        self.rules = Choice("The rule that decides")
-        self.atol, self.rtol = _Dial("atol"), _Dial("rtol")
+        self.rules = Dropdown("The rule that decides")
+        self.atol, self.rtol = _LogSlider("atol"), _LogSlider("rtol")
         self.reset = button("Reset", "Go back to the default rule, and forget your tolerance")
         self.rule = label(role=DIM, wrap=True)
         self.rule.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
@@ -77,7 +79,7 @@ class ToleranceBar(QWidget):
         self.rules.activated.connect(lambda: self._tune() if self.rules.value == _YOURS else self.use(self.rules.value))
         self.atol.moved.connect(self._tune)
         self.rtol.moved.connect(self._tune)
-        self.reset.clicked.connect(self.use_own_rule)
+        self.reset.clicked.connect(self.use_default_rule)
         session.shown_changed.connect(self._refresh)
         self._refresh()
 
@@ -91,27 +93,28 @@ class ToleranceBar(QWidget):
 
     def use(self, choice: rules.Choice) -> None:
         self._editing = None
-        self._session.tune(choice)
+        self._session.rejudge(choice)
         self._refresh()
 
-    def use_own_rule(self) -> None:
+    def use_default_rule(self) -> None:
         self.use(None)
 
     def _tune(self) -> None:
         if self._editing is None:
-            for dial in (self.atol, self.rtol):  # the other number, until now only offered, takes effect too
-                dial.field.setText(dial.field.text() or dial.field.placeholderText())
+            # The other number has been a placeholder until now, and takes effect too.
+            for number in (self.atol, self.rtol):
+                number.field.setText(number.field.text() or number.field.placeholderText())
         self._editing = self._session.shown
         self.reset.setEnabled(True)
         try:
             tolerance = Tolerance(float(self.atol.field.text()), float(self.rtol.field.text()))
         except ValueError:
-            self.rule.setForegroundRole(COMPLAINT)
+            self.rule.setForegroundRole(ERROR_TEXT)
             self.rule.setText("atol and rtol must be numbers, 0 or more, such as 1e-3.")
             return
         self.atol.place_slider(tolerance.atol)
         self.rtol.place_slider(tolerance.rtol)
-        self._session.tune(tolerance)
+        self._session.rejudge(tolerance)
 
     def _refresh(self) -> None:
         report, judgement = self._session.report, self._session.judgement
@@ -125,7 +128,7 @@ class ToleranceBar(QWidget):
             shown = nearest_tolerance(report, check)
             self.atol.set_value(shown.atol, in_force=not check.limit.noise)
             self.rtol.set_value(shown.rtol, in_force=not check.limit.noise)
-        self.rules.offer(_rules_for(report.run), _YOURS if report.tolerance else report.choice)
+        self.rules.set_options(_rules_for(report.run), _YOURS if report.tolerance else report.choice)
         self.reset.setEnabled(report.choice is not None or self._editing is not None)
         case = report.run.case
         kept = report.tolerance and self._session.tolerances.get(f"{case.dtype} {case.target}") == report.tolerance
@@ -137,7 +140,7 @@ class ToleranceBar(QWidget):
 
 
 def _rules_for(run: RunInfo) -> dict[str | None, str]:
-    """The default first."""
+    """Returns the rules that apply to a run, with their titles. The default comes first."""
     absent = {rules.NOISE: not run.rule, rules.PUBLISHED: not run.published, "flash-attention": bool(run.no_truth)}
     default = "the op's rule" if run.rule else "by dtype" if run.no_truth else "noise rule"
     others: dict[str | None, str] = {name: name for name in rules.RULES if not absent.get(name)}

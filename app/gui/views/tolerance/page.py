@@ -1,4 +1,4 @@
-"""The Tolerance tab's text. Links apply what they name."""
+"""Builds the Tolerance tab's page. Each link applies the rule or the tolerance that it names."""
 
 from html import escape
 
@@ -9,37 +9,39 @@ from kernelscope.schema.report import Verdict
 from kernelscope.schema.rules import NOISE, RULES, Choice, Tolerance
 from kernelscope.schema.tuning import MARGIN, InjectedFaults, Suggestion, ToleranceStudy
 
-_MOST_PAIRS = 4
+_MAX_PAIRS = 4
 
 
 def choice_of(link: str) -> Choice:
     return link if link in RULES else Tolerance(*map(float, link.split("/")))  # type: ignore[arg-type]
 
 
-def let_through(injections: InjectedFaults, theme: Theme) -> str:
+def injected_faults_section(injected_faults: InjectedFaults, theme: Theme) -> str:
     def outcome(verdict: Verdict) -> str:
         return _coloured("✓ caught", "pass", theme) if verdict == "fail" else _coloured("✗ let through", "fail", theme)
 
-    rows = [(each.name, outcome(each.verdict), f"{formatting.ratio(each.ratio)}×") for each in injections.faults]
+    rows = [(each.name, outcome(each.verdict), f"{formatting.ratio(each.ratio)}×") for each in injected_faults.faults]
     page = _heading("What would this let through?") + _table(
-        rows, "The worst error over the limit, in a copy of the right answer that is damaged so"
+        rows, "The worst error over the limit, with this fault injected into the right answer"
     )
-    if injections.honest and injections.faults:
-        smallest = min(injections.faults, key=lambda each: each.ratio)
+    if injected_faults.honest and injected_faults.faults:
+        smallest = min(injected_faults.faults, key=lambda each: each.ratio)
         page += (
             f"<div style='color: {theme.dim}'>"
-            f"Honest rounding is at {formatting.ratio(injections.honest.ratio)}× the limit, "
-            f"and the smallest fault at {formatting.ratio(smallest.ratio)}×.</div>"
+            f"Rounding alone is at {formatting.ratio(injected_faults.honest.ratio)}× the limit, "
+            f"and the smallest injected fault at {formatting.ratio(smallest.ratio)}×.</div>"
         )
     return page
 
 
-def passing(study: ToleranceStudy, suggestion: Suggestion | str, theme: Theme) -> str:
-    pairs = study.needs.pairs()[:_MOST_PAIRS]
+def passing_pairs_section(study: ToleranceStudy, suggestion: Suggestion | str, theme: Theme) -> str:
+    pairs = study.needs.pairs()[:_MAX_PAIRS]
     page = _heading("Tightest passing pairs")
     page += "<br>".join(map(_link, pairs)) if pairs else "None: a NaN or an infinity is unmatched."
     if any(each.rule == NOISE and each.verdict == "fail" for each in study.rule_verdicts):
-        page += f"<br>{_coloured('The noise rule fails this result: these only fit its failure.', 'fail', theme)}"
+        page += (
+            f"<br>{_coloured('The noise rule fails this result, so these pairs only hide the error.', 'fail', theme)}"
+        )
     if isinstance(suggestion, Suggestion):
         seeds = suggestion.seeds
         text = f"{MARGIN:g}× what {seeds} seeds need. It passes {suggestion.passed} of {seeds} other seeds."
@@ -49,7 +51,7 @@ def passing(study: ToleranceStudy, suggestion: Suggestion | str, theme: Theme) -
     return page + (_heading("Suggestion") + suggestion if suggestion else "")
 
 
-def rule_verdicts(study: ToleranceStudy, theme: Theme) -> str:
+def rules_section(study: ToleranceStudy, theme: Theme) -> str:
     rows = [
         (
             f"<a href='{each.rule}' title='{escape(RULES[each.rule])}'>{each.rule}</a>",
@@ -76,9 +78,9 @@ def _heading(text: str) -> str:
     return f"<div style='margin-top: 5px'><b>{text}</b></div>"
 
 
-def _table(rows: list[tuple[str, str, str]], meaning: str) -> str:
+def _table(rows: list[tuple[str, str, str]], tooltip: str) -> str:
     lines = (
-        f"<tr><td>{name}</td><td>{outcome}</td><td align=right><span title='{meaning}'>{metric}</span></td></tr>"
-        for name, outcome, metric in rows
+        f"<tr><td>{name}</td><td>{outcome}</td><td align=right><span title='{tooltip}'>{number}</span></td></tr>"
+        for name, outcome, number in rows
     )
     return f"<table width=100% cellspacing=0>{''.join(lines)}</table>"

@@ -1,4 +1,4 @@
-"""Error against |reference| as a density, with the limit's curve to drag, and a histogram of the errors beside it."""
+"""Plots the density of error against |reference|, with the limit's curve to drag and a histogram of the errors."""
 
 import math
 
@@ -19,11 +19,11 @@ class DensityPlot(pg.GraphicsLayoutWidget):
     def __init__(self) -> None:
         super().__init__()
         self.main = self.addPlot(0, 0, enableMenu=False, axisItems={side: LogAxis(side) for side in ("left", "bottom")})
-        self._side = self.addPlot(0, 1, enableMenu=False, axisItems={"bottom": LogAxis("bottom")})
+        self._histogram_plot = self.addPlot(0, 1, enableMenu=False, axisItems={"bottom": LogAxis("bottom")})
         self.ci.layout.setColumnFixedWidth(1, 105)
-        self._side.hideAxis("left")
-        self._side.setYLink(self.main)
-        self._side.setLabel("bottom", "elements")
+        self._histogram_plot.hideAxis("left")
+        self._histogram_plot.setYLink(self.main)
+        self._histogram_plot.setLabel("bottom", "elements")
         self.main.setLabel("bottom", "|reference|")
         self.main.setLabel("left", "|error|")
         self.image, self.histogram = pg.ImageItem(axisOrder="row-major"), pg.BarGraphItem(x0=0, y0=0, width=0, height=0)
@@ -33,8 +33,8 @@ class DensityPlot(pg.GraphicsLayoutWidget):
         self.atol.label().setAnchor((0, 1))
         for item in (self.image, self.curve, self.atol, self.rtol):
             self.main.addItem(item, ignoreBounds=True)
-        self._side.addItem(self.histogram)
-        for plot in (self.main, self._side):
+        self._histogram_plot.addItem(self.histogram)
+        for plot in (self.main, self._histogram_plot):
             plot.setMouseEnabled(False, False)
             plot.hideButtons()
         self._study: ToleranceStudy | None = None
@@ -47,7 +47,7 @@ class DensityPlot(pg.GraphicsLayoutWidget):
     def set_theme(self, theme: Theme) -> None:
         self._theme = theme
         self.setBackground(theme.base)
-        for plot in (self.main, self._side):
+        for plot in (self.main, self._histogram_plot):
             style_plot(plot, theme)
         for handle in (self.atol, self.rtol):
             handle.setPen(pg.mkPen(theme.verdicts["fail"], width=2))
@@ -71,8 +71,8 @@ class DensityPlot(pg.GraphicsLayoutWidget):
             np.where(totals, np.log10(np.maximum(totals, 1)) + 0.3, 0),
         )
         self.histogram.setOpts(x0=-0.3, y0=bottoms, height=height, width=widths, brush=colour, pen=pg.mkPen(None))
-        self._side.setXRange(-0.3, max(1.0, widths.max()), padding=0)
-        # Up to errors as large as the values, so that every useful limit is within reach.
+        self._histogram_plot.setXRange(-0.3, max(1.0, widths.max()), padding=0)
+        # The range reaches errors as large as the values, so that every useful limit can be dragged to.
         self._bottom = min(bottoms[totals > 0].min(initial=high), right - 4) - 0.7
         self.main.setRange(xRange=(left, right), yRange=(self._bottom, max(high, right) + 0.5), padding=0.03)
 
@@ -92,21 +92,21 @@ class DensityPlot(pg.GraphicsLayoutWidget):
             handle.blockSignals(False)
 
     def _paint(self, study: ToleranceStudy, tolerance: Tolerance | None) -> None:
-        """Cells that lie wholly above the curve take the colour of a failure."""
+        """Draws the density. Cells that lie wholly above the curve take the failing colour."""
         counts, (left, right), (low, high) = study.density.numpy(), study.sizes, study.errors
         pixels = np.empty((*counts.shape, 4), np.uint8)
         pixels[..., :3] = pg.colorTuple(QColor(self._theme.accent))[:3]
         if tolerance:
             least = np.logspace(low, high, len(counts), endpoint=False)[:, None]
             past = least > tolerance.atol + tolerance.rtol * np.logspace(left, right, counts.shape[1] + 1)[1:]
-            past[0] = False  # it also holds all that is smaller
+            past[0] = False  # The lowest row also counts all smaller errors.
             pixels[past, :3] = pg.colorTuple(QColor(self._theme.verdicts["fail"]))[:3]
         # A single element must show, however many lie elsewhere.
         pixels[..., 3] = np.where(counts, 90 + 165 * np.log1p(counts) / np.log1p(max(counts.max(), 1)), 0)
         self.image.setImage(pixels, autoLevels=False, rect=QRectF(left, low, right - left, high - low))
 
     def _moved(self, handle: pg.TargetItem) -> None:
-        """At the floor a number is 0."""
+        """Reads the tolerance from a dragged handle. A handle at the bottom of the plot means 0."""
         if self._study:
             y = min(handle.pos().y(), self.main.viewRange()[1][1])
             power = y - (self._study.sizes[1] if handle is self.rtol else 0)

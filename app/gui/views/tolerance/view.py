@@ -1,4 +1,4 @@
-"""The Tolerance tab: tuning atol and rtol by hand, with the evidence for and against."""
+"""The Tolerance tab helps to choose atol and rtol, and shows what each choice would let through."""
 
 from functools import partial
 
@@ -7,9 +7,14 @@ from PySide6.QtWidgets import QApplication, QSpinBox, QTextBrowser, QWidget
 
 from kernelscope.gui.views.base import View, ViewContext
 from kernelscope.gui.views.tolerance.bar import nearest_tolerance
-from kernelscope.gui.views.tolerance.page import choice_of, let_through, passing, rule_verdicts
+from kernelscope.gui.views.tolerance.page import (
+    choice_of,
+    injected_faults_section,
+    passing_pairs_section,
+    rules_section,
+)
 from kernelscope.gui.views.tolerance.plot import DensityPlot
-from kernelscope.gui.widgets.basic import DIM, Choice, button, column, label, row
+from kernelscope.gui.widgets.basic import DIM, Dropdown, button, column, label, row
 from kernelscope.gui.widgets.dialogs import CODE, ask_for_path, write_text
 from kernelscope.reporting import code_export, wording
 from kernelscope.reporting.colours import Theme
@@ -28,13 +33,13 @@ class ToleranceView(View):
     def __init__(self, context: ViewContext) -> None:
         super().__init__(context)
         session = context.session
-        self._studying, self._damaging = session.latest(), session.latest()
+        self._study_query, self._injection_query = session.latest_query(), session.latest_query()
         self._request: StudyRequest | None = None
         self.study: ToleranceStudy | None = None
-        self.injections: InjectedFaults | None = None
+        self.injected_faults: InjectedFaults | None = None
         self.suggestion: Suggestion | str = ""
-        self.output, self.plot = Choice("Output"), DensityPlot()
-        self.count, self.alarm = label(role=DIM, wrap=True), label(wrap=True)
+        self.output, self.plot = Dropdown("Output"), DensityPlot()
+        self.count, self.zeros_warning = label(role=DIM, wrap=True), label(wrap=True)
         self.page = QTextBrowser(openLinks=False)
         self.seeds = QSpinBox(minimum=2, maximum=200, value=5, suffix=" seeds")
         self.seeds.setAccessibleName("Seeds to calibrate on")
@@ -43,7 +48,7 @@ class ToleranceView(View):
         self.export = button(
             "Export test…", "Write a pytest file that runs this case under the rule or tolerance in force"
         )
-        self.alarm.hide()
+        self.zeros_warning.hide()
         self._lay_out()
         self.setFocusProxy(self.page)
         self.output.activated.connect(self.refresh)
@@ -51,13 +56,13 @@ class ToleranceView(View):
         self.page.anchorClicked.connect(lambda link: self.chosen.emit(choice_of(link.toString())))
         self.calibrate.clicked.connect(self._calibrate)
         self.copy.clicked.connect(self._copy)
-        self.export.clicked.connect(self._ask_where)
+        self.export.clicked.connect(self._ask_for_test_path)
         session.busy_changed.connect(self._enable)
 
     def set_theme(self, theme: Theme) -> None:
         self.plot.set_theme(theme)
         colours = f"background: {theme.verdicts['fail']}; color: {theme.base}"
-        self.alarm.setStyleSheet(f"{colours}; font-weight: bold; border-radius: 4px; padding: 4px;")
+        self.zeros_warning.setStyleSheet(f"{colours}; font-weight: bold; border-radius: 4px; padding: 4px;")
         super().set_theme(theme)
 
     def plot_to_export(self) -> QWidget:
@@ -66,7 +71,7 @@ class ToleranceView(View):
     def write_test(self, path: str) -> None:
         report, candidate = self.session.report, self.session.candidate
         if report and candidate:
-            self.session.noticed.emit(write_text(path, code_export.pytest_file(report, candidate, path)))
+            self.session.notified.emit(write_text(path, code_export.pytest_file(report, candidate, path)))
 
     def _lay_out(self) -> None:
         left, body = QWidget(), QWidget()
@@ -74,7 +79,7 @@ class ToleranceView(View):
         self.page.setFixedWidth(25 * self.fontMetrics().height())
         body.setLayout(row(left, self.page, grow=left))
         top = row(label("output"), self.output, None, self.seeds, self.calibrate, self.copy, self.export)
-        self.setLayout(column(top, self.alarm, body, margin=6, grow=body))
+        self.setLayout(column(top, self.zeros_warning, body, margin=6, grow=body))
 
     @property
     def _check(self) -> Check | None:
@@ -84,26 +89,24 @@ class ToleranceView(View):
         report, judgement = self.session.report, self.session.judgement
         if not (report and judgement and self.isVisible()):
             return
-        anew = not self._request or (self._request.run, self._request.candidate) != (
-            report.run.id,
-            judgement.candidate,
-        )
-        name = judgement.output_to_show(self.output.value) if anew else self.output.value
-        self.output.offer(wording.output_titles(report.run, judgement), name)
-        studied = StudyRequest(report.run.id, self.output.value, judgement.candidate)
+        previous = self._request and (self._request.run, self._request.candidate)
+        is_new_result = previous != (report.run.id, judgement.candidate)
+        name = judgement.output_to_show(self.output.value) if is_new_result else self.output.value
+        self.output.set_options(wording.output_titles(report.run, judgement), name)
+        request = StudyRequest(report.run.id, self.output.value, judgement.candidate)
         query, check = partial(self.session.engines.query_run, report.run), self._check
         usable = check is not None and check.metrics.elements > 0 and not report.run.kept
-        if studied != self._request:
-            self._request, self.study, self.injections = studied, None, None
-            self.suggestion = "" if anew else self.suggestion
-            self._studying.forget()
-            self._damaging.forget()
+        if request != self._request:
+            self._request, self.study, self.injected_faults = request, None, None
+            self.suggestion = "" if is_new_result else self.suggestion
+            self._study_query.discard()
+            self._injection_query.discard()
             self.plot.draw(None)
             if usable:
-                self._studying.ask(partial(query, studied, ToleranceStudy), self._take_study)
+                self._study_query.submit(partial(query, request, ToleranceStudy), self._take_study)
         if usable:
-            request = InjectionRequest(studied.run, studied.output, studied.candidate, report.choice)
-            self._damaging.ask(partial(query, request, InjectedFaults), self._take_damages)
+            injection = InjectionRequest(request.run, request.output, request.candidate, report.choice)
+            self._injection_query.submit(partial(query, injection, InjectedFaults), self._take_injected_faults)
         self._draw()
 
     def _take_study(self, study: ToleranceStudy) -> None:
@@ -111,8 +114,8 @@ class ToleranceView(View):
         self.plot.draw(study)
         self._draw()
 
-    def _take_damages(self, injections: InjectedFaults) -> None:
-        self.injections = injections
+    def _take_injected_faults(self, injected_faults: InjectedFaults) -> None:
+        self.injected_faults = injected_faults
         self._draw()
 
     def _tolerance(self) -> Tolerance | None:
@@ -120,18 +123,17 @@ class ToleranceView(View):
         return nearest_tolerance(report, check) if report and check else None
 
     def _draw(self) -> None:
-        check, tolerance, study, injections, theme = (
-            self._check,
-            self._tolerance(),
-            self.study,
-            self.injections,
-            self.theme,
+        check, tolerance, theme = self._check, self._tolerance(), self.theme
+        study, injected_faults = self.study, self.injected_faults
+        zeros = injected_faults and any(
+            each.name == "all zeros" and each.verdict != "fail" for each in injected_faults.faults
         )
-        zeros = injections and any(each.name == "all zeros" and each.verdict != "fail" for each in injections.faults)
-        self.alarm.setText("⚠ All zeros would pass. This limit cannot tell a kernel from one that does nothing.")
-        self.alarm.setVisible(bool(zeros))
-        first = let_through(injections, theme) if injections else ""
-        rest = passing(study, self.suggestion, theme) + rule_verdicts(study, theme) if study else ""
+        self.zeros_warning.setText(
+            "⚠ All zeros would pass. This limit cannot tell a kernel from one that does nothing."
+        )
+        self.zeros_warning.setVisible(bool(zeros))
+        first = injected_faults_section(injected_faults, theme) if injected_faults else ""
+        rest = passing_pairs_section(study, self.suggestion, theme) + rules_section(study, theme) if study else ""
         scrolled = self.page.verticalScrollBar().value()
         self.page.setHtml(first + rest)
         self.page.verticalScrollBar().setValue(scrolled)
@@ -143,7 +145,8 @@ class ToleranceView(View):
             )
             return
         in_force = check.against == REFERENCE and not (check.limit.noise or check.limit.of_actual)
-        if not (self.plot.atol.moving or self.plot.rtol.moving):  # an answer that lags must not pull the handle back
+        # A late answer must not pull back a handle that is being dragged.
+        if not (self.plot.atol.moving or self.plot.rtol.moving):
             self.plot.show_tolerance(tolerance, in_force)
         metrics = check.metrics
         past = f"{metrics.mismatched:,} of {metrics.elements:,} past the limit; {study.equal:,} exact, and not drawn. "
@@ -157,13 +160,13 @@ class ToleranceView(View):
         self.copy.setEnabled(self._check is not None)
 
     def _calibrate(self) -> None:
-        studied = self._request
+        started_on = self._request
 
         def show(suggestion: Suggestion | None) -> None:
             if (
                 self._request
-                and studied
-                and (self._request.run, self._request.candidate) == (studied.run, studied.candidate)
+                and started_on
+                and (self._request.run, self._request.candidate) == (started_on.run, started_on.candidate)
             ):
                 self.suggestion = suggestion or "None: on some seed a NaN or an infinity is unmatched."
                 self._draw()
@@ -174,7 +177,7 @@ class ToleranceView(View):
         if (tolerance := self._tolerance()) and (check := self._check):
             line = code_export.assert_close_line(tolerance, has_nan=check.metrics.expected_nan > 0)
             QApplication.clipboard().setText(line)
-            self.session.noticed.emit(f"Copied: {line}")
+            self.session.notified.emit(f"Copied: {line}")
 
-    def _ask_where(self) -> None:
+    def _ask_for_test_path(self) -> None:
         ask_for_path(self, "Export a pytest file", "test_kernel.py", CODE, self.write_test)

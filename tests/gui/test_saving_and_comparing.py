@@ -19,13 +19,13 @@ def trigger(user, words):
 def test_a_saved_run_opens_without_running_and_runs_again_only_when_asked(user, tmp_path):
     path, mark = tmp_path / "mine.py", tmp_path / "ran"
     path.write_text(f"open({str(mark)!r}, 'w')\nfrom kernelscope.references.faulty.lost_tail import OP")
-    user.window.opener.open(Case(str(path), "small"))
+    user.window.loader.open(Case(str(path), "small"))
     user.settle()
     user.session.shown.notes, verdict = "First line\nsecond", user.verdict
-    user.window.sharer.save(str(tmp_path / "a.ksrun"))
+    user.window.exporter.save(str(tmp_path / "a.ksrun"))
     user.settle()
     mark.unlink()
-    user.window.opener.open_files([str(tmp_path / "a.ksrun")])
+    user.window.loader.open_files([str(tmp_path / "a.ksrun")])
     user.settle()
     for view in reversed(user.results.views.values()):
         user.results.open(view)
@@ -42,23 +42,23 @@ def test_a_saved_run_opens_without_running_and_runs_again_only_when_asked(user, 
     assert mark.exists() and user.verdict == verdict and not user.session.report.run.file
 
 
-def test_the_fixed_twin_is_set_against_the_fault_on_one_scale(user, tmp_path):
+def test_the_fixed_kernel_is_compared_with_the_faulty_one_on_one_scale(user, tmp_path):
     compare = user.results.compare
     user.run("lost_tail")
     user.results.open(compare)
-    user.click(compare.twin)
+    user.click(compare.compare_fixed)
     assert user.verdict[0] == "PASS" and compare.page.toPlainText().split()[:2] == ["fixed", "y."]
     assert [bool(plot.tile.over.numpy().any()) for plot in compare.plots] == [True, False]
-    user.pick(compare.measure, "absolute")
+    user.pick(compare.metric_choice, "absolute")
     assert compare.scale.peak == compare.plots[0].tile.peak > 100 * compare.plots[1].tile.peak
     compare.plots[1].zoom_to(10, 140)
     user.settle()
     assert compare.plots[0].tile.columns == compare.plots[1].tile.columns != (0, 150)
-    user.pick(compare.form, "drift")
+    user.pick(compare.mode, "drift")
     assert [each.name() for each in compare.drift.listDataItems()] == ["before", "after"]
     user.type(user.results.tolerance_bar.atol.field, "0.01")
     assert user.session.pinned_result.report.tolerance == user.session.report.tolerance
-    user.window.sharer.export(str(tmp_path / "a.html"))
+    user.window.exporter.export(str(tmp_path / "a.html"))
     trigger(user, "Markdown")
     assert "Before and after" in (tmp_path / "a.html").read_text() and "- fixed: y" in QApplication.clipboard().text()
 
@@ -69,13 +69,13 @@ def test_each_plot_is_exported_as_png_and_svg(user, tmp_path):
         user.results.open(view)
         user.settle()
         for name in ("a.png", "a.svg"):
-            user.window.sharer.export_plot(str(tmp_path / name))
+            user.window.exporter.export_plot(str(tmp_path / name))
             user.settle()
         assert QImage(str(tmp_path / "a.png")).size() == 2 * user.results.plot_to_export().size()
         assert word in "".join(ElementTree.parse(tmp_path / "a.svg").getroot().itertext())
 
 
-def test_presenting_enlarges_the_type_hides_the_panels_and_is_undone(user):
+def test_presentation_mode_enlarges_the_fonts_hides_the_panels_and_is_undone(user):
     user.run("lost_tail")
     texts = user.results.verdict.sentence, user.results.verdict.run_button, user.heatmap.caption
     sizes = lambda: [each.font().pointSizeF() for each in texts]  # noqa: E731
@@ -98,7 +98,7 @@ def test_a_worker_is_added_runs_a_file_live_and_is_lost(user, folder):
     try:
         assert dialog.message.text() == "box is ready." and dialog.tree.topLevelItem(1).text(1) in ("cpu", "cuda")
         user.pick(user.form.device, f"{session.machine.devices[0].id}@box")
-        user.window.opener.open_files([str(folder / "d_wrong.py")])
+        user.window.loader.open_files([str(folder / "d_wrong.py")])
         user.settle()
         assert user.verdict[0] == "FAIL" and user.results.verdict.title.text().endswith("on box")
         (folder / "helper.py").write_text("factor = 2")

@@ -4,12 +4,12 @@ import weakref
 from msgspec.structs import replace
 from PySide6.QtCore import Qt, QUrl
 
-from kernelscope.gui.state.provenance import Tracer
+from kernelscope.gui.state.provenance import Provenance
 from kernelscope.schema.case import Case
 
 
 def test_experiments_confirm_the_cause_and_show_me_zooms_to_it(user):
-    user.session.explain = 100
+    user.session.experiment_budget = 100
     user.run("lost_tail")
     assert user.results.verdict.cause.text().startswith("Cause: tail (confirmed). Only the last, partial tile")
     user.click(user.results.verdict.show_me)
@@ -24,8 +24,8 @@ def test_experiments_confirm_the_cause_and_show_me_zooms_to_it(user):
 
 
 def test_stop_ends_the_experiments_and_keeps_the_run(user):
-    user.session.explain = 100
-    user.results.explainer.changed.connect(user.window.stop_action.trigger)
+    user.session.experiment_budget = 100
+    user.results.diagnosis_runner.changed.connect(user.window.stop_action.trigger)
     user.run("lost_tail")
     assert user.verdict[0] == "FAIL" and "tail (likely)" in user.results.verdict.cause.text()
     user.results.open(user.results.findings)
@@ -50,14 +50,14 @@ def test_a_click_leads_to_the_program_the_line_and_the_editor(user, file, line_o
 
 
 def test_a_replay_goes_when_its_run_does(user, monkeypatch):
-    monkeypatch.setattr("kernelscope.gui.state.history.MOST_RUNS", 1)
+    monkeypatch.setattr("kernelscope.gui.state.history.MAX_RUNS", 1)
     user.run("lost_tail")
-    report, tracer = user.session.report, Tracer(user.session)
+    report, provenance = user.session.report, Provenance(user.session)
     as_on_a_gpu = replace(report.run, environment=replace(report.run.environment, interpreted=False))
-    user.session.amend(user.session.shown, replace(report, run=as_on_a_gpu))
-    assert "Replaying" in tracer.traced()
+    user.session.update_entry(user.session.shown, replace(report, run=as_on_a_gpu))
+    assert "Replaying" in provenance.find_run()
     user.settle()
-    replay = weakref.ref(tracer.traced())
+    replay = weakref.ref(provenance.find_run())
     assert replay().run.id != report.run.id
     user.run()
     user.run()
@@ -81,7 +81,7 @@ def test_drift_shows_both_curves_and_plays(user):
 
 def test_the_map_fills_in_and_a_click_opens_a_cell(user):
     sweep = user.results.sweep
-    user.window.opener.open(Case("lost_tail", "small"), run=False)
+    user.window.loader.open(Case("lost_tail", "small"), run=False)
     user.results.open(sweep)
     for axis, field, name, values in zip(sweep.axes, sweep.values, ("N", "seed"), ("63..65", "1 2"), strict=True):
         user.pick(axis, name)

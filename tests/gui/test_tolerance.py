@@ -1,4 +1,4 @@
-"""The Tolerance tab, and the noise rule in the other views."""
+"""Tests the Tolerance tab, and the noise rule in the other views."""
 
 import math
 import subprocess
@@ -14,7 +14,7 @@ from kernelscope.schema.rules import Tolerance
 
 
 @pytest.fixture
-def tuning(user):
+def view(user):
     user.results.tabs.setCurrentWidget(user.results.tolerance)
     return user.results.tolerance
 
@@ -26,33 +26,33 @@ def follow(user, page, choice):
     user.settle()
 
 
-def test_every_element_is_counted_and_the_pairs_are_tight(user, tuning):
+def test_every_element_is_counted_and_the_pairs_are_tight(user, view):
     user.run("gated_mlp")
-    assert tuning.study.density.numpy().sum() + tuning.study.equal == 32 * 64
-    for pair in tuning.study.needs.pairs()[:2]:
-        follow(user, tuning.page, pair)
+    assert view.study.density.numpy().sum() + view.study.equal == 32 * 64
+    for pair in view.study.needs.pairs()[:2]:
+        follow(user, view.page, pair)
         assert user.verdict[0] == "PASS" and user.results.tolerance_bar.atol.field.text() == f"{pair.atol:.3g}"
         user.type(user.results.tolerance_bar.atol.field, str(pair.atol * 0.85))
         assert user.verdict[0] == "FAIL" or pair.atol == 0
 
 
-def test_elements_past_a_tolerance_are_coloured(user, tuning):
+def test_elements_past_a_tolerance_are_coloured(user, view):
     def red():
-        pixels = tuning.plot.image.image
-        return tuning.study.density.numpy()[pixels[..., 0] > pixels[..., 2]].sum()
+        pixels = view.plot.image.image
+        return view.study.density.numpy()[pixels[..., 0] > pixels[..., 2]].sum()
 
     user.run("lost_tail")
-    assert red() == 0  # the curve is not the limit yet
-    tuning.chosen.emit(Tolerance(0.01, 0.01))
+    assert red() == 0  # The curve is not the limit yet.
+    view.chosen.emit(Tolerance(0.01, 0.01))
     user.settle()
     mismatched = user.window.session.judgement.checks[0].metrics.mismatched
     assert 0.95 * mismatched < red() <= mismatched
 
 
-def test_dragging_the_curve_moves_the_verdict_and_warns_when_zeros_pass(user, tuning):
+def test_dragging_the_curve_moves_the_verdict_and_warns_when_zeros_pass(user, view):
     user.run("lost_tail")
-    assert not tuning.alarm.isVisible() and all(each.verdict == "fail" for each in tuning.injections.faults)
-    plot, box = tuning.plot, tuning.plot.main.getViewBox()
+    assert not view.zeros_warning.isVisible() and all(each.verdict == "fail" for each in view.injected_faults.faults)
+    plot, box = view.plot, view.plot.main.getViewBox()
     start = user.point_at(plot, box, plot.atol.pos().x(), plot.atol.pos().y())
     end = user.point_at(plot, box, plot.atol.pos().x(), math.log10(5))
     user.qtbot.mouseMove(plot.viewport(), start)
@@ -63,35 +63,35 @@ def test_dragging_the_curve_moves_the_verdict_and_warns_when_zeros_pass(user, tu
     user.qtbot.mouseRelease(plot.viewport(), Qt.MouseButton.LeftButton, pos=end)
     user.settle()
     assert user.session.report.tolerance.atol == pytest.approx(5, rel=0.3) and user.verdict[0] == "PASS"
-    assert tuning.alarm.isVisible() and tuning.count.text().startswith("0 of 9,600")
-    assert "let through" in tuning.page.toPlainText()
+    assert view.zeros_warning.isVisible() and view.count.text().startswith("0 of 9,600")
+    assert "let through" in view.page.toPlainText()
 
 
-def test_other_rules_side_by_side_and_in_force(user, tuning):
+def test_other_rules_side_by_side_and_in_force(user, view):
     user.run("sample_variance")
-    verdicts = {each.rule: each.verdict for each in tuning.study.rule_verdicts}
+    verdicts = {each.rule: each.verdict for each in view.study.rule_verdicts}
     assert (verdicts["noise"], verdicts["allclose"], verdicts["published"]) == ("fail", "pass", None)
-    follow(user, tuning.page, "fla")
+    follow(user, view.page, "fla")
     assert user.verdict[0] == "PASS" and user.results.tolerance_bar.rules.value == "fla"
     user.pick(user.results.tolerance_bar.rules, None)
     assert user.verdict[0] == "FAIL"
 
 
-def test_a_suggestion_is_tested_on_other_seeds_then_copied_and_exported(user, tuning, tmp_path):
+def test_a_suggestion_is_tested_on_other_seeds_then_copied_and_exported(user, view, tmp_path):
     user.run("gated_mlp")
-    user.click(tuning.calibrate)
-    assert (tuning.suggestion.seeds, tuning.suggestion.passed) == (5, 5)
-    tolerance = tuning.suggestion.tolerance
-    follow(user, tuning.page, tolerance)
-    user.click(tuning.copy)
+    user.click(view.calibrate)
+    assert (view.suggestion.seeds, view.suggestion.passed) == (5, 5)
+    tolerance = view.suggestion.tolerance
+    follow(user, view.page, tolerance)
+    user.click(view.copy)
     line = QApplication.clipboard().text()
     exec(line, {"torch": torch, "actual": torch.tensor(tolerance.atol / 2), "expected": torch.tensor(0.0)})
     assert f"atol={tolerance.atol}" in line
 
-    tuning.write_test(str(tmp_path / "test_passes.py"))
-    tuning.chosen.emit(Tolerance(0, 0))
+    view.write_test(str(tmp_path / "test_passes.py"))
+    view.chosen.emit(Tolerance(0, 0))
     user.settle()
-    tuning.write_test(str(tmp_path / "test_fails.py"))
+    view.write_test(str(tmp_path / "test_fails.py"))
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True, check=False
     )
@@ -119,7 +119,7 @@ def test_a_tolerance_is_remembered_for_its_op_and_dtype_until_it_is_reset(open_w
 
 def test_unwritten_elements_are_drawn_as_such_and_declarations_are_in_the_form(user):
     user.run("short_grid")
-    assert user.heatmap.controls.measure.value == "noise" and "never written" in user.element
+    assert user.heatmap.controls.metric_choice.value == "noise" and "never written" in user.element
     assert "#{:02x}{:02x}{:02x}".format(*user.plot.image.image[-1, -1]) == UNWRITTEN_COLOUR
     user.type(user.form.options.fields["padding"], "y[15:]")
     user.run()
@@ -135,10 +135,10 @@ def test_unwritten_elements_are_drawn_as_such_and_declarations_are_in_the_form(u
     assert user.verdict[0] == "PASS"
 
 
-@pytest.mark.parametrize("measure", ["noise", "absolute"])
-def test_drift_has_a_noise_band(user, measure):
+@pytest.mark.parametrize("metric", ["noise", "absolute"])
+def test_drift_has_a_noise_band(user, metric):
     user.run("drifting_state")
     user.results.tabs.setCurrentWidget(user.results.drift)
-    user.pick(user.results.drift.measure, measure)
+    user.pick(user.results.drift.metric_choice, metric)
     curves = {each.name(): each.yData for each in user.results.drift.plot.listDataItems()}
     assert (curves["reference"] < curves["noise band"]).all() and curves["triton"][-1] > curves["noise band"][-1]
