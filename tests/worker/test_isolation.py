@@ -47,6 +47,13 @@ def run_file(engines, model):
     return run_file
 
 
+@pytest.fixture
+def engine(engines, run_file):
+    """The id of an engine that no earlier test has left anything in."""
+    run_file("plain", "return x", "return x")
+    return engines.connection().pid
+
+
 def assert_unspoiled(run_file):
     clean = "assert 'LEFT_BEHIND' not in os.environ and os.getcwd() != '/' and sys.stdout"
     right, wrong = run_file("right", GELU, BY_ERF, clean), run_file("wrong", GELU, RELU)
@@ -56,8 +63,8 @@ def assert_unspoiled(run_file):
 
 @pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("when", ["on import", "when called"])
-def test_what_a_file_changes_is_undone_in_the_same_engine(engines, run_file, change, when):
-    engine, code = engines.connection().pid, CHANGES[change]
+def test_what_a_file_changes_is_undone_in_the_same_engine(engines, engine, run_file, change, when):
+    code = CHANGES[change]
     more = code if when == "on import" else f"def change():\n    exec({code!r}, globals())"
     run_file("first", "return x", "return x" if when == "on import" else "change(); return x", more)
     assert_unspoiled(run_file)
@@ -96,6 +103,42 @@ def test_a_patch_holds_for_the_candidate_and_not_for_the_reference(run_file):
 def test_a_reference_that_a_patch_reaches_is_not_trusted(run_file, more, words):
     (judgement,) = run_file("patched", "return gelu(x)", "return gelu(x)", more).judgements
     assert judgement.verdict == "unsure" and words in judgement.summary
+
+
+@pytest.fixture
+def installed(tmp_path):
+    """Writes a library, and returns the lines that import it."""
+
+    def installed(name, text):
+        (folder := tmp_path / "site-packages").mkdir(exist_ok=True)
+        (folder / f"{name}.py").write_text(text)
+        return f"sys.path.append({str(folder)!r})\nimport {name}\n"
+
+    return installed
+
+
+def test_a_library_that_patches_on_import_does_so_for_each_file(engines, engine, run_file, installed):
+    direct = installed("swaps_gelu", "import torch.nn.functional as F\nF.gelu = lambda x: x.clamp_min(0)")
+    through_another = installed("brings_it_along", "import swaps_gelu")
+    for more in (direct, direct, through_another, through_another):
+        assert run_file("patched", GELU, GELU, more).verdict == "fail"
+        assert_unspoiled(run_file)
+    assert engines.connection().pid == engine
+
+
+def test_a_librarys_patch_to_triton_holds_for_both_without_a_word(run_file, installed):
+    more = installed("adapts_triton", "import triton\ntriton.cdiv = lambda a, b: 7")
+    (judgement,) = run_file("adapted", "return x * triton.cdiv(1, 1)", "return x * 7", more).judgements
+    assert (judgement.verdict, judgement.warnings) == ("pass", ())
+
+
+@pytest.mark.slow
+def test_what_pytorch_rebinds_in_itself_is_no_patch(model):
+    more = "import torch._inductor.compile_fx, torch.distributed.tensor, torch.nn.attention.flex_attention\n"
+    path = model("return x * 2", "return f(x)", more=more + "f = torch.compile(lambda x: x + x, backend='aot_eager')")
+    with started() as engines:
+        (judgement,) = engines.run(Case(path)).judgements
+    assert (judgement.verdict, judgement.warnings) == ("pass", ())
 
 
 def test_a_relative_path_is_found_after_a_file_has_changed_the_folder(engines, model):

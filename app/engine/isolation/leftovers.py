@@ -12,7 +12,6 @@ from unittest.mock import patch
 import torch
 
 from kernelscope.engine.common.torch_internals import private
-from kernelscope.engine.isolation import monkeypatches
 from kernelscope.schema.formatting import some
 from kernelscope.tracebacks import is_users
 
@@ -34,12 +33,7 @@ def note_irreversible() -> None:
 
 def exist() -> bool:
     """Says whether the process holds anything that could change the next case's verdict."""
-    return bool(
-        _irreversible.is_set()
-        or overridden_ops()
-        or monkeypatches.patching_imports & sys.modules.keys()
-        or any(map(_runs_users_code, threading.enumerate()))
-    )
+    return bool(_irreversible.is_set() or overridden_ops() or any(map(_runs_users_code, threading.enumerate())))
 
 
 def overridden_ops() -> str | None:

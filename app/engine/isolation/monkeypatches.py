@@ -4,25 +4,22 @@ A copy is kept of the namespace of each watched module and class. Libraries rebi
 differences count as monkeypatches, and the rest are accepted.
 """
 
-import builtins
 import inspect
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import torch
 
-from kernelscope.engine.common.torch_internals import never_compile
 from kernelscope.tracebacks import is_users
 
 _ABSENT: Any = object()
 _IMMUTABLE_TYPE = 1 << 8  # the flag of a class that is written in C, and cannot be patched
 _ALWAYS_WATCHED = frozenset({"torch", "triton", "numpy", "builtins", "math", "operator", "random", "copy", "time"})
 _NEVER_WATCHED = {"kernelscope", "__main__", *sys.stdlib_module_names} - _ALWAYS_WATCHED
-_NEVER_PATCHING = _ALWAYS_WATCHED | _NEVER_WATCHED  # What these import for themselves is of no interest.
+NEVER_PATCHING = _ALWAYS_WATCHED | _NEVER_WATCHED  # These packages patch no other.
 
 
 class Monkeypatch(NamedTuple):
@@ -30,7 +27,7 @@ class Monkeypatch(NamedTuple):
     attribute: str
     original: Any
     replacement: Any
-    overrides: bool  # the name had a meaning before
+    overrides: bool  # it may change what a reference computes
 
     def __str__(self) -> str:
         owner = self.owner
@@ -75,7 +72,6 @@ class _Namespaces:
 
 
 _namespaces = _Namespaces()
-patching_imports: set[str] = set()  # packages that patch another library while they are imported
 
 
 def accept_current_state() -> None:
@@ -95,6 +91,21 @@ def apply(patches: Iterable[Monkeypatch]) -> None:
         _set(each.owner, each.attribute, each.replacement)
 
 
+def in_force() -> dict[str, Monkeypatch]:
+    return {str(each): each for changed in _namespaces.changed() for each in _patches(*changed)}
+
+
+def watch(package: str) -> bool:
+    """Watches a library from now on, and says whether that is new."""
+    if is_new := package not in _namespaces.packages and package not in _NEVER_WATCHED:
+        _namespaces.watch(package)
+    return is_new
+
+
+def copy_new_modules() -> None:
+    _namespaces.add_new_modules()
+
+
 def undo() -> list[Monkeypatch]:
     """Puts the originals back, and returns the monkeypatches that were in force."""
     undone = []
@@ -105,37 +116,6 @@ def undo() -> list[Monkeypatch]:
         copy.clear()
         copy.update(live)
     return undone
-
-
-@contextmanager
-def following_imports() -> Iterator[None]:
-    """Copies each library that the user's code imports, before the next line can patch it."""
-    real, depth = builtins.__import__, 0
-
-    def hook(name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0) -> Any:
-        nonlocal depth
-        importer, package = globals or {}, _package(name)
-        by_user = is_users(importer.get("__file__") or "<")
-        if not by_user and (depth or _package(importer.get("__name__")) in _NEVER_PATCHING):
-            return real(name, globals, locals, fromlist, level)
-        known, is_new = len(sys.modules), not level and package not in sys.modules
-        before = _in_force() if is_new else set()
-        depth += 1
-        try:
-            module = real(name, globals, locals, fromlist, level)
-        finally:
-            depth -= 1
-        if is_new and _in_force() - before:
-            patching_imports.add(package)
-        if is_unwatched := not level and package not in _namespaces.packages and package not in _NEVER_WATCHED:
-            _namespaces.watch(package)
-        if is_unwatched or len(sys.modules) != known:
-            _namespaces.add_new_modules()
-        return module
-
-    never_compile(hook)
-    with patch.object(builtins, "__import__", hook):
-        yield
 
 
 @contextmanager
@@ -158,20 +138,16 @@ def noting_calls(patches: Iterable[Monkeypatch], called: set[str]) -> Iterator[N
         sys.setprofile(before if callable(before) else None)
 
 
-def _in_force() -> set[str]:
-    return {str(each) for changed in _namespaces.changed() for each in _patches(*changed)}
-
-
 def _patches(owner: Any, live: Mapping[str, Any], copy: Mapping[str, Any]) -> list[Monkeypatch]:
     found = []
     for name in live.keys() | copy.keys():
         old, new = copy.get(name, _ABSENT), live.get(name, _ABSENT)
-        if old is new or _is_librarys_own(owner, old, new):
+        if old is new or _is_librarys_own(owner, name, old, new):
             continue
         bases = owner.__mro__[1:] if isinstance(owner, type) else ()
         meant = next((vars(base)[name] for base in bases if name in vars(base)), old) if old is _ABSENT else old
         if _is_definition(name, meant):
-            found.append(Monkeypatch(owner, name, old, new, overrides=True))
+            found.append(Monkeypatch(owner, name, old, new, overrides=not _adapts_triton(owner, new)))
         elif old is _ABSENT and any(is_users(getattr(code, "co_filename", "<")) for code in _code_of(new)):
             found.append(Monkeypatch(owner, name, old, new, overrides=False))
     return found
@@ -183,14 +159,29 @@ def _is_definition(name: str, value: Any) -> bool:
     return constant or callable(value) or isinstance(value, property | classmethod)
 
 
-def _is_librarys_own(owner: Any, old: Any, new: Any) -> bool:
-    """Says whether the library wrapped its own function, as importing torch.compile does to torch.manual_seed."""
-    if not inspect.isfunction(new) or _package(new.__globals__.get("__name__")) != _package_of(owner):
+def _is_librarys_own(owner: Any, name: str, old: Any, new: Any) -> bool:
+    """Says whether the library rebound its own name, as importing torch.compile does with torch.manual_seed."""
+    if isinstance(new, ModuleType):  # Importing a submodule binds its name in the package.
+        return _namespace(new).get("__name__") == f"{owner.__name__}.{name}"
+    new = new.fget if isinstance(new, property) else new
+    if home_of(new) != _package_of(owner):
         return False
     wraps_another = (
         hasattr(new, "__wrapped__") and old is not _ABSENT and inspect.unwrap(new) is not inspect.unwrap(old)
     )
     return "<locals>" in new.__code__.co_qualname and not wraps_another
+
+
+def _adapts_triton(owner: Any, new: Any) -> bool:
+    """Says whether Triton was wrapped, or patched by an installed library, for kernels that a reference may launch."""
+    if _package_of(owner) != "triton" or home_of(new) in (None, "triton"):
+        return False
+    return hasattr(new, "__wrapped__") or not is_users(new.__code__.co_filename)
+
+
+def home_of(value: Any) -> str | None:
+    """Returns the package in which a function was written. Its __module__ may be that of one that it wraps."""
+    return _package(value.__globals__.get("__name__")) if inspect.isfunction(value) else None
 
 
 def _code_of(value: Any) -> list[CodeType | Any]:

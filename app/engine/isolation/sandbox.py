@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kernelscope.engine.isolation import leftovers, monkeypatches
+from kernelscope.engine.isolation.imports import following_imports
 from kernelscope.engine.isolation.monkeypatches import Monkeypatch
 from kernelscope.engine.isolation.settings import SETTINGS, Setting, noting_config_writes
 
@@ -47,7 +48,7 @@ class Sandbox:
             for setting, value in self.settings.items():
                 setting.write(value)
             monkeypatches.apply(self.patches)
-            with leftovers.watching(self.unsupported), noting_config_writes(before), monkeypatches.following_imports():
+            with leftovers.watching(self.unsupported), noting_config_writes(before), following_imports():
                 yield
         finally:
             self._entered = False
