@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from itertools import pairwise
 
 import psutil
 import pytest
@@ -69,6 +70,17 @@ def test_the_form_makes_the_case(user, device):
     assert user.results.views["Metrics"].isVisible()
     for words in ("torch against reference", "triton against reference", "triton against torch", "< 0.001", "≤ 1.5·"):
         assert words in page
+
+
+def test_tab_goes_down_the_form(user):
+    user.choose_kernel("lost_tail")
+    form, rows = user.form, []
+    form.preset.setFocus()
+    while (field := QApplication.focusWidget()) is not form.options.fields["padding"]:
+        assert form.isAncestorOf(field)
+        rows.append(field.mapTo(form.widget(), field.rect().center()).y())
+        user.qtbot.keyClick(field, Qt.Key.Key_Tab)
+    assert len(rows) > 10 and all(below > above - 5 for above, below in pairwise(rows))
 
 
 def test_going_back_to_an_earlier_run(user):

@@ -83,8 +83,13 @@ class CaseForm(QScrollArea):
             widget.setVisible(has_code)
         self._error_label.setForegroundRole(ERROR_TEXT if has_code else DIM)
         self._preset_row.setVisible(len(op.presets) > 1)
-        fields = [*self.implementations.candidates.values(), *self.seed.fields.values(), *self.sizes.fields.values()]
-        for before, after in pairwise([self.device, self.implementations.reference, *fields, self.inputs]):
+        fields: list[QWidget] = [
+            self.implementations.reference,
+            *self.implementations.candidates.values(),
+            self.implementations.add,
+        ]
+        fields += [*self.seed.fields.values(), *self.sizes.fields.values()]
+        for before, after in pairwise([self.device, *fields, self.inputs]):
             self.setTabOrder(before, after)
 
         self._device_id = self._list_devices(case.place)

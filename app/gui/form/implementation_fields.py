@@ -29,16 +29,16 @@ class ImplementationFields(QWidget):
         self.reference.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
         self.candidates: dict[str, QCheckBox] = {}
         self.menu = QMenu(self)
-        add = QToolButton(popupMode=QToolButton.ToolButtonPopupMode.InstantPopup)
-        add.setText("add ")
-        add.setToolTip("Add a candidate")
-        add.setAccessibleName("Add a candidate")
-        add.setMenu(self.menu)
+        self.add = QToolButton(popupMode=QToolButton.ToolButtonPopupMode.InstantPopup)
+        self.add.setText("add ")
+        self.add.setToolTip("Add a candidate")
+        self.add.setAccessibleName("Add a candidate")
+        self.add.setMenu(self.menu)
         self.unavailable = label(role=DIM, wrap=True)
         self._boxes = row()
         self._reference_row = named_row("reference", self.reference)
         self.setLayout(
-            column(self._reference_row, named_row("candidates", row(self._boxes, None, add)), self.unavailable)
+            column(self._reference_row, named_row("candidates", row(self._boxes, None, self.add)), self.unavailable)
         )
         self.reference.activated.connect(self._reference_picked)
 
