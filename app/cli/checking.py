@@ -57,7 +57,7 @@ def check(
             journal = Journal(suite.resume) if suite.resume else None
             if suite.junit:
                 check_writable(suite.junit)
-            options = replace(options, timeout=float("inf")) if in_process else options  # a debugger takes its time
+            options = replace(options, timeout=float("inf")) if in_process else options  # A debugger takes its time.
             done = _Checker(engines, choice, options, journal, saver, in_process, as_json).check(cases, places)
             if suite.junit:
                 junit.write(suite.junit, done)

@@ -19,7 +19,7 @@ def why_qt_fails(meanwhile: Callable[[], object] = lambda: None) -> str | None:
     environment = os.environ | ({"QT_QPA_PLATFORM": "offscreen"} if why_no_display() else {})
     command = [sys.executable, "-P", "-c", _TRY_QT]
     with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as trial:
-        with suppress(ImportError):  # the trial has the reason
+        with suppress(ImportError):  # The trial run gives the reason.
             meanwhile()
         errors = trial.communicate()[1]
     if trial.returncode == 0:

@@ -22,7 +22,7 @@ _WITHOUT = {
 
 
 def show(as_json: bool) -> int:
-    """The status is 0 as long as the engine starts: the rest only narrows what can be done."""
+    """Prints what the machine has. The status is 0 if the engine starts, whatever else is missing."""
     missing: dict[str, str | None] = {"display": why_no_display(), "qt": why_qt_fails()}
     try:
         with closing(Engines()) as engines, progress_bar("Starting the engine"):

@@ -40,7 +40,7 @@ def window(
     targets: Annotated[
         list[str] | None, typer.Argument(help="A built-in name, a saved run, or one or two files.")
     ] = None,
-    handed: Annotated[Path | None, typer.Option(hidden=True)] = None,  # by kernelscope.show
+    handed: Annotated[Path | None, typer.Option(hidden=True)] = None,  # kernelscope.show passes it.
     rule: RuleName = None,
     atol: Atol = None,
     rtol: Rtol = None,
@@ -204,7 +204,7 @@ def main() -> NoReturn:
         arguments = ["window", *arguments]
     if arguments[0] != "worker":  # A worker's streams are its connection, and it must notice when they close.
         streams.protect()
-        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_KILLED_BY + number))  # so that it cleans up
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(_KILLED_BY + number))  # Exiting cleans up.
     status = _run(arguments)
     sys.exit(ERROR if streams.report_lost_output() else status)
 

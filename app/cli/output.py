@@ -30,7 +30,7 @@ def show(console: Console, items: Iterable[RenderableType]) -> None:
 
 
 def echo(line: str) -> None:
-    """For the engine's log."""
+    """Prints a line of the engine's log."""
     if line and not is_stack_dump(line):
         err.print(line, style="dim", soft_wrap=True)
 
@@ -44,7 +44,7 @@ def print_usage_error(message: str, as_json: bool, target: str | None = None) ->
 
 @contextmanager
 def progress_bar(title: str, wanted: bool = True) -> Iterator[Callable[[Progress], None]]:
-    """On standard error, and only if that is a terminal."""
+    """Shows progress on standard error, if that is a terminal."""
     text = bars.TextColumn("{task.description}", markup=False)
     columns = bars.SpinnerColumn(), text, bars.BarColumn(), bars.TimeElapsedColumn()
     hidden = not (wanted and err.is_terminal)

@@ -39,7 +39,7 @@ class Options:
         return replace(self, case={**self.case, "candidates": [spec]})
 
     def pairing(self, targets: list[str]) -> tuple[list[str], "Options"]:
-        """Makes one target of a reference's file and a candidate's that are named side by side."""
+        """Makes one target of a reference's file and a candidate's that are named together."""
         pair = None if self.case.get("candidates") else as_pair(targets)
         return ([pair[0]], self.with_candidate(pair[1])) if pair else (targets, self)
 
@@ -96,7 +96,7 @@ def _is_built_in(target: str) -> bool:
 def _spread(engines: Engines, case: Case, place: Place, timeout: float, seeds: int) -> list[Case]:
     """Spreads a case over presets, dtypes and seeds. Seeds count on from the one given, or else from each preset's."""
     cases, own_seeds = [case], seeds > 1 and case.seed is None
-    with suppress(RunError):  # running it gives the same fault, as its result
+    with suppress(RunError):  # Running it gives the same error, as its result.
         if own_seeds or suite.EVERY in (case.preset, case.dtype):
             (op,) = engines.describe(case, place, timeout).ops
             cases = suite.spread(case, op)

@@ -20,7 +20,7 @@ from kernelscope.worker.protocol import Judge
 def report(
     path: str, outputs: list[Path], before: str | None, candidate: str | None, choice: Choice, as_json: bool
 ) -> int:
-    """The status is 0 once it is written or printed, whatever the run's verdict."""
+    """Writes or prints a saved run. The status is then 0, whatever the run's verdict."""
     with started(keeps_runs=True, on_log=echo) as engines:
         try:
             for output in outputs:

@@ -23,7 +23,7 @@ class WorstRunSaver:
             check_name(path)
 
     def offer(self, result: Report | ErrorInfo) -> None:
-        """At once, while the engine still has it."""
+        """Saves the run if it is the worst so far, while the engine still has it."""
         if self._path and isinstance(result, Report):
             worth = max(_WORTH.index(each.verdict) for each in result.judgements)
             try:

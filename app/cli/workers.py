@@ -37,7 +37,7 @@ def manage(add: str | None, command: str | None, remove: str | None, test: bool,
             versions = worker.machine.versions if worker.machine else {}
             print_json(WorkerRecord(name, worker.words(), devices, versions, error))
         else:
-            lines = [name + f": {worker.command}" * bool(worker.command), *map(wording.device_line, devices)]
+            lines = [f"{name}: {worker.command}" if worker.command else name, *map(wording.device_line, devices)]
             out.print("\n  ".join(filter(None, [*lines, error])), soft_wrap=True)
     if not (workers or as_json):
         out.print("No worker is remembered. Add one with --add HOST, or use --on HOST once.")

@@ -30,7 +30,7 @@ class _Deadline(Monitor):
     def __init__(self, monitor: Monitor) -> None:
         super().__init__()
         self.hand_over(monitor)
-        self.excess = 32.0  # how many times too large the case is, unless its programs tell
+        self.excess = 32.0  # The case counts as this many times too large, unless its programs tell.
         self._began: float | None = None
         self._launched = 0.0
 
@@ -44,7 +44,7 @@ class _Deadline(Monitor):
         super().advance(done, total)
 
     def tick(self) -> None:
-        if self._spent() > _SECONDS:  # a persistent program gives no earlier sign
+        if self._spent() > _SECONDS:  # A persistent program gives no earlier sign.
             raise OutOfTime
         super().advance(0, 1)
 

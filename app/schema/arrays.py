@@ -21,7 +21,7 @@ class Array(Struct, frozen=True):
 
 
 def shrink(values: NDArray[Any], rows: int, columns: int) -> NDArray[Any]:
-    """At most `rows` by `columns` cells, each the largest of those it covers, so that no lone error is lost."""
+    """Returns at most `rows` by `columns` cells, each the largest that it covers, so that no lone error is lost."""
     for axis, most in enumerate((rows, columns)):
         size = values.shape[axis]
         if size > most:

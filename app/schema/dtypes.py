@@ -12,6 +12,6 @@ _SHORT_NAMES = {long: short for short, long in TORCH_NAMES.items()}
 
 
 def short_name(dtype: object) -> str:
-    """`torch.bfloat16` and "bfloat16" both give "bf16". Integers and bools keep torch's names."""
+    """Returns "bf16" for both `torch.bfloat16` and "bfloat16". Integers and bools keep torch's names."""
     name = str(dtype).lower().removeprefix("torch.")
     return _SHORT_NAMES.get(name, name)

@@ -22,20 +22,24 @@ class Launch(Struct, frozen=True):
     def __str__(self) -> str:
         parts = [f"{self.kernel}, grid {' × '.join(map(str, self.grid))}"]
         parts += [f"{name}={value}" for name, value in self.constants]
-        parts += [f"ranges of {', '.join(map(str, self.ranges))}"] * bool(self.ranges)
-        parts += [f"autotune config {self.config} (of 0–{len(self.configs) - 1})"] * (self.config is not None)
-        return ", ".join(parts + [f"{self.calls} times"] * (self.calls > 1))
+        if self.ranges:
+            parts.append(f"ranges of {', '.join(map(str, self.ranges))}")
+        if self.config is not None:
+            parts.append(f"autotune config {self.config} (of 0–{len(self.configs) - 1})")
+        if self.calls > 1:
+            parts.append(f"{self.calls} times")
+        return ", ".join(parts)
 
 
 class Store(Struct, frozen=True):
-    launch: int  # among the side's launches
+    launch: int  # among the implementation's launches
     program: tuple[int, ...]
     lines: tuple[Location, ...]  # the store, then the lines of the kernel that led to it
     atomic: bool
 
 
 def tile_sizes(launches: Iterable[Launch]) -> dict[int, list[str]]:
-    """Smallest first, each with the constexprs that have its value."""
+    """Returns the tile sizes, smallest first, each with the constexprs that have its value."""
     tiles: dict[int, list[str]] = {}
     for launch in launches:
         tiles |= {length: [] for length in launch.ranges if length > 1 and length not in tiles}
@@ -47,7 +51,7 @@ def tile_sizes(launches: Iterable[Launch]) -> dict[int, list[str]]:
 
 
 def tile_name(tiles: dict[int, list[str]], length: int, axis: str = "") -> str:
-    """As in "BLOCK_N=64"."""
+    """Returns a tile size's name, as in "BLOCK_N=64"."""
     names = sorted(tiles.get(length, ()), key=lambda name: not (axis and name.upper().endswith(axis.upper())))
     return f"{names[0]}={length}" if names else f"tiles of {length}"
 

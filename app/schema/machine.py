@@ -34,7 +34,7 @@ class Machine(Struct, frozen=True, tag=True):
         return self.devices[0].id != CPU
 
     def why_not(self, needs: tuple[Need, ...], device: str) -> str | None:
-        """Why a candidate with these needs cannot run on the device, or None if it can."""
+        """Says why a candidate with these needs cannot run on the device, if it cannot."""
         if "gpu" in needs and device == CPU:
             return f"needs a GPU: {self.missing.get('gpu', 'the chosen device is the CPU')}"
         return next((self.missing[need] for need in needs if need in self.missing), None)

@@ -26,7 +26,7 @@ def worst_verdict(verdicts: Iterable[Verdict]) -> Verdict:
 
 
 class Metrics(Struct, frozen=True):
-    """One tensor against another. Errors cover the elements that are finite on both sides; see docs/metrics.md."""
+    """One tensor against another. Errors cover the elements that are finite in both; see docs/metrics.md."""
 
     elements: int
     mismatched: int
@@ -103,7 +103,7 @@ class Environment(Struct, frozen=True):
     device: str
     interpreted: bool
     versions: dict[str, str]
-    flags: dict[str, str] = field(name="switches")  # PyTorch's. The JSON has released the other name
+    flags: dict[str, str] = field(name="switches")  # PyTorch's. The JSON was released with the other name
 
 
 class RunInfo(Struct, frozen=True):

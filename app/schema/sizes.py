@@ -30,7 +30,7 @@ class Require(Struct, frozen=True):
 
 
 def parse(name: str, size: Size, given: Value | str) -> Value:
-    """The value that was typed or stored, or a ValueError that explains what is wrong with it."""
+    """Returns the value that was typed or stored. Raises a ValueError that explains what is wrong with it."""
     text = str(given).strip()
     if size.kind == "bool":
         if text.lower() not in _SWITCH_WORDS:
@@ -53,7 +53,7 @@ def parse(name: str, size: Size, given: Value | str) -> Value:
 def read_sizes(
     sizes: Mapping[str, Size], requires: Sequence[Require], given: Mapping[str, Value | str]
 ) -> tuple[dict[str, Value], dict[str, str]]:
-    """The parsed values, and what is wrong, by size, in the order of checking."""
+    """Returns the parsed values, and what is wrong, by size, in the order of checking."""
     values: dict[str, Value] = {}
     problems: dict[str, str] = {}
     for name, size in sizes.items():

@@ -10,10 +10,10 @@ MODEL_CLASSES = ("ModelNew", "ModelVLLM", "ModelSGLang", "ModelSglang", "Model",
 
 
 def split(spec: str) -> tuple[str | None, str | None]:
-    """The file and the name in it; either may be absent."""
+    """Returns the file and the name in it; either may be absent."""
     if _is_file_name(spec):
         return spec, None
-    for colon in re.finditer(":", spec):  # the name of a tensor may hold colons too
+    for colon in re.finditer(":", spec):  # The name of a tensor may hold colons too.
         if _is_file_name(spec[: colon.start()]):
             return spec[: colon.start()], spec[colon.end() :]
     return None, spec
@@ -38,7 +38,7 @@ def short(spec: str) -> str:
 
 
 def as_pair(specs: Sequence[str]) -> tuple[str, str] | None:
-    """The reference's file and the candidate's, if these are two halves of one comparison. Neither is run."""
+    """Returns the reference's file and the candidate's, if the two make one comparison. Neither is run."""
     if len(specs) != 2:
         return None
     first, second = specs
@@ -59,7 +59,7 @@ def model_classes(path: str) -> set[str]:
 
 
 def declares_op(path: str) -> bool:
-    """By its text alone."""
+    """Says whether a file declares an op, without running it."""
     return Path(path).is_file() and bool(re.search(rb"\bOp\(|^OP\b", Path(path).read_bytes(), re.MULTILINE))
 
 

@@ -23,7 +23,7 @@ class RequiredTolerance(Struct, frozen=True, tag=True):
         return self.atols[RTOLS.index(tolerance.rtol)] <= tolerance.atol
 
     def pairs(self) -> list[Tolerance]:
-        """The tightest passing pairs, without those where a larger rtol buys little."""
+        """Returns the tightest passing pairs, without those where a larger rtol buys little."""
         found: list[Tolerance] = []
         for rtol, atol in zip(RTOLS, self.atols, strict=True):
             if math.isfinite(atol) and (not found or atol < found[-1].atol / 2):
@@ -77,7 +77,7 @@ class Suggestion(Struct, frozen=True):
 
 
 def suggest(seen: Sequence[RequiredTolerance], unseen: Sequence[RequiredTolerance]) -> Suggestion | None:
-    """The pair that allows least at a typical value, with both numbers widened by the margin."""
+    """Returns the pair that allows least at a typical value, with both numbers raised by the margin."""
     atols = [max(each) for each in zip(*(needs.atols for needs in seen), strict=True)]
     if not math.isfinite(atols[0]):
         return None
@@ -88,7 +88,7 @@ def suggest(seen: Sequence[RequiredTolerance], unseen: Sequence[RequiredToleranc
 
 
 def round_up(value: float) -> float:
-    """To two digits, and clear of the value itself, since limits are worked out in fp32."""
+    """Rounds up to two digits, and clear of the value itself, since limits are worked out in fp32."""
     if value <= 0:
         return 0.0
     power = math.floor(math.log10(value)) - 1

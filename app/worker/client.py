@@ -113,7 +113,7 @@ class Engines(Pool):
         further = first.run.further if isinstance(first, Report) else ()
         if (
             isinstance(first, ErrorInfo) and first.implementation and not case.preset and case.files()
-        ):  # so the file did load
+        ):  # The file did load, then.
             (op,) = self.describe(case, case.place, timeout, stop).ops
             further = tuple(op.presets)[1:] if op.every_preset else ()
         results = [first, *map(attempt, further)]
@@ -186,7 +186,7 @@ class Engines(Pool):
             try:
                 if not errors:
                     writer.add(piece)
-            except OSError as error:  # on the connection's thread, which must go on listening
+            except OSError as error:  # This is the connection's thread, which must go on listening.
                 errors.append(error)
 
         with run_file.writing(path, report, notes) as writer:
@@ -196,7 +196,7 @@ class Engines(Pool):
                 raise errors[0]
 
     def open(self, path: str) -> Saved:
-        with run_file.reading(path):  # most refusals need not wait for an engine
+        with run_file.reading(path):  # Most refusals need not wait for an engine.
             pass
         return self.query(HERE, Open(os.path.abspath(path)), Saved)
 

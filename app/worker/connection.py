@@ -69,11 +69,11 @@ class Connection:
         raise NotImplementedError
 
     def _send(self, message_id: int, request: Request) -> None:
-        with contextlib.suppress(OSError, ValueError):  # the listener reports a dead engine, with the cause
+        with contextlib.suppress(OSError, ValueError):  # The listener reports a dead engine, with the cause.
             protocol.send(self._requests, message_id, request)
 
     def _listen(self, replies: IO[bytes] | None, explain_ending: Callable[[str | None], ErrorInfo]) -> None:
-        """`explain_ending` is told what was wrong with the last message, if anything was."""
+        """Hands out replies until the stream ends. `explain_ending` is told what was wrong with the last one."""
         garbled = None
         try:
             while replies and (message := protocol.receive(replies, protocol.REPLIES)):

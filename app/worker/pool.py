@@ -80,12 +80,12 @@ class Pool:
         if place.device != CPU and place.host not in self._has_gpu:
             self._has_gpu[place.host] = machine.has_gpu
             if place.host:
-                with contextlib.suppress(RunError):  # it works all the same
+                with contextlib.suppress(RunError):  # The worker is usable all the same.
                     self.workers.note(place.host, machine)
         return machine
 
     def disconnect(self, host: str) -> None:
-        """Which frees its GPUs. Its runs stay there, for a while."""
+        """Disconnects a worker, which frees its GPUs. Its runs stay there, for a while."""
         with self._lock:
             connections = [self._connections.pop(key) for key in list(self._connections) if key.host == host]
             self._has_gpu.pop(host, None)
@@ -102,7 +102,7 @@ class Pool:
 
     def query(self, place: Place, query: Query | Open, answer: type[T]) -> T:
         reply = self._query_once(place, query)
-        if isinstance(reply, ErrorInfo) and reply.fatal:  # a job ended the engine meanwhile; the run is on disk
+        if isinstance(reply, ErrorInfo) and reply.fatal:  # A job ended the engine, but the run is on disk.
             reply = self._query_once(place, query)
         if isinstance(reply, ErrorInfo) and reply.kind == "crash":
             reply = replace(reply, message=f"The engine {reply.message}")

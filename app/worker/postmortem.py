@@ -21,7 +21,7 @@ def is_stack_dump(line: str) -> bool:
 
 
 def explain_death(status: int, log: list[str]) -> ErrorInfo:
-    """The message lacks its subject, which the caller knows."""
+    """Returns why an engine died. The message lacks its subject, which the caller knows."""
     if status < 0:
         name = signal.Signals(-status).name
         message = f"{_CAUSES.get(name, 'crashed')} ({name})."
@@ -33,5 +33,5 @@ def explain_death(status: int, log: list[str]) -> ErrorInfo:
 
 
 def _unescape(path: str) -> str:
-    """The dump is ASCII: any other character of a path is written as an escape."""
+    """Restores a path from the dump, which writes every character outside ASCII as an escape."""
     return re.sub(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8})", lambda match: chr(int(match[1][1:], 16)), path)

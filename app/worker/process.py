@@ -19,7 +19,7 @@ from kernelscope.worker.postmortem import explain_death
 _LOG_LINES = 400
 _LONGEST_LINE = 4096
 DUMP_SECONDS = 20  # at most, for an engine on a busy host to write its stacks
-_DRAIN_SECONDS = 5  # likewise, for its last lines to be read
+_DRAIN_SECONDS = 5  # at most, for its last lines to be read
 _MOST_LINES, _LOG_PERIOD = 1000, 10.0  # that are passed on in so many seconds. A flood would hold up the engine
 
 
@@ -79,7 +79,7 @@ class EngineProcess(Connection):
                 process.wait(timeout=1)
             process.kill()
             if sys.platform != "win32":
-                with contextlib.suppress(OSError):  # a compiler that it had started
+                with contextlib.suppress(OSError):  # It may have started a compiler.
                     os.killpg(process.pid, signal.SIGKILL)
             logger.join(timeout=_DRAIN_SECONDS)
             return explain_death(process.wait(), list(self._log))

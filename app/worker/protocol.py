@@ -169,7 +169,7 @@ def send(pipe: IO[bytes], message_id: int, body: Request | Reply) -> None:
     data = as_msgpack(Message(message_id, body))
     pipe.write(len(data).to_bytes(8))
     pipe.write(data)
-    pipe.write(b"\n")  # or a launcher that passes on whole lines, as srun does, would hold the message back
+    pipe.write(b"\n")  # Otherwise a launcher that passes on whole lines, as srun does, would hold it back.
     pipe.flush()
 
 

@@ -18,7 +18,7 @@ _MOST_LOSSES = 2  # a case that takes so many workers with it is to blame itself
 
 
 def places_of(engines: Engines, specs: Sequence[str], device: str, stop: threading.Event | None = None) -> list[Place]:
-    """Every fitting device of these workers. One that does not start is left out, unless none does."""
+    """Returns every fitting device of these workers. One that does not start is left out, unless none does."""
     wanted = [(name, spec) for spec in specs for name in engines.workers.matching(spec)]
 
     def devices(name: str, spec: str) -> list[Place] | ErrorInfo:
@@ -50,7 +50,7 @@ def spread(
     work: Callable[[Case], T],
     stop: threading.Event | None = None,
 ) -> Iterator[tuple[int, T | ErrorInfo]]:
-    """Each case's position and result, as they come. A lost place is struck off. With none, cases keep their own."""
+    """Yields each case's position and result. A lost place is dropped. With no places, cases keep their own."""
 
     def attempt(case: Case) -> T | ErrorInfo:
         try:

@@ -56,16 +56,15 @@ class Server:
     """Jobs run on the thread that serves, and queries on another, so that no kernel holds up the heatmap."""
 
     def __init__(self, requests: IO[bytes], replies: IO[bytes], run_folder: Path | None, replaceable: bool) -> None:
-        self._replaceable = replaceable  # the client can start another engine in its place
+        self._replaceable = replaceable  # The client can start another engine in its place.
         self._requests, self._replies = requests, replies
         self._cache = RunCache(run_folder) if run_folder else None
         self._sending = threading.Lock()
         self._jobs: queue.SimpleQueue[tuple[int, Job] | None] = queue.SimpleQueue()
         self._monitors: dict[int, Monitor] = {}
         self._queries, self._transfers = ThreadPoolExecutor(1, "queries"), ThreadPoolExecutor(1, "transfers")
-        self._last: tuple[Report, Execution] | None = (
-            None  # a failing run, with its inputs, for the experiments that follow
-        )
+        # A failing run is kept, with its inputs, for the experiments that follow.
+        self._last: tuple[Report, Execution] | None = None
 
     def serve(self, on_hangup: Callable[[], None] = lambda: None) -> None:
         threading.Thread(target=self._listen, args=[on_hangup], name="requests", daemon=True).start()

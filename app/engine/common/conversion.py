@@ -53,7 +53,7 @@ def comparable(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 def _from_numpy(array: NDArray[Any], name: str) -> torch.Tensor | None:
     kind, size = array.dtype.kind, array.dtype.itemsize
-    if array.dtype.name.startswith("float8") and (fp8 := getattr(torch, array.dtype.name, None)):  # from ml_dtypes
+    if array.dtype.name.startswith("float8") and (fp8 := getattr(torch, array.dtype.name, None)):  # ml_dtypes has them.
         return torch.from_numpy(array.view(np.uint8).copy()).view(fp8)
     if kind == "V" and size == 2 and not array.dtype.names:  # This is how NumPy holds bf16.
         return torch.from_numpy(array.view(np.int16).copy()).view(torch.bfloat16)

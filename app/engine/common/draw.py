@@ -13,7 +13,7 @@ class Draw:
     def __init__(self, seed: int, dtype: torch.dtype, device: torch.device) -> None:
         self.seed = seed
         self.dtype = dtype
-        self.device = device  # "meta" while the engine only measures how large the inputs would be
+        self.device = device  # It is "meta" while the engine only measures how large the inputs would be.
         self._generator = torch.Generator().manual_seed(seed)
 
     def normal(self, *shape: int, std: float = 1.0, dtype: torch.dtype | None = None) -> torch.Tensor:

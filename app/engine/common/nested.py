@@ -27,7 +27,7 @@ def leaves(value: Any, drain: bool = False) -> Iterator[tuple[str, Any]]:
 def tensors_in(value: Any) -> list[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         return [value]
-    if type(value) in (list, tuple) and all(isinstance(each, _ATOMS) for each in value):  # as most ops return them
+    if type(value) in (list, tuple) and all(isinstance(each, _ATOMS) for each in value):  # Most ops return this.
         return [each for each in value if isinstance(each, torch.Tensor)]
     return [leaf for _, _, leaf in _walk(value, "", "", ()) if isinstance(leaf, torch.Tensor)]
 

@@ -28,7 +28,7 @@ class Monitor:
         self.last_launch: Location | None = None
         self.interpreted = False
         self.stages = 1
-        self.stepping = False  # steps then measure the stage, and the programs of each launch do not
+        self.stepping = False  # While it is set, steps measure progress, and the programs of a launch do not.
         self._send = send
         self._stage = -1
         self._progress = Progress("Starting")

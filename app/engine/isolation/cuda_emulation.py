@@ -71,7 +71,7 @@ class _Redirect(FunctionMode):
         if isinstance(result, torch.device) and not torch.compiler.is_compiling():
             caller = sys._getframe(1)
             while getattr(caller.f_locals.get("function"), "__name__", "") == "__get__" and caller.f_back:
-                caller = caller.f_back  # another mode, which has only passed the question on
+                caller = caller.f_back  # It is another mode, which has only passed the question on.
             if args and isinstance(args[0], torch.Tensor) and _expects_cuda(caller):
                 return _CUDA
         return result

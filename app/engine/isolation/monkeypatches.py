@@ -188,7 +188,7 @@ def _code_of(value: Any) -> list[CodeType | Any]:
     """Returns what a profiler sees when the value is called: code objects, or a built-in function itself."""
     if issubclass(type(value), type):
         return [each.__code__ for each in vars(value).values() if inspect.isfunction(each)]
-    for wrapped in ("func", "__func__", "fget"):  # of a partial, a method and a property
+    for wrapped in ("func", "__func__", "fget"):  # A partial, a method and a property each wrap one.
         if (inner := inspect.getattr_static(value, wrapped, None)) is not None and inner is not value:
             return _code_of(getattr(value, wrapped))
     if inspect.isfunction(value):

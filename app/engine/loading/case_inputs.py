@@ -112,6 +112,6 @@ def _check_fit(loaded: Loaded, name: str, made: Any, given: Any, file: str) -> N
         return
     if is_castable(given) and not made.is_floating_point():
         raise usage_error(f"{name} must hold integers, but in {file} it holds floats.")
-    if loaded.op.steps and made.shape != given.shape:  # the sizes count the steps, and the rest would go unchecked
+    if loaded.op.steps and made.shape != given.shape:  # The sizes count the steps, so the rest would go unchecked.
         shapes = f"{name} is {list(given.shape)} in {file}, but the sizes make it {list(made.shape)}"
         raise usage_error(f"{shapes}. Set the sizes to match.")

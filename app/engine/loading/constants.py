@@ -15,7 +15,7 @@ class Constant(NamedTuple):
 
 
 def find(tree: ast.Module) -> list[Constant]:
-    """Of a name that is given several values, only the last counts."""
+    """Returns a file's constants. Of a name that is given several values, only the last counts."""
     found: list[Constant] = []
     tree.body = [each for statement in tree.body for each in _unchained(statement)]
     for statement in tree.body:
@@ -40,7 +40,7 @@ def substitute(tree: ast.Module, values: dict[ast.expr, int]) -> ast.Module:
 
 
 def _unchained(statement: ast.stmt) -> list[ast.stmt]:
-    """In `height = width = 32` each name gets a number of its own."""
+    """Splits `height = width = 32`, so that each name gets a number of its own."""
     match statement:
         case ast.Assign(names, value) if len(names) > 1 and list(_integer("", value)):
             return [ast.copy_location(ast.Assign([name], copy.deepcopy(value)), statement) for name in names]
@@ -52,7 +52,7 @@ def _assigned(target: ast.expr, value: ast.expr) -> Iterator[Constant]:
         case ast.Tuple(names) | ast.List(names), ast.Tuple(values) | ast.List(values) if len(names) == len(values):
             for name, each in zip(names, values, strict=True):
                 yield from _assigned(name, each)
-        case ast.Name(name), ast.Tuple(values) | ast.List(values) if len(values) <= 8:  # a shape, not a table
+        case ast.Name(name), ast.Tuple(values) | ast.List(values) if len(values) <= 8:  # A longer one is no shape.
             for position, each in enumerate(values):
                 yield from _integer(f"{name}[{position}]", each)
         case ast.Name(name), _:
@@ -60,12 +60,12 @@ def _assigned(target: ast.expr, value: ast.expr) -> Iterator[Constant]:
 
 
 def _integer(name: str, node: ast.expr) -> Iterator[Constant]:
-    """Arithmetic on numbers alone, such as 2**14, is a constant too."""
+    """Returns the value of an integer, or of arithmetic on integers alone, such as 2**14."""
     if not all(isinstance(each, _ARITHMETIC) for each in ast.walk(node)):
         return
     try:
         value = eval(ast.unparse(node))
-    except (ValueError, ArithmeticError, TypeError):  # it is raised again, with its line, when the file runs
+    except (ValueError, ArithmeticError, TypeError):  # It is raised again, with its line, when the file runs.
         return
     if type(value) is int and abs(value) < 2**63:
         yield Constant(name, value, node)

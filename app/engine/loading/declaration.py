@@ -18,14 +18,14 @@ Rules = Rule | Mapping[str, Rule] | Callable[[str, Mapping[str, Value]], Rule]
 
 @dataclass(frozen=True)
 class Built:
-    """A side that is constructed anew for each run, right after seeding, so that two of them get equal weights."""
+    """An implementation that is constructed anew for each run, after seeding, so that two get equal weights."""
 
     build: Callable[[], Callable[..., Any]]
 
 
 @dataclass(frozen=True)
 class Stepped:
-    """A side that the engine drives one step at a time.
+    """An implementation that the engine drives one step at a time.
 
     `start(*inputs)` returns the state as a dict. `step(t, state, *inputs)` updates that dict or its tensors, and
     returns the step's outputs, without their step axis.
@@ -74,7 +74,7 @@ class Op:
     reference: Code
     candidates: Mapping[str, Candidate | Code]
     # Each output's axes: names, or names with their sizes as expressions. One named after an input is that
-    # buffer after the call; one named after an entry of a stepped side's state is that entry, step by step.
+    # buffer after the call; one named after an entry of a Stepped state is that entry, step by step.
     # Axes that depend on the sizes come from `axes(**sizes)`. Left out, outputs are whatever the reference returns.
     outputs: Mapping[str, Axes | Callable[..., Axes]] = field(default_factory=dict)
     rule: Rules | None = None  # decides in place of the noise rule

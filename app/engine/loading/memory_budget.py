@@ -42,7 +42,7 @@ def available(device: str) -> int:
 
 def give_back() -> None:
     """Frees the GPU memory that PyTorch would keep for later, which other programs may need."""
-    with contextlib.suppress(RuntimeError):  # after a fault on the GPU, which the job has already reported
+    with contextlib.suppress(RuntimeError):  # It raises after a fault on the GPU, which the job has reported.
         torch.cuda.empty_cache()
 
 

@@ -123,7 +123,7 @@ def _presets(maker: Callable[[], Any] | None, called: Any, sizes: Mapping[str, i
     try:
         with measuring():
             cases = list(maker())
-    except Exception:  # inputs that depend on their own values cannot be made without data
+    except Exception:  # Inputs that depend on their own values cannot be made without data.
         cases = list(maker())
     if not cases:
         raise usage_error("get_inputs_dyn_list() returned no cases.")

@@ -28,7 +28,7 @@ def read(file: str) -> Any:
         raise usage_error(f"{file} is empty.")
     try:
         match path.suffix.lower():
-            case ".safetensors":  # cloned, since they are mapped from a file that may be overwritten while we hold them
+            case ".safetensors":  # They are cloned, since they are mapped from a file that may be overwritten.
                 return {name: tensor.clone() for name, tensor in load_file(path).items()}
             case ".npy" | ".npz":
                 return _read_numpy(path)
@@ -37,7 +37,7 @@ def read(file: str) -> Any:
         raise
     except PermissionError as error:
         raise usage_error(f"{file} cannot be read: {error.strerror}.") from None
-    except Exception as error:  # each reader has its own ways to fail
+    except Exception as error:  # Each reader has its own ways to fail.
         raise usage_error(_why_not(file, error)) from None
 
 
@@ -84,7 +84,7 @@ def _why_not(file: str, error: Exception) -> str:
     if needed or "Object arrays" in text or "TorchScript" in text:
         what = f"a pickled Python object ({needed[1]})" if needed else "Python objects"
         return f"{file} holds {what}, and loading that could run code. Save plain tensors, or a dict or list of them."
-    if "Unsupported operand 149" in text:  # FRAME
+    if "Unsupported operand 149" in text:  # That is pickle's FRAME opcode.
         return f"{file} uses pickle protocol 4 or later, which PyTorch cannot read safely. Save it with the default."
     # For a file that is no archive, both libraries advise loading it unsafely, which would not help.
     reason = "" if "pickle" in text or "weights_only" in text else text.partition("\n")[0].partition(". ")[0]

@@ -113,7 +113,7 @@ def _run(path: Path, tree: ast.Module) -> ModuleType:
     for folder in dict.fromkeys((root, path.parent)):
         if folder not in _folders:
             files_read()
-            for earlier in _folders:  # two folders may each have a helper.py
+            for earlier in _folders:  # Two folders may each have a helper.py.
                 _drop_modules(earlier, only_if_in=folder)
             _folders.append(folder)
         sys.path.insert(0, str(folder))

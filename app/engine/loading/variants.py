@@ -14,7 +14,7 @@ _GAP = 8  # keeps 16-bit rows aligned, so that only the stride is tried
 
 
 def _with_infinities(draw: Draw, shape: torch.Size) -> torch.Tensor:
-    """The first row loses its first half, as under left padding; others lose elements at random. None loses all."""
+    """Masks the first half of the first row, as left padding does, and other elements at random, but no whole row."""
     values = draw.normal(*shape)
     rows = values.view(-1, shape[-1])
     rows[::4, :-1].masked_fill_(draw.uniform(*rows[::4, :-1].shape) < 0.25, -torch.inf)
@@ -34,21 +34,21 @@ _VALUES: dict[str, Callable[[Draw, torch.Size], torch.Tensor]] = {
 
 
 def redraw(inputs: Inputs, values: str, seed: int) -> bool:
-    """In place, the data: the first float input and any others of its shape. Weights, scales and rates stay valid.
+    """Redraws the first float input and any others of its shape, in place. Weights, scales and rates stay valid.
 
     Returns whether there was any.
     """
     floats = [each for each in tensors_in(inputs) if _variable(each) and each.numel() > 1]
-    draw = Draw(seed + 2, torch.float32, torch.device("cpu"))  # under the same seed it could equal a weight
+    draw = Draw(seed + 2, torch.float32, torch.device("cpu"))  # Under the same seed it could equal a weight.
     for tensor in (each for each in floats if each.shape == floats[0].shape):
         distinct = [1 if stride == 0 else size for size, stride in zip(tensor.shape, tensor.stride(), strict=True)]
-        stored = tensor.as_strided(distinct, tensor.stride())  # an expanded tensor holds each value once
+        stored = tensor.as_strided(distinct, tensor.stride())  # An expanded tensor holds each value once.
         stored.copy_(_VALUES[values](draw, stored.shape))
     return bool(floats)
 
 
 def lay_out(inputs: Inputs, layout: str) -> tuple[Inputs, bool]:
-    """The same values, and whether any tensor could take the layout. Views of one storage stay as they are."""
+    """Returns the inputs in a layout, and whether any could take it. Views of one storage stay as they are."""
     distinct = {id(each): each for each in tensors_in(inputs) if is_plain(each)}.values()
     sharers = Counter(each.untyped_storage() for each in distinct)
     fewest_axes = 2 if layout in ("transposed", "padded") else 1

@@ -65,8 +65,7 @@ def _steps(shape: torch.Size, count: int, step_axis: int | None) -> list[int]:
     steps = [1] * len(shape)
     while math.prod(cells := [-(-size // step) for size, step in zip(shape, steps, strict=True)]) > count:
         spared = [
-            cell / (_STEPS_SPARED if axis == step_axis and cell > 1 else 1) * (cell > 1)
-            for axis, cell in enumerate(cells)
+            0 if cell <= 1 else cell / (_STEPS_SPARED if axis == step_axis else 1) for axis, cell in enumerate(cells)
         ]
         steps[spared.index(max(spared))] *= 2
     return steps
@@ -76,7 +75,7 @@ def _box(index: tuple[int, ...], shape: torch.Size, count: int) -> Region:
     """Returns a region of about `count` elements round the index, over the last two axes that are longer than 1."""
     long = [axis for axis, size in enumerate(shape) if size > 1][-2:]
     reach = int(count ** (1 / len(long))) // 2
-    reaches = [reach * (axis in long) for axis in range(len(shape))]
+    reaches = [reach if axis in long else 0 for axis in range(len(shape))]
     return tuple((max(0, at - by), min(size, at + by + 1)) for at, by, size in zip(index, reaches, shape, strict=True))
 
 

@@ -51,7 +51,7 @@ class RemoteEngine(Connection):
 
     @property
     def pid(self) -> int:
-        """Of the launch command."""
+        """Returns the process id of the launch command."""
         return self._process.pid
 
     def ask(
@@ -77,7 +77,7 @@ class RemoteEngine(Connection):
             self._send(protocol.HELLO, request)
 
     def _hang_up(self) -> None:
-        """Gently first, so that a scheduler's client can give its allocation back."""
+        """Ends the launch command, gently at first, so that a scheduler's client can give its allocation back."""
         for number in (signal.SIGTERM, signal.SIGKILL):
             if self._process.poll() is None:
                 with contextlib.suppress(OSError, subprocess.TimeoutExpired):

@@ -15,7 +15,7 @@ _C = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
 
 
 def files_of(case: Case) -> list[Path]:
-    """Its own, the modules beside them that they import, and the files that they name or include."""
+    """Returns a case's files, the modules beside them that they import, and the files that they name or include."""
     waiting = [Path(file).resolve() for file in case.files()]
     roots = [root for file in waiting for root in (file.parent, _package_root(file))]
     found: dict[Path, int] = {}
@@ -44,7 +44,7 @@ def _needs(file: Path, roots: list[Path]) -> Iterator[Path]:
     yield from (folder / "__init__.py" for folder in file.parents if _package_root(file) in folder.parents)
     try:
         tree = ast.parse(file.read_bytes())
-    except (SyntaxError, ValueError):  # the engine will say where
+    except (SyntaxError, ValueError):  # The engine will say where.
         return
     for node in ast.walk(tree):
         match node:

@@ -24,7 +24,7 @@ _CAUSES = (
 
 
 def why_no_start(errors: list[str], printed: list[str], status: int | None) -> str:
-    """`printed` came on standard output. With no status, the command is still running."""
+    """Says why a worker did not start. `printed` is its standard output. With no status, it is still running."""
     text = "\n".join([*printed, *errors])
     for pattern, cause in _CAUSES:
         if found := re.search(rf"^.*({pattern}).*$", text, re.MULTILINE):

@@ -16,7 +16,7 @@ ENDING = -1  # the id under which the worker says how its engine died
 
 @cache
 def edition() -> str:
-    """The version, and a checksum of the messages' fields, which may change while the version does not."""
+    """Returns the version, and a checksum of the messages' fields, which may change while the version does not."""
     _, kinds = msgspec.json.schema_components([Request, Reply])
     fields = sorted((name, list(kind.get("properties", ()))) for name, kind in kinds.items())
     return f"{VERSION}+{zlib.crc32(msgspec.json.encode(fields)):08x}"

@@ -62,13 +62,13 @@ class Registry:
         except FileNotFoundError:
             return {}
         except (OSError, ValueError) as error:
-            raise usage_error(f"{self._path} cannot be read ({error}). Mend it, or delete it.") from None
+            raise usage_error(f"{self._path} cannot be read ({error}). Fix it, or delete it.") from None
         if held.version > _VERSION:
             raise usage_error(f"{self._path} was written by a newer Kernelscope, so it is left alone.")
         return {each.name: each for each in held.workers}
 
     def named(self, name: str) -> Worker:
-        """One that is not remembered is a host for ssh or, if it has several words, a launch command."""
+        """Returns a worker. An unknown name is a host for ssh or, if it has several words, a launch command."""
         return self.all().get(name) or Worker(name, name if len(name.split()) > 1 else "")
 
     def put(self, worker: Worker) -> None:
@@ -90,7 +90,7 @@ class Registry:
             self._write({key: each for key, each in workers.items() if key != name})
 
     def matching(self, spec: str) -> Sequence[str]:
-        """The names that "all" or traits such as "arch=sm_90" stand for. Anything else is a name itself."""
+        """Returns the names that "all" or traits such as "arch=sm_90" stand for. Anything else is a name itself."""
         if spec != EVERY and not traits(spec):
             return [spec]
         workers = self.all().values()
@@ -113,7 +113,7 @@ def traits(spec: str) -> dict[str, str]:
 
 
 def fitting(machine: Machine, spec: str) -> list[Device]:
-    """Its GPUs or, with none or by their traits, its CPU. A device's name need only hold the word."""
+    """Returns the worker's GPUs that have the traits, or else its CPU. A device's name need only hold the word."""
 
     def fits(device: Device, key: str, wanted: str) -> bool:
         own = str(getattr(device, _TRAITS[key])).lower()

@@ -35,7 +35,7 @@ def serve() -> int:
         return 2
     replies.write(b"\n" + link.GREETING + link.edition().encode() + b"\n")
     replies.flush()
-    with contextlib.suppress(ValueError):  # from a client of another version, which the greeting has told so
+    with contextlib.suppress(ValueError):  # The client is of another version, and the greeting has told it so.
         first = protocol.receive(requests, protocol.REQUESTS)
         if first and isinstance(first.body, Start):
             _Supervisor(replies, first.body).serve(requests)
@@ -100,7 +100,7 @@ class _Supervisor:
 
     def _answer(self, message_id: int, reply: "Future[Result | ErrorInfo]") -> None:
         self._calls.pop(message_id, None)
-        if self._engine.alive or message_id == protocol.HELLO:  # or its ending will answer all that are left
+        if self._engine.alive or message_id == protocol.HELLO:  # Otherwise its ending answers all that are left.
             self._send(message_id, reply.result())
 
     def _send(self, message_id: int, body: Reply) -> None:
@@ -118,7 +118,7 @@ class _Supervisor:
         while time.monotonic() - self._heard < self._silence:
             time.sleep(0.5)
             with contextlib.suppress(OSError):
-                os.utime(self._folder)  # it is still in use
+                os.utime(self._folder)  # This marks it as still in use.
         self._end()
 
     def _report_ending(self) -> NoReturn:

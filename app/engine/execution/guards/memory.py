@@ -54,7 +54,7 @@ class _Banded(NamedTuple):
 
 class GuardedMemory(FunctionMode):
     def __init__(self, fill: int, beside: int, bands: bool = True) -> None:
-        """`fill` picks the pattern in fresh memory, and `beside` that in the bands."""
+        """Takes `fill` for the pattern in fresh memory, and `beside` for that in the guard bands."""
         super().__init__()
         self._fill, self._beside, self._bands = fill, beside, bands
         self._held: list[_Banded] = []
@@ -99,7 +99,7 @@ class GuardedMemory(FunctionMode):
             line = users_caller()
             name = f"the tensor from `{line.code}` (line {line.line})" if line else "a tensor that it allocated"
             result = view_like(result, self._with_bands(result, name, is_input=False))
-        if on_gpu:  # or our fill could land after the write of a kernel on another stream
+        if on_gpu:  # Otherwise our fill could land after the write of a kernel on another stream.
             torch.cuda.current_stream(result.device).synchronize()
         return result
 
@@ -110,7 +110,7 @@ class GuardedMemory(FunctionMode):
             self._held = [each for each in self._held if each.storage() is not None]
         row = tensor.shape[-1] * tensor.element_size() if tensor.dim() > 1 else 0
         width = -(-min(max(_BAND_ROWS * row, _SMALLEST_BAND), _LARGEST_BAND) // _ALIGNMENT) * _ALIGNMENT
-        if is_input and not (tensor.is_floating_point() or tensor.is_complex()):  # a stray index must stay harmless
+        if is_input and not (tensor.is_floating_point() or tensor.is_complex()):  # A stray index must stay harmless.
             count = width // tensor.element_size()
             band = torch.full((count,), self._beside, dtype=tensor.dtype, device=tensor.device).view(torch.uint8)
         else:

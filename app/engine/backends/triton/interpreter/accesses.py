@@ -66,7 +66,7 @@ def checking(kernel: Any, arguments: dict[str, Any], described: Launch) -> Itera
     launch = _Launch(recorder, [], reversible=not _may_wait(kernel.fn))
     for name, given in arguments.items():
         for each in given if isinstance(given, tuple) else (given,):
-            tensor = each if isinstance(each, torch.Tensor) else getattr(each, "base", None)  # or a descriptor's
+            tensor = each if isinstance(each, torch.Tensor) else getattr(each, "base", None)  # A descriptor has one.
             if isinstance(tensor, torch.Tensor):
                 storage = tensor.untyped_storage()
                 launch.buffers.append(_Buffer(name, storage.data_ptr(), storage.data_ptr() + storage.nbytes(), storage))
@@ -79,7 +79,7 @@ def checking(kernel: Any, arguments: dict[str, Any], described: Launch) -> Itera
     finally:
         _launches.pop()
     recorder.launches.append(replace(described, ranges=tuple(sorted(launch.ranges))))
-    if launch.lost_update and not launch.atomics:  # atomics may be a lock round it
+    if launch.lost_update and not launch.atomics:  # Atomics may be a lock round it.
         recorder.find("race", *launch.lost_update)
 
 
@@ -129,7 +129,7 @@ def _without(mask: Any, astray: NDArray[np.bool_]) -> Any:
 
 
 def _load(original: Any, builder: Any, pointers: Any, mask: Any, *rest: Any, **named: Any) -> Any:
-    original = partial(original, **named)  # a descriptor's load gives its options by name
+    original = partial(original, **named)  # A descriptor's load gives its options by name.
     if not _launches:
         return original(builder, pointers, mask, *rest)
     launch = _launches[-1]
@@ -250,7 +250,7 @@ def install(hooks: Hooks) -> None:
     hooks.wrap(Builder, "create_masked_store", _store)
     hooks.wrap(Builder, "create_atomic_rmw", _atomic)
     hooks.wrap(Builder, "create_atomic_cas", _noting("atomics", True))
-    hooks.wrap(Builder, "create_int_to_ptr", _noting("checked", False))  # a table of pointers may lead anywhere
+    hooks.wrap(Builder, "create_int_to_ptr", _noting("checked", False))  # A table of pointers may lead anywhere.
     hooks.wrap(Builder, "set_grid_idx", _next_program)
     hooks.wrap(Builder, "create_make_range", _range)
     hooks.wrap(Builder, "create_dot", _dot)

@@ -44,7 +44,7 @@ def _round(data: Any, dtype: Any, toward_zero: bool = False) -> Any:
 def _elementwise(original: Any, builder: Any, first: Any, *rest: Any) -> Any:
     decoded = _to_fp32(first)
     result = original(builder, first, *rest) if decoded is first else original(builder, decoded, *map(_to_fp32, rest))
-    if result.data.dtype == np.bool_:  # or a scalar comparison, once broadcast, would be no valid mask
+    if result.data.dtype == np.bool_:  # Otherwise a scalar comparison, once broadcast, would be no valid mask.
         return Handle(result.data, tl.int1)
     return result if decoded is first else _round(result.data, first.dtype)
 
@@ -94,7 +94,7 @@ def _fold(original: Any, ops: Any, tensor: Any, *rest: Any, **named: Any) -> Any
         return original(ops, tensor, *rest, **named)
 
     def round_back(result: Any) -> Any:
-        if result.dtype != tl.float32:  # the index from argmax
+        if result.dtype != tl.float32:  # It is the index from argmax.
             return result
         shape = result.type.with_element_ty(tensor.dtype) if result.type.is_block() else tensor.dtype
         return tl.tensor(_round(result.handle.data, tensor.dtype), shape)
@@ -106,14 +106,14 @@ def _fold(original: Any, ops: Any, tensor: Any, *rest: Any, **named: Any) -> Any
 def _argument(original: Any, value: Any) -> Any:
     if isinstance(value, bool):
         return tl.tensor(Handle(np.array([value]), tl.int1), tl.int1)
-    if isinstance(value, float):  # a GPU gets it as fp32
+    if isinstance(value, float):  # A GPU gets it as fp32.
         return tl.tensor(Handle(np.array([value], np.float32), tl.float32), tl.float32)
     return original(value)
 
 
 def _tensor_methods(original: Any, tensor: Any, scope: Any) -> None:
     original(tensor, scope)
-    scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))  # a loop bound
+    scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))  # Loop bounds need it.
 
 
 def _constant(dtype: Any, value: float) -> Any:

@@ -46,7 +46,7 @@ def _launch(original: Any, kernel: Any, *arguments: Any, grid: Any, warmup: bool
         not_emulated("Compiling a kernel ahead of its launch (warmup)")
     if (seen := recorder.current()) and (reason := _would_not_compile(kernel.fn)):
         seen.warn(f"{kernel.fn.__name__} {reason}, so it will probably not compile for a GPU.")
-    given = launches.bound(kernel, arguments, named)  # as they were given, not yet turned into Triton's tensors
+    given = launches.bound(kernel, arguments, named)  # These are not yet turned into Triton's tensors.
     launch = launches.describe(kernel, given, grid)
     core = dict(vars(tl.core))
     try:

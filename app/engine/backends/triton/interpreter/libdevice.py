@@ -27,7 +27,7 @@ _FUNCTIONS: dict[str, Callable[..., torch.Tensor]] = {name: getattr(torch, name)
     "fma": lambda x, y, z: x * y + z,
     "rint": torch.round,
     "nearbyint": torch.round,
-    "round": lambda x: (x + x.sign() / 2).trunc(),  # halves go away from zero
+    "round": lambda x: (x + x.sign() / 2).trunc(),  # Halves go away from zero.
     "llrint": lambda x: x.round().long(),
     "llround": lambda x: (x + x.sign() / 2).trunc().long(),
     "float2int": lambda x: x.round().int(),

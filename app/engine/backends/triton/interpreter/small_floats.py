@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 class SmallFloat:
     def __init__(self, dtype: torch.dtype) -> None:
         self._info = torch.finfo(dtype)
-        self._saturates = dtype.itemsize == 1  # as a GPU's conversion to fp8 does
+        self._saturates = dtype.itemsize == 1  # A GPU's conversion to fp8 does.
         self.storage = np.dtype(f"u{dtype.itemsize}")
         every = np.arange(256**dtype.itemsize, dtype=self.storage)
         self._values: NDArray[np.float32] = torch.from_numpy(every).view(dtype).float().numpy()
