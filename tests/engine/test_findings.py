@@ -97,7 +97,7 @@ def test_a_wrong_mask_is_told_by_its_position_even_in_the_first_row():
     q, k, v = torch.randn(3, 12, 8, generator=torch.Generator().manual_seed(0)).unbind()
     q, v[0] = 0.1 * q, 30.0
     report = kernelscope.check(attention(1), attention(2), q.clone(), k.clone(), v.clone()).to_dict()
-    assert report["outputs"][0]["worst_index"][0] == 0  # where the reference ignores q and k altogether
+    assert report["outputs"][0]["worst_index"][0] == 0  # There the reference ignores q and k altogether.
     assert "depends on position 1 of v along its axis 0" in report["findings"][0]["summary"]
 
 
@@ -143,7 +143,7 @@ def get_inputs(): return [torch.randn(16, 64), torch.randn(64, 80) / 8, torch.ra
         ("total +=", "total =", "missing-term", "only the last tile"),
     ],
 )
-def test_slips_in_the_offsets_of_a_matmul(findings, explained, source, right, wrong, cause, words):
+def test_faults_in_the_offsets_of_a_matmul(findings, explained, source, right, wrong, cause, words):
     (finding,) = findings(explained(source(MATMUL.replace(right, wrong))))
     assert (finding.cause, finding.confirmed) == (cause, True) and words in finding.summary
 

@@ -5,9 +5,9 @@ import kernelscope
 from kernelscope import Op, Stepped, Steps
 
 
-def running_sum(disturb):
+def running_sum(perturb):
     def step(t, state, x):
-        state["total"] = disturb(t, state["total"] + x[t])
+        state["total"] = perturb(t, state["total"] + x[t])
 
     return Stepped(lambda x: {"total": torch.ones_like(x[0])}, step)
 
@@ -16,12 +16,12 @@ def noise(t):
     return torch.randn(256, generator=torch.Generator().manual_seed(t))
 
 
-def output(disturb):
+def output(perturb):
     op = Op(
         name="sum",
         inputs=lambda draw: {"x": draw.normal(120, 256, std=1e-3)},
         reference=running_sum(lambda t, total: total),
-        candidates={"mine": running_sum(disturb)},
+        candidates={"mine": running_sum(perturb)},
         dtypes=("fp32",),
         steps=Steps("step", "120"),
         outputs={"total": ("step", "channel")},
@@ -30,7 +30,7 @@ def output(disturb):
 
 
 @pytest.mark.parametrize(
-    ("kind", "disturb"),
+    ("kind", "perturb"),
     [
         ("flat", lambda t, total: total + 1e-2 * (t == 0)),
         ("square-root", lambda t, total: total + 1e-3 * noise(t)),
@@ -38,8 +38,8 @@ def output(disturb):
         ("faster", lambda t, total: total * (1 + 1e-4 * t)),
     ],
 )
-def test_growth_is_named(kind, disturb):
-    assert output(disturb)["growth"]["kind"] == kind
+def test_growth_is_named(kind, perturb):
+    assert output(perturb)["growth"]["kind"] == kind
 
 
 def test_restarting_tells_one_bad_step_from_error_that_builds_up():

@@ -20,7 +20,7 @@ def normal(device):
 
 
 def in_float64(function):
-    """As exact as a kernel can be."""
+    """Returns the function as exact as a kernel can be: in float64, and rounded once."""
     return lambda *inputs: function(*(each.double() for each in inputs)).to(inputs[0].dtype)
 
 
@@ -70,7 +70,7 @@ MODULES = {
 
 @pytest.mark.parametrize("backward", [False, True])
 @pytest.mark.parametrize("name", MODULES)
-def test_real_modules_have_a_truth_and_a_small_slip_fails(normal, device, name, backward):
+def test_real_modules_have_a_truth_and_a_small_fault_fails(normal, device, name, backward):
     torch.manual_seed(0)
     module, shape = MODULES[name]()
     module, x = module.to(device), normal(*shape)
@@ -143,8 +143,8 @@ def test_a_copy_must_be_exact(normal):
 
 
 def test_a_huge_mask_value_loosens_nothing(normal):
-    def scores(x, slip=1.0):
-        return x.exp() * slip + torch.full_like(x, -1e9).triu(1)
+    def scores(x, factor=1.0):
+        return x.exp() * factor + torch.full_like(x, -1e9).triu(1)
 
     assert kernelscope.check(scores, lambda x: scores(x, 1.0001), normal(64, 64)).verdict == "fail"
 
@@ -161,10 +161,10 @@ def test_integers_are_exact_unless_a_tie_is_declared(device):
     assert verdict(lambda x: x.argmin(1), ties=ties) == verdict(lambda x: x.argmax(1) + 9, ties=ties) == "fail"
 
 
-def test_the_fp32_probe_finds_a_hidden_fault_and_spares_a_narrow_cast(normal):
+def test_the_fp32_probe_finds_a_hidden_fault_and_spares_a_low_precision_cast(normal):
     def norm(x, count=1024, inside=None):
-        wide = x.to(inside or x.dtype).float()
-        return (wide * (wide.square().sum(-1, keepdim=True) / count).rsqrt()).to(inside or x.dtype).to(x.dtype)
+        upcast = x.to(inside or x.dtype).float()
+        return (upcast * (upcast.square().sum(-1, keepdim=True) / count).rsqrt()).to(inside or x.dtype).to(x.dtype)
 
     x = normal(16, 1024, dtype=torch.bfloat16)
     assert "Run in fp32" in kernelscope.check(norm, lambda x: norm(x, 1023), x).summary
@@ -231,8 +231,8 @@ def test_a_reference_that_cancels_in_16_bits_keeps_its_truth(normal):
 
 
 def test_a_small_fault_in_an_fp32_result_of_16_bit_inputs(normal):
-    def loss(x, slip=1.0):
-        return x.float().logsumexp(-1) * slip
+    def loss(x, factor=1.0):
+        return x.float().logsumexp(-1) * factor
 
     x = normal(32, 100, dtype=torch.bfloat16)
     assert "Run in fp32" in kernelscope.check(loss, lambda x: loss(x, 1.00003), x).summary

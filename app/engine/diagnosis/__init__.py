@@ -1,1 +1,1 @@
-"""Why a candidate fails: patterns in its result, and experiments on it. docs/findings.md gives the method."""
+"""Finds why a candidate fails, from patterns in its result and experiments on it. See docs/findings.md."""

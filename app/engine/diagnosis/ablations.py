@@ -4,7 +4,7 @@ import math
 
 from kernelscope.engine.common.nested import tensors_by_name
 from kernelscope.engine.common.tensors import is_castable
-from kernelscope.engine.diagnosis import geometry
+from kernelscope.engine.diagnosis import geometry, thresholds
 from kernelscope.engine.diagnosis.context import ExperimentContext, NotRunnable
 from kernelscope.engine.diagnosis.evidence import strided
 from kernelscope.engine.execution.candidate import TF32_ADVICE
@@ -13,16 +13,18 @@ from kernelscope.schema.formatting import number
 
 
 def contiguous_inputs(context: ExperimentContext) -> Finding | None:
-    def cured_by(names: list[str]) -> bool:
+    """Tests whether the error is gone with contiguous inputs, and names the one that matters if it can."""
+
+    def fixed_by(names: list[str]) -> bool:
         return context.is_cured_in(
             context.trial(context.changed_inputs({name: context.operands[name].contiguous() for name in names}))
         )
 
     names = strided_inputs(context)
-    if not cured_by(names):
+    if not fixed_by(names):
         return None
-    names = [next((name for name in names if cured_by([name])), "")] if len(names) > 1 else names
-    names = names if names[0] else strided_inputs(context)
+    if len(names) > 1 and (single := next((name for name in names if fixed_by([name])), None)):
+        names = [single]
     strides = "; ".join(f"{name} has the strides {list(context.operands[name].stride())}" for name in names)
     return Finding("stride", f"The error is gone when {' and '.join(names)} is made contiguous: {strides}.", True)
 
@@ -32,20 +34,25 @@ def strided_inputs(context: ExperimentContext) -> list[str]:
 
 
 def below_int32(context: ExperimentContext) -> Finding | None:
-    guess = geometry.cliff(context.failure)
+    """Tests whether the error is gone when one size is cut until no tensor has over 2^31 elements."""
+    guess = geometry.int32_boundary(context.failure)
     assert guess and context.sample
     largest = max(map(math.prod, [*context.run.info.input_shapes.values(), context.sample.shape]))
     wrong = [length for length, (start, _) in zip(context.sample.shape, context.sample.region, strict=True) if start]
     name, length = max(context.lengths.items(), key=lambda item: (item[1] in wrong, item[1]))
-    # By whole tiles, so that only the size changes.
-    shorter = length - -(-(length - length * geometry.INT32 // largest + 1) // 1024) * 1024
-    shorter = shorter if shorter > 0 else length * geometry.INT32 // largest
+    longest = length * geometry.INT32 // largest
+    # The size is cut by whole tiles, so that its partial tile stays the same.
+    tiles = -(-(length - longest + 1) // thresholds.TILE_MULTIPLE)
+    shorter = length - tiles * thresholds.TILE_MULTIPLE
+    if shorter <= 0:
+        shorter = longest
     if not context.is_cured_in(context.trial_at({name: shorter})):
         return None
     return Finding("overflow", f"{guess.summary} The error is gone when {name} is {shorter:,}.", True)
 
 
 def without_tf32(context: ExperimentContext) -> Finding | None:
+    """Tests whether the candidate passes with TF32 off."""
     assert context.sample
     if context.trial(full_precision=True).judgement.verdict != "pass":
         return None
@@ -63,14 +70,15 @@ def without_tf32(context: ExperimentContext) -> Finding | None:
 
 
 def smaller_inputs(context: ExperimentContext) -> Finding | None:
+    """Tests whether the error is gone when the large inputs are scaled down."""
     floats = {name: each for name, each in context.operands.items() if is_castable(each) and each.numel()}
     floats = {name: each for name, each in floats.items() if name not in context.harness.contract.weights}
     peaks = {name: each.nan_to_num(0, 0, 0).abs().max().item() for name, each in floats.items()}
-    large = [name for name in floats if peaks[name] > 4]
+    large = [name for name in floats if peaks[name] > thresholds.LARGE_INPUT]
     if not large:
         raise NotRunnable("no input is large")
     # Powers of two change no other rounding.
-    factors = {name: 2.0 ** -math.ceil(math.log2(peaks[name] / 2)) for name in large}
+    factors = {name: 2.0 ** -math.ceil(math.log2(peaks[name] / thresholds.SCALED_PEAK)) for name in large}
     if not context.is_cured_in(
         context.trial(context.changed_inputs({name: floats[name] * factors[name] for name in large}))
     ):

@@ -3,20 +3,17 @@
 import math
 from collections.abc import Iterator
 
-from kernelscope.engine.diagnosis import geometry
+from kernelscope.engine.diagnosis import geometry, thresholds
 from kernelscope.engine.diagnosis.context import ExperimentContext, NotRunnable
 from kernelscope.engine.loading.resizing import Lengths
 from kernelscope.schema.findings import Finding
 from kernelscope.schema.launches import tile_name, tile_sizes
 
-_MOST_GROWTH = 12
-_MOST_TRIES = 8
-
 
 def aligned_sizes(context: ExperimentContext) -> Finding | None:
     known: dict[frozenset[tuple[str, int]], bool | None] = {}
 
-    def cures(lengths: Lengths) -> bool | None:
+    def fixes(lengths: Lengths) -> bool | None:
         if (key := frozenset(lengths.items())) not in known:
             try:
                 known[key] = context.is_cured_in(context.trial_at(lengths))
@@ -24,33 +21,36 @@ def aligned_sizes(context: ExperimentContext) -> Finding | None:
                 known[key] = None
         return known[key]
 
-    for lengths in _tries(context):
-        if len(known) >= _MOST_TRIES:
+    for lengths in _sizes_to_try(context):
+        if len(known) >= thresholds.MOST_ALIGNMENT_TRIES:
             break
-        if not cures(lengths):
+        if not fixes(lengths):
             continue
         for name in list(lengths):
-            if len(rest := {key: value for key, value in lengths.items() if key != name}) and cures(rest):
+            if len(rest := {key: value for key, value in lengths.items() if key != name}) and fixes(rest):
                 lengths = rest
-        # A larger size may cure for another reason, as a window does that covers everything.
-        for ragged in _ragged_again(context, lengths):
-            if (cured := cures(ragged)) is not None:
-                return None if cured else _finding(context, lengths, ragged)
+        # A larger size may remove the error for another reason, as a window does that covers everything.
+        for unaligned in _unaligned_sizes(context, lengths):
+            if (fixed := fixes(unaligned)) is not None:
+                return None if fixed else _finding(context, lengths, unaligned)
     if all(each is None for each in known.values()):
         raise NotRunnable("no size could be made a multiple of a tile")
     return None
 
 
-def _tries(context: ExperimentContext) -> Iterator[Lengths]:
-    """Likeliest first."""
-    tiles = [tile for tile in tile_sizes(context.implementation.launches) if tile >= 4]
+def _sizes_to_try(context: ExperimentContext) -> Iterator[Lengths]:
+    """Yields sizes that are multiples of a tile, the likeliest to remove the error first."""
+    tiles = [tile for tile in tile_sizes(context.implementation.launches) if tile >= thresholds.SMALLEST_TILE]
     shapes = [*context.run.info.input_shapes.values(), *(each.shape for each in context.run.info.outputs)]
-    # A small size that no tile fits, such as a stride or a count of groups, changes what the op means.
-    sizes = {name: size for name, size in context.lengths.items() if size > 8 or _power_of_two(size) in tiles}
+    sizes = {
+        name: size
+        for name, size in context.lengths.items()
+        if size > thresholds.SMALL_SIZE or _next_power_of_two(size) in tiles
+    }
     sizes = dict(sorted(sizes.items(), key=lambda item: (any(item[1] in each for each in shapes), item[1]))[::-1])
 
-    def apart(multiples: dict[str, int]) -> Lengths:
-        """Two sizes that become equal would also hide a fault that mixes them up."""
+    def round_up(multiples: dict[str, int]) -> Lengths:
+        """Rounds sizes up to these multiples, but keeps them distinct: equal ones would hide a fault that swaps two."""
         lengths: Lengths = {}
         for name, multiple in multiples.items():
             if sizes[name] % multiple:
@@ -65,35 +65,39 @@ def _tries(context: ExperimentContext) -> Iterator[Lengths]:
     tries = []
     for axis, tile in geometry.last_tiles(context.sample) if context.sample else ():
         assert context.sample
+        if axis is None:
+            continue
         # An output's length may follow from a size, as a convolution's does.
-        length = math.prod(context.sample.shape) if axis is None else context.sample.shape[axis]
-        near = sorted(sizes, key=lambda name: abs(math.log(sizes[name] / length)))[: 2 * (axis is not None)]
+        length = context.sample.shape[axis]
+        near = sorted(sizes, key=lambda name: abs(math.log(sizes[name] / length)))[: thresholds.LIKELIEST_SIZES]
         tries += [{name: sizes[name] + -length % tile * max(1, round(sizes[name] / length))} for name in near]
-    if len(tries) > 2:  # two axes end in partial tiles
-        tries.insert(0, tries[0] | tries[2])
-    widest = max(tiles, default=128)
-    fitting = {name: min(_power_of_two(size), max(widest, 128)) for name, size in sizes.items()}
-    tries.append(apart(fitting))
-    tries += [apart(fitting | {name: widest}) for name in list(sizes)[:2] if sizes[name] < widest]
-    tries += [apart({name: each}) for name in sizes for each in (fitting[name], max(widest, fitting[name]))]
+    if len(tries) > thresholds.LIKELIEST_SIZES:  # Two axes end in partial tiles, so both are aligned first.
+        tries.insert(0, tries[0] | tries[thresholds.LIKELIEST_SIZES])
+    widest = max(tiles, default=thresholds.LARGE_TILE)
+    fitting = {name: min(_next_power_of_two(size), max(widest, thresholds.LARGE_TILE)) for name, size in sizes.items()}
+    tries.append(round_up(fitting))
+    tries += [
+        round_up(fitting | {name: widest}) for name in list(sizes)[: thresholds.LIKELIEST_SIZES] if sizes[name] < widest
+    ]
+    tries += [round_up({name: each}) for name in sizes for each in (fitting[name], max(widest, fitting[name]))]
     for lengths in tries:
         growth = math.prod(lengths[name] / sizes[name] for name in lengths)
-        if lengths and growth <= max(_MOST_GROWTH, 2**17 / max(map(math.prod, shapes)) / 2):
+        if lengths and growth <= max(thresholds.MOST_GROWTH, thresholds.CHEAP_ELEMENTS / max(map(math.prod, shapes))):
             yield lengths
 
 
-def _ragged_again(context: ExperimentContext, aligned: Lengths) -> Iterator[Lengths]:
-    """A little larger still, with as much left over as before."""
-    tiles = list(tile_sizes(context.implementation.launches)) or [32]
-    rests = {
+def _unaligned_sizes(context: ExperimentContext, aligned: Lengths) -> Iterator[Lengths]:
+    """Yields sizes that leave a partial tile again: above the aligned ones, and then halfway back to the original."""
+    tiles = list(tile_sizes(context.implementation.launches)) or [thresholds.ASSUMED_TILE]
+    remainders = {
         name: context.lengths[name] % min(size & -size, max(tiles)) or context.lengths[name]
         for name, size in aligned.items()
     }
-    yield {name: size + rests[name] for name, size in aligned.items()}
+    yield {name: size + remainders[name] for name, size in aligned.items()}
     yield {name: size - (size - context.lengths[name] + 1) // 2 for name, size in aligned.items()}
 
 
-def _finding(context: ExperimentContext, aligned: Lengths, ragged: Lengths) -> Finding:
+def _finding(context: ExperimentContext, aligned: Lengths, unaligned: Lengths) -> Finding:
     def text(lengths: Lengths) -> str:
         return " and ".join(f"{name} is {lengths[name]:,}" for name in aligned)
 
@@ -105,8 +109,8 @@ def _finding(context: ExperimentContext, aligned: Lengths, ragged: Lengths) -> F
         partial = [tile for tile in tiles if aligned[name] % tile == 0 and context.lengths[name] % tile]
         which = f" ({tile_name(tiles, partial[-1], name)})" if partial else ""
         lead = f"It is wrong when {text(context.lengths)}, which leaves a partial tile{which}."
-    return Finding("tail", f"{lead} The error is gone when {text(aligned)}, and back when {text(ragged)}.", True)
+    return Finding("tail", f"{lead} The error is gone when {text(aligned)}, and back when {text(unaligned)}.", True)
 
 
-def _power_of_two(size: int) -> int:
+def _next_power_of_two(size: int) -> int:
     return 1 << (size - 1).bit_length()

@@ -19,8 +19,8 @@ from kernelscope.schema.findings import OTHER
 class Test(NamedTuple):
     """One experiment for a cause. It may confirm a related cause in its place."""
 
-    turn: int  # the tests of all causes run in this order: what hides other patterns, then the rest, cheapest first
-    title: str  # a test whose title has been tried is skipped
+    turn: int  # Tests run in this order: causes that hide other patterns first, and then the rest, cheapest first.
+    title: str  # A test whose title has been tried is skipped.
     experiment: Callable[[ExperimentContext], Any]
     applies: Callable[[Investigation], object] = lambda known: known.is_open
     conclude: Callable[[Investigation, str, Any], str] = Investigation.confirm
@@ -33,7 +33,7 @@ class Cause(NamedTuple):
 
 _ALIGNED = Test(0, "Aligned sizes", alignment.aligned_sizes, conclude=Investigation.confirm_or_refute)
 
-# In the order of their rank: a cause stands before those that it can bring about.
+# The causes are ranked in this order, so that each stands before those that it can bring about.
 CAUSES = {
     "stride": Cause(
         "Look for an offset that is worked out from a shape where the tensor's stride belongs.",
@@ -58,13 +58,15 @@ CAUSES = {
                 20,
                 "Fewer than 2^31 elements",
                 ablations.below_int32,
-                lambda known: not known.proven and known.context.sample and geometry.cliff(known.context.sample),
+                lambda known: (
+                    not known.proven and known.context.sample and geometry.int32_boundary(known.context.sample)
+                ),
             ),
             Test(
                 40,
                 "Smaller inputs",
                 ablations.smaller_inputs,
-                lambda known: known.is_open and known.context.failure.collapsed,
+                lambda known: known.is_open and known.context.failure.looks_overflowed,
                 Investigation.confirm_or_refute,
             ),
         ),
@@ -89,15 +91,15 @@ CAUSES = {
                 applies=lambda known: (
                     not (known.proven or known.observes("race")) and known.observes("unwritten", "out-of-bounds")
                 ),
-                conclude=Investigation.confirm_beside_stray_access,
+                conclude=Investigation.confirm_with_out_of_bounds,
             ),
             _ALIGNED._replace(turn=70, applies=lambda known: known.is_open and known.suspects("tail")),
             _ALIGNED._replace(turn=110),
             # A wrong factor, or a lost input, may itself come from a partial tile.
             _ALIGNED._replace(
                 turn=160,
-                applies=lambda known: known.is_explained and (known.suspects("scale") or known.doubts_tail),
-                conclude=Investigation.confirm_beside_scale,
+                applies=lambda known: known.is_explained and (known.suspects("scale") or known.has_unconfirmed_tail),
+                conclude=Investigation.confirm_keeping_scale,
             ),
         ),
     ),
@@ -117,7 +119,7 @@ CAUSES = {
     "transpose": Cause("Look for strides or indices that are exchanged, and for a reshape where a permute belongs."),
     "mask": Cause(
         "Look for < where <= belongs, or the reverse, and for a mask that is missing or has the wrong index.",
-        (Test(130, "What one element depends on", dependence.hidden_dependence),),
+        (Test(130, "What one element depends on", dependence.wrong_dependence),),
     ),
     "missing-term": Cause(
         "Look for an argument that is never loaded, and for a term of the formula that was left out.",
@@ -148,7 +150,7 @@ CAUSES = {
             Test(
                 170,
                 "Nearby inputs",
-                dependence.is_redrawn,
+                dependence.error_changes_for_nearby_inputs,
                 lambda known: known.is_open and known.is_small,
                 Investigation.weigh_nearby_inputs,
             ),

@@ -14,11 +14,11 @@ _NOTHING = "explains nothing"
 
 @dataclass
 class Investigation:
-    context: ExperimentContext  # it may move on to the run in fp32, where patterns are sharper
-    observed: list[Finding]  # by the guards, which no experiment can take back
+    context: ExperimentContext  # This may become the run in fp32, where patterns are sharper.
+    observed: list[Finding]  # The guards saw these, so no experiment can refute them.
     suspected: list[Finding]
-    proven: bool = False  # an experiment has confirmed a cause
-    steady: bool = False  # the error stays the same for nearby inputs
+    proven: bool = False  # whether an experiment has confirmed a cause
+    steady: bool = False  # whether the error stays the same for nearby inputs
 
     def observes(self, *causes: str) -> bool:
         return any(each.cause in causes for each in self.observed)
@@ -27,23 +27,23 @@ class Investigation:
         return any(each.cause == cause for each in self.suspected)
 
     @property
-    def about_values(self) -> bool:
+    def needs_own_cause(self) -> bool:
         """Says whether the wrong values need a cause of their own, and are not just the symptom of a guard's."""
         return self.context.sample is not None and all(each.cause == "input-mutated" for each in self.observed)
 
     @property
     def is_explained(self) -> bool:
-        return self.about_values and any(each.confirmed for each in self.suspected)
+        return self.needs_own_cause and any(each.confirmed for each in self.suspected)
 
     @property
     def is_open(self) -> bool:
-        return self.about_values and not self.is_explained
+        return self.needs_own_cause and not self.is_explained
 
     @property
     def is_small(self) -> bool:
         """Says whether the error is small enough to be rounding."""
         sample = self.context.failure
-        return sample.actual.is_floating_point() and sample.size < evidence.COARSEST_ROUNDING
+        return sample.actual.is_floating_point() and sample.size < thresholds.COARSEST_ROUNDING
 
     @property
     def can_run_in_fp32(self) -> bool:
@@ -51,25 +51,25 @@ class Investigation:
         return bool(working and working.itemsize == 2) and "fp32" in self.context.plan.loaded.info.dtypes
 
     @property
-    def doubts_tail(self) -> bool:
+    def has_unconfirmed_tail(self) -> bool:
         return any(each.cause == "tail" and not each.confirmed for each in self.suspected)
 
     # Each of these draws the conclusion from an experiment on a cause, and returns its outcome in words.
 
     def confirm(self, cause: str, finding: Finding | None) -> str:
-        """A confirmed cause replaces the guesses, which are its symptoms. Otherwise nothing changes."""
+        """Replaces the guesses by the confirmed finding, if there is one, since they are its symptoms."""
         if finding is None:
             return _NOTHING
         self.suspected, self.proven = [finding], True
         return f"confirms {finding.cause}"
 
     def confirm_or_refute(self, cause: str, finding: Finding | None) -> str:
-        """An experiment that would have confirmed its cause, were that the true one, also drops a guess at it."""
+        """Confirms the cause or drops the guesses at it, for an experiment that cannot miss a true cause."""
         self.suspected = [each for each in self.suspected if each.confirmed or each.cause != cause]
         return self.confirm(cause, finding)
 
-    def confirm_beside_stray_access(self, cause: str, finding: Finding | None) -> str:
-        """A stray access that comes from a partial tile is one fault, and so gets one finding."""
+    def confirm_with_out_of_bounds(self, cause: str, finding: Finding | None) -> str:
+        """Merges a confirmed tail into the out-of-bounds finding, since the two are one fault."""
         outcome = self.confirm_or_refute(cause, finding)
         stray = next((each for each in self.observed if each.cause == "out-of-bounds"), None)
         if finding and stray:
@@ -77,18 +77,18 @@ class Investigation:
             self.suspected = []
         return outcome
 
-    def confirm_beside_scale(self, cause: str, finding: Finding | None) -> str:
-        """A wrong factor that comes from a partial tile is still worth naming, unless only that tile is wrong."""
-        scales = [] if self.doubts_tail else [each for each in self.suspected if each.cause == "scale"]
+    def confirm_keeping_scale(self, cause: str, finding: Finding | None) -> str:
+        """Confirms a tail and keeps the wrong factor that it causes, unless only the partial tile is wrong."""
+        scales = [] if self.has_unconfirmed_tail else [each for each in self.suspected if each.cause == "scale"]
         outcome = self.confirm_or_refute(cause, finding)
         self.suspected += scales if finding else []
         return outcome
 
     def follow_in_fp32(self, cause: str, trial: ExperimentContext) -> str:
-        """An error that is gone in fp32 comes from 16 bits. One that stays is followed there."""
+        """Blames 16 bits for an error that is gone in fp32, and otherwise carries the diagnosis on in fp32."""
         sample = self.context.failure
         if self.context.is_cured_in(trial):
-            lost = sample.collapsed or sample.size > thresholds.LOST
+            lost = sample.looks_overflowed or sample.size > thresholds.LOST
             what = "16 bits cannot hold something inside." if lost else evidence.precision_text(sample)
             self.confirm(cause, Finding("overflow" if lost else cause, f"{what} The error is gone in fp32.", True))
             return "gone"
@@ -100,7 +100,7 @@ class Investigation:
         return "stays"
 
     def weigh_nearby_inputs(self, cause: str, is_new: bool) -> str:
-        """Rounding errors are new ones for nearby inputs, and those of a wrong formula are not."""
+        """Suspects rounding if the error is a new one for nearby inputs, which that of a wrong formula is not."""
         self.steady = not is_new
         if self.steady:
             return "the error stays as it was"

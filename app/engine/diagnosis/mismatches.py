@@ -1,4 +1,4 @@
-"""One failing output, boiled down to where it is wrong and a sample of its elements, at any size."""
+"""Reduces a failing output of any size to the region that is wrong and a sample of its elements."""
 
 import math
 from functools import cached_property
@@ -7,7 +7,8 @@ import torch
 from msgspec.structs import replace
 
 from kernelscope.engine.compare.blocks import take, whole
-from kernelscope.engine.diagnosis.regions import in_words
+from kernelscope.engine.diagnosis import thresholds
+from kernelscope.engine.diagnosis.regions import describe_region
 from kernelscope.engine.run import Run
 from kernelscope.schema.findings import Finding
 from kernelscope.schema.queries import ErrorMap, Region
@@ -15,85 +16,98 @@ from kernelscope.schema.report import Check, Judgement
 from kernelscope.schema.rules import REFERENCE
 
 Tensor = torch.Tensor
-_SAMPLE = 4096
-_FEWEST = 4  # wrong elements from which a pattern can be told
-_LONGEST_PROFILE = 2**20
-EXACTLY, MOSTLY = 0.95, 0.7  # shares of the sample that a guess explains
 
 
 class MismatchSample:
+    """A sample of one failing output.
+
+    `expected`, `actual` and `reference` are whole tensors. `mismatches` and `index` have one row of indices for each
+    element. `expected_sample`, `actual_sample`, `error`, `rounding` and `wrong` have one value for each row of `index`.
+    """
+
     def __init__(self, run: Run, candidate: str, check: Check) -> None:
         self.run, self.check, self.implementation = run, check, run.info.implementations[candidate]
         self.info = run.info.output(check.output)
         self.name, self.shape = check.output, self.info.shape
         self.expected, self.actual = run.values(check.against, self.name), run.values(candidate, self.name)
-        self.baseline = run.values(REFERENCE, self.name)
+        self.reference = run.values(REFERENCE, self.name)
         self._generator = torch.Generator().manual_seed(0)
-        self._survey(ErrorMap(run.info.id, self.name, candidate, check.against, check.limit))
-        # The sample: mismatches, and as many elements from anywhere in the box round them.
-        self.index = torch.cat([self.bad, self.in_box(len(self.bad) if self.shape else 0)])
-        self.e, self.a = self.pick(self.expected), self.pick(self.actual)
-        self.error = torch.where(self.a == self.e, 0.0, self.a - self.e).nan_to_num(torch.inf, torch.inf, -torch.inf)
-        self.error[self.a.isnan() & self.e.isnan()] = 0
-        self.unit = self.unit_at(self.index)
-        self.wrong = self.error.abs() > 6 * self.unit
+        self._locate_mismatches(ErrorMap(run.info.id, self.name, candidate, check.against, check.limit))
+        # The sample holds mismatches, and as many elements from anywhere in their bounding box.
+        self.index = torch.cat([self.mismatches, self.random_indices(len(self.mismatches) if self.shape else 0)])
+        expected, actual = self.pick(self.expected), self.pick(self.actual)
+        self.expected_sample, self.actual_sample = expected, actual
+        self.error = torch.where(actual == expected, 0.0, actual - expected).nan_to_num(
+            torch.inf, torch.inf, -torch.inf
+        )
+        self.error[actual.isnan() & expected.isnan()] = 0
+        self.rounding = self.rounding_at(self.index)
+        self.wrong = self.error.abs() > thresholds.WRONG_ROUNDINGS * self.rounding
 
     def pick(self, tensor: Tensor, index: Tensor | None = None) -> Tensor:
-        """Its values at the sample, in float64 on the CPU."""
+        """Returns a tensor's values at these indices, or else at the sample's, in float64 on the CPU."""
         index = self.index if index is None else index
         return take(tensor, *index.T).cpu().double().expand(len(index)).clone()
 
-    def unit_at(self, index: Tensor) -> Tensor:
-        """About the most that rounding does to these elements."""
+    def rounding_at(self, index: Tensor) -> Tensor:
+        """Returns about the most that rounding does to these elements."""
         noise, limit = self.run.noise(self.name), self.check.limit
         if noise is not None and limit.noise:
             return self.pick(noise, index) * self.run.info.noise[self.name].slack
-        return (limit.atol + limit.rtol * self.pick(self.expected, index).abs().nan_to_num(0, 0)) / 4
+        tolerance = limit.atol + limit.rtol * self.pick(self.expected, index).abs().nan_to_num(0, 0)
+        return tolerance / thresholds.ROUNDINGS_PER_TOLERANCE
 
-    def in_box(self, count: int) -> Tensor:
+    def random_indices(self, count: int) -> Tensor:
+        """Returns indices from anywhere in the region that is wrong."""
         columns = [torch.randint(*span, (count,), generator=self._generator) for span in self.region]
         return torch.stack(columns, 1) if columns else torch.zeros(count, 0, dtype=torch.int64)
 
-    def explains(self, guess: Tensor, where: Tensor | None = None, within: float = 0.02) -> float:
-        """The share of the wrong elements that a guess reproduces. Each right one that it spoils counts against it.
+    def explains(self, guess: Tensor, where: Tensor | None = None, within: float = thresholds.MATCH_SHARE) -> float:
+        """Returns the share of the wrong elements that a guess reproduces. Right ones that it spoils count against it.
 
         It may miss by rounding, or by a share of the error, `within`, since a lesser fault may be there too.
         """
         where = torch.ones_like(self.wrong) if where is None else where
-        left, size = (self.a - guess).abs(), self.error.abs().nan_to_num(posinf=0)
-        left[(self.a == guess) | (self.a.isnan() & guess.isnan())] = 0
+        left, size = (self.actual_sample - guess).abs(), self.error.abs().nan_to_num(posinf=0)
+        left[(self.actual_sample == guess) | (self.actual_sample.isnan() & guess.isnan())] = 0
         # A value brings the rounding of the place that it came from, and a factor multiplies it.
-        gain = (_rms(guess) / _rms(self.e) if _rms(self.e) else 1.0) if guess.any() else 0.0
-        unit = torch.maximum(self.unit, self.unit.nanmedian()) * max(1.0, min(gain, 1e6))
-        matched = left <= torch.maximum(within * size, torch.minimum(4 * unit, 0.3 * size))
-        spoiled = ~self.wrong & ~(left <= 10 * unit)
+        gain = (_rms(guess) / _rms(self.expected_sample) if _rms(self.expected_sample) else 1.0) if guess.any() else 0.0
+        rounding = torch.maximum(self.rounding, self.rounding.nanmedian()) * max(
+            1.0, min(gain, thresholds.LARGEST_GAIN)
+        )
+        excused = torch.minimum(thresholds.MATCH_ROUNDINGS * rounding, thresholds.MOST_EXCUSED_SHARE * size)
+        matched = left <= torch.maximum(within * size, excused)
+        spoiled = ~self.wrong & ~(left <= thresholds.SPOILED_ROUNDINGS * rounding)
         wrong = self.wrong & where
-        if len(self.index[wrong].unique(dim=0) if self.shape else ()) < _FEWEST:
+        if len(self.index[wrong].unique(dim=0) if self.shape else ()) < thresholds.FEWEST_MISMATCHES:
             return 0.0
         return int((matched & wrong).sum()) / int(wrong.sum() + (spoiled & where).sum())
 
     @cached_property
-    def collapsed(self) -> bool:
-        """The wrong elements are NaN, infinite or zero: what an overflow leaves."""
-        values = self.a[self.wrong]
-        return bool(len(values)) and bool((~values.isfinite() | (values == 0)).double().mean() > 0.5)
+    def looks_overflowed(self) -> bool:
+        """Says whether most wrong elements are NaN, infinite or zero, as an overflow leaves them."""
+        values = self.actual_sample[self.wrong]
+        lost = ~values.isfinite() | (values == 0)
+        return bool(len(values)) and bool(lost.double().mean() > thresholds.OVERFLOWED_SHARE)
 
     @property
-    def constant(self) -> bool:
-        """Then the result says nothing of what it was made from."""
-        return len(self.a[self.wrong].nan_to_num().unique()) == 1
+    def is_constant(self) -> bool:
+        """Says whether all wrong elements are equal, so that they tell nothing of what they were made from."""
+        return len(self.actual_sample[self.wrong].nan_to_num().unique()) == 1
 
     @property
     def size(self) -> float:
+        """Returns the relative RMS error of the whole output."""
         return relative_error(self.check)
 
     def finding(self, cause: str, summary: str, confirmed: bool = False) -> Finding:
         return Finding(cause, summary, confirmed, output=self.name, region=self.region, where=self.where)
 
-    def _survey(self, error_map: ErrorMap) -> None:
+    def _locate_mismatches(self, error_map: ErrorMap) -> None:
         device, total = self.actual.device, max(1, self.check.metrics.mismatched)
         profiles = [
-            torch.zeros(size * (size <= _LONGEST_PROFILE), dtype=torch.bool, device=device) for size in self.shape
+            torch.zeros(size if size <= thresholds.LONGEST_PROFILE else 0, dtype=torch.bool, device=device)
+            for size in self.shape
         ]
         found, lows, highs = [], [], []
         for block, errors in self.run.operands(error_map).errors():
@@ -104,17 +118,17 @@ class MismatchSample:
             highs.append(at.amax(0))
             for axis, profile in enumerate(profiles):
                 profile[at[:, axis] if len(profile) else []] = True
-            count = math.ceil(_SAMPLE * len(at) / total)
+            count = math.ceil(thresholds.SAMPLE_SIZE * len(at) / total)
             chosen = torch.randint(len(at), (count,), generator=self._generator).to(device)
             found.append((at if count >= len(at) else at[chosen]).cpu())
         worst = torch.tensor([self.check.metrics.worst_index or (0,) * len(self.shape)], dtype=torch.int64)
-        self.bad = torch.cat(found) if found else worst
+        self.mismatches = torch.cat(found) if found else worst
         self.region: Region = whole(self.actual)
         if found:
             corners = torch.stack(lows).amin(0).tolist(), (torch.stack(highs).amax(0) + 1).tolist()
             self.region = tuple(zip(*corners, strict=True))
         marked = [each.cpu().numpy() for each in profiles]
-        self.where = in_words(self.info, self.region, marked, self.check.metrics.mismatched) if found else ""
+        self.where = describe_region(self.info, self.region, marked, self.check.metrics.mismatched) if found else ""
 
 
 def lead_sample(run: Run, judgement: Judgement) -> MismatchSample | None:

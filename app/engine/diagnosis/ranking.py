@@ -1,4 +1,4 @@
-"""Puts findings in order, and gives each its place and what to look for."""
+"""Puts findings in order, and gives each its region, its source line and what to look for."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ from kernelscope.schema.report import Judgement
 def ranked(
     run: Run, judgement: Judgement, lead: MismatchSample | None, findings: Sequence[Finding]
 ) -> tuple[Finding, ...]:
-    """Returns a wrong form first, then what is confirmed, a root before its symptoms. Guesses keep their order."""
+    """Puts a wrong shape or dtype first, then confirmed causes before their symptoms, and then guesses as they came."""
     launched = [each for each in run.info.implementations[judgement.candidate].findings if each.source == "launch"]
     findings = [*findings, *(each for each in launched if all(other.cause != each.cause for other in findings))]
     ranks = {name: rank for rank, name in enumerate(CAUSES)}
@@ -25,11 +25,11 @@ def ranked(
     def rank(finding: Finding) -> int:
         return -1 if finding.source == "contract" else ranks[finding.cause] if finding.confirmed else len(ranks)
 
-    return tuple(_placed(run, judgement, lead, each) for each in sorted(findings, key=rank))
+    return tuple(_located(run, judgement, lead, each) for each in sorted(findings, key=rank))
 
 
-def _placed(run: Run, judgement: Judgement, lead: MismatchSample | None, finding: Finding) -> Finding:
-    if finding.source != "contract":  # A result of the wrong form has no values to explain.
+def _located(run: Run, judgement: Judgement, lead: MismatchSample | None, finding: Finding) -> Finding:
+    if finding.source != "contract":  # A result of the wrong shape or dtype has no values to explain.
         finding = replace(finding, hint=CAUSES[finding.cause].hint)
     if finding.region is None:
         own = judgement.check(finding.output or "")

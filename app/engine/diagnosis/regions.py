@@ -1,4 +1,4 @@
-"""Where the wrong elements lie, in the output's axis names."""
+"""Says where the wrong elements lie, in the output's axis names."""
 
 import math
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from kernelscope.engine.diagnosis import thresholds
 from kernelscope.schema.queries import Region, Span
 from kernelscope.schema.report import OutputInfo
 
@@ -17,15 +18,22 @@ def axis_name(output: OutputInfo, axis: int) -> str:
     return name
 
 
-def in_words(output: OutputInfo, region: Region, profiles: Sequence[NDArray[np.bool_]], count: int) -> str:
-    """As in "head 4–7, from position 40 on". A profile marks the positions that hold a mismatch, or is empty."""
+def describe_region(output: OutputInfo, region: Region, profiles: Sequence[NDArray[np.bool_]], count: int) -> str:
+    """Returns text such as "head 4–7, from position 40 on".
+
+    Each axis has a profile, which marks the positions that hold a mismatch, or is empty.
+    """
     share = count / math.prod(stop - start for start, stop in region)
-    sparse = share < 0.02
+    sparse = share < thresholds.SCATTERED_SHARE
     parts = [
         _along(axis_name(output, axis), size, span, np.flatnonzero(profile), count, sparse)
         for axis, (size, span, profile) in enumerate(zip(output.shape, region, profiles, strict=True))
     ]
-    return ", ".join(filter(None, parts)) or ("scattered " if sparse else "in places " * (share < 0.5)) + "throughout"
+    if any(parts):
+        return ", ".join(filter(None, parts))
+    if sparse:
+        return "scattered throughout"
+    return "in places throughout" if share < thresholds.IN_PLACES_SHARE else "throughout"
 
 
 def _along(name: str, size: int, span: Span, marked: NDArray[np.intp], count: int, sparse: bool) -> str:
@@ -34,19 +42,21 @@ def _along(name: str, size: int, span: Span, marked: NDArray[np.intp], count: in
     if size == 1:
         return ""
     name = f"{name} at" if name.startswith("axis ") else name
-    if len(marked) > 3 and (gaps == gaps[0]).all() and gaps[0] > 1:
+    if len(marked) >= thresholds.FEWEST_EVENLY_SPACED and (gaps == gaps[0]).all() and gaps[0] > 1:
         return f"{name} {start:,}, {start + gaps[0]:,}, … {stop - 1:,}"
     runs = np.split(marked, np.flatnonzero(gaps > 1) + 1)
-    if 1 < len(runs) <= 3 and (count <= 3 or (count >= 3 * len(marked) and len(marked) < 0.75 * (stop - start))):
-        return f"{name} " + " and ".join(_span(int(run[0]), int(run[-1]) + 1) for run in runs)
+    distinct = count >= thresholds.RUN_MISMATCHES * len(marked) and len(marked) < thresholds.RUN_FILL * (stop - start)
+    if 1 < len(runs) <= thresholds.MOST_LISTED_RUNS and (count <= thresholds.MOST_LISTED_RUNS or distinct):
+        return f"{name} " + " and ".join(span_text(int(run[0]), int(run[-1]) + 1) for run in runs)
     # Where mismatches are few and far between, some are missing near the ends by chance.
-    by_chance = len(runs) > 3 and stop - start > size * (0.8 if sparse else 0.95)
+    whole_axis = thresholds.WHOLE_AXIS_IF_SCATTERED if sparse else thresholds.WHOLE_AXIS
+    by_chance = len(runs) > thresholds.MOST_LISTED_RUNS and stop - start > size * whole_axis
     if stop - start == size or by_chance:
         return ""
-    if stop == size and stop - start > 2:
+    if stop == size and stop - start >= thresholds.SHORTEST_OPEN_SPAN:
         return f"{name} {start:,} and on" if name.endswith(" at") else f"from {name} {start:,} on"
-    return f"{name} {_span(start, stop)}"
+    return f"{name} {span_text(start, stop)}"
 
 
-def _span(start: int, stop: int) -> str:
+def span_text(start: int, stop: int) -> str:
     return f"{start:,}" if stop - start == 1 else f"{start:,}–{stop - 1:,}"

@@ -51,7 +51,7 @@ def ordinary(values: torch.Tensor) -> torch.Tensor:
     """Returns which values are finite, and are not a mask's stand-in for infinity."""
     sizes = sample(values).abs()
     sizes = sizes[sizes.isfinite() & (sizes > 0)].sort().values
-    gaps = sizes[1:][(sizes[1:] > thresholds.MASK_GAP * sizes[:-1]) & (sizes[1:] > thresholds.MASK_FILLER)]
+    gaps = sizes[1:][(sizes[1:] > thresholds.MASK_GAP * sizes[:-1]) & (sizes[1:] > thresholds.MASK_FILL)]
     return values.abs() < (gaps[-1] / 2 if len(gaps) else torch.inf)
 
 
@@ -91,11 +91,11 @@ def expected_error(
         noise = torch.maximum(noise, alike.clamp_max(cap * thresholds.REFERENCE_ERROR_CAP))
     noise = torch.maximum(noise, own_error * thresholds.OWN_ERROR_SHARE)
     high = torch.maximum(high, thresholds.HIDDEN_CANCELLATION * rounding.high * scale)
-    allowed, honest = torch.maximum(noise, high), torch.maximum(noise, high / rounding.slack)
+    allowed, without_slack = torch.maximum(noise, high), torch.maximum(noise, high / rounding.slack)
 
     # The slack is set apart only so that the heatmap can show plain roundings.
     used = sample(counted & (size > thresholds.CLEAR_OF_NOISE * high))
-    slack = (sample(allowed) / sample(honest))[used].median().item() if used.any() else 1.0
+    slack = (sample(allowed) / sample(without_slack))[used].median().item() if used.any() else 1.0
     slack = float(f"{slack:.2g}") if slack > thresholds.NOTABLE_SLACK else 1.0
     noise = (allowed / slack).view(truth.shape)
     info = NoiseInfo(slack, exact=not rounding.computed and not bool(own_error.any()), zero=zero)
@@ -109,8 +109,8 @@ def _mean(values: torch.Tensor, counted: torch.Tensor, dim: int) -> torch.Tensor
 def _at_least_pooled(squares: torch.Tensor, size: torch.Tensor, counted: torch.Tensor) -> torch.Tensor:
     """Returns each element's spread or, since a few runs often miss it by chance, what like elements show."""
     moved = counted & (squares > 0)
-    tamed = torch.minimum(squares, (thresholds.LARGEST_JUMP * _mean(squares.sqrt(), moved, 1)).square())
-    return torch.maximum(squares.sqrt(), torch.where(moved, _pooled(tamed, size, moved), 0.0))
+    capped = torch.minimum(squares, (thresholds.LARGEST_JUMP * _mean(squares.sqrt(), moved, 1)).square())
+    return torch.maximum(squares.sqrt(), torch.where(moved, _pooled(capped, size, moved), 0.0))
 
 
 def _pooled(squares: torch.Tensor, size: torch.Tensor, counted: torch.Tensor) -> torch.Tensor:

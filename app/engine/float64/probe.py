@@ -30,7 +30,7 @@ def worth_probing(result: Tensors, truth: Truth) -> bool:
 
 
 def probe(harness: Harness, calls: Calls, name: str, result: Tensors, truth: Truth) -> Probe | None:
-    """Returns None if it proves nothing: the kernel refuses fp32, or rounds to fewer bits all the same."""
+    """Looks for a fault in the fp32 run. Returns None if the kernel refuses fp32, or still rounds to fewer bits."""
     inputs = cast_inputs(calls.arguments.inputs, torch.float32)
     own, reference_call = (calls.build(each, torch.float32).in_full_precision() for each in (name, REFERENCE))
     recorder = LaunchRecorder(full_precision=True)
@@ -53,18 +53,18 @@ def probe(harness: Harness, calls: Calls, name: str, result: Tensors, truth: Tru
         for key in names
         if key in truth.strict
     }
-    suspects = [key for key in names if _counts(z(key, in_fp32[key], truth.values[key]))]
+    suspects = [key for key in names if _is_significant(z(key, in_fp32[key], truth.values[key]))]
     if not suspects:
         return Probe(None)
     # The reference may itself mean something else in fp32, through finfo or a cast.
     reference = _run(harness, reference_call, inputs)
     errors = {key: z(key, in_fp32[key], reference[key]) for key in suspects}
-    key = next((key for key in suspects if _counts(errors[key])), None)
+    key = next((key for key in suspects if _is_significant(errors[key])), None)
     if key is None:
         return Probe(None)
     # A cast to 16 bits that we cannot see leaves error that is new for nearby inputs. A fault's stays the same.
-    nearby = _nudged(
-        inputs, torch.finfo(result[key].dtype).eps if result[key].element_size() == 2 else thresholds.PROBE_NUDGE
+    nearby = _nearby_inputs(
+        inputs, torch.finfo(result[key].dtype).eps if result[key].element_size() == 2 else thresholds.PROBE_NEARBY
     )
     again = z(key, *(_run(harness, each, nearby)[key] for each in (own, reference_call))).nan_to_num()
     if (again - errors[key]).norm() > thresholds.PROBE_STEADY * errors[key].norm():
@@ -82,16 +82,16 @@ def _rms(z: torch.Tensor) -> float:
     return z.square().mean().sqrt().item()
 
 
-def _counts(z: torch.Tensor) -> bool:
+def _is_significant(z: torch.Tensor) -> bool:
     return _rms(z) > thresholds.PROBE_SMALLEST_RMS or bool(z.abs().max() > thresholds.PROBE_SMALLEST_ELEMENT)
 
 
-def _nudged(inputs: Inputs, size: float) -> Inputs:
-    nudged, jitter = copy_inputs(inputs), Jitter(size)
-    for tensor in tensors_in(nudged):
+def _nearby_inputs(inputs: Inputs, size: float) -> Inputs:
+    nearby, jitter = copy_inputs(inputs), Jitter(size)
+    for tensor in tensors_in(nearby):
         if is_castable(tensor) and is_plain(tensor):
             jitter.input(whole_storage(tensor, tensor.dtype))
-    return nudged
+    return nearby
 
 
 def _run(harness: Harness, call: Call, inputs: Inputs, recorder: LaunchRecorder | None = None) -> Tensors:

@@ -1,4 +1,4 @@
-"""Runs a reference in float64 without its knowing.
+"""Runs a reference in float64, with no change to its code.
 
 The reference runs as it is written, and every PyTorch op is done a second time on float64 shadows of its storages. So
 casts, dtype assertions, `finfo`, default epsilons, random draws and captured weights all behave as usual.
@@ -29,11 +29,11 @@ _MOVES = """
     im2col reflection_pad2d replication_pad2d upsample_nearest2d
 """
 MOVES = frozenset(_MOVES.split())
-_BLANK = frozenset(["empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"])
+_UNINITIALISED = frozenset(["empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"])
 MATMULS = frozenset(["mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "_addmm_activation"])
 _ESCAPES = {torch.Tensor.data_ptr, torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.__dlpack__}
-_KERNEL = "the reference runs code outside PyTorch, such as a kernel of its own"
-_keeping: list[None] = []
+_OUTSIDE_PYTORCH = "the reference runs code outside PyTorch, such as a kernel of its own"
+_keep_rounding: list[None] = []
 
 
 class NoTruth(BaseException):
@@ -42,11 +42,11 @@ class NoTruth(BaseException):
 
 def rounded(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """Returns `tensor.to(dtype)`, for a reference whose contract includes that rounding: the truth keeps it too."""
-    _keeping.append(None)
+    _keep_rounding.append(None)
     try:
         return tensor.to(dtype, copy=True)
     finally:
-        _keeping.pop()
+        _keep_rounding.pop()
 
 
 class RefuseEscapes(FunctionMode):
@@ -56,7 +56,7 @@ class RefuseEscapes(FunctionMode):
         self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         if function in _ESCAPES and args[0].is_floating_point():
-            raise NoTruth(_KERNEL)
+            raise NoTruth(_OUTSIDE_PYTORCH)
         return function(*args, **(kwargs or {}))
 
 
@@ -66,14 +66,14 @@ class Shadows(DispatchMode):
         self._jitter, self._on_op = jitter, on_op
         self._shadows: WeakKeyDictionary[torch.UntypedStorage, dict[torch.dtype, torch.UntypedStorage]]
         self._shadows = WeakKeyDictionary()
-        self._blank: WeakSet[torch.UntypedStorage] = WeakSet()
+        self._uninitialised: WeakSet[torch.UntypedStorage] = WeakSet()
         self.longest_sum, self.matmuls, self.computed, self.random = 1, 0, False, False
         self.dtypes: set[torch.dtype] = set()
 
     def result(self, tensor: torch.Tensor) -> torch.Tensor:
-        if tensor.numel() and is_plain(tensor) and tensor.untyped_storage() in self._blank:
-            raise NoTruth(_KERNEL)
-        return self._of(tensor.detach())
+        if tensor.numel() and is_plain(tensor) and tensor.untyped_storage() in self._uninitialised:
+            raise NoTruth(_OUTSIDE_PYTORCH)
+        return self._shadow_of(tensor.detach())
 
     def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         self._on_op()
@@ -87,22 +87,22 @@ class Shadows(DispatchMode):
             or name in ("set", "record_stream")
         ):
             return op(*args, **kwargs)
-        if name in _BLANK:
+        if name in _UNINITIALISED:
             made = op(*args, **kwargs)
-            self._blank.add(made.untyped_storage())
+            self._uninitialised.add(made.untyped_storage())
             return made
         named = dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | kwargs
         written = tensors_in([named.get(each.name) for each in op._schema.arguments if each.is_write])
         shape_only = name.endswith("_like") or name.startswith("new_")
         for tensor in filter(is_plain, written):
-            self._of(tensor)  # before the real op overwrites it
-            self._blank.discard(tensor.untyped_storage())
+            self._shadow_of(tensor)  # The shadow must exist before the real op overwrites the tensor.
+            self._uninitialised.discard(tensor.untyped_storage())
         shadowed = {key: self._to_float64(value, shape_only) for key, value in named.items()}
         real = op(*args, **kwargs)
         if torch.Tag.nondeterministic_seeded in op.tags:
             self.random = True
             for tensor in written:
-                self._of(tensor).copy_(tensor)
+                self._shadow_of(tensor).copy_(tensor)
             return real
         if name == "_fused_rms_norm" and shadowed.get("eps") is None and named["input"].dtype != torch.float64:
             shadowed["eps"] = torch.finfo(torch.float32).eps
@@ -111,9 +111,9 @@ class Shadows(DispatchMode):
         shadow = _in_float64(op, shadowed, len(args))
         if name == "_local_scalar_dense" and isinstance(real, float):
             return shadow
-        self._note(name, named, real)
-        for made, twin in zip(tensors_in(real), tensors_in(shadow), strict=True):
-            self._keep(made, twin, exact=name in MOVES, in_place=any(made is each for each in written))
+        self._record_op(name, named, real)
+        for made, shadow_result in zip(tensors_in(real), tensors_in(shadow), strict=True):
+            self._store_shadow(made, shadow_result, exact=name in MOVES, in_place=any(made is each for each in written))
         return real
 
     def _to_float64(self, value: Any, shape_only: bool) -> Any:
@@ -123,11 +123,11 @@ class Shadows(DispatchMode):
             return _float64(value)
         if not isinstance(value, torch.Tensor):
             return value
-        if not shape_only and value.numel() and is_plain(value) and value.untyped_storage() in self._blank:
-            raise NoTruth(_KERNEL)  # no op of PyTorch's has written it
-        return self._of(value)
+        if not shape_only and value.numel() and is_plain(value) and value.untyped_storage() in self._uninitialised:
+            raise NoTruth(_OUTSIDE_PYTORCH)  # No op of PyTorch's has written it.
+        return self._shadow_of(value)
 
-    def _of(self, tensor: torch.Tensor) -> torch.Tensor:
+    def _shadow_of(self, tensor: torch.Tensor) -> torch.Tensor:
         """Returns a tensor's shadow. A storage that has none yet, or none in this dtype, is exact as it stands."""
         dtype = _float64(tensor.dtype)
         if not is_plain(tensor) or not tensor.numel():
@@ -141,14 +141,14 @@ class Shadows(DispatchMode):
             known[tensor.dtype] = values.untyped_storage()
         return view_like(tensor, known[tensor.dtype], dtype)
 
-    def _keep(self, real: torch.Tensor, shadow: torch.Tensor, exact: bool, in_place: bool) -> None:
+    def _store_shadow(self, real: torch.Tensor, shadow: torch.Tensor, exact: bool, in_place: bool) -> None:
         if real.shape != shadow.shape:
             raise NoTruth("a shape in the reference depends on how its values round")
         if not (is_plain(real) and real.numel()):
             return
         if real.is_floating_point():
             self.dtypes.add(real.dtype)
-            if real.element_size() == 1 or _keeping:  # quantising is always part of the contract
+            if real.element_size() == 1 or _keep_rounding:  # Quantising is always part of the contract.
                 shadow.copy_(shadow.to(real.dtype))
             elif not exact:
                 self.computed = True
@@ -160,11 +160,11 @@ class Shadows(DispatchMode):
             _float64(real.dtype),
         )
         if not (fits or in_place):
-            room = shadow.new_zeros(storage.nbytes() // real.element_size(), dtype=_float64(real.dtype))
-            shadow = view_like(real, room.untyped_storage(), room.dtype).copy_(shadow)
-        self._shadows[storage] = {real.dtype: shadow.untyped_storage()}  # a shadow in another dtype is now stale
+            buffer = shadow.new_zeros(storage.nbytes() // real.element_size(), dtype=_float64(real.dtype))
+            shadow = view_like(real, buffer.untyped_storage(), buffer.dtype).copy_(shadow)
+        self._shadows[storage] = {real.dtype: shadow.untyped_storage()}  # A shadow in another dtype is now stale.
 
-    def _note(self, name: str, named: dict[str, Any], real: Any) -> None:
+    def _record_op(self, name: str, named: dict[str, Any], real: Any) -> None:
         """Notes how long an op's sums are, and counts matrix products."""
         given = [each for each in tensors_in(list(named.values())) if each.is_floating_point() and each.numel()]
         made = [each for each in tensors_in(real) if each.numel()]

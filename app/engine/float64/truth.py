@@ -28,7 +28,7 @@ from kernelscope.engine.loading.case_inputs import draw_for
 from kernelscope.schema.report import NoiseInfo
 from kernelscope.schema.rules import REFERENCE
 
-_NO_ROOM = "the float64 run does not fit in memory"
+_OUT_OF_MEMORY = "the float64 run does not fit in memory"
 
 
 class Truth(NamedTuple):
@@ -44,7 +44,7 @@ def find_truth(harness: Harness, calls: Calls, reference: Reference) -> Truth | 
     needed = thresholds.BYTES_PER_INPUT * sum(map(torch.numel, tensors_in(reference.call.inputs)))
     needed += thresholds.BYTES_PER_OUTPUT * sum(map(torch.numel, reference.outputs.values()))
     if needed > memory_budget.available(harness.plan.case.device):
-        return _NO_ROOM
+        return _OUT_OF_MEMORY
     try:
         with reference.call.state.sandbox.entered():  # This spares each of the many calls its own entry.
             truth = _measure(
@@ -53,8 +53,8 @@ def find_truth(harness: Harness, calls: Calls, reference: Reference) -> Truth | 
     except NoTruth as reason:
         return str(reason)
     except (MemoryError, torch.OutOfMemoryError):
-        return _NO_ROOM
-    except Exception as error:  # it ran as written a moment ago, so this is no fault of the user's
+        return _OUT_OF_MEMORY
+    except Exception as error:  # It ran as written a moment ago, so this is no fault of the user's.
         return f"the reference cannot be followed in float64 ({type(error).__name__}: {error})"
     for key, mask in reference.padding.items():
         truth.values[key] = with_values(truth.values[key], mask, reference.outputs[key])
@@ -72,11 +72,11 @@ def _measure(harness: Harness, next_call: Callable[[], Call], reference: Referen
         totals = {name: torch.zeros_like(each) for name, each in floats.items()}
         for jitter in jitters if floats and rounding.computed else ():
             moved, _ = _shadowed(harness, next_call(), jitter)
-            for name, each in floats.items():  # jitter may push a value off the edge of a function's domain
+            for name, each in floats.items():  # Jitter may push a value out of a function's domain.
                 totals[name].add_((moved[name] - each).square_().nan_to_num_(nan=0, posinf=0), alpha=1 / len(jitters))
         return totals
 
-    # In opposite pairs, so that an element which sits on a threshold crosses it in one of them.
+    # The runs come in opposite pairs, so that an element which sits on a threshold crosses it in one of them.
     size = rounding.slack * rounding.high / 2
     high = spread(
         [
@@ -112,8 +112,8 @@ def _rounding(harness: Harness, call: Call, seen: Shadows) -> Rounding:
     """Returns what may round. 16-bit inputs or weights allow 16-bit intermediates, whatever the outputs are."""
     working = main_dtype(call.inputs) or main_dtype(harness.contract.weights)
     low = torch.finfo(working).eps if working and working.itemsize == 2 else 0.0
-    if working is None and (halves := [each for each in seen.dtypes if each.itemsize == 2]):
-        low = max(torch.finfo(each).eps for each in halves)
+    if working is None and (low_precision := [each for each in seen.dtypes if each.itemsize == 2]):
+        low = max(torch.finfo(each).eps for each in low_precision)
     if precision := harness.plan.case.precision:
         chained = min(thresholds.MOST_CHAINED_MATMULS, max(1, seen.matmuls)) if precision == "tf32" else 1
         low = max(low, thresholds.DECLARED_EPS.get(precision, 0.0) * chained)
@@ -130,12 +130,12 @@ def _refuse_if_unexplained(truth: torch.Tensor, baseline: torch.Tensor, spreads:
         return math.sqrt(torch.where(both, squares, 0.0).sum().item())
 
     explained = norm(spreads.high) + (0 if spreads.every_op is None else norm(spreads.every_op))
-    apart = norm((baseline.double() - rounded).square())
+    difference = norm((baseline.double() - rounded).square())
     size = norm(truth.square())
     allowed = thresholds.UNEXPLAINED_SHARE * size + thresholds.UNEXPLAINED_SPREADS * explained
-    if apart > allowed and size > thresholds.ZERO_WITHIN_NOISE * explained:
+    if difference > allowed and size > thresholds.ZERO_WITHIN_NOISE * explained:
         raise NoTruth("in float64 the reference gives quite another result, which rounding does not explain")
-    if apart and not explained and not truth.any():
+    if difference and not explained and not truth.any():
         raise NoTruth("the reference's result does not come from PyTorch's own ops")
 
 

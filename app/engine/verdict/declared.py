@@ -44,7 +44,7 @@ def _criterion(run: Run, rule: SingleRule, candidate: str, output: str) -> Crite
             against = _truth(run) if rule.against == TRUTH else rule.against
             against = against if run.has(against, output) else REFERENCE
             metrics = run.metrics(output, candidate, against)
-            # The rule is strict, and limits are not: step down by one fp32.
+            # The rule's bound is strict and a limit is not, so the limit is one fp32 step lower.
             atol = rule.limit * (metrics.max_expected + REL_MAX_FLOOR) * (1 - float(np.finfo(np.float32).eps))
             basis = f"rel_max({candidate}, {against}) = {number(metrics.rel_max)}, must be < {rule.limit:g}"
             return Criterion(against, Limit(atol), basis)
@@ -68,11 +68,9 @@ def _truth(run: Run) -> str:
 def _baseline_is_sound(run: Run, rule: NoWorseThan, candidate: str, output: str) -> bool:
     """Says whether the baseline meets the same rule against the reference, which takes its place if not.
 
-    A baseline cannot be its own yardstick, and a wrong one would excuse every candidate that is as wrong.
+    A baseline cannot be judged against itself, and a wrong one would excuse every candidate that is as wrong.
     """
     if candidate == rule.baseline or output not in run.info.implementations[rule.baseline].outputs:
         return False
-    baseline, reference = (
-        run.metrics(output, implementation, _truth(run)) for implementation in (rule.baseline, REFERENCE)
-    )
+    baseline, reference = (run.metrics(output, name, _truth(run)) for name in (rule.baseline, REFERENCE))
     return not baseline.nonfinite_mismatched and baseline.rel_max <= rule.factor * reference.rel_max + rule.slack

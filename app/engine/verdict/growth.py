@@ -11,7 +11,6 @@ from kernelscope.schema.formatting import number, some
 from kernelscope.schema.queries import ErrorMap
 from kernelscope.schema.report import Growth, GrowthKind
 
-_MOST_LISTED = 16  # bad steps
 _KINDS: tuple[tuple[float, GrowthKind, str], ...] = (
     (thresholds.FLAT, "flat", "stays flat"),
     (thresholds.SQUARE_ROOT, "square-root", "grows like the square root of the steps, as rounding does"),
@@ -44,7 +43,7 @@ def growth(run: Run, error_map: ErrorMap, axis: int, first: int | None) -> Growt
         return Growth(kind, exponent, text, ())
     bad = np.flatnonzero(_by_step(run, replace(error_map, restarted=True), axis)[1]).tolist()
     text += f" Restarted from the true state, {_restarts(bad, output.shape[axis], name)}."
-    return Growth(kind, exponent, text, tuple(bad[:_MOST_LISTED]))
+    return Growth(kind, exponent, text, tuple(bad[: thresholds.MOST_BAD_STEPS]))
 
 
 def _restarts(bad: list[int], steps: int, name: str) -> str:
@@ -52,7 +51,7 @@ def _restarts(bad: list[int], steps: int, name: str) -> str:
         return f"no {name} is wrong by itself: small errors build up"
     if len(bad) == 1:
         return f"only {name} {bad[0]:,} is wrong: the rest inherit its error"
-    if len(bad) == steps - bad[0] > 4:  # Fewer are simply listed.
+    if len(bad) == steps - bad[0] > thresholds.FEW_BAD_STEPS:
         return f"every {name} is wrong by itself" + (f", from {bad[0]:,} on" if bad[0] else "")
     return f"{len(bad):,} of {steps:,} are wrong by themselves: {name} {some([str(each) for each in bad])}"
 

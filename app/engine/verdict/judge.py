@@ -39,10 +39,12 @@ def _judgement(run: Run, choice: Choice, candidate: Implementation) -> Judgement
     if candidate.error:
         return Judgement(name, "error", candidate.error.message, error=candidate.error)
     checks = tuple(_detailed(run, name, strictest_check(run, choice, name, each)) for each in candidate.outputs)
-    judgement = Judgement(name, "pass", "", checks, warnings=candidate.warnings + _cautions(run, choice, checks))
+    judgement = Judgement(name, "pass", "", checks, warnings=candidate.warnings + _warnings(run, choice, checks))
     if candidate.violations or any(check.failed for check in checks):
         return _failure(run, candidate, judgement)
-    if doubt := next((check.remark for check in checks if check.outcome == "unsure"), None) or _gap(candidate, checks):
+    if doubt := next((check.remark for check in checks if check.outcome == "unsure"), None) or _unchecked_reason(
+        candidate, checks
+    ):
         return replace(judgement, verdict="unsure", summary=doubt)
     return replace(judgement, summary=summaries.match_sentence(checks))
 
@@ -62,8 +64,8 @@ def _failure(run: Run, candidate: Implementation, judgement: Judgement) -> Judge
     return replace(judgement, summary=summary)
 
 
-def _gap(candidate: Implementation, checks: tuple[Check, ...]) -> str | None:
-    """Says why finding nothing wrong proves nothing, if it does not."""
+def _unchecked_reason(candidate: Implementation, checks: tuple[Check, ...]) -> str | None:
+    """Returns why a run with no mismatch is still no pass, or None if it is one."""
     if not any(check.metrics.elements for check in checks):
         return "Every output is empty, so nothing was compared."
     if all(check.metrics.expected_nan == check.metrics.elements for check in checks):
@@ -71,12 +73,12 @@ def _gap(candidate: Implementation, checks: tuple[Check, ...]) -> str | None:
     return next(iter(candidate.unchecked), None)
 
 
-def _cautions(run: Run, choice: Choice, checks: tuple[Check, ...]) -> tuple[str, ...]:
-    cautions, by_noise = [], choice in (None, NOISE) and not run.info.rule
+def _warnings(run: Run, choice: Choice, checks: tuple[Check, ...]) -> tuple[str, ...]:
+    warnings, by_noise = [], choice in (None, NOISE) and not run.info.rule
     if by_noise and run.info.no_truth and any(each.limit.rtol for each in checks):
-        cautions.append(f"Judged by a tolerance for the dtype, since there is no truth: {run.info.no_truth}.")
+        warnings.append(f"Judged by a tolerance for the dtype, since there is no truth: {run.info.no_truth}.")
     if not by_noise:
-        cautions += [
+        warnings += [
             f"All zeros would pass for {each.output} under this limit." for each in checks if _zeros_pass(each)
         ]
     for check in checks:
@@ -85,8 +87,8 @@ def _cautions(run: Run, choice: Choice, checks: tuple[Check, ...]) -> tuple[str,
             near = (
                 "--atol 1 allows a quantiser its neighbours" if check.metrics.max_abs == 1 else "an op can declare ties"
             )
-            cautions.append(f"Integers such as {check.output} must be equal. If either may be right, {near}.")
-    return tuple(cautions)
+            warnings.append(f"Integers such as {check.output} must be equal. If either may be right, {near}.")
+    return tuple(warnings)
 
 
 def _zeros_pass(check: Check) -> bool:
@@ -115,18 +117,14 @@ def _detailed(run: Run, candidate: str, check: Check) -> Check:
 
 
 def _pairs(run: Run) -> tuple[Pair, ...]:
-    """Sets each result against the reference, the baseline and the truth."""
+    """Compares each result with the reference, the baseline and the truth."""
     pairs = []
     truth = OWN_TRUTH if OWN_TRUTH in run.info.implementations else TRUTH
     for output in run.info.outputs:
-        implementations = run.info.implementations_with(output.name)
-        for expected in (
-            implementation
-            for implementation in (REFERENCE, run.info.baseline, truth)
-            if implementation in implementations
-        ):
+        names = run.info.implementations_with(output.name)
+        for expected in (name for name in (REFERENCE, run.info.baseline, truth) if name in names):
             assert expected is not None
             skipped = {expected, TRUTH, OWN_TRUTH} | (set() if expected == truth else {REFERENCE})
-            for actual in (implementation for implementation in implementations if implementation not in skipped):
+            for actual in (name for name in names if name not in skipped):
                 pairs.append(Pair(output.name, actual, expected, run.metrics(output.name, actual, expected)))
     return tuple(pairs) if len(run.info.implementations) > 2 else ()

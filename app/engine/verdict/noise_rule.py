@@ -42,8 +42,8 @@ def criterion(run: Run, candidate: str, output: str) -> Criterion:
         f"each error ≤ {ELEMENT_LIMIT * info.slack:g}× its expected rounding, "
         f"and their RMS ≤ {number(rms_limit * info.slack, 2)}× (it is {rms}×)"
     )
-    lean = f"too {'large' if scores.scale > 0 else 'small'} by {percent(abs(scores.scale))} overall"
-    biased = f"{output} is biased by {bias}× its expected rounding: {lean}."
+    direction = f"too {'large' if scores.scale > 0 else 'small'} by {percent(abs(scores.scale))} overall"
+    biased = f"{output} is biased by {bias}× its expected rounding: {direction}."
 
     # If the whole is wrong though no one element is, the limit tightens, so that the heatmap shows where.
     limit, doubt, remark = ELEMENT_LIMIT, "", ""
@@ -80,7 +80,9 @@ def bits(run: Run, implementation: str, output: str) -> float:
     metrics = run.metrics(output, implementation, TRUTH)
     if metrics.nonfinite_mismatched or (metrics.rms and not metrics.rms_expected):
         return 0.0
-    return min(53.0, max(0.0, math.log2(metrics.rms_expected / metrics.rms))) if metrics.rms else 53.0
+    if not metrics.rms:
+        return thresholds.MOST_BITS
+    return min(thresholds.MOST_BITS, max(0.0, math.log2(metrics.rms_expected / metrics.rms)))
 
 
 def _scores(run: Run, candidate: str, output: str) -> Scores:
@@ -90,13 +92,13 @@ def _scores(run: Run, candidate: str, output: str) -> Scores:
     step = max(1, BLOCK_ELEMENTS[matrices[0].device.type] * 2 // matrices[0].shape[1])
     parts = [_by_row(slack, *block) for block in zip(*(each.split(step) for each in matrices), strict=True)]
     sums, maxima = (torch.cat(each) for each in zip(*parts, strict=True))
-    count, squares, _, _, along, zeros, away, uncut = sums.sum(0).tolist()
+    count, squares, _, _, along, zeros, away, not_truncated = sums.sum(0).tolist()
     count = max(1, int(count))
     rows = sums[sums[:, 0] > 0]
-    bias = max((_agreed(rows[:, column] / rows[:, 0]) for column in (2, 3)), key=abs)
+    bias = max((_common_bias(rows[:, column] / rows[:, 0]) for column in (2, 3)), key=abs)
     largest, zeros_largest = maxima.amax(0).tolist()
     scale = along / zeros if zeros else 0.0
-    truncated = away >= thresholds.TRUNCATION_FEWEST and uncut < thresholds.TRUNCATION_EXCEPTIONS * away
+    truncated = away >= thresholds.TRUNCATION_FEWEST and not_truncated < thresholds.TRUNCATION_EXCEPTIONS * away
     return Scores(
         count, largest, math.sqrt(squares / count), bias, scale, truncated, math.sqrt(zeros / count), zeros_largest
     )
@@ -109,20 +111,19 @@ def _by_row(
     finite = truth.isfinite() & actual.isfinite()
     z, zeros = (torch.where(finite, each / unit, 0.0).nan_to_num() for each in (actual - truth, truth))
     maxima = torch.stack([z.abs().amax(1), zeros.abs().amax(1)], 1)
-    # Values that vanish in the noise, such as a mask's zeros, would only dilute the rest.
-    counted = zeros.abs() > 1
+    counted = zeros.abs() > thresholds.SMALLEST_COUNTED
     z, zeros = z * counted, zeros * counted
-    # Elements that should round away from zero, as the reference's do; and those that are not the truth, cut short.
+    # Truncation shows in the elements that should round away from zero, as the reference's do.
     nearest = truth.to(given.dtype).double()
     upward, short = nearest.abs() > truth.abs(), nearest.abs() - actual.abs()
     away = counted & upward & (reference.double() == nearest) & (given.element_size() <= 2)
     one_step_short = (short > 0) & (short <= nearest.abs() * torch.finfo(given.dtype).eps)
-    uncut = counted & ~torch.where(upward, one_step_short, actual == nearest)
-    columns = counted, z.square(), z * truth.sign(), z, z * zeros, zeros.square(), away, uncut
+    not_truncated = counted & ~torch.where(upward, one_step_short, actual == nearest)
+    columns = counted, z.square(), z * truth.sign(), z, z * zeros, zeros.square(), away, not_truncated
     return torch.stack([each.sum(1, dtype=torch.float64) for each in columns], 1), maxima
 
 
-def _agreed(means: torch.Tensor) -> float:
+def _common_bias(means: torch.Tensor) -> float:
     """Returns the bias on which the rows agree, or 0."""
     if len(means) < thresholds.BIAS_FEWEST_ROWS:
         return 0.0

@@ -1,4 +1,4 @@
-"""Which rule applies to an output."""
+"""Chooses the rule that applies to an output."""
 
 from kernelscope.engine.run import Run
 from kernelscope.engine.verdict import declared, noise_rule, third_party

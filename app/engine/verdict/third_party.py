@@ -1,4 +1,4 @@
-"""Other people's rules, as their authors define them."""
+"""Third-party rules, as their authors define them."""
 
 import math
 from collections.abc import Callable
@@ -12,12 +12,12 @@ from kernelscope.schema.formatting import number
 from kernelscope.schema.report import Metrics, Verdict
 from kernelscope.schema.rules import REFERENCE, TRUTH, Limit, Tolerance
 
-# atol and rtol
+# Each dtype has an atol and an rtol.
 _TORCH = {"fp64": (1e-7, 1e-7), "fp32": (1e-5, 1.3e-6), "fp16": (1e-5, 1e-3), "bf16": (1e-5, 1.6e-2)}
-# The relative error, which is also the share of outliers.
+# One number is both the relative error and the share of outliers.
 _AKG = {"fp16": 0.004, "bf16": 0.03, "int8": 0.01}
 _AKG_OTHERWISE, _AKG_ZERO = 0.02, 1e-8
-# atol, rtol and the share of outliers, which may be so many times as far off.
+# Each dtype has an atol, an rtol and a share of outliers, which may be so many times as far off.
 _AKG_AGENTS = {"fp16": (1e-3, 9.77e-4, 0.005), "bf16": (1e-2, 7.81e-3, 0.01)}
 _AKG_AGENTS_OTHERWISE, _AKG_AGENTS_OUTLIER = (1e-5, 1.22e-4, 0.001), 10
 _ALLCLOSE, _KERNELBENCH_16_BITS, _KERNELBENCH = 1e-2, 1e-2, 1e-4

@@ -1,4 +1,4 @@
-"""The constants of the verdict, each with its reason. Those of other people's rules stand with those rules."""
+"""The constants of the verdict, each with its reason. Those of third-party rules are in third_party.py."""
 
 # The noise rule's limits, in units of the expected rounding times its slack.
 # The largest of 2^30 normal errors is about 6 deviations out, and the expected rounding is itself an estimate.
@@ -15,9 +15,13 @@ DOUBTFUL_BIAS = 0.35
 BIAS_FEWEST_ROWS, BIAS_STANDARD_ERRORS = 4, 5
 # A result was cut toward zero if so many elements should have been rounded up, and under this share of that is not cut.
 TRUNCATION_FEWEST, TRUNCATION_EXCEPTIONS = 32, 0.05
+# Values under this many units vanish in the noise, as a mask's zeros do, and would only dilute the statistics.
+SMALLEST_COUNTED = 1
 # When only the whole is wrong, the limit drops just under the RMS error, so that the heatmap marks something.
 JUST_UNDER_RMS = 0.99
 
+# The truth is in float64, so no result can be shown to have more right bits than its mantissa.
+MOST_BITS = 53.0
 # Integers of which fewer than this share differ may be ties, or a quantiser's neighbours.
 FEW_INTEGERS = 0.05
 # The candidate's lead over the reference in bits, from which that is worth a remark.
@@ -29,5 +33,9 @@ GROWTH_FEWEST_STEPS, GROWTH_FEWEST_POINTS, GROWTH_POINTS = 8, 4, 64
 GROWTH_SKIPPED = 1 / 12
 # No growth that has a name multiplies the error by this much from one step to the next.
 JUMP = 20
+# Up to this many steps that are wrong by themselves are listed, and a longer run of them is called "every step".
+FEW_BAD_STEPS = 4
+# A report names at most this many of them, so that it stays small for any count of steps.
+MOST_BAD_STEPS = 16
 # The largest exponent of each kind of growth, about halfway to that of the next.
 FLAT, SQUARE_ROOT, LINEAR = 0.25, 0.75, 1.4
