@@ -56,7 +56,7 @@ def assert_same(expected, actual, limit, fused):
     for name, value in want.items():
         tolerance = 2e-5 if name == "cosine" else 0
         assert got[name] == (pytest.approx(value, rel=2e-5, abs=tolerance) if isinstance(value, float) else value), name
-    if index is not None:  # ties may go either way
+    if index is not None:  # Ties may go either way.
         there = Errors(expected[index].cpu(), actual[index].cpu(), limit).ratio.nan_to_num(math.inf, math.inf).item()
         assert there == pytest.approx(want["worst_ratio"], rel=2e-5)
     np.testing.assert_allclose(fused.overview, plain.overview, rtol=2e-5, atol=1e-37)
@@ -85,7 +85,7 @@ def test_fused_agrees_with_plain(device, dtypes, shape, seed, limit, scale, few_
 def test_quick_pass_agrees_with_plain(device, dtypes, shape, seed, limit, scale, specials):
     expected, actual = (each.to(device) for each in make_pair(dtypes, shape, seed, scale, specials))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("kernelscope.engine.compare.totals._OVERVIEW_SIDE", 2)  # few cells, of many blocks each
+        patch.setattr("kernelscope.engine.compare.totals._OVERVIEW_SIDE", 2)  # Each cell then has many blocks.
         assert_same(expected, actual, limit, compare_fused(expected, actual, limit, quick_from=0))
 
 
@@ -146,14 +146,14 @@ def test_plain_agrees_with_the_definitions(dtype, shape, seed, limit, block):
     assert not metrics.mismatched or not close[metrics.worst_index]
 
 
-def figures_of(device, expected, actual, limit=None, dtype=torch.float32):
+def metrics_of(device, expected, actual, limit=None, dtype=torch.float32):
     tensors = (torch.tensor(each, dtype=dtype, device=device) for each in (expected, actual))
     return compare(*tensors, limit or Limit()).metrics
 
 
 def test_equal_nans_and_infinities_match_and_spoil_nothing(device):
     special = [math.nan, math.inf, -math.inf]
-    metrics = figures_of(device, [*special, 3.0, 4.0], [*special, 4.0, 3.0], Limit(1.0))
+    metrics = metrics_of(device, [*special, 3.0, 4.0], [*special, 4.0, 3.0], Limit(1.0))
     assert (metrics.mismatched, metrics.max_abs, metrics.mean_abs, metrics.rel_max) == (0, 1, 1, pytest.approx(0.25))
     assert metrics.cosine == pytest.approx(24 / 25)
     assert (metrics.actual_nan, metrics.actual_inf, metrics.nonfinite_mismatched) == (1, 2, 0)
@@ -162,7 +162,7 @@ def test_equal_nans_and_infinities_match_and_spoil_nothing(device):
 @pytest.mark.parametrize("pair", [(1, math.nan), (math.nan, 1), (math.inf, -math.inf), (math.inf, 1), (1, math.inf)])
 @pytest.mark.parametrize("of_actual", [False, True])
 def test_unmatched_nonfinite_fails_any_tolerance(device, pair, of_actual):
-    metrics = figures_of(device, [5, pair[0]], [900, pair[1]], Limit(1e30, 1e3, of_actual))
+    metrics = metrics_of(device, [5, pair[0]], [900, pair[1]], Limit(1e30, 1e3, of_actual))
     assert (metrics.mismatched, metrics.nonfinite_mismatched, metrics.worst_index) == (1, 1, (1,))
 
 
@@ -170,16 +170,16 @@ def test_unmatched_nonfinite_fails_any_tolerance(device, pair, of_actual):
 def test_neighbouring_values_are_one_ulp_apart(device, dtype):
     info = torch.finfo(dtype)
     for low, step in ((2.0, 2 * info.eps), (0.0, info.smallest_normal * info.eps)):
-        assert figures_of(device, [low], [low + step], dtype=dtype).max_ulp == 1
+        assert metrics_of(device, [low], [low + step], dtype=dtype).max_ulp == 1
 
 
 def test_large_integers_are_told_apart(device):
-    metrics = figures_of(device, [2**62, -(2**63)], [2**62 + 1, -(2**63)], dtype=torch.int64)
+    metrics = metrics_of(device, [2**62, -(2**63)], [2**62 + 1, -(2**63)], dtype=torch.int64)
     assert (metrics.mismatched, metrics.max_abs, metrics.worst_index) == (1, 1, (0,))
 
 
 def test_fp64_limits_keep_their_precision(device):
-    assert figures_of(device, [0.0, 0.0], [1e-60, 3e-60], Limit(2e-60), torch.float64).mismatched == 1
+    assert metrics_of(device, [0.0, 0.0], [1e-60, 3e-60], Limit(2e-60), torch.float64).mismatched == 1
 
 
 @pytest.mark.parametrize("shape", [(0,), (0, 3), (3, 0)])

@@ -22,16 +22,16 @@ ERROR_MAP = ErrorMap("run", "y", "double", "reference", Limit(0.5))
 
 
 @pytest.fixture(scope="module")
-def holding(run, file, device):
-    """A run that holds the two given tensors."""
+def run_of(run, file, device):
+    """Returns a function that makes a run from two tensors."""
     info = run(file("misbehaving.py"), candidates=("double",)).info
 
-    def holding(expected, actual):
+    def run_of(expected, actual):
         described = replace(info, outputs=(replace(info.outputs[0], name="y", shape=tuple(actual.shape)),))
         values = {"reference": expected, "double": actual}
         return Run(described, {TensorKey("values", name, "y"): each.to(device) for name, each in values.items()})
 
-    return holding
+    return run_of
 
 
 @st.composite
@@ -47,12 +47,12 @@ def views(draw):
 
 
 @given(views(), st.sampled_from([2, 7, 10**6]))
-def test_each_cell_shows_the_largest_error_that_it_covers(holding, view, block):
+def test_each_cell_shows_the_largest_error_that_it_covers(run_of, view, block):
     shape, request = view
     actual = torch.randn(shape, generator=torch.Generator().manual_seed(len(shape)))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(blocks, "BLOCK_ELEMENTS", {"cpu": block, "cuda": max(block, 50)})
-        tile = tiles.tile(holding(torch.zeros(shape), actual), request)
+        tile = tiles.tile(run_of(torch.zeros(shape), actual), request)
     values = tile.values.numpy()
     assert values.shape[0] <= request.max_rows and values.shape[1] <= request.max_columns
     want = np.zeros(values.shape)
@@ -66,28 +66,28 @@ def test_each_cell_shows_the_largest_error_that_it_covers(holding, view, block):
 
 
 @pytest.mark.parametrize("wrong", [2.0, math.nan, math.inf])
-def test_one_wrong_element_survives_zooming_out(holding, device, wrong):
-    side = 1024 if device == "cpu" else 16384
-    expected = torch.zeros(side, side, device=device)
+def test_one_wrong_element_survives_zooming_out(run_of, device, wrong):
+    size = 1024 if device == "cpu" else 16384
+    expected = torch.zeros(size, size, device=device)
     actual = expected.clone()
-    actual[side - 1, 777] = wrong
-    run = holding(expected, actual)
+    actual[size - 1, 777] = wrong
+    run = run_of(expected, actual)
     tile = tiles.tile(run, TileRequest(ERROR_MAP, blocks.whole(actual), 0, 1, 100, 100))
-    cell = (side - 1) // tile.row_step, 777 // tile.column_step
+    cell = (size - 1) // tile.row_step, 777 // tile.column_step
     assert np.argwhere(tile.over.numpy()).tolist() == [list(cell)]
     np.testing.assert_equal(tile.values.numpy()[cell], wrong / 0.5)
-    assert elements.worst(run, WorstRequest(ERROR_MAP, blocks.whole(actual), 3)).worst_first[0].index == (side - 1, 777)
+    assert elements.worst(run, WorstRequest(ERROR_MAP, blocks.whole(actual), 3)).worst_first[0].index == (size - 1, 777)
 
 
-def test_matching_nans_are_no_error_but_show_in_the_values(holding):
+def test_matching_nans_are_no_error_but_show_in_the_values(run_of):
     both = torch.tensor([1.0, math.nan, -math.inf])
     for metric, want in (("ratio", [0, 0, 0]), ("ulp", [0, 0, 0]), ("actual", both.tolist())):
         request = TileRequest(replace(ERROR_MAP, metric=metric), ((0, 3),), None, 0, 9, 9)
-        np.testing.assert_array_equal(tiles.tile(holding(both, both), request).values.numpy(), [want])
+        np.testing.assert_array_equal(tiles.tile(run_of(both, both), request).values.numpy(), [want])
 
 
-def test_an_element_has_values_bits_and_errors(holding):
-    run = holding(torch.tensor([0.0, 1.0]).bfloat16(), torch.tensor([0.0, -2.5]).bfloat16())
+def test_an_element_has_values_bits_and_errors(run_of):
+    run = run_of(torch.tensor([0.0, 1.0]).bfloat16(), torch.tensor([0.0, -2.5]).bfloat16())
     element = elements.worst(run, WorstRequest(ERROR_MAP, ((0, 2),), 2)).worst_first[0]
     assert [(each.implementation, each.value, each.hex, each.bits) for each in element.values] == [
         ("reference", "1", "0x3F80", "0 01111111 0000000"),
@@ -96,23 +96,23 @@ def test_an_element_has_values_bits_and_errors(holding):
     assert (element.index, element.error, element.ulps, element.allowed, element.ratio) == ((1,), -3.5, 448, 0.5, 7)
 
 
-def test_drift_finds_the_exact_first_step_along_a_long_axis(holding):
+def test_drift_finds_the_exact_first_step_along_a_long_axis(run_of):
     actual = torch.zeros(3, 100_000)
     actual[1, 54_321:] = 1
-    (curve,) = curves.drift(holding(torch.zeros_like(actual), actual), DriftRequest((ERROR_MAP,), 1)).curves
+    (curve,) = curves.drift(run_of(torch.zeros_like(actual), actual), DriftRequest((ERROR_MAP,), 1)).curves
     assert curve.tile.column_step > 1
     assert curve.first_over == 54_321
 
 
 @settings(max_examples=30)
 @given(views(), st.sampled_from(get_args(Metric)), st.booleans(), st.integers(0, 99))
-def test_the_fused_picture_is_the_plain_one(scope, holding, device, view, metric, by_noise, seed):
+def test_the_fused_picture_is_the_plain_one(scope, run_of, device, view, metric, by_noise, seed):
     (shape, request), draw = view, torch.Generator().manual_seed(seed)
     assume(shape)
     expected = torch.randn(shape, generator=draw, dtype=torch.float64 if by_noise else torch.float32)
     actual = (expected + torch.randn(shape, generator=draw) * (expected > 0)).float()
     actual.view(-1)[-1] = (0.0, math.nan, math.inf, -math.inf)[seed % 4]
-    run, limit = holding(expected, actual), Limit(noise=3) if by_noise else Limit(0.5, 0.1, seed > 50)
+    run, limit = run_of(expected, actual), Limit(noise=3) if by_noise else Limit(0.5, 0.1, seed > 50)
     run.tensors |= {TensorKey("noise", None, "y"): torch.rand(shape, generator=draw).to(device)} if by_noise else {}
     error_map = replace(ERROR_MAP, metric=metric, limit=limit)
     ask = replace(request, error_map=error_map), WorstRequest(error_map, blocks.whole(actual), 3)
@@ -120,7 +120,7 @@ def test_the_fused_picture_is_the_plain_one(scope, holding, device, view, metric
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(operands, "FUSED_FROM", 0)
         patch.setattr(operands, "can_fuse", lambda _: True)
-        patch.setattr(elements, "_RUN", -(-actual.numel() // 7))
+        patch.setattr(elements, "_CHUNK", -(-actual.numel() // 7))
         with contextlib.nullcontext() if device != "cpu" else mock.patch("torch.cuda.device"):
             fused, fused_worst = tiles.tile(run, ask[0]), elements.worst(run, ask[1])
     np.testing.assert_allclose(fused.values.numpy(), plain.values.numpy(), rtol=1e-12)

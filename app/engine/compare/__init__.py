@@ -1,4 +1,4 @@
-"""Compares two tensors: figures and an overview map, in one pass."""
+"""Compares two tensors: metrics and an overview map, in one pass."""
 
 from functools import cache
 from importlib import import_module
@@ -23,7 +23,7 @@ def _compiles() -> bool:
 def compare(
     expected: torch.Tensor, actual: torch.Tensor, limit: Limit, noise: torch.Tensor | None = None
 ) -> Comparison:
-    """Both tensors are contiguous, of one shape and on one device. Their dtypes may differ."""
+    """Compares two contiguous tensors of one shape, on one device. Their dtypes may differ."""
     if can_fuse(expected):
         from kernelscope.engine.compare.fused import compare_fused
 

@@ -25,7 +25,7 @@ def cut(tensor: torch.Tensor, region: Region) -> torch.Tensor:
 
 
 def take(tensor: torch.Tensor, *index: torch.Tensor) -> torch.Tensor:
-    """`tensor[index]`, which not every dtype allows by itself."""
+    """Returns `tensor[index]`, even for dtypes that PyTorch cannot index."""
     bits = tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))
     return bits[tuple(each.to(tensor.device) for each in index)].view(tensor.dtype)
 
@@ -37,7 +37,7 @@ def sample(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def blocks(region: Region, device: torch.device) -> Iterator[Region]:
-    """Parts of the region that together cover it, in row-major order."""
+    """Yields parts of the region that together cover it, in row-major order."""
     most = BLOCK_ELEMENTS[device.type]
     sizes = extent(region)
     if math.prod(sizes) <= most:
@@ -52,7 +52,7 @@ def blocks(region: Region, device: torch.device) -> Iterator[Region]:
 
 
 def index_in(region: Region, offset: int) -> tuple[int, ...]:
-    """The index, in the whole tensor, of the region's element at a row-major offset."""
+    """Returns the index, in the whole tensor, of the region's element at a row-major offset."""
     index = []
     for start, stop in reversed(region):
         offset, at = divmod(offset, stop - start)

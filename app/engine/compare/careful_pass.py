@@ -24,7 +24,7 @@ INF = tl.constexpr(float("inf"))
 
 
 def as_bits(value: float) -> int:
-    """For an argument, which as a float would be cut to fp32."""
+    """Returns a float's 64 bits as an integer, since Triton would cut a float argument to fp32."""
     return int(struct.unpack("q", struct.pack("d", value))[0])
 
 
@@ -44,7 +44,7 @@ def _load(
     ptr: tl.tensor, table_ptr: tl.tensor, offsets: tl.tensor, inside: tl.tensor, BY_TABLE: tl.constexpr
 ) -> tl.tensor:
     values = tl.load(ptr + offsets, inside, 0)
-    if BY_TABLE:  # fp8 comes as bytes, since not every GPU converts every kind of it
+    if BY_TABLE:  # fp8 comes as bytes, since not every GPU converts every kind of it.
         values = tl.load(table_ptr + values.to(tl.int32))
     return values
 
@@ -55,26 +55,26 @@ def _high_half(integers: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def wide(value: tl.constexpr) -> tl.tensor:
-    """A constant with all its 64 bits."""
+def fp64(value: tl.constexpr) -> tl.tensor:
+    """Returns a constant in fp64. A plain literal would be cut to fp32."""
     return tl.full((), value, tl.float64)
 
 
 @triton.jit
 def ulps(error: tl.tensor, size: tl.tensor, EPS: tl.constexpr, TINY: tl.constexpr) -> tl.tensor:
-    exponent = tl.maximum(size, wide(TINY)).to(tl.int64, bitcast=True) & 0x7FF0000000000000
-    return error / exponent.to(tl.float64, bitcast=True) * wide(1 / EPS)
+    exponent = tl.maximum(size, fp64(TINY)).to(tl.int64, bitcast=True) & 0x7FF0000000000000
+    return error / exponent.to(tl.float64, bitcast=True) * fp64(1 / EPS)
 
 
 @triton.jit
 def judged_ratio(error: tl.tensor, allowed: tl.tensor, past: tl.tensor) -> tl.tensor:
-    ratio = error / (allowed.to(tl.float64) + wide(LIMIT_FLOOR))
+    ratio = error / (allowed.to(tl.float64) + fp64(LIMIT_FLOOR))
     ratio = tl.where(ratio == ratio, ratio, 0.0)
-    over = tl.minimum(tl.maximum(ratio, wide(JUST_OVER)), wide(LARGEST_RATIO))
-    return tl.where(past, over, tl.minimum(ratio, wide(1.0)))
+    over = tl.minimum(tl.maximum(ratio, fp64(JUST_OVER)), fp64(LARGEST_RATIO))
+    return tl.where(past, over, tl.minimum(ratio, fp64(1.0)))
 
 
-# Unspecialised, so that it compiles once for a pair of dtypes and not again for each new shape.
+# It is not specialised, so that it compiles once for a pair of dtypes and not again for each new shape.
 @triton.jit(
     do_not_specialize=[
         "rows",
@@ -142,7 +142,7 @@ def careful_pass(
             actual = tl.where(finite, actual, 0.0)
             size = tl.abs(expected)
 
-            if EPS == 0:  # integers, in halves, since fp64 cannot tell large ones apart
+            if EPS == 0:  # Integers are subtracted in halves, since fp64 cannot tell large ones apart.
                 high = _high_half(given_actual) - _high_half(given_expected)
                 low = (given_actual.to(tl.int64) & 0xFFFFFFFF) - (given_expected.to(tl.int64) & 0xFFFFFFFF)
                 error = tl.abs(high.to(tl.float64) * 4294967296.0 + low.to(tl.float64))
@@ -150,13 +150,13 @@ def careful_pass(
             else:
                 error = tl.abs(actual - expected)
                 ulp = ulps(error, size, EPS, TINY)
-            relative = error / (size + wide(RELATIVE_FLOOR))
+            relative = error / (size + fp64(RELATIVE_FLOOR))
             if noise_ptr is not None:
                 allowed = tl.load(noise_ptr + offsets, inside, 0.0).to(JUDGED_IN) * rtol
             else:
                 allowed = tl.where(of_actual != 0, tl.abs(actual), size).to(JUDGED_IN) * rtol + atol
             past = error.to(JUDGED_IN) > allowed
-            ratio = tl.where(unmatched, wide(INF), judged_ratio(error, allowed, past))
+            ratio = tl.where(unmatched, fp64(INF), judged_ratio(error, allowed, past))
 
             mismatched += (past | unmatched).to(tl.int32)
             sum_error += error

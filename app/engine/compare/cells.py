@@ -1,7 +1,7 @@
 """What the fused kernels share. One program covers one cell of the overview.
 
 `totals` is an fp64 matrix with a column for each cell. Its rows are the Sums, then FLAGGED, OFFSET and the Maxima, of
-which RATIO is the last. One more value for each row follows the matrix: that row gathered over all cells.
+which RATIO is the last. One more value for each row follows the matrix: that row reduced over all cells.
 """
 
 import triton
@@ -25,7 +25,7 @@ JUST_OVER = tl.constexpr(errors.JUST_OVER)
 def bounds(
     cell: tl.tensor, rows: tl.tensor, columns: tl.tensor, cell_rows: tl.tensor, cell_columns: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """The 64-bit offset of the cell's first element, its height and its width."""
+    """Returns the 64-bit offset of the cell's first element, its height and its width."""
     across = (columns - 1) // cell_columns + 1
     top = (cell // across).to(tl.int64) * cell_rows
     left = (cell % across).to(tl.int64) * cell_columns

@@ -8,8 +8,8 @@ from kernelscope.schema.rules import Tolerance
 
 # In high precision a long sum loses far more than the last rounding does, so these are far above the dtype's eps.
 _HIGH_PRECISION_RTOL = {torch.float64: 1e-11, torch.float32: 5e-5}
-_STEPS_IN_16_BITS = 4  # a few roundings on the way; fp8 is so coarse that it gets one
-_MOST_ABOVE_QUARTILE = 8  # the RMS of normal data is 3 times its lower quartile; far more comes from outliers
+_STEPS_IN_16_BITS = 4  # This allows a few roundings on the way. fp8 is so coarse that it gets one.
+_MOST_ABOVE_QUARTILE = 8  # The RMS of normal data is 3 times its lower quartile. Far more comes from outliers.
 
 
 def relative_tolerance(dtype: torch.dtype) -> float:
@@ -30,9 +30,8 @@ def typical_size(tensor: torch.Tensor) -> float:
 def by_dtype(expected: torch.Tensor, actual: torch.Tensor, *passed_through: str | None) -> Tolerance:
     """Returns the tolerance for the coarsest dtype. `passed_through` names dtypes that were used on the way."""
     dtypes = [each.dtype for each in (expected, actual) if each.is_floating_point()]
-    dtypes += [
-        getattr(torch, TORCH_NAMES.get(name, "float16")) for name in passed_through if name
-    ]  # TF32 has fp16's bits
+    # TF32 has no dtype, and as many bits as fp16.
+    dtypes += [getattr(torch, TORCH_NAMES.get(name, "float16")) for name in passed_through if name]
     rtol = max(map(relative_tolerance, dtypes))
     subnormal_step = max(torch.finfo(dtype).smallest_normal * torch.finfo(dtype).eps for dtype in dtypes[:2])
     return Tolerance(float(f"{max(rtol * typical_size(expected), subnormal_step):.2g}"), float(f"{rtol:.2g}"))

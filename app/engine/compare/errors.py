@@ -8,9 +8,9 @@ import torch
 from kernelscope.schema.queries import Metric
 from kernelscope.schema.rules import Limit
 
-RELATIVE_FLOOR = 1e-6  # added to |expected|, so that values near zero do not swamp relative error
-LIMIT_FLOOR = 1e-30  # added to the limit in a ratio, so that a limit of zero still ranks mismatches by size
-LARGEST_RATIO = 1e38  # infinity is kept for unmatched NaNs and infinities
+RELATIVE_FLOOR = 1e-6  # It is added to |expected|, so that values near zero do not swamp relative error.
+LIMIT_FLOOR = 1e-30  # It is added to the limit in a ratio, so that a limit of zero still ranks mismatches by size.
+LARGEST_RATIO = 1e38  # Infinity is kept for unmatched NaNs and infinities.
 JUST_OVER = 1 + 2**-23
 
 
@@ -23,25 +23,25 @@ class Spacing(NamedTuple):
 
 @cache
 def spacing(*dtypes: torch.dtype) -> Spacing:
-    """That of the coarsest float among the dtypes."""
+    """Returns the spacing of the coarsest float among the dtypes."""
     floats = [torch.finfo(dtype) for dtype in dtypes if dtype.is_floating_point]
     return max((Spacing(info.eps, info.smallest_normal) for info in floats), default=Spacing(0.0, 0.0))
 
 
 def judging_dtype(*dtypes: torch.dtype) -> torch.dtype:
-    """The precision in which an error is held against its limit: fp32, unless that cannot hold the values."""
+    """Returns the dtype in which an error is compared with its limit: fp32, unless that cannot hold the values."""
     fits = all(dtype.is_floating_point and dtype.itemsize <= 4 for dtype in dtypes)
     return torch.float32 if fits else torch.float64
 
 
 def _halves(integers: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     unsigned = integers.dtype == torch.uint64
-    wide = integers.view(torch.int64) if unsigned else integers.to(torch.int64)
-    return (wide >> 32) & 0xFFFFFFFF if unsigned else wide >> 32, wide & 0xFFFFFFFF
+    as_int64 = integers.view(torch.int64) if unsigned else integers.to(torch.int64)
+    return (as_int64 >> 32) & 0xFFFFFFFF if unsigned else as_int64 >> 32, as_int64 & 0xFFFFFFFF
 
 
 class Errors:
-    """Each measure of two tensors of one shape, worked out when first asked for."""
+    """The error metrics of each element of two tensors of one shape, worked out when first asked for."""
 
     def __init__(
         self, expected: torch.Tensor, actual: torch.Tensor, limit: Limit, noise: torch.Tensor | None = None
@@ -66,8 +66,8 @@ class Errors:
 
     @cached_property
     def signed(self) -> torch.Tensor:
-        """Actual minus expected: 0 where both hold NaN or the same infinity, not finite for any other of those."""
-        if not self._spacing.eps:  # in halves, since float64 cannot tell large integers apart
+        """Returns actual minus expected. It is 0 for matching NaNs or infinities, and not finite for unmatched ones."""
+        if not self._spacing.eps:  # Integers are subtracted in halves, since float64 cannot tell large ones apart.
             (expected_high, expected_low), (actual_high, actual_low) = map(_halves, self._given)
             return (actual_high - expected_high).double() * 2.0**32 + (actual_low - expected_low).double()
         expected, actual = self._judged
@@ -103,14 +103,14 @@ class Errors:
 
     @cached_property
     def ratio(self) -> torch.Tensor:
-        """Error over limit. It is above 1 exactly where the element is a mismatch, however the division rounds."""
+        """Returns error over limit. It is above 1 exactly for a mismatch, however the division rounds."""
         ratio = (self.absolute / (self.allowed.double() + LIMIT_FLOOR)).nan_to_num_(nan=0.0)
         ratio = torch.where(self.mismatched, ratio.clamp(JUST_OVER, LARGEST_RATIO), ratio.clamp_max(1.0))
         return torch.where(self.finite, ratio, self.absolute)
 
     @cached_property
     def noise(self) -> torch.Tensor:
-        """Error over expected rounding. Integers have none, so for them it is the error over the limit."""
+        """Returns error over expected rounding. Integers have none, so for them it is the error over the limit."""
         return self.ratio if self._noise is None else self._over(self._noise.double())
 
     @cached_property

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from kernelscope.engine.compare import cells
 from kernelscope.engine.compare.careful_pass import as_bits, careful_pass, dtype_constants
 from kernelscope.engine.compare.errors import spacing
-from kernelscope.engine.compare.gather import gather
 from kernelscope.engine.compare.quick_pass import quick_pass
+from kernelscope.engine.compare.reduce_cells import reduce_cells
 from kernelscope.engine.compare.totals import MOST_CELLS, Comparison, cell_shape, matrix_shape, metrics_from
 from kernelscope.schema.rules import Limit
 
@@ -38,10 +38,11 @@ def compare_fused(
     quick = expected.numel() >= quick_from and expected.dtype in _QUICK_DTYPES and actual.dtype in _QUICK_DTYPES
     quick &= not limit.noise
 
-    def gathered() -> NDArray[np.float64]:
-        """The overview, then one value for each row of the totals."""
-        gather[(_ROWS,)](
-            *((expected, actual) if quick else (totals, totals)),  # unread then, so one compilation serves any dtype
+    def reduced() -> NDArray[np.float64]:
+        """Returns the overview, and then one value for each row of the totals."""
+        # The tensors are read only after the quick pass. Otherwise `totals` stands in, so that it compiles once.
+        reduce_cells[(_ROWS,)](
+            *((expected, actual) if quick else (totals, totals)),
             totals,
             count,
             *geometry,
@@ -54,18 +55,18 @@ def compare_fused(
             num_warps=32,
             enable_fp_fusion=False,
         )
-        # Into pinned memory, which takes a third of the time.
+        # A copy into pinned memory takes a third of the time.
         result = torch.empty(count + _ROWS, dtype=torch.float64, device="cpu", pin_memory=totals.is_cuda)
-        values = result.numpy()  # while the GPU is still at work
+        values = result.numpy()  # This overlaps with the GPU's work.
         result.copy_(totals[(_ROWS - 1) * count :])
         return values
 
     if quick:
         _quick(expected, actual, limit, totals, count, geometry)
-        result = gathered()
+        result = reduced()
     if not quick or result[count + _FLAGGED]:
         _careful(expected, actual, limit, noise, totals, count, geometry, every_cell=not quick)
-        result = gathered()
+        result = reduced()
     values = result[count:].tolist()
     metrics = metrics_from(expected, values[:_FLAGGED], values[_OFFSET + 1 :], int(values[_OFFSET]))
     return Comparison(metrics, result[:count].reshape(down, across))
@@ -135,5 +136,5 @@ def _loadable(tensor: torch.Tensor) -> torch.Tensor:
 
 @cache
 def _fp8_table(dtype: torch.dtype, device: torch.device) -> torch.Tensor | None:
-    """The value of each of the 256 bytes."""
+    """Returns the value of each of the 256 bytes in an fp8 dtype, or None for another dtype."""
     return torch.arange(256, dtype=torch.uint8).view(dtype).float().to(device) if _is_fp8(dtype) else None

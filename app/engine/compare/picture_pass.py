@@ -6,13 +6,13 @@ import torch
 import triton
 import triton.language as tl
 
-from kernelscope.engine.compare.careful_pass import INF, as_bits, dtype_constants, from_bits, judged_ratio, ulps, wide
+from kernelscope.engine.compare.careful_pass import INF, as_bits, dtype_constants, fp64, from_bits, judged_ratio, ulps
 from kernelscope.engine.compare.cells import RELATIVE_FLOOR
 from kernelscope.schema.queries import Metric, Region
 from kernelscope.schema.rules import Limit
 
 _AXES = 4
-_BLOCK, _PROGRAMS = 1024, 4096  # cells are split until there are about as many programs
+_BLOCK, _PROGRAMS = 1024, 4096  # Cells are split until there are about this many programs.
 # For each of the four axes: where the region starts and stops, the elements to a cell, and the stride.
 _Axis = tuple[int, int, int, int]
 
@@ -21,7 +21,7 @@ _Axis = tuple[int, int, int, int]
 def _span(
     cell: tl.tensor, geometry_ptr: tl.tensor, AXIS: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
-    """Takes one axis off the cell's number: what is left of that, the cell's offset and length, and the stride."""
+    """Takes one axis off the cell's number. Returns the rest of it, the cell's offset and length, and the stride."""
     start, stop = tl.load(geometry_ptr + 4 * AXIS), tl.load(geometry_ptr + 4 * AXIS + 1)
     step, stride = tl.load(geometry_ptr + 4 * AXIS + 2), tl.load(geometry_ptr + 4 * AXIS + 3)
     count = tl.cdiv(stop - start, step)
@@ -39,7 +39,7 @@ def _measure(
     EPS: tl.constexpr,
     TINY: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """The metric, and whether it is a mismatch, as errors.py defines them."""
+    """Returns the metric, and whether it is a mismatch, as errors.py defines them."""
     finite = (tl.abs(expected) < INF) & (tl.abs(actual) < INF)
     signed = tl.where((expected == actual) | ((expected != expected) & (actual != actual)), 0.0, actual - expected)
     error = tl.abs(signed)
@@ -49,7 +49,7 @@ def _measure(
     elif METRIC == "noise":
         value = tl.where(finite, error / noise.to(tl.float64), error)
     elif METRIC == "relative":
-        value = tl.where(finite, error / (tl.abs(expected) + wide(RELATIVE_FLOOR)), error)
+        value = tl.where(finite, error / (tl.abs(expected) + fp64(RELATIVE_FLOOR)), error)
     elif METRIC == "ulp":
         value = tl.where(finite, ulps(error, tl.abs(expected), EPS, TINY), error)
     elif METRIC == "differs":
@@ -124,9 +124,10 @@ def fused_picture(
     region: Region,
     steps: list[int],
 ) -> torch.Tensor | None:
-    """For the expected and actual values and the noise, with so many elements to a cell along each axis.
+    """Returns each cell's highest value, its lowest negated, and whether it holds a mismatch, stacked.
 
-    It stacks each cell's highest value, its lowest negated, and whether it holds a mismatch. None if it cannot.
+    `tensors` are the expected values, the actual ones and the noise, and `steps` is the size of a cell along each
+    axis. Returns None for dtypes and shapes that the kernel does not take.
     """
     expected, actual, noise = tensors
     axes = _merged(
@@ -140,7 +141,7 @@ def fused_picture(
     shape = [-(-(stop - start) // step) for (start, stop), step in zip(region, steps, strict=True)]
     parts = max(1, min(_PROGRAMS // math.prod(shape), math.prod(lengths) // _BLOCK))
     cells = torch.empty(3, *shape, parts, dtype=torch.float64, device=expected.device)
-    # Few shapes of block, since each is compiled by itself, and a zoom must not wait for that.
+    # There are few block shapes, since each is compiled by itself, and a zoom must not wait for that.
     columns = 128 if lengths[-1] > 32 or len(axes) == 1 else 8
     by_noise = bool(limit.noise) and noise is not None
     _picture[math.prod(shape), parts](
@@ -164,7 +165,7 @@ def fused_picture(
 
 
 def _merged(axes: list[_Axis], shape: torch.Size) -> list[_Axis]:
-    """An axis that lies whole in one cell becomes part of the one before it."""
+    """Merges each axis that lies whole in one cell into the axis before it."""
     merged: list[_Axis] = []
     for (start, stop, step, stride), size in zip(axes, shape, strict=True):
         if merged and stop - start == size <= step:

@@ -1,4 +1,4 @@
-"""The comparison in plain PyTorch: used on the CPU, and the yardstick for the fused pass."""
+"""The comparison in plain PyTorch: used on the CPU, and as the reference in the tests of the fused pass."""
 
 import torch
 

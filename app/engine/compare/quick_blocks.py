@@ -16,25 +16,28 @@ from kernelscope.engine.compare.totals import Maxima, Sums
 from kernelscope.schema.rules import Limit
 
 Tensor = torch.Tensor
-_SMALLEST = {torch.float32: 1e-14, torch.float64: 1e-140}  # below this a square is lost
+_SMALLEST = {torch.float32: 1e-14, torch.float64: 1e-140}  # Below this a square underflows.
 
 
 class QuickBlocks:
     def __init__(self, expected: torch.dtype, actual: torch.dtype, limit: Limit, most: int) -> None:
         self._limit, self._spacing = limit, spacing(expected, actual)
         self._dtype = judging_dtype(expected, actual)
-        self._room = torch.empty(5, most, dtype=self._dtype)
+        self._buffers = torch.empty(5, most, dtype=self._dtype)
         self._bits, self._exponent = (
             (torch.int32, 0xFF << 23) if self._dtype == torch.float32 else (torch.int64, 0x7FF << 52)
         )
 
     def totals(self, expected: Tensor, actual: Tensor, noise: Tensor | None) -> tuple[Sums, Maxima, Tensor] | None:
-        """And each element's error over its limit, until the next call. None if the block holds extreme values."""
+        """Returns the sums, the maxima and each element's error over its limit, or None for extreme values.
+
+        The next call overwrites the last of the three.
+        """
         limit, shape = self._limit, expected.shape
-        wide_expected, wide_actual, error, size, work = self._room[:, : expected.numel()]
+        expected_buffer, actual_buffer, error, size, work = self._buffers[:, : expected.numel()]
         expected, actual = (
-            each.view(-1) if each.dtype == self._dtype else room.copy_(each.view(-1))
-            for each, room in ((expected, wide_expected), (actual, wide_actual))
+            each.view(-1) if each.dtype == self._dtype else buffer.copy_(each.view(-1))
+            for each, buffer in ((expected, expected_buffer), (actual, actual_buffer))
         )
         torch.sub(actual, expected, out=error)
         squares, cross, squared_error = (
@@ -45,7 +48,7 @@ class QuickBlocks:
             0 < each < _SMALLEST[self._dtype] for each in (max_error, max_expected)
         ):
             return None
-        # By way of the error, which keeps more digits of the cosine, unless the two have little in common.
+        # Going by way of the error keeps more digits of the cosine, unless the two have little in common.
         close = squared_error < squares / 4
         product = squares + cross if close else float(expected @ actual)
         squared_actual = squares + 2 * cross + squared_error if close else float(actual @ actual)

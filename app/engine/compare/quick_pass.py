@@ -39,8 +39,8 @@ def _allowed(
 
 
 @triton.jit
-def _agree(ratio: tl.tensor, past: tl.tensor) -> tl.tensor:
-    """Above 1 exactly for a mismatch, however the reciprocal rounded."""
+def _clamped_ratio(ratio: tl.tensor, past: tl.tensor) -> tl.tensor:
+    """Returns the ratio, made to lie above 1 exactly for a mismatch, however the reciprocal rounded."""
     return tl.where(past, tl.maximum(ratio, JUST_OVER), tl.minimum(ratio, 1.0))
 
 
@@ -76,7 +76,7 @@ def quick_pass(
         column = (0 if FLAT else outer) + tl.arange(0, BLOCK_COLUMNS)[None, :]
         offsets = first + row.to(tl.int64) * columns + column
         for inner in tl.range(0, width if FLAT else height, BLOCK_COLUMNS if FLAT else BLOCK_ROWS, num_stages=STAGES):
-            # Outside, two zeros add nothing to any figure.
+            # Masked lanes load two zeros, which add nothing to any metric.
             inside = (column < width - inner) if FLAT else (row < height - inner) & (column < width)
             expected = tl.load(expected_ptr + offsets, inside, 0.0).to(tl.float32)
             actual = tl.load(actual_ptr + offsets, inside, 0.0).to(tl.float32)
@@ -123,7 +123,7 @@ def quick_pass(
     put(totals_ptr, OFFSET, -1.0)
     for i in tl.static_range(3):
         put(totals_ptr, MAXIMA + i, maxima[i])
-    put(totals_ptr, RATIO, _agree(ratio, count > 0))
+    put(totals_ptr, RATIO, _clamped_ratio(ratio, count > 0))
 
 
 @triton.jit
@@ -140,7 +140,7 @@ def worst_in_cell(
     BLOCK: tl.constexpr,
     ON_GPU: tl.constexpr,
 ) -> tl.tensor:
-    """The offset of a cell's worst element. Reading one cell again is cheaper than tracking that in all of them."""
+    """Returns the offset of a cell's worst element. Reading one cell again is cheaper than tracking it in all."""
     best_ratio = tl.zeros((BLOCK,), tl.float32)
     best_offset = tl.zeros((BLOCK,), tl.int64)
     for start in range(0, height * width, BLOCK):
@@ -150,7 +150,7 @@ def worst_in_cell(
         actual = tl.load(actual_ptr + offsets, at < height * width, 0.0).to(tl.float32)
         error = tl.abs(actual - expected)
         allowed = _allowed(expected, actual, atol, rtol, OF_ACTUAL)
-        ratio = _agree(error * _reciprocal(allowed + LIMIT_FLOOR, ON_GPU), error > allowed)
+        ratio = _clamped_ratio(error * _reciprocal(allowed + LIMIT_FLOOR, ON_GPU), error > allowed)
         best_offset = tl.where(ratio > best_ratio, offsets, best_offset)
         best_ratio = tl.maximum(best_ratio, ratio)
     return tl.min(tl.where(best_ratio == tl.max(best_ratio), best_offset, 2**62))

@@ -1,4 +1,4 @@
-"""The sums and maxima that a pass gathers, and the figures that follow from them."""
+"""The sums and maxima that a pass gathers, and the metrics that follow from them."""
 
 import math
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ class Sums(NamedTuple):
     product: float
     squared_expected: float
     squared_actual: float
-    nonfinite: float  # pairs in which either side is
+    nonfinite: float  # pairs in which either value is NaN or infinite
     nonfinite_mismatched: float
     expected_nan: float
     expected_inf: float
@@ -45,15 +45,15 @@ class Comparison(NamedTuple):
 
 
 def matrix_shape(tensor: torch.Tensor) -> tuple[int, int]:
-    """The last axis across, all others down."""
+    """Returns the tensor's shape as a matrix, with the last axis across and all others down."""
     return math.prod(tensor.shape[:-1]), tensor.shape[-1] if tensor.dim() else 1
 
 
 def cell_shape(rows: int, columns: int) -> tuple[int, int]:
-    """How many rows and columns one cell of the overview covers: about 128 by 128 cells, whatever the shape."""
+    """Returns the rows and columns that one cell covers, so that the overview has about 128 by 128 cells."""
     across = max(_OVERVIEW_SIDE, _OVERVIEW_SIDE**2 // max(rows, 1))
     width = max(1, -(-columns // across))
-    if rows * columns > 2**22:  # a cell is one GPU program, which reads fastest in long aligned runs
+    if rows * columns > 2**22:  # A cell is one GPU program, which reads fastest in long aligned runs.
         width = -(-width // 128) * 128
     down = max(1, _OVERVIEW_SIDE**2 // max(1, -(-columns // width)))
     return max(1, -(-rows // down)), width

@@ -15,8 +15,10 @@ def drift(run: Run, request: DriftRequest) -> Drift:
         along = _along(run, error_map, request.axis)
         restarted = run.find("restarted", error_map.actual, error_map.output) is not None
         stepped = restarted and request.axis == run.info.output(error_map.output).step_axis
-        anew = _along(run, replace(error_map, restarted=True), request.axis) if stepped else None
-        curves.append(Curve(error_map.actual, along, _refine(run, error_map, request.axis, along), anew))
+        from_restarts = _along(run, replace(error_map, restarted=True), request.axis) if stepped else None
+        curves.append(
+            Curve(error_map.actual, along, _first_mismatch(run, error_map, request.axis, along), from_restarts)
+        )
     band, baseline = (_along(run, each, request.axis) if each else None for each in (request.band, request.baseline))
     return Drift(tuple(curves), band, baseline)
 
@@ -27,7 +29,7 @@ def _along(run: Run, error_map: ErrorMap, axis: int, span: tuple[int, int] | Non
     return tile(run, TileRequest(error_map, tuple(region), None, axis, 1, _CURVE_POINTS))
 
 
-def _refine(run: Run, error_map: ErrorMap, axis: int, along: Tile) -> int | None:
+def _first_mismatch(run: Run, error_map: ErrorMap, axis: int, along: Tile) -> int | None:
     """Returns the first position along the axis that holds a mismatch."""
     over = along.over.numpy()[0]
     if not over.any():
@@ -36,4 +38,4 @@ def _refine(run: Run, error_map: ErrorMap, axis: int, along: Tile) -> int | None
     if along.column_step == 1:
         return start
     span = start, min(start + along.column_step, along.columns[1])
-    return _refine(run, error_map, axis, _along(run, error_map, axis, span))
+    return _first_mismatch(run, error_map, axis, _along(run, error_map, axis, span))

@@ -11,7 +11,7 @@ from kernelscope.engine.run import Run
 from kernelscope.schema.queries import Element, Elements, ErrorMap, WorstRequest
 from kernelscope.schema.saved import Role
 
-_RUN = 2**13
+_CHUNK = 2**13
 
 
 def worst(run: Run, request: WorstRequest) -> Elements:
@@ -23,7 +23,7 @@ def worst(run: Run, request: WorstRequest) -> Elements:
         return Elements(
             tuple(replace(each, index=tuple(indices[i].tolist())) for each, i in zip(elements, order, strict=True))
         )
-    if indices_found := _worst_by_runs(run, request):
+    if indices_found := _worst_by_chunks(run, request):
         return Elements(_elements(run, request.error_map, indices_found))
     found: list[tuple[float, tuple[int, ...]]] = []
     for block, errors in run.operands(request.error_map).errors(request.region):
@@ -36,16 +36,16 @@ def worst(run: Run, request: WorstRequest) -> Elements:
     return Elements(_elements(run, request.error_map, [index for _, index in found]))
 
 
-def _worst_by_runs(run: Run, request: WorstRequest) -> list[tuple[int, ...]] | None:
-    """Finds the worst elements of a whole tensor on a GPU. The N worst lie in the N worst runs of one pass."""
+def _worst_by_chunks(run: Run, request: WorstRequest) -> list[tuple[int, ...]] | None:
+    """Finds the worst elements of a whole tensor on a GPU. The N worst lie in the N worst chunks of one pass."""
     operands = run.operands(request.error_map)
     tensor, count = operands.actual, operands.actual.numel()
     if request.region != whole(tensor):
         return None
-    if (runs := operands.flat().fused_cells(request.error_map.metric, ((0, count),), [_RUN])) is None:
+    if (chunks := operands.flat().fused_cells(request.error_map.metric, ((0, count),), [_CHUNK])) is None:
         return None
-    order = runs[:2].amax(0).nan_to_num(nan=torch.inf, posinf=torch.inf).argsort(descending=True, stable=True)
-    at = (order[: request.count].sort().values[:, None] * _RUN + torch.arange(_RUN, device=tensor.device)).flatten()
+    order = chunks[:2].amax(0).nan_to_num(nan=torch.inf, posinf=torch.inf).argsort(descending=True, stable=True)
+    at = (order[: request.count].sort().values[:, None] * _CHUNK + torch.arange(_CHUNK, device=tensor.device)).flatten()
     at = at[at < count]
     best = _sizes(operands.errors_at(at), request.error_map).argsort(descending=True, stable=True)[: request.count]
     return [index_in(request.region, offset) for offset in at[best].tolist()]

@@ -16,16 +16,16 @@ def marks_of(run: Run, candidate: str, output: str) -> torch.Tensor | None:
 
 
 def origin(run: Run, request: OriginRequest) -> Origin:
+    """Returns the programs and source lines that stored one element."""
     marks = marks_of(run, request.candidate, request.output)
     if marks is None:
         return Origin(request.index, None)
     lengths = zip(request.index, request.shape, marks.shape, strict=True)
-    index = tuple(int(_like(torch.tensor(at), real, own)) for at, real, own in lengths)
+    index = tuple(int(_matching_position(torch.tensor(at), real, own)) for at, real, own in lengths)
     mark, implementation, stores = int(marks[index]), run.info.implementations[request.candidate], []
     for number in filter(None, (mark & STORE, mark >> BITS & STORE)):
-        launch, _, *program, site, atomic = run.tensors[TensorKey("store table", request.candidate, None)][
-            number
-        ].tolist()
+        table = run.tensors[TensorKey("store table", request.candidate, None)]
+        launch, _, *program, site, atomic = table[number].tolist()
         stores.append(
             Store(
                 launch,
@@ -47,18 +47,20 @@ def grid(run: Run, request: GridRequest) -> Grid:
         if axis is not None:
             start, stop = view.region[axis]
             at[axis] = torch.arange(start, stop, -(-(stop - start) // most)).unsqueeze(1 - place)
-    own = [_like(each, real, length) for each, real, length in zip(at, request.shape, marks.shape, strict=True)]
+    own = [
+        _matching_position(each, real, length)
+        for each, real, length in zip(at, request.shape, marks.shape, strict=True)
+    ]
     numbers = marks[tuple(own)].cpu() & STORE
-    owners = run.tensors[TensorKey("store table", request.candidate, None)].cpu()[
-        numbers, 1:5
-    ]  # the launch, and the program
-    laps = [(each - like).expand(numbers.shape) for each, like in zip(at, own, strict=True)]
-    owners = torch.cat([owners, torch.stack(laps, -1)], -1).add_(1).mul_(numbers[..., None] > 0)
+    table = run.tensors[TensorKey("store table", request.candidate, None)].cpu()
+    owners = table[numbers, 1:5]  # These columns identify the launch and the program.
+    shifts = [(each - like).expand(numbers.shape) for each, like in zip(at, own, strict=True)]
+    owners = torch.cat([owners, torch.stack(shifts, -1)], -1).add_(1).mul_(numbers[..., None] > 0)
     down, across = (owners.diff(dim=axis).any(-1).numpy() for axis in (0, 1))
     return Grid((Array.of(down), Array.of(across)))
 
 
-def _like(at: torch.Tensor, real: int, own: int) -> torch.Tensor:
+def _matching_position(at: torch.Tensor, real: int, own: int) -> torch.Tensor:
     """Returns the position on a shrunk axis that has the same place in its tile, and is in the last tile if this is."""
     if (cut := real - own) <= 0:
         return at.clamp_max(own - 1)

@@ -14,7 +14,7 @@ def stored_value(implementation: str, value: torch.Tensor) -> StoredValue:
     bits = f"{raw:0{width}b}"
     if value.is_floating_point():
         mantissa = round(-math.log2(torch.finfo(value.dtype).eps))
-        digits = math.ceil(1 + (mantissa + 1) * math.log10(2))  # enough to tell neighbours apart
+        digits = math.ceil(1 + (mantissa + 1) * math.log10(2))  # These are enough to tell neighbours apart.
         text = f"{value.double().item():.{digits}g}"
         bits = f"{bits[0]} {bits[1 : width - mantissa]} {bits[width - mantissa :]}"
     else:

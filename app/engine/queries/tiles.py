@@ -1,4 +1,4 @@
-"""A picture of a region."""
+"""Reduces a region of an output to the cells of a heatmap."""
 
 import torch
 
@@ -26,9 +26,9 @@ def tile(run: Run, request: TileRequest) -> Tile:
     values = torch.where(lowest > highest, -lowest, highest) if error_map.metric in SIGNED else highest
     marked, unwritten = None, run.find("unwritten", error_map.actual, error_map.output)
     if unwritten is not None and error_map.metric != "expected":
-        blank = MaxPicture((height, width), steps, unwritten.device)
-        blank.add(_worst_of_others(cut(unwritten, region).view(torch.uint8), *axes), 0, 0)
-        marked = Array.of((blank.cells > 0).cpu().numpy())
+        pooled = MaxPicture((height, width), steps, unwritten.device)
+        pooled.add(_worst_of_others(cut(unwritten, region).view(torch.uint8), *axes), 0, 0)
+        marked = Array.of((pooled.cells > 0).cpu().numpy())
     shown, past = (Array.of(each.cpu().numpy()) for each in (values, over > 0))
     return Tile(shown, past, rows, columns, *steps, _peak(run, error_map), marked)
 
@@ -78,10 +78,11 @@ def _worst_of_others(values: torch.Tensor, row_axis: int | None, column_axis: in
 
 
 def _peak(run: Run, error_map: ErrorMap) -> float:
-    if error_map.metric == "noise":  # where the colours turn warm
+    """Returns the value by which the colours are scaled. For the noise, it is the limit."""
+    if error_map.metric == "noise":
         info = run.info.noise.get(error_map.output)
         return error_map.limit.noise or (ELEMENT_LIMIT * info.slack if info else 1.0)
-    if error_map.metric in ("ratio", "relative", "differs"):  # these have a natural scale
+    if error_map.metric in ("ratio", "relative", "differs"):  # These have a natural scale.
         return 1.0
     metrics = run.metrics(error_map.output, error_map.actual, error_map.expected)
     errors = {"absolute": metrics.max_abs, "signed": metrics.max_abs, "ulp": metrics.max_ulp}

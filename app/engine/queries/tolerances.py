@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import torch
 from msgspec.structs import replace
@@ -33,6 +34,7 @@ _NEXT_LOWER_PRECISION = {torch.float64: ("fp32", 23), torch.float32: ("fp16", 10
 
 
 def required_tolerance(run: Run, candidate: str) -> RequiredTolerance:
+    """Returns for each of `RTOLS` the smallest atol with which the candidate passes."""
     atols, typical = [0.0] * len(RTOLS), []
     for output in run.info.implementations[candidate].outputs:
         expected = run.values(REFERENCE, output)
@@ -42,7 +44,8 @@ def required_tolerance(run: Run, candidate: str) -> RequiredTolerance:
             return RequiredTolerance((math.inf,) * len(RTOLS), 0.0)
         typical.append(typical_size(expected))
         for size, error in _finite(run, candidate, output):
-            size = size * expected.is_floating_point()  # no rtol loosens an integer
+            if not expected.is_floating_point():  # No rtol loosens an integer.
+                size = torch.zeros_like(size)
             found = torch.stack([(error - rtol * size).max() for rtol in RTOLS]).tolist()
             atols = list(map(max, atols, found))
     return RequiredTolerance(tuple(atols), min(typical, default=0.0))
@@ -81,7 +84,7 @@ def injections(run: Run, request: InjectionRequest) -> InjectedFaults:
     faults = tuple(
         tried(name, values)
         for name, values in _with_faults(expected, right)
-        if run.remember(("harmed", output, name), lambda values=values: _differs(values, right, expected.dtype))  # type: ignore[misc]
+        if run.remember(("fault shows", output, name), partial(_differs, values, right, expected.dtype))
     )
     return InjectedFaults(faults, tried("the truth, rounded", right) if right is not expected else None)
 
@@ -91,8 +94,9 @@ def _differs(faulty: torch.Tensor, right: torch.Tensor, dtype: torch.dtype) -> b
 
 
 def _with_faults(expected: torch.Tensor, truth: torch.Tensor) -> Iterator[tuple[str, torch.Tensor]]:
+    """Yields the name of each injected fault, and the right answer with that fault."""
     right = truth.double() if truth.is_floating_point() else truth
-    kept = ~right.isfinite()  # a mask's infinities would give any damage away
+    kept = ~right.isfinite()  # A mask's infinities stay, since losing one fails any tolerance.
     yield "all zeros", right * 0 if not kept.any() else torch.where(kept, right, 0)
     tile = right.clone().view(-1, right.shape[-1] if right.dim() else 1)
     tile[-_TILE:, -_TILE:] = tile[-_TILE:, -_TILE:].masked_fill(tile[-_TILE:, -_TILE:].isfinite(), 0)
@@ -107,7 +111,7 @@ def _with_faults(expected: torch.Tensor, truth: torch.Tensor) -> Iterator[tuple[
     yield "one element off by 10%", one
     yield "1% too large", right * 1.01
     name, bits = _NEXT_LOWER_PRECISION.get(expected.dtype, ("fp8", 3))
-    mantissa, exponent = right.frexp()  # its precision alone, without its range
+    mantissa, exponent = right.frexp()  # Only the dtype's precision is emulated, and not its range.
     yield f"rounded as in {name}", (mantissa * 2 ** (bits + 1)).round().ldexp(exponent - bits - 1)
 
 

@@ -8,7 +8,7 @@ from kernelscope.engine.compare.quick_pass import worst_in_cell
 
 
 @triton.jit(do_not_specialize=["cells", "rows", "columns", "cell_rows", "cell_columns"])
-def gather(
+def reduce_cells(
     expected_ptr: tl.tensor,
     actual_ptr: tl.tensor,
     totals_ptr: tl.tensor,
@@ -24,7 +24,7 @@ def gather(
     CELLS: tl.constexpr,
     ON_GPU: tl.constexpr,
 ) -> None:
-    """One program for each row of `totals`."""
+    """Reduces one row of `totals` in each program."""
     row = tl.program_id(0)
     at = tl.arange(0, CELLS)
     values = tl.load(totals_ptr + tl.where(row == OFFSET, RATIO, row) * cells + at, at < cells, 0.0)
