@@ -33,9 +33,8 @@ class Result(NamedTuple):
     def title(self) -> str:
         verdict = self.judgement.verdict
         label = os.path.basename(self.report.run.file or "") or self.label
-        return f"{wording.MARKS[verdict]} {verdict}: {self.report.run.name} · {self.candidate}" + f" ({label})" * bool(
-            label
-        )
+        title = f"{wording.MARKS[verdict]} {verdict}: {self.report.run.name} · {self.candidate}"
+        return f"{title} ({label})" if label else title
 
 
 class Change(NamedTuple):
@@ -45,17 +44,17 @@ class Change(NamedTuple):
 
 
 def changes(before: Result, after: Result) -> list[Change]:
-    """What is newly broken comes first."""
+    """Returns the change in each output and each guard's finding, with what is newly broken first."""
     old, new = before.judgement, after.judgement
     names = dict.fromkeys(check.output for each in (old, new) for check in each.checks)
     found = [_of_output(name, old.check(name), new.check(name), before, after) for name in names]
     # Only violations are compared, since an experiment's finding may be absent only because it was never run.
-    guarded = [
-        {each.cause: each for each in implementation.report.run.implementations[implementation.candidate].violations}
-        for implementation in (before, after)
+    violations = [
+        {each.cause: each for each in result.report.run.implementations[result.candidate].violations}
+        for result in (before, after)
     ]
-    for cause, finding in (guarded[0] | guarded[1]).items() if not (old.error or new.error) else ():
-        state = _state(cause in guarded[0], cause in guarded[1])
+    for cause, finding in (violations[0] | violations[1]).items() if not (old.error or new.error) else ():
+        state = _state(cause in violations[0], cause in violations[1])
         found.append(Change(state, wording.finding_title(finding), finding.summary))
     found += [Change("not compared", each.candidate, each.summary) for each in (old, new) if each.error]
     order = ("newly broken", "still wrong", "fixed", "not compared", "still right")
@@ -63,13 +62,13 @@ def changes(before: Result, after: Result) -> list[Change]:
 
 
 def shared_outputs(before: Result, after: Result) -> list[str]:
-    """Those that both have, in the order of `changes`."""
+    """Returns the outputs that both results have, in the order of `changes`."""
     held = [{check.output for check in each.judgement.checks if check.metrics.elements} for each in (before, after)]
     return [each.subject for each in changes(before, after) if each.subject in held[0] & held[1]]
 
 
 def shared_axis(before: Result, after: Result, output: str) -> int | None:
-    """To follow in both: the steps, or else the longest."""
+    """Returns the axis along which to plot both results: the steps, or else the longest."""
     old, new = (each.report.run.output(output) for each in (before, after))
     if len(old.shape) != len(new.shape) or not old.shape:
         return None
@@ -77,7 +76,7 @@ def shared_axis(before: Result, after: Result, output: str) -> int | None:
 
 
 def caveat(before: Result, after: Result) -> str:
-    """What else differs, and so may account for a change."""
+    """Returns a sentence on what else differs between the runs, and so may account for a change."""
     old, new = (_conditions(each.report.run, each.report.choice) for each in (before, after))
     differing = [
         f"{name} ({old[name] or 'none'}, then {new[name] or 'none'})" for name in old if old[name] != new[name]
@@ -86,7 +85,7 @@ def caveat(before: Result, after: Result) -> str:
 
 
 def source_changes(before: Result, after: Result) -> str:
-    """As a unified diff. Files go together by name, or if each run has only one."""
+    """Returns a unified diff of the sources. Files are paired by name, unless each run has only one."""
     old, new = (
         {os.path.basename(file): text for file, text in each.report.run.sources.items()} for each in (before, after)
     )

@@ -15,7 +15,7 @@ from kernelscope.schema.report import Verdict
 NAN_COLOUR, INF_COLOUR, UNWRITTEN_COLOUR = "#ff2bd6", "#19e65a", "#00d5e6"
 _NOT_KEPT = "#8c8c8c"
 KEY = ((NAN_COLOUR, "NaN"), (INF_COLOUR, "infinity"), (UNWRITTEN_COLOUR, "never written"))
-_PAST_LIMIT = ("#ffc53d", "#f2711c", "#d11f1f")  # warm colours mean this and nothing else on an error scale
+_PAST_LIMIT = ("#ffc53d", "#f2711c", "#d11f1f")  # On an error scale, warm colours mean this and nothing else.
 _MAGNITUDE = ("#3f7fc4", "#6a4bc4")
 _NEGATIVE, _POSITIVE = "#2a7de1", "#b9772b"
 _DECADES = 6
@@ -68,19 +68,19 @@ class ColourScale:
 
     @property
     def limit(self) -> float | None:
-        """For the measures that have one. It lies at the middle of both scales."""
+        """Returns the limit, for the metrics that have one. It lies at the middle of the linear and the log scale."""
         return self.peak if self.metric in ("ratio", "noise") else None
 
     @property
     def top(self) -> float:
-        """Fixed for error over limit, so that rounding noise is never stretched into alarm."""
+        """Returns the top of the scale. It follows the limit if there is one, so that rounding never looks alarming."""
         if self.limit:
             return self.limit * (1e3 if self.log else 2.0)
         peak = min(self.peak, 1e300) or 1.0
         return float(10.0 ** math.ceil(math.log10(max(peak, 1e-300))) if self.log else peak)
 
     def magnitude(self, values: Any) -> NDArray[np.float64]:
-        """From 0 to 1, whatever the sign. NaN and infinity are 1."""
+        """Returns where each value's size lies on the scale, from 0 to 1. NaN and infinity are 1."""
         with np.errstate(all="ignore"):
             share = np.abs(np.asarray(values, np.float64)) / self.top
             return np.asarray(np.nan_to_num(1 + np.log10(share) / _DECADES if self.log else share, nan=1.0).clip(0, 1))
@@ -108,7 +108,7 @@ class ColourScale:
         return colours
 
     def bar(self) -> NDArray[np.uint8]:
-        """The colours from bottom to top, as a column."""
+        """Returns the colours from bottom to top, as a column."""
         if self.metric == "differs":
             return self.colours(np.array([[0.0], [1.0]]))
         places = np.linspace(-1 if self.signed else 0, 1, 256)
@@ -116,14 +116,17 @@ class ColourScale:
         return self.colours(np.copysign(sizes, places)[:, None])
 
     def ticks(self) -> list[tuple[float, str]]:
-        """Places on the bar, from 0 to 1, with their labels."""
+        """Returns places on the bar, from 0 to 1, with their labels."""
         if self.metric == "differs":
             return [(0.25, "equal"), (0.75, "differs")]
         powers = range(0, _DECADES, 2 if self.signed else 1)
         sizes = [self.top / 10**power for power in powers] if self.log else [self.top * n / 4 for n in (4, 3, 2, 1)]
         marks = [(float(self.magnitude(size)), formatting.number(size)) for size in sizes]
         if self.signed:
-            return [(0.5, "0"), *((0.5 + s * at / 2, f"{'-' * (s < 0)}{text}") for at, text in marks for s in (1, -1))]
+            ticks = [(0.5, "0")]
+            for at, text in marks:
+                ticks += [(0.5 + at / 2, text), (0.5 - at / 2, f"-{text}")]
+            return ticks
         if self.limit:
             marks = [
                 (at, f"limit {text}" if abs(at - 0.5) < 0.01 else f"≥{text}" if at == 1 else text) for at, text in marks
@@ -135,7 +138,7 @@ class ColourScale:
             return "≠" if value else "="
         if self.metric == "ratio" and math.isfinite(value):
             return formatting.ratio(value)
-        whole = value.is_integer() and abs(value) < 1e9  # token ids must not be rounded
+        whole = value.is_integer() and abs(value) < 1e9  # Token ids must not be rounded.
         return str(int(value)) if whole else formatting.number(value, 4 if self.signed else 3)
 
 

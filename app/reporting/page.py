@@ -18,7 +18,7 @@ from kernelscope.worker.client import Querier
 
 # Together these keep the page under 5 MB: a heatmap with its readout takes at most 0.2 MB.
 _MOST_CANDIDATES, _MOST_PICTURED, _MOST_ROWS = 8, 8, 40
-_LONGEST_TEXT, _LONGEST_NOTES, _MOST_SOURCE = 1000, 20_000, 100_000
+_LONGEST_TEXT, _LONGEST_NOTES, _MOST_SOURCE, _MOST_DIFF_LINES = 1000, 20_000, 100_000, 400
 
 
 @dataclass
@@ -34,7 +34,7 @@ class _Section:
 def as_html(
     query: Querier, report: Report, notes: str = "", before: Result | None = None, candidate: str | None = None
 ) -> str:
-    """`before` is set against `candidate`, or else against the one that fared worst."""
+    """Returns the page. `before` is compared with `candidate`, or else with the one that fared worst."""
     judgements = sorted(report.judgements, key=lambda each: -SEVERITY.index(each.verdict))[:_MOST_CANDIDATES]
     sections = [
         _section(query, Result(report, each.candidate), _MOST_PICTURED // len(judgements)) for each in judgements
@@ -45,13 +45,13 @@ def as_html(
         if len(text) <= room:
             sources[file], room = text, room - len(text)
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters["short"] = lambda text: text if len(text) <= _LONGEST_TEXT else text[:_LONGEST_TEXT] + "…"
+    environment.filters["short"] = _shortened
     template = environment.from_string(files("kernelscope.resources").joinpath("report.html").read_text("utf-8"))
     return template.render(
         report=report,
         run=report.run,
         sections=sections,
-        notes=notes[:_LONGEST_NOTES] + "…" * (len(notes) > _LONGEST_NOTES),
+        notes=_shortened(notes, _LONGEST_NOTES),
         comparison=before and _comparison(query, before, after),
         command=None if report.run.scripted else command(report.run.case, report.choice),
         sources=sources,
@@ -62,6 +62,10 @@ def as_html(
         formatting=formatting,
         pictures=pictures,
     )
+
+
+def _shortened(text: str, longest: int = _LONGEST_TEXT) -> str:
+    return text if len(text) <= longest else text[:longest] + "…"
 
 
 def _section(query: Querier, result: Result, most_pictured: int) -> _Section:
@@ -95,7 +99,7 @@ def _comparison(query: Querier, before: Result, after: Result) -> dict[str, obje
         if (axis := changes.shared_axis(before, after, name)) is not None:
             curves.append(pictures.curves(query, pair, name, axis))
     caveat = changes.caveat(before, after)
-    diff = changes.source_changes(before, after)[:_LONGEST_NOTES].splitlines()[:400]
+    diff = changes.source_changes(before, after)[:_LONGEST_NOTES].splitlines()[:_MOST_DIFF_LINES]
     return {
         "before": before,
         "after": after,

@@ -48,7 +48,7 @@ class Curves:
 def heatmap(
     query: Querier, result: Result, check: Check, title: str, close_up: bool = False, metric: Metric | None = None
 ) -> Heatmap:
-    """Close up, each cell is one element, and its readout has the two values."""
+    """Returns the heatmap of one output. In a close-up each cell is one element, and its readout has both values."""
     run, output = result.report.run, result.report.run.output(check.output)
     error_map = ErrorMap(
         run.id, output.name, result.candidate, check.against, check.limit, metric or fitting_metric(check.limit)
@@ -86,15 +86,16 @@ def heatmap(
 
 
 def curves(query: Querier, results: Sequence[tuple[str, Result]], output: str, axis: int) -> Curves:
-    """The worst error over its limit at each step, on a log scale, for each named result."""
+    """Returns the worst error over its limit at each step, on a log scale, for each named result."""
     found: list[tuple[str, str, str, Tile]] = []
     for number, (name, result) in enumerate(results):
         check, colour = result.judgement.check(output), LIGHT.curves[number % len(LIGHT.curves)]
         assert check
         error_map = ErrorMap(result.report.run.id, output, result.candidate, check.against, check.limit)
         (curve,) = query(result.report.run, DriftRequest((error_map,), axis), Drift).curves
-        found.append((name, colour, "10 4" * (number % 2), curve.tile))
-        found += [(f"{name}, restarted at each step", colour, "2 3", curve.restarted)] if curve.restarted else []
+        found.append((name, colour, "10 4" if number % 2 else "", curve.tile))
+        if curve.restarted:
+            found.append((f"{name}, restarted at each step", colour, "2 3", curve.restarted))
     logs = [np.log10(np.nan_to_num(tile.values.numpy()[0], nan=1e9).clip(1e-3, 1e9)) for *_, tile in found]
     low, high = np.floor(min(-1, *map(np.min, logs))), np.ceil(max(1, *map(np.max, logs)))
     steps = max(tile.columns[1] for *_, tile in found)

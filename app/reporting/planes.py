@@ -22,11 +22,12 @@ VALUES: tuple[Metric, ...] = ("actual", "expected")
 
 
 def fitting_metric(limit: Limit) -> Metric:
-    """The default measure follows the rule, so that its colours turn warm at that rule's limit."""
+    """Returns the default metric for a limit, so that the colours turn warm at that limit."""
     return "noise" if limit.noise else "differs" if limit == Limit() else "ratio"
 
 
 def usual_metric(current: Metric, fitting: Metric) -> Metric:
+    """Returns the metric to show after the rule has changed. One that follows no rule stays."""
     return fitting if current in ("noise", "ratio", "differs") else current
 
 
@@ -41,7 +42,7 @@ class Plane:
 
     @classmethod
     def usual(cls, output: OutputInfo, sliced: tuple[int, int] | None = None) -> Self:
-        """The last two axes that are longer than 1, but steps down the side where there are any."""
+        """Returns the default plane: the last two axes that are longer than 1, with a step axis always among them."""
         free = [axis for axis in range(len(output.shape)) if not sliced or axis != sliced[0]]
         ranked = sorted(free, key=lambda axis: (output.shape[axis] > 1, axis == output.step_axis, axis))
         row_axis, column_axis = [None, None, *sorted(ranked[-2:])][-2:]
@@ -58,21 +59,21 @@ class Plane:
         return rows, columns
 
     def with_axes(self, row_axis: int | None, column_axis: int | None) -> Self:
-        """Choosing for one side the axis of the other swaps the two."""
+        """Returns the plane with these axes. Choosing one axis for both rows and columns swaps the two."""
         if row_axis is not None and row_axis == column_axis:
             row_axis, column_axis = self.column_axis, self.row_axis
         slices = tuple(None if axis in (row_axis, column_axis) else at for axis, at in enumerate(self.slices))
         return replace(self, row_axis=row_axis, column_axis=column_axis, slices=slices)
 
     def through(self, index: tuple[int, ...]) -> Self:
-        """Sliced so that the element is on it."""
+        """Returns the plane sliced so that the element lies on it."""
         return replace(self, slices=tuple(None if axis in self.axes else at for axis, at in enumerate(index)))
 
     def unsliced(self) -> Self:
         return replace(self, slices=(None,) * len(self.shape))
 
     def position(self, index: tuple[int, ...]) -> tuple[int, int] | None:
-        """Where the element is drawn, unless a slice hides it."""
+        """Returns where the element is drawn, or None if a slice hides it."""
         if any(at is not None and at != index[axis] for axis, at in enumerate(self.slices)):
             return None
         row, column = (0 if axis is None else index[axis] for axis in self.axes)

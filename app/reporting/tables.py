@@ -15,7 +15,7 @@ _MOST_ROWS, _MOST_DIFF = 20, 60
 
 
 def as_csv(report: Report) -> str:
-    """A row for each output of each candidate, with the figures in full."""
+    """Returns a row for each output of each candidate, with the metrics in full."""
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(["kernel", "candidate", "output", "dtype", "verdict", "against", *Metrics.__struct_fields__])
@@ -36,10 +36,8 @@ def as_markdown(report: Report, notes: str = "", before: Result | None = None, c
         lines += [f"### {wording.MARKS[judgement.verdict]} {judgement.verdict.upper()}: {_text(about)}", ""]
         lines += [_text(judgement.summary), ""]
         for each in report.findings(judgement):
-            lines += [
-                f"- **{wording.finding_title(each)}**: {_text(each.summary)}"
-                + f" ({_text(each.where)})" * bool(each.where)
-            ]
+            where = f" ({_text(each.where)})" if each.where else ""
+            lines.append(f"- **{wording.finding_title(each)}**: {_text(each.summary)}{where}")
         lines += [f"- ⚠ {_text(each)}" for each in judgement.warnings]
         if checks := sorted(judgement.checks, key=lambda check: not check.failed)[:_MOST_ROWS]:
             shown = [
@@ -75,10 +73,11 @@ def _fenced(language: str, code: str) -> list[str]:
 
 
 def _text(text: str) -> str:
-    """Literal, on one line, and mentioning nobody."""
+    """Escapes text so that Markdown shows it literally, on one line, and an @ mentions nobody."""
     escaped = re.sub(r"[\\`*\[\]<>|~&#$]|(?<!\w)_|_(?!\w)|^[-+=]", r"\\\g<0>", " ".join(text.split()))
     return escaped.replace("@", "@\N{ZERO WIDTH SPACE}")
 
 
 def _no_formula(text: str) -> str:
-    return "'" * text.startswith(("=", "+", "-", "@", "\t", "\r")) + text
+    """Quotes text that a spreadsheet would take for a formula."""
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text

@@ -41,9 +41,9 @@ def comparison(before: Result, after: Result) -> Iterator[Text]:
     yield from map(Text, filter(None, [changes.caveat(before, after)]))
 
 
-def render_error(target: str, failure: ErrorInfo) -> Iterator[RenderableType]:
+def render_error(target: str, error: ErrorInfo) -> Iterator[RenderableType]:
     yield headline("error", target)
-    yield from map(_indent, _error(failure))
+    yield from map(_indent, _error(error))
 
 
 def line(record: CheckRecord, note: str) -> Text:
@@ -66,9 +66,9 @@ def _indent(item: RenderableType) -> RenderableType:
     return Text("  ") + item if isinstance(item, Text) else Padding(item, (0, 0, 0, 2), expand=False)
 
 
-def _error(failure: ErrorInfo) -> Iterator[Text]:
-    yield from map(Text, str(failure).splitlines())
-    yield from (Text(line, "dim") for line in failure.details.splitlines())
+def _error(error: ErrorInfo) -> Iterator[Text]:
+    yield from map(Text, str(error).splitlines())
+    yield from (Text(line, "dim") for line in error.details.splitlines())
 
 
 def _judgement(report: Report, judgement: Judgement) -> Iterator[RenderableType]:

@@ -67,31 +67,31 @@ class MetricColumn(NamedTuple):
 
 
 METRIC_COLUMNS = (
-    MetricColumn("mismatched", "Elements past the limit", lambda f: f"{f.mismatched:,} ({percent(f.share)})"),
+    MetricColumn("mismatched", "Elements past the limit", lambda m: f"{m.mismatched:,} ({percent(m.share)})"),
     MetricColumn(
         "worst index",
         "The element that is furthest over its limit, or closest to it",
-        lambda f: "–" if f.worst_index is None else str(list(f.worst_index)),
+        lambda m: "–" if m.worst_index is None else str(list(m.worst_index)),
     ),
-    MetricColumn("error / limit", "At the worst index; over 1 is a mismatch", lambda f: ratio(f.worst_ratio)),
-    MetricColumn("abs_max", "The largest |actual − expected|", lambda f: number(f.max_abs)),
-    MetricColumn("abs_mean", "The mean of |actual − expected|", lambda f: number(f.mean_abs)),
-    MetricColumn("rel_max", "abs_max / (max |expected| + 1e-12)", lambda f: number(f.rel_max)),
+    MetricColumn("error / limit", "At the worst index; over 1 is a mismatch", lambda m: ratio(m.worst_ratio)),
+    MetricColumn("abs_max", "The largest |actual − expected|", lambda m: number(m.max_abs)),
+    MetricColumn("abs_mean", "The mean of |actual − expected|", lambda m: number(m.mean_abs)),
+    MetricColumn("rel_max", "abs_max / (max |expected| + 1e-12)", lambda m: number(m.rel_max)),
     MetricColumn(
         "rel_mean",
         "The mean of |actual − expected| / (|expected| + 1e-6). Values near 0 can lift it above rel_max",
-        lambda f: number(f.mean_rel),
+        lambda m: number(m.mean_rel),
     ),
-    MetricColumn("RMS error", "The root of the mean squared error", lambda f: number(f.rms)),
+    MetricColumn("RMS error", "The root of the mean squared error", lambda m: number(m.rms)),
     MetricColumn(
-        "max ULPs", "The largest error in steps of the dtype at the expected value", lambda f: number(f.max_ulp)
+        "max ULPs", "The largest error in steps of the dtype at the expected value", lambda m: number(m.max_ulp)
     ),
     MetricColumn(
-        "cosine", "Cosine of the angle between the two; 1 is the same direction", lambda f: number(f.cosine, 8)
+        "cosine", "Cosine of the angle between the two; 1 is the same direction", lambda m: number(m.cosine, 8)
     ),
-    MetricColumn("NaN", "In the actual / in the expected result", lambda f: f"{f.actual_nan:,} / {f.expected_nan:,}"),
+    MetricColumn("NaN", "In the actual / in the expected result", lambda m: f"{m.actual_nan:,} / {m.expected_nan:,}"),
     MetricColumn(
-        "infinite", "In the actual / in the expected result", lambda f: f"{f.actual_inf:,} / {f.expected_inf:,}"
+        "infinite", "In the actual / in the expected result", lambda m: f"{m.actual_inf:,} / {m.expected_inf:,}"
     ),
 )
 PAIR_COLUMNS = tuple(metric for metric in METRIC_COLUMNS if metric.label in ("abs_max", "rel_max", "rel_mean"))

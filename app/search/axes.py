@@ -1,4 +1,4 @@
-"""What can be varied, and over which values."""
+"""The axes of a sweep: what can be varied, and over which values."""
 
 import itertools
 from collections.abc import Sequence
@@ -14,8 +14,15 @@ from kernelscope.schema.sizes import Size, parse
 from kernelscope.schema.variants import AS_GIVEN, LAYOUTS, VALUES
 
 FIELDS = ("dtype", "seed", "values", "layout", "config")
-MOST_CELLS = 2500
+MOST_CELLS = 2500  # Each cell of a map is a run, so a larger one is more likely a typing error.
 _SEEDS = 8
+_SMALLEST_TILE = 4  # A smaller constexpr is more likely a flag or a count.
+_ASSUMED_TILES = (32, 128)  # These are tried where no launch shows a tile.
+# A size grows by at most this factor, or up to this value, so that each case stays cheap.
+_MOST_GROWTH, _CHEAP_SIZE = 4, 256
+_FLOAT_FACTOR = 4  # A float is tried this many times smaller, and larger.
+_SMALL_PRIME = 7  # This size is odd, and smaller than the usual tiles.
+_LARGEST_DIVISOR = 2**16  # A number with no smaller divisor is as good as a prime, and quick to find.
 _CONFIG = Size("An autotune config", minimum=0)
 
 
@@ -37,16 +44,17 @@ def names(op: OpInfo) -> list[str]:
 
 
 def tiles_of(run: RunInfo) -> list[int]:
-    return [tile for tile in tile_sizes(run.implementations[run.candidates[0]].launches) if tile >= 4] or [32, 128]
+    tiles = tile_sizes(run.implementations[run.candidates[0]].launches)
+    return [tile for tile in tiles if tile >= _SMALLEST_TILE] or list(_ASSUMED_TILES)
 
 
 def configs_of(run: RunInfo) -> tuple[str, ...]:
-    """Of the kernel that has the most."""
+    """Returns the autotune configs of the kernel that has the most."""
     return max((launch.configs for launch in run.implementations[run.candidates[0]].launches), key=len, default=())
 
 
 def usual(name: str, op: OpInfo, run: RunInfo) -> Axis:
-    """For a size, the values that are likeliest to fail come first."""
+    """Returns an axis with its default values. For a size, those that are likeliest to fail come first."""
     case = run.case
     if name in FIELDS:
         seeds = [((case.seed or 0) + more) % 2**63 for more in range(_SEEDS)]
@@ -57,16 +65,16 @@ def usual(name: str, op: OpInfo, run: RunInfo) -> Axis:
     if op.sizes[name].kind == "bool":
         return Axis(name, (False, True))
     if not isinstance(size, int):
-        values: list[Any] = [size, float(size) / 4, float(size) * 4]
+        values: list[Any] = [size, float(size) / _FLOAT_FACTOR, float(size) * _FLOAT_FACTOR]
     else:
-        tiles = [tile for tile in reversed(tiles_of(run)) if tile <= max(4 * size, 256)]
+        tiles = [tile for tile in reversed(tiles_of(run)) if tile <= max(_MOST_GROWTH * size, _CHEAP_SIZE)]
         values = [size, size + 1, 1, *(tile + by for by in (1, -1, 0) for tile in tiles), size - 1]
-        values += [_prime_from(size + 2), 7, *(2 * tile for tile in tiles[:1]), 2 * size + 1]
+        values += [_prime_from(size + 2), _SMALL_PRIME, *(2 * tile for tile in tiles[:1]), 2 * size + 1]
     return Axis(name, tuple(each for each in dict.fromkeys(values) if op.accepts(moved(case, name, each).sizes)))
 
 
 def read(spec: str, op: OpInfo, run: RunInfo) -> Axis:
-    """As in "N", "N=63,64,65" or "N=60..70"."""
+    """Parses an axis such as "N", "N=63,64,65" or "N=60..70"."""
     name, _, text = (each.strip() for each in spec.partition("="))
     if name not in names(op):
         raise usage_error(f"There is no axis {name!r}. There are: {', '.join(names(op))}.")
@@ -84,7 +92,7 @@ def read(spec: str, op: OpInfo, run: RunInfo) -> Axis:
 
 
 def cases(base: Case, axes: Sequence[Axis]) -> list[Case]:
-    """Row by row."""
+    """Returns the cases of a map, row by row."""
     if len({axis.name for axis in axes}) < len(axes):
         raise usage_error("The two axes must differ.")
     found = [base]
@@ -112,4 +120,6 @@ def _values(name: str, word: str, op: OpInfo) -> Sequence[Any]:
 
 
 def _prime_from(start: int) -> int:
-    return next(n for n in itertools.count(start) if all(n % by for by in range(2, min(n, 2**16, int(n**0.5) + 1))))
+    return next(
+        n for n in itertools.count(start) if all(n % by for by in range(2, min(n, _LARGEST_DIVISOR, int(n**0.5) + 1)))
+    )

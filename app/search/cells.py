@@ -1,4 +1,4 @@
-"""One tried case, and the memory of all that were tried."""
+"""One case with its result, and a runner that caches them."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -22,9 +22,9 @@ OUTCOME_MARKS: dict[Outcome, str] = {
     "fail": MARKS["fail"],
     "skipped": "–",
 }
-# Gives each case with its result, in any order, and may leave some out once it is told to stop.
+# This yields each case with its result, in any order, and may leave some out once it is told to stop.
 RunMany = Callable[[Sequence[Case]], Iterable[tuple[Case, Report | ErrorInfo]]]
-_GROSS = 0.01
+_FAR_OFF = 0.01  # A larger rel_max is seldom rounding, so shrinking treats it as another kind of failure.
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class Cell:
 
     @property
     def symptom(self) -> str | None:
-        """How it fails, in terms that hold at any size. Two cases with one symptom fail the same way."""
+        """Returns how the case fails, in terms that hold at any size. Cases with one symptom fail the same way."""
         if self.outcome != "fail" or not (self.judgement and isinstance(self.result, Report)):
             return None
         implementation, check = self.result.run.implementations[self.judgement.candidate], self.judgement.worst_check()
@@ -73,7 +73,7 @@ class Cell:
             return "form"
         if check.metrics.nonfinite_mismatched:
             return "not finite"
-        return "far off" if check.metrics.rel_max > _GROSS else "slightly off"
+        return "far off" if check.metrics.rel_max > _FAR_OFF else "slightly off"
 
 
 class OutOfBudget(Exception):
@@ -98,7 +98,7 @@ class CaseRunner:
         raise OutOfBudget
 
     def many(self, cases: Iterable[Case]) -> Iterator[Cell]:
-        """As many of them as there is time for."""
+        """Yields the results of as many of the cases as there is time for."""
         wanted = {msgspec.json.encode(case): case for case in cases}
         fresh = [case for key, case in wanted.items() if key not in self.cells]
         yield from [self.cells[key] for key in wanted if key in self.cells]

@@ -9,8 +9,12 @@ from typing import NamedTuple
 from kernelscope.schema.formatting import some
 from kernelscope.search.cells import OutOfBudget
 
-_MOST_TRIES, _FEWEST = 24, 5
-_POWERS = [2**power for power in range(1, 13)]
+_MOST_TRIES = 24  # Each size that is tried costs a run.
+_FEWEST_SIZES = 5  # Some rule fits fewer sizes by chance.
+_MOST_LISTED = 6  # Where no rule fits, this many failing and passing sizes are listed.
+# Sizes are tried up to twice the largest that was seen, and always up to this, so that each case stays cheap.
+_CHEAP_SIZE = 8
+_POWERS = [2**power for power in range(1, 13)]  # These are the tiles that a kernel may have with no launch showing it.
 Fails = Callable[[int], bool | None]  # None if that size cannot be tried
 
 
@@ -20,36 +24,41 @@ class _Rule(NamedTuple):
 
 
 def of_size(name: str, seen: Mapping[int, bool], others: Mapping[str, int], tiles: list[int], fails: Fails) -> str:
-    """`seen` holds failures and passes. `others` are the other sizes, by which the pattern may go too."""
+    """Returns in words for which values of one size the kernel fails.
+
+    `seen` holds both failures and passes. `others` are the other sizes, on which the pattern may depend too.
+    """
     seen, tried = dict(seen), set(seen)
-    top = max(*seen, 4)
+    largest = max(2 * max(seen), _CHEAP_SIZE)
     moduli = sorted({*tiles, *_POWERS}, key=lambda tile: (tile not in tiles, tile))
     pool = {times * tile + by for tile in moduli for times in (1, 2, 3) for by in (0, 1)} | {*others.values()}
     settled = False
     with suppress(OutOfBudget):
         for _ in range(_MOST_TRIES):
             rules = _fitting(name, seen, others, moduli)
-            sizes = sorted(each for each in pool - tried if 0 < each <= 2 * top)
-            telling = next((each for each in sizes if len({rule.fails(each) for rule in rules}) > 1), None)
-            size = telling or _between(seen, tried, rules)
+            sizes = sorted(each for each in pool - tried if 0 < each <= largest)
+            deciding = next((each for each in sizes if len({rule.fails(each) for rule in rules}) > 1), None)
+            size = deciding or _between(seen, tried, rules)
             if size is None:
                 settled = True
                 break
             tried.add(size)
             if (outcome := fails(size)) is not None:
                 seen[size] = outcome
-    if settled and len(seen) >= _FEWEST and (rules := _fitting(name, seen, others, moduli)):
+    if settled and len(seen) >= _FEWEST_SIZES and (rules := _fitting(name, seen, others, moduli)):
         return f"fails when {rules[0].text}"
     failing, passing = ([f"{size:,}" for size in sorted(seen) if seen[size] == each] for each in (True, False))
-    return f"fails when {name} is {some(failing, 6)}, and passes when it is {some(passing, 6)}"
+    return f"fails when {name} is {some(failing, _MOST_LISTED)}, and passes when it is {some(passing, _MOST_LISTED)}"
 
 
 def _between(seen: Mapping[int, bool], tried: set[int], rules: list[_Rule]) -> int | None:
-    """A threshold is known only once a pass and a failure are neighbours."""
+    """Returns the next size at which to bisect a threshold, until a pass and a failure are neighbours."""
     if not (rules and (" > " in rules[0].text or " < " in rules[0].text) and "%" not in rules[0].text):
         return None
     low, high = next(pair for pair in pairwise(sorted(seen)) if seen[pair[0]] != seen[pair[1]])
-    guesses = [low + 1] * (low.bit_count() == 1) + [(low + high) // 2]  # it often lies just past a tile
+    guesses = [(low + high) // 2]
+    if low.bit_count() == 1:  # A threshold often lies just past a tile.
+        guesses.insert(0, low + 1)
     return next((each for each in guesses if low < each < high and each not in tried), None)
 
 
@@ -59,7 +68,7 @@ def _fitting(name: str, seen: Mapping[int, bool], others: Mapping[str, int], mod
 
 
 def _rules(name: str, seen: Mapping[int, bool], others: Mapping[str, int], moduli: list[int]) -> Iterator[_Rule]:
-    """Simplest first."""
+    """Yields the rules that may describe the failing sizes, simplest first."""
 
     def rule(text: str, test: Callable[[int, int], bool], constant: int) -> _Rule:
         return _Rule(text, lambda size: test(size, constant))

@@ -19,7 +19,7 @@ from kernelscope.worker.scheduling import spread
 def first_cells(
     engines: Engines, case: Case, choice: Choice, timeout: float, stop: threading.Event | None = None
 ) -> tuple[OpInfo, list[Cell]]:
-    """The op, and the case as it was given, for each candidate. A sweep starts from there."""
+    """Returns the op, and each candidate's result on the case as it was given, from which a sweep starts."""
     if targets.is_tensors(case.target):
         raise usage_error("Saved tensors cannot be swept: there is no kernel to run.")
     (op,) = engines.describe(case, case.place, timeout, stop).ops
@@ -41,7 +41,7 @@ def case_runner(
     def run_many(cases: Sequence[Case]) -> Iterator[tuple[Case, Report | ErrorInfo]]:
         run = partial(engines.run, choice=choice, timeout=timeout, stop=stop, light=True)
         for position, result in spread(engines, cases, left, run, stop):
-            if isinstance(result, ErrorInfo) and result.kind == "connection":  # which says nothing of the case
+            if isinstance(result, ErrorInfo) and result.kind == "connection":  # That says nothing of the case.
                 raise RunError(result)
             yield cases[position], result
 

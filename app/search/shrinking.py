@@ -19,10 +19,10 @@ def shrink(
     tiles: Sequence[int],
     undone: tuple[str, Any] | None,
 ) -> tuple[Cell, bool]:
-    """And whether it came to an end. Only a simpler case is ever taken, so it does, given the time.
+    """Returns the smallest failing case that was found, and whether the search ended before its time ran out.
 
-    `undone` is the axis that brought the failure, and its value before. With that a case must pass, or it fails for
-    another reason.
+    Only a simpler case is ever taken, so the search ends. `undone` is the axis that brought the failure, and its value
+    before. With that value a case must pass, or it fails for another reason.
     """
     best, before = start, None
 

@@ -1,4 +1,4 @@
-"""Which cases a suite holds."""
+"""Chooses the cases of a suite."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ EVERY = "all"
 
 
 def built_in(ops: Iterable[OpInfo], family: str | None) -> list[OpInfo]:
-    """With no family, all but the gallery. A family may be named by any part of its name that only it has."""
+    """Returns a family's ops, or with no family all but the gallery. Any unique part of its name selects a family."""
     ops = list(ops)
     if family is None:
         return [op for op in ops if not op.gallery]
@@ -28,7 +28,10 @@ def built_in(ops: Iterable[OpInfo], family: str | None) -> list[OpInfo]:
 
 
 def in_folder(folder: str) -> list[Case]:
-    """Its files that hold a model or an op, without running them. `add_torch.py` pairs with `add_triton.py`."""
+    """Returns a case for each file of a folder that holds a model or an op, without running any.
+
+    A reference such as `add_torch.py` pairs with candidates such as `add_triton.py`.
+    """
     try:
         paths = sorted(str(path) for path in Path(folder).glob("*.py") if path.is_file())
         classes = {path: targets.model_classes(path) for path in paths}
@@ -52,14 +55,14 @@ def _op_name(path: str) -> str:
 
 
 def spread(case: Case, op: OpInfo) -> list[Case]:
-    """The cases that "all", as its preset or its dtype, stands for."""
+    """Returns the cases that "all", as its preset or its dtype, stands for."""
     presets: Sequence[str | None] = list(op.presets) if case.preset == EVERY else [case.preset]
     dtypes: Sequence[str | None] = op.dtypes if case.dtype == EVERY else [case.dtype]
     return [case.changed(preset=preset, dtype=dtype) for preset in presets for dtype in dtypes]
 
 
 def shard(cases: Sequence[Case], which: str) -> list[Case]:
-    """As in "2/5". Cases are dealt in turn, so that one op's slow ones are shared out."""
+    """Returns one shard, such as "2/5". Cases are dealt in turn, so that one op's slow ones are shared out."""
     match = re.fullmatch(r"(\d{1,9})/(\d{1,9})", which.strip())
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise usage_error(f"A shard is K/N, with K from 1 to N; not {which!r}.")

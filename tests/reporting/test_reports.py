@@ -33,23 +33,23 @@ def no_running_loop():
 @pytest.fixture
 def browse(program, tmp_path):
     """Opens a page in Chromium. It must ask for nothing, and its script must not fail."""
-    chromium, trouble = program("chromium"), []
+    chromium, problems = program("chromium"), []
     from playwright.sync_api import sync_playwright
 
     with no_running_loop(), sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
         page = browser.new_context(offline=True).new_page()
-        page.on("pageerror", lambda error: trouble.append(error))
-        page.on("console", lambda message: trouble.append(message.text))
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("console", lambda message: problems.append(message.text))
         page.on(
             "request",
             lambda request: (
-                request.url.startswith("data:") or request.is_navigation_request() or trouble.append(request.url)
+                request.url.startswith("data:") or request.is_navigation_request() or problems.append(request.url)
             ),
         )
         yield lambda path: (page.goto(path.as_uri()), page)[1]
         browser.close()
-    assert not trouble
+    assert not problems
 
 
 def cli(*arguments, **options):
@@ -78,7 +78,8 @@ def test_a_saved_run_becomes_a_page_with_no_display_and_without_its_kernel(file,
     assert page.locator("blockquote").all_inner_texts() == [ODD, "Before: The decay is rounded."]
     headings = ["Before and after", "Where", "Drift", "Metrics", "The tolerance, and its evidence", "To run it again"]
     assert page.locator("h2").all_inner_texts() == headings and page.locator("td.fixed").count() == 2
-    assert page.locator("polyline").count() == 8 and "--candidate fixed" in page.locator("pre").first.inner_text()
+    assert page.locator("polyline").count() == 8
+    assert "--candidate fixed" in page.locator('h2:text-is("To run it again") + pre').inner_text()
     assert page.evaluate(
         "[...document.images].every(each => each.naturalWidth) && document.body.scrollWidth <= innerWidth"
     )
@@ -137,7 +138,7 @@ def test_the_change_to_the_source_is_shown(check, file, tmp_path):
     assert "-        return x + 1\n+        return x + x" in text
 
 
-def test_a_slip_overwrites_nothing(tmp_path):
+def test_a_mistyped_output_path_overwrites_nothing(tmp_path):
     (tmp_path / "kernel.py").write_text("mine")
     for arguments in (("check", "linear", "--save", "kernel.py"), ("report", "a.ksrun", "-o", "kernel.py")):
         done = cli(*arguments, cwd=tmp_path)

@@ -14,7 +14,7 @@ from kernelscope.search.running import case_runner, first_cells
 def hunted(engines, file):
     def hunted(candidate, budget=600):
         op, (base,) = first_cells(engines, Case(file("hidden_faults.py"), candidates=(candidate,)), None, 100)
-        assert base.outcome == "pass" or candidate == "tuned"  # a GPU may choose the bad config
+        assert base.outcome == "pass" or candidate == "tuned"  # A GPU may choose the bad config.
         return hunt(CaseRunner(case_runner(engines, None, 100)), op, base, budget)
 
     return hunted
@@ -34,7 +34,7 @@ def test_the_hunt_finds_what_the_default_case_hides(hunted, candidate, pattern, 
     assert failure.pattern.startswith(pattern) and failure.smallest.text.endswith(smallest) and failure.minimal
 
 
-def test_a_right_kernel_has_no_weakness_and_a_short_hunt_admits_it(hunted):
+def test_a_right_kernel_has_no_failure_and_a_short_hunt_says_what_is_untried(hunted):
     found = hunted("right")
     assert not found.failures and not found.untried and found.tried > 25
     assert hunted("right", budget=1e-9).untried
