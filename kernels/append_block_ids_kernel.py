@@ -37,7 +37,7 @@ def _append(
     count = tl.load(starts_ptr + g * (R + 1) + b + 1) - first
     at = tl.where(tl.load(overwrite_ptr + b), 0, tl.load(counts_ptr + row))
     copy_range(tables_ptr + row * MB + at, new_ptr + g * NN + first, count, BLOCK)
-    tl.debug_barrier()  # every thread has read the old count before one writes the new
+    tl.debug_barrier()  # Every thread must read the old count before one writes the new.
     tl.store(counts_ptr + row, at + count)
 
 

@@ -11,9 +11,9 @@ def require(condition: object, message: str) -> None:
 
 
 def within(values: torch.Tensor, low: int | torch.Tensor, high: int | torch.Tensor) -> bool:
-    """Both ends count."""
+    """Says whether all values lie from `low` to `high`, both included."""
     if isinstance(low, int) and isinstance(high, int) and 0 < values.numel() <= _FEW:
-        least, most = values.cpu().aminmax()  # one copy costs less than the launches below
+        least, most = values.cpu().aminmax()  # One copy costs less than the launches below.
         return low <= int(least) and int(most) <= high
     return bool(((values >= low) & (values <= high)).all())
 
@@ -23,7 +23,7 @@ def distinct(values: torch.Tensor) -> bool:
 
 
 def contiguous(**buffers: torch.Tensor) -> None:
-    """For buffers that are changed in place, where a copy would not do."""
+    """Requires contiguous buffers, since a kernel that changes them in place cannot work on a copy."""
     for name, buffer in buffers.items():
         require(buffer.is_contiguous(), f"{name} must be contiguous")
 

@@ -33,7 +33,7 @@ def _combine(
     for start in range(0, count, BLOCK):
         at = start + tl.arange(0, BLOCK)
         tl.store(indices_ptr + first + at, hi - count + at, at < count)
-    if tl.load(lengths_ptr + b) > tl.load(prefill_ptr + slot):  # otherwise its tokens are still the prompt's
+    if tl.load(lengths_ptr + b) > tl.load(prefill_ptr + slot):  # Otherwise its tokens are still the prompt's.
         tl.store(ids_ptr + (hi - count), tl.load(last_ptr + slot))
         copy_range(ids_ptr + (hi - count + 1), drafts_ptr + slot * S, count - 1, BLOCK)
 

@@ -18,7 +18,7 @@ def _count(
         at = start + tl.arange(0, BLOCK)
         ids = tl.load(ids_ptr + at, at < count, -1).to(tl.int64)
         if map_ptr is not None:
-            ids = tl.load(map_ptr + ids, ids >= 0, -1).to(tl.int64)  # -1 must not reach the map
+            ids = tl.load(map_ptr + ids, ids >= 0, -1).to(tl.int64)  # An id of -1 must not reach the map.
         mine += (ids == tl.program_id(0)).to(tl.int32)
     tl.store(counts_ptr + tl.program_id(0), tl.sum(mine))
 

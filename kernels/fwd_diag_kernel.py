@@ -28,7 +28,7 @@ def _diagonal(
 ) -> None:
     tiles, blocks = tl.cdiv(C, TILE), tl.cdiv(N, C)
     tile, block = tl.program_id(0) % tiles, tl.program_id(0) // tiles % blocks
-    head = (tl.program_id(0) // (tiles * blocks)).to(tl.int64)  # of all batches
+    head = (tl.program_id(0) // (tiles * blocks)).to(tl.int64)  # It counts the heads of all batches.
     first, length = head * N + block * C, tl.minimum(C, N - block * C)
     s = tl.load(s_ptr + head % H)
     i, ds, es = tile * TILE + tl.arange(0, TILE), tl.arange(0, BLOCK_D), tl.arange(0, BLOCK_E)
@@ -38,7 +38,7 @@ def _diagonal(
         j = start + tl.arange(0, TILE)
         scores = tl.dot(q, tl.trans(load_rows(k_ptr + first * D, j, ds, length, D)), input_precision="ieee")
         distance = i[:, None] - j[None, :]
-        decay = tl.exp(tl.where(distance >= 0, -s * distance, -float("inf")))  # masked first, or it overflows
+        decay = tl.exp(tl.where(distance >= 0, -s * distance, -float("inf")))  # The mask comes first, or exp overflows.
         v = load_rows(v_ptr + first * E, j, es, length, E).to(tl.float32)
         o = tl.dot(scores * decay, v, o, input_precision="ieee")
     store_tile(o_ptr + first * E, o, i, es, length, E)

@@ -28,7 +28,7 @@ def _gated(
         x = load_rows(x_ptr, rows, ks, M, K)
         gate = tl.dot(x, tl.trans(load_rows(l1_ptr, columns, ks, N, K)), gate, input_precision="ieee")
         up = tl.dot(x, tl.trans(load_rows(l2_ptr, columns, ks, N, K)), up, input_precision="ieee")
-    # Still in fp32: one rounding here, where PyTorch has four.
+    # This is still in fp32, so there is one rounding where PyTorch has four.
     store_tile(hidden_ptr, gate * tl.sigmoid(gate) * up, rows, columns, M, N)
 
 

@@ -32,7 +32,7 @@ def _sample(
         if temperature != 0:
             if DIVIDE:
                 scores = tl.div_rn(scores, temperature)
-            # In fp64, since the winners are those whose u is so near 1 that fp32's log is mostly error.
+            # This is in fp64, since the winners are those whose u is so near 1 that fp32's log is mostly error.
             u = tl.rand(key, at).to(tl.float64)
             scores += (-tl.log(-tl.log(u + 1e-20) + 1e-20)).to(tl.float32)
         tl.store(scores_ptr + row * V + at, scores, at < V)

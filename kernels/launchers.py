@@ -12,7 +12,7 @@ TILE = tl.constexpr(32)
 
 @triton.jit
 def load_row(ptr: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr, other: tl.constexpr = 0.0) -> tl.tensor:
-    """This program's row, in fp32."""
+    """Loads this program's row, in fp32."""
     at = tl.arange(0, BLOCK)
     return tl.load(ptr + tl.program_id(0) * width + at, at < width, other).to(tl.float32)
 
@@ -34,7 +34,7 @@ def own_elements() -> tl.tensor:
 
 
 @triton.jit
-def own_square() -> tuple[tl.tensor, tl.tensor]:
+def own_output_tile() -> tuple[tl.tensor, tl.tensor]:
     return tl.program_id(0) * TILE + tl.arange(0, TILE), tl.program_id(1) * TILE + tl.arange(0, TILE)
 
 
@@ -53,7 +53,7 @@ def by_elements(kernel: Any, x: torch.Tensor, *others: torch.Tensor) -> torch.Te
     return y
 
 
-def by_squares(kernel: Any, x: torch.Tensor, weight: torch.Tensor, y: torch.Tensor, splits: int = 1) -> torch.Tensor:
+def by_tiles(kernel: Any, x: torch.Tensor, weight: torch.Tensor, y: torch.Tensor, splits: int = 1) -> torch.Tensor:
     """Launches `kernel(y, x, weight, M, K, N)` with `splits` programs for each tile of y."""
     (M, K), N = x.shape, len(weight)
     kernel[triton.cdiv(M, TILE.value), triton.cdiv(N, TILE.value), splits](

@@ -45,8 +45,8 @@ def _norm(
         for start in range(0, size, BLOCK):
             at = start + tl.arange(0, BLOCK)
             total += _load(x_ptr, z_ptr, first + at, at < size, GATE_FIRST)
-        mean = tl.div_rn(tl.sum(total), size * 1.0)  # exact for a constant row, where ε would magnify a last bit
-    # A pass of its own: E[x²] - E[x]² would cancel where the mean is large.
+        mean = tl.div_rn(tl.sum(total), size * 1.0)  # It must be exact for a constant row, or ε magnifies a last bit.
+    # The variance has a pass of its own: E[x²] - E[x]² would cancel where the mean is large.
     squares = tl.zeros((BLOCK,), tl.float32)
     for start in range(0, size, BLOCK):
         at = start + tl.arange(0, BLOCK)
@@ -74,7 +74,7 @@ def layernorm_fn(
     norm_before_gate: bool = True,
     centre: bool = True,
 ) -> Tensor:
-    """Without `centre` it is an RMS norm."""
+    """Runs the layer norm, or without `centre` an RMS norm."""
     D = x.shape[-1]
     size = group_size or D
     require(D % size == 0, f"groups of {size} do not divide a row of {D}")

@@ -8,7 +8,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 @triton.jit
 def load_rows(ptr: tl.tensor, rows: tl.tensor, ks: tl.tensor, count: tl.tensor, K: tl.tensor) -> tl.tensor:
-    """A tile of a contiguous [count, K] matrix. Past an edge it reads 0, which adds nothing to a dot product."""
+    """Loads a tile of a contiguous [count, K] matrix. Past an edge it reads 0, which adds nothing to a dot product."""
     inside = (rows[:, None] < count) & (ks[None, :] < K)
     return tl.load(ptr + rows[:, None].to(tl.int64) * K + ks[None, :], inside, 0.0)
 
@@ -17,14 +17,14 @@ def load_rows(ptr: tl.tensor, rows: tl.tensor, ks: tl.tensor, count: tl.tensor, 
 def store_tile(
     ptr: tl.tensor, tile: tl.tensor, rows: tl.tensor, columns: tl.tensor, M: tl.tensor, N: tl.tensor
 ) -> None:
-    """Into a contiguous [M, N] matrix, rounding to its dtype."""
+    """Stores a tile into a contiguous [M, N] matrix, rounding to its dtype."""
     inside = (rows[:, None] < M) & (columns[None, :] < N)
     tl.store(ptr + rows[:, None].to(tl.int64) * N + columns[None, :], tile.to(ptr.dtype.element_ty), inside)
 
 
 @triton.jit
 def own_tile(M: tl.tensor, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """This program's rows and columns. The grid is flat, since a GPU allows only 65,535 along its other axes."""
+    """Returns this program's rows and columns. The grid is flat, since a GPU allows only 65,535 on its other axes."""
     down = tl.cdiv(M, BLOCK_M)
     rows = (tl.program_id(0) % down) * BLOCK_M + tl.arange(0, BLOCK_M)
     columns = (tl.program_id(0) // down) * BLOCK_N + tl.arange(0, BLOCK_N)
@@ -49,7 +49,7 @@ def _linear(
         ks = start + tl.arange(0, BLOCK_K)
         x = load_rows(x_ptr, rows, ks, M, K)
         weight = load_rows(weight_ptr, columns, ks, N, K)
-        # "ieee", or a GPU cuts fp32 operands to the 11 bits of TF32.
+        # Without "ieee", a GPU cuts fp32 operands to the 11 bits of TF32.
         total = tl.dot(x, tl.trans(weight), total, input_precision="ieee")
     store_tile(y_ptr, total, rows, columns, M, N)
 
@@ -66,10 +66,10 @@ def _large_linear(
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
 ) -> None:
-    """One program for each multiprocessor, which takes tile after tile. Descriptors fill and clip at the edges."""
+    """Runs a persistent program on each multiprocessor. Descriptors fill and clip the tiles at the edges."""
     down, across = tl.cdiv(M, BLOCK_M), tl.cdiv(N, BLOCK_N)
     for tile in tl.range(tl.program_id(0), down * across, tl.num_programs(0), flatten=True):
-        # Down bands of 8 tiles, so that those which run at one time share their operands in the cache.
+        # Programs go down bands of 8 tiles, so that those which run at one time share their operands in the cache.
         band, place = tile // (8 * across) * 8, tile % (8 * across)
         height = tl.minimum(down - band, 8)
         row, column = (band + place % height) * BLOCK_M, place // height * BLOCK_N
@@ -80,15 +80,18 @@ def _large_linear(
 
 
 def _suits_descriptors(*matrices: torch.Tensor) -> bool:
-    """They need rows that start on 16 bytes, and tiles this large need the shared memory of an H100 or a B200."""
+    """Says whether the large kernel applies.
+
+    Descriptors need rows that start on 16 bytes, and tiles this large need the shared memory of an H100 or a B200.
+    """
     x = matrices[0]
     aligned = all(each.numel() and each.data_ptr() % 16 == each.shape[1] % 8 == 0 for each in matrices)
-    roomy = x.device.type == "cpu" or torch.cuda.get_device_properties(x.device).major in (9, 10)
-    return aligned and roomy and len(x) >= 256 and x.element_size() == 2
+    fits = x.device.type == "cpu" or torch.cuda.get_device_properties(x.device).major in (9, 10)
+    return aligned and fits and len(x) >= 256 and x.element_size() == 2
 
 
 def as_rows(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    """x as a contiguous [M, K] matrix, if it fits the weight."""
+    """Returns x as a contiguous [M, K] matrix, if it fits the weight."""
     if weight.dim() != 2 or x.shape[-1] != weight.shape[1]:
         raise ValueError(f"x is {list(x.shape)} and weight is {list(weight.shape)}: their K must be equal")
     if (x.dtype, x.device) != (weight.dtype, weight.device):
@@ -97,7 +100,7 @@ def as_rows(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
 
 
 def tiling(M: int, N: int, dtype: torch.dtype) -> tuple[tuple[int], dict[str, int]]:
-    """The grid and its tile sizes. With few rows the weight's bandwidth is all that counts, so tiles are narrow."""
+    """Returns the grid and its tile sizes. With few rows only the weight's bandwidth counts, so tiles are narrow."""
     if M <= 16:
         m, n, k, warps = 16, 32, 512 // dtype.itemsize, 4
     elif M < 256 or dtype == torch.float32:

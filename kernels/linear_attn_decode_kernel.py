@@ -25,7 +25,7 @@ def _decode(
     BLOCK_D: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    head = tl.program_id(0).to(tl.int64)  # of all batches
+    head = tl.program_id(0).to(tl.int64)  # It counts the heads of all batches.
     slot = tl.load(slots_ptr + head // H).to(tl.int64)
     rows, columns = tl.arange(0, BLOCK_D), tl.program_id(1) * TILE + tl.arange(0, TILE)
     out = tl.zeros((TILE,), tl.float32)
@@ -38,7 +38,7 @@ def _decode(
         decay = tl.exp(-tl.load(slope_ptr + head % H))
         state = decay * tl.load(cells, inside, 0.0).to(tl.float32) + k[:, None] * v[None, :]
         tl.store(cells, state, inside)
-        out = tl.sum(q[:, None] * state, 0)  # from the state before the cache rounded it
+        out = tl.sum(q[:, None] * state, 0)  # This uses the state before the cache rounds it.
     tl.store(out_ptr + head * D + columns, out, columns < D)
 
 

@@ -11,7 +11,7 @@ Tensor = torch.Tensor
 
 @triton.jit
 def _tile(start: tl.tensor, BLOCK: tl.constexpr) -> tl.tensor:
-    """In runs of 8 values, each of which one thread reads at once."""
+    """Returns a tile's offsets, in runs of 8 values, each of which one thread reads at once."""
     return start + 8 * tl.arange(0, BLOCK // 8)[:, None] + tl.arange(0, 8)[None, :]
 
 
@@ -31,7 +31,7 @@ def load_tile(
 def _add_tile(tile: tl.tensor, largest: tl.tensor, total: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     x = tile.to(tl.float32)
     larger = tl.maximum(largest, tl.max(x, 1))
-    shift = tl.where(larger == -float("inf"), 0.0, larger)  # while all are -inf, taking that out would give NaN
+    shift = tl.where(larger == -float("inf"), 0.0, larger)  # Subtracting -inf from -inf would give NaN.
     return larger, total * tl.exp(largest - shift) + tl.sum(tl.exp(x - shift[:, None]), 1)
 
 
@@ -39,8 +39,8 @@ def _add_tile(tile: tl.tensor, largest: tl.tensor, total: tl.tensor) -> tuple[tl
 def row_statistics(
     first: tl.tensor, row_ptr: tl.tensor, V: tl.tensor, BLOCK: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor]:
-    """The maximum, and the log of the sum of exp(x - maximum). They stay apart, or a large maximum would swallow it."""
-    # One pass, in which each thread keeps a maximum and a total of its own, so no tile waits for another.
+    """Returns the maximum and the log of the sum of exp(x - maximum), apart, or a large maximum would swallow it."""
+    # Each thread keeps a maximum and a total of its own through one pass, so no tile waits for another.
     nothing = tl.zeros((BLOCK // 8,), tl.float32)
     largest, total = _add_tile(first, nothing - float("inf"), nothing)
     for start in range(BLOCK, V, BLOCK):
@@ -50,7 +50,7 @@ def row_statistics(
 
 
 def row_tiling(V: int) -> dict[str, int]:
-    """Few rows must fill the GPU, so a long one gets the largest program there is."""
+    """Returns the tiling of a row. Few rows must fill the GPU, so a long one gets the largest program there is."""
     block = min(16384, max(256, triton.next_power_of_2(V)))
     return {"BLOCK": block, "num_warps": min(32, block // 256)}
 
@@ -62,7 +62,7 @@ def _log_softmax(x_ptr: tl.tensor, y_ptr: tl.tensor, V: tl.tensor, BLOCK: tl.con
     first = load_tile(x_ptr + row, 0, V, BLOCK, LAST_USE=True)
     maximum, log_total = row_statistics(first, x_ptr + row, V, BLOCK)
     tiles = tl.cdiv(V, BLOCK)
-    for back in range(1, tiles):  # the end of the row is the likeliest to be in the cache still
+    for back in range(1, tiles):  # The end of the row is the likeliest to be in the cache still.
         start = (tiles - back) * BLOCK
         x, at = load_tile(x_ptr + row, start, V, BLOCK, LAST_USE=True), _tile(start, BLOCK)
         tl.store(y_ptr + row + at, x.to(tl.float32) - maximum - log_total, at < V, eviction_policy="evict_first")

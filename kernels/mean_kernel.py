@@ -22,7 +22,7 @@ def _mean(
     for start in range(0, N, BLOCK_N):
         ns = start + tl.arange(0, BLOCK_N)
         x = tl.load(x_ptr + (m * N + ns[:, None]) * K + ks[None, :], (ns[:, None] < N) & (ks[None, :] < K), 0)
-        total += x.to(y_ptr.dtype.element_ty).to(tl.float32)  # the contract casts first
+        total += x.to(y_ptr.dtype.element_ty).to(tl.float32)  # The contract casts first.
     tl.store(y_ptr + m * K + ks, tl.sum(total, 0) / N, ks < K)
 
 
@@ -30,7 +30,8 @@ def mean_kernel(x: Tensor, dim: int, keepdim: bool = False, dtype: torch.dtype |
     require(-x.dim() <= dim < x.dim(), f"x has no axis {dim}")
     before, N, after = x.shape[: dim % x.dim()], x.shape[dim], x.shape[dim % x.dim() + 1 :]
     dtype = dtype or (x.dtype if x.is_floating_point() else torch.float32)
-    y, K = x.new_empty((*before, *[1] * keepdim, *after), dtype=dtype), math.prod(after)
+    shape = (*before, 1, *after) if keepdim else (*before, *after)
+    y, K = x.new_empty(shape, dtype=dtype), math.prod(after)
     block_k = min(triton.next_power_of_2(K), 64)
     _mean[(math.prod(before) * triton.cdiv(K, block_k),)](
         x.contiguous(), y, N, K, BLOCK_N=1024 // block_k, BLOCK_K=block_k

@@ -17,7 +17,7 @@ def _pack(
     bits = tl.zeros((ROWS,), tl.int32)
     for k in range(K):
         ids = tl.load(ids_ptr + rows * K + k, rows < R, -1).to(tl.int32)
-        # OR and not a sum, since an id may repeat. The shift is arithmetic, so a negative id is in no word.
+        # It is an OR and not a sum, since an id may repeat. The shift is arithmetic, so a negative id is in no word.
         bits |= tl.where(ids >> 5 == word, 1 << (ids & 31), 0)
     tl.store(words_ptr + rows * words + word, bits, rows < R)
 

@@ -15,7 +15,7 @@ Tensor = torch.Tensor
 def own_positions(
     lengths_ptr: tl.tensor, longest: tl.tensor, ROWS: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
-    """Their rows in the padded and in the flat tensor, and whether each exists in those."""
+    """Returns the rows of this program's positions in the padded and the flat tensor, and whether each exists there."""
     tiles = tl.cdiv(longest, ROWS)
     b, t = tl.program_id(0) // tiles, tl.program_id(0) % tiles * ROWS + tl.arange(0, ROWS)
     before = tl.zeros((128,), tl.int64)

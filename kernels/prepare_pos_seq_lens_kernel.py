@@ -28,7 +28,7 @@ def _positions(
     else:
         slot, lo, hi = own_entry(mapping_ptr, starts_ptr)
         done = tl.load(computed_ptr + slot)
-        tl.store(lengths_ptr + tl.program_id(0), done + hi - lo)  # by entry, though there is one for each slot
+        tl.store(lengths_ptr + tl.program_id(0), done + hi - lo)  # Lengths go by entry, and not by slot.
         for start in range(0, hi - lo, BLOCK):
             at = start + tl.arange(0, BLOCK)
             tl.store(pos_ptr + lo + at, done + at, at < hi - lo)

@@ -13,7 +13,7 @@ Tensor = torch.Tensor
 
 @triton.jit
 def own_entry(mapping_ptr: tl.tensor, starts_ptr: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """This program's request slot, and where its tokens begin and end."""
+    """Returns this program's request slot, and where its tokens begin and end."""
     b = tl.program_id(0)
     return tl.load(mapping_ptr + b).to(tl.int64), tl.load(starts_ptr + b), tl.load(starts_ptr + b + 1)
 

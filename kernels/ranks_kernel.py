@@ -17,9 +17,8 @@ def _ranks(logits_ptr: tl.tensor, ids_ptr: tl.tensor, ranks_ptr: tl.tensor, V: t
     above = tl.zeros((BLOCK,), tl.int32)
     for start in range(0, V, BLOCK):
         at = start + tl.arange(0, BLOCK)
-        above += (tl.load(logits_ptr + row * V + at, at < V, -float("inf")) > chosen).to(
-            tl.int32
-        )  # -inf is above nothing
+        # Masked lanes load -inf, which is above nothing.
+        above += (tl.load(logits_ptr + row * V + at, at < V, -float("inf")) > chosen).to(tl.int32)
     tl.store(ranks_ptr + row, tl.sum(above))
 
 

@@ -13,7 +13,7 @@ Tensor = torch.Tensor
 def _store_scaled(y_ptr: tl.tensor, x: tl.tensor, weight_ptr: tl.tensor, at: tl.tensor, D: tl.tensor) -> None:
     if weight_ptr is not None:
         x *= tl.load(weight_ptr + at, at < D).to(tl.float32)
-    tl.store(y_ptr + at, x, at < D)  # the store is the only rounding
+    tl.store(y_ptr + at, x, at < D)  # The store is the only rounding.
 
 
 @triton.jit
@@ -42,7 +42,7 @@ def _normalise(
 
 
 def normalise(x: Tensor, weight: Tensor | None, y: Tensor, count: int, eps: float) -> Tensor:
-    """y = x · weight / √(Σx² / count + ε)."""
+    """Returns y = x · weight / √(Σx² / count + ε)."""
     D = x.shape[-1]
     block = min(triton.next_power_of_2(D), 4096)
     _normalise[(x.numel() // D,)](

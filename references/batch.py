@@ -15,14 +15,14 @@ PUBLISHED = {"R": 4, "Q": 16, "T": 64}
 
 
 def draw_batch(draw: Draw, R: int, Q: int, T: int, fewest: int = 0) -> Inputs:
-    """Shuffled slots, and ragged ranges of at least `fewest` tokens that leave the last few unowned."""
+    """Draws shuffled slots, and ragged ranges of at least `fewest` tokens that leave the last few unowned."""
     spare = T - R * fewest
     starts = split(draw, spare - spare // 8, R) + fewest * torch.arange(R + 1)
     return {"idx_mapping": draw.permutation(Q)[:R].int(), "query_start_loc": starts.int()}
 
 
 def as_published(inputs: Inputs) -> None:
-    """Slots in order, which hides a mix-up of entry and slot; and 16 tokens each."""
+    """Gives each entry 16 tokens and puts the slots in order, which hides a mix-up of entry and slot."""
     inputs["idx_mapping"].copy_(torch.arange(len(inputs["idx_mapping"])))
     inputs["query_start_loc"].copy_(16 * torch.arange(len(inputs["query_start_loc"])))
 
@@ -32,6 +32,6 @@ def numbers(draw: Draw, *shape: int, low: int = 1, high: int = VOCABULARY) -> to
 
 
 def entries(idx_mapping: torch.Tensor, query_start_loc: torch.Tensor) -> Iterator[tuple[int, int, int, int]]:
-    """b, its slot, and its range."""
+    """Yields each entry's number, its slot, and the start and end of its tokens."""
     for b, (slot, (lo, hi)) in enumerate(zip(idx_mapping.tolist(), pairwise(query_start_loc.tolist()), strict=True)):
         yield b, slot, lo, hi

@@ -9,14 +9,14 @@ from kernelscope import Candidate, Draw, Preset
 
 Inputs = dict[str, Any]
 Sizes = Mapping[str, bool | int | float]
-# Alters the drawn inputs in place, or returns those that it replaces.
+# A change alters the drawn inputs in place, or returns those that it replaces.
 Change = Callable[[Inputs], Any]
 Entry = tuple[str, Sizes] | tuple[str, Sizes, Change]
 HALF_FIRST, INTEGERS = ("fp16", "bf16", "fp32"), ("int32",)
 
 
-def wide(tensor: torch.Tensor) -> torch.Tensor:
-    """At least fp32, in which the contracts do their arithmetic."""
+def upcast(tensor: torch.Tensor) -> torch.Tensor:
+    """Casts to at least fp32, in which the references do their arithmetic."""
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
@@ -33,7 +33,10 @@ def presets(
     large: Sizes | None = None,
     **edges: Entry,
 ) -> dict[str, Preset]:
-    """Each entry is a description, sizes, and perhaps a change to the inputs. Edges begin from the small sizes."""
+    """Returns an op's presets.
+
+    Each entry is a description, sizes, and perhaps a change to the inputs. Edges begin from the small sizes.
+    """
 
     def preset(about: str, sizes: Sizes, change: Change | None = None) -> Preset:
         def changed(draw: Draw, **given: Any) -> Inputs:
@@ -66,6 +69,6 @@ def fill(**values: Any) -> Change:
 
 
 def split(draw: Draw, total: int, parts: int) -> torch.Tensor:
-    """Where each of `parts` random ranges of 0 to `total` begins, and where the last ends."""
+    """Returns where each of `parts` random ranges of 0 to `total` begins, and where the last ends."""
     cuts = draw.integers(max(0, parts - 1), high=total + 1).sort().values
     return torch.cat([torch.tensor([0]), cuts, torch.tensor([total])])[: parts + 1].int()

@@ -3,16 +3,16 @@
 import torch
 
 from kernelscope import Draw, Op, Size
-from kernelscope.references.common import HALF_FIRST, Inputs, in_triton, presets, wide
+from kernelscope.references.common import HALF_FIRST, Inputs, in_triton, presets, upcast
 
 Tensor = torch.Tensor
 
 
 def compute_identity_kernel(hidden_states: Tensor, expert_scales: Tensor) -> Tensor:
-    # Product by product: with the scales summed first, an infinite state would give no NaN where their signs differ.
-    total = torch.zeros_like(wide(hidden_states))
+    # Each product is added by itself: summing the scales first would lose an infinite state's NaN where signs differ.
+    total = torch.zeros_like(upcast(hidden_states))
     for scale in expert_scales.T:
-        total += wide(hidden_states) * scale[:, None]
+        total += upcast(hidden_states) * scale[:, None]
     return total.to(hidden_states.dtype)
 
 

@@ -6,16 +6,16 @@ from kernelscope import Candidate, Draw, Op, Preset, Size, Tolerance
 
 
 def cross_entropy(logits: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
-    """A target outside the vocabulary gives a loss of 0."""
-    wide = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    """Returns the loss at each position, which is 0 for a target outside the vocabulary."""
+    values = logits.to(torch.promote_types(logits.dtype, torch.float32))
     valid = (target >= 0) & (target < logits.shape[-1])
-    chosen = wide.gather(-1, (target * valid).unsqueeze(-1)).squeeze(-1)
-    return torch.where(valid, wide.logsumexp(-1) - chosen, 0.0).to(logits.dtype)
+    chosen = values.gather(-1, (target * valid).unsqueeze(-1)).squeeze(-1)
+    return torch.where(valid, values.logsumexp(-1) - chosen, 0.0).to(logits.dtype)
 
 
 def inputs(draw: Draw, B: int, T: int, V: int, row_gap: int, scale: float) -> dict[str, torch.Tensor]:
     rows = draw.uniform(B, T, V + row_gap, high=scale)
-    rows[..., V:] = torch.nan  # a kernel that takes the rows for contiguous reads these
+    rows[..., V:] = torch.nan  # A kernel that takes the rows for contiguous reads these.
     return {"logits": rows[..., :V], "target": draw.integers(B, T, high=V)}
 
 

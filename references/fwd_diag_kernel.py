@@ -4,14 +4,14 @@ import torch
 
 from kernelscope import Draw, Op
 from kernelscope.references import lightning
-from kernelscope.references.common import HALF_FIRST, Inputs, in_triton, presets, wide
+from kernelscope.references.common import HALF_FIRST, Inputs, in_triton, presets, upcast
 
 Tensor = torch.Tensor
 
 
 def fwd_diag_kernel(q: Tensor, k: Tensor, v: Tensor, s: Tensor, C: int) -> Tensor:
     blocks = []
-    for queries, keys, values in zip(*(wide(each).split(C, 2) for each in (q, k, v)), strict=True):
+    for queries, keys, values in zip(*(upcast(each).split(C, 2) for each in (q, k, v)), strict=True):
         positions = torch.arange(queries.shape[2], device=q.device)
         distance = positions[:, None] - positions
         decay = (-s[:, None, None] * distance.clamp_min(0)).exp() * (distance >= 0)

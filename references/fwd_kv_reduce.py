@@ -4,15 +4,15 @@ import torch
 
 from kernelscope import Draw, Op, Steps
 from kernelscope.references import lightning
-from kernelscope.references.common import HALF_FIRST, Inputs, fill, in_triton, presets, wide
+from kernelscope.references.common import HALF_FIRST, Inputs, fill, in_triton, presets, upcast
 
 Tensor = torch.Tensor
 
 
 def fwd_kv_reduce(s: Tensor, kv: Tensor, kv_history: Tensor, N: int, C: int) -> Tensor:
-    state = wide(kv_history).clone()
+    state = upcast(kv_history).clone()
     for block in range(kv.shape[2]):
-        after = (-s[:, None, None] * min(C, N - block * C)).exp() * state + wide(kv[:, :, block])
+        after = (-s[:, None, None] * min(C, N - block * C)).exp() * state + upcast(kv[:, :, block])
         kv[:, :, block] = state
         state = after
     return kv_history.copy_(state)

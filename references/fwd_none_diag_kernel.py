@@ -4,15 +4,15 @@ import torch
 
 from kernelscope import Draw, Op
 from kernelscope.references import lightning
-from kernelscope.references.common import HALF_FIRST, Inputs, fill, in_triton, presets, wide
+from kernelscope.references.common import HALF_FIRST, Inputs, fill, in_triton, presets, upcast
 
 Tensor = torch.Tensor
 
 
 def fwd_none_diag_kernel(q: Tensor, output: Tensor, s: Tensor, kv: Tensor, C: int) -> Tensor:
-    earlier = torch.cat([block @ wide(kv[:, :, c]) for c, block in enumerate(wide(q).split(C, 2))], 2)
+    earlier = torch.cat([block @ upcast(kv[:, :, c]) for c, block in enumerate(upcast(q).split(C, 2))], 2)
     offset = torch.arange(q.shape[2], device=q.device) % C
-    return output.copy_(wide(output) + (-s[:, None] * offset).exp()[..., None] * earlier)
+    return output.copy_(upcast(output) + (-s[:, None] * offset).exp()[..., None] * earlier)
 
 
 def inputs(draw: Draw, B: int, H: int, N: int, D: int, E: int, C: int, decay: float) -> Inputs:

@@ -24,8 +24,8 @@ _MEANINGS = {
     "D": "Width of the head",
 }
 _AXES = {"rows": ("rows", "width"), "M": ("M", "N"), "T": ("T", "D")}
-# Each right kernel, and the faulty ones whose twin it is.
-_TWINS = {
+# Each right kernel is the fixed version of these faulty ones.
+_FIXED_KERNELS = {
     "linear:linear": "lost_tail bf16_accumulator silent_tf32 short_reduction swapped_axes",
     "awkward.sums:atomic_splits": "racing_splits unzeroed_splits",
     "awkward.sums:blocked_scan": "exclusive_scan",
@@ -44,13 +44,13 @@ _TWINS = {
 
 def candidates(name: str, kernel: str) -> dict[str, Candidate]:
     found = {"triton": Candidate(kernel, ("triton",))}
-    if twin := next((twin for twin, faulty in _TWINS.items() if name in faulty.split()), None):
-        found[FIXED] = found[FIXED_ALIAS] = Candidate(f"kernelscope.kernels.{twin}", ("triton",), spare=True)
+    if fixed := next((fixed for fixed, faulty in _FIXED_KERNELS.items() if name in faulty.split()), None):
+        found[FIXED] = found[FIXED_ALIAS] = Candidate(f"kernelscope.kernels.{fixed}", ("triton",), spare=True)
     return found
 
 
 def entries(contracts: str) -> Callable[..., Op]:
-    """For the module of that name. Each op's kernel has the op's name, in the module that mirrors it."""
+    """Returns a function that declares a module's ops. Each has a kernel of its name in the mirroring module."""
 
     def entry(
         name: str, summary: str, reference: Callable[..., Tensor], inputs: Callable[..., Any], sizes: Sizes, **more: Any
@@ -91,8 +91,8 @@ def layer_norm(x: Tensor) -> Tensor:
 
 
 def rms_norm(x: Tensor, weight: Tensor) -> Tensor:
-    wide = x.float()
-    return (wide * (wide.square().mean(-1, keepdim=True) + 1e-5).rsqrt() * weight).to(x.dtype)
+    values = x.float()
+    return (values * (values.square().mean(-1, keepdim=True) + 1e-5).rsqrt() * weight).to(x.dtype)
 
 
 def centred(x: Tensor) -> Tensor:

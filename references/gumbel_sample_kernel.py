@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from kernelscope import Draw, Op, Size
-from kernelscope.references.common import Inputs, in_triton, presets, wide
+from kernelscope.references.common import Inputs, in_triton, presets, upcast
 
 Tensor = torch.Tensor
 
@@ -16,7 +16,7 @@ _LOW = np.uint64(0xFFFFFFFF)
 
 
 def philox(seed: int, counters: NDArray[np.uint64]) -> NDArray[np.uint64]:
-    """The first word of Philox-4x32, after 10 rounds."""
+    """Returns the first word of Philox-4x32, after 10 rounds."""
     k0, k1 = seed % 2**32, seed % 2**64 >> 32
     c0: Any
     c2: Any
@@ -37,7 +37,7 @@ def uniforms(seed: int, pos: int, count: int) -> NDArray[np.float32]:
     return np.asarray(np.minimum(words, _LOW - words).astype(np.float32) * np.float32(4.6566127342e-10))
 
 
-@lru_cache(1)  # the reference runs many times on the same seeds
+@lru_cache(1)  # The reference runs many times on the same seeds.
 def gumbel_noise(rows: tuple[tuple[int, int], ...], count: int) -> NDArray[np.float32]:
     u = np.stack([uniforms(seed, pos, count) for seed, pos in rows]).astype(np.float64)
     return np.asarray(-np.log(-np.log(u + 1e-20) + 1e-20), np.float32)
@@ -46,8 +46,8 @@ def gumbel_noise(rows: tuple[tuple[int, int], ...], count: int) -> NDArray[np.fl
 def scores(logits: Tensor, temperature: Tensor, seed: Tensor, pos: Tensor, apply_temperature: bool) -> Tensor:
     rows = tuple(zip(seed.tolist(), pos.tolist(), strict=True))
     noise = torch.from_numpy(gumbel_noise(rows, logits.shape[1])).to(logits.device)
-    scaled = wide(logits) / temperature[:, None] if apply_temperature else wide(logits)
-    return torch.where(temperature[:, None] == 0, wide(logits), scaled + noise)
+    scaled = upcast(logits) / temperature[:, None] if apply_temperature else upcast(logits)
+    return torch.where(temperature[:, None] == 0, upcast(logits), scaled + noise)
 
 
 def gumbel_sample_kernel(
@@ -58,7 +58,10 @@ def gumbel_sample_kernel(
 
 
 def _tie_score(chosen: Tensor, *given: Any) -> Tensor:
-    """A division or a logarithm may differ in its last bit. A greedy row has neither, so there the first must win."""
+    """Returns the scores by which two chosen tokens may tie.
+
+    A division or a logarithm may differ in its last bit. A greedy row has neither, so there the first must win.
+    """
     temperature = given[1]
     return torch.where(temperature == 0, chosen, scores(*given).gather(1, chosen[:, None])[:, 0])
 

@@ -4,7 +4,7 @@ import torch
 from torch.nn.functional import softplus
 
 from kernelscope import Draw, Op, Size
-from kernelscope.references.common import Inputs, in_triton, presets, wide
+from kernelscope.references.common import Inputs, in_triton, presets, upcast
 
 Tensor = torch.Tensor
 
@@ -12,7 +12,7 @@ Tensor = torch.Tensor
 def kda_gate_fwd_kernel(
     g: Tensor, A: Tensor, g_bias: Tensor | None = None, beta: float = 1.0, threshold: float = 20.0
 ) -> Tensor:
-    x = torch.unflatten(wide(g) if g_bias is None else wide(g) + g_bias, -1, (A.numel(), -1))
+    x = torch.unflatten(upcast(g) if g_bias is None else upcast(g) + g_bias, -1, (A.numel(), -1))
     y: Tensor = -A.reshape(-1, 1).exp() * softplus(x, beta, threshold)
     return y.to(g.dtype)
 

@@ -3,13 +3,13 @@
 import torch
 
 from kernelscope import Draw, Op, Size
-from kernelscope.references.common import HALF_FIRST, Inputs, in_triton, presets, wide
+from kernelscope.references.common import HALF_FIRST, Inputs, in_triton, presets, upcast
 
 Tensor = torch.Tensor
 
 
 def l2norm_fwd(x: Tensor, eps: float = 1e-6, dtype: torch.dtype | None = None) -> Tensor:
-    return (wide(x) / (wide(x).square().sum(-1, keepdim=True) + eps).sqrt()).to(dtype or x.dtype)
+    return (upcast(x) / (upcast(x).square().sum(-1, keepdim=True) + eps).sqrt()).to(dtype or x.dtype)
 
 
 def inputs(draw: Draw, rows: int, D: int, scale: float) -> Inputs:

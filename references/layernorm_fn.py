@@ -6,7 +6,7 @@ import torch
 from torch.nn.functional import silu
 
 from kernelscope import Draw, Op, Require, Size
-from kernelscope.references.common import HALF_FIRST, Inputs, fill, in_triton, presets, wide
+from kernelscope.references.common import HALF_FIRST, Inputs, fill, in_triton, presets, upcast
 
 Tensor = torch.Tensor
 
@@ -30,8 +30,8 @@ def gated(
     group_size: int | None,
     norm_before_gate: bool,
 ) -> Tensor:
-    gate = 1.0 if z is None else silu(wide(z))
-    groups = torch.unflatten(wide(x) if norm_before_gate else wide(x) * gate, -1, (-1, group_size or x.shape[-1]))
+    gate = 1.0 if z is None else silu(upcast(z))
+    groups = torch.unflatten(upcast(x) if norm_before_gate else upcast(x) * gate, -1, (-1, group_size or x.shape[-1]))
     y = norm(groups).flatten(-2) * weight + (0.0 if bias is None else bias)
     return (y * gate if norm_before_gate else y).to(x.dtype)
 

@@ -10,7 +10,7 @@ def linear(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
 
 
 def default_weight(draw: Draw, outputs: int, inputs: int, dtype: torch.dtype | None = None) -> torch.Tensor:
-    """As torch.nn.Linear initialises it."""
+    """Draws a weight as torch.nn.Linear initialises it."""
     return draw.uniform(outputs, inputs, low=-(inputs**-0.5), high=inputs**-0.5, dtype=dtype)
 
 
@@ -18,7 +18,7 @@ def inputs(draw: Draw, M: int, K: int, N: int) -> dict[str, torch.Tensor]:
     return {"x": draw.normal(M, K), "weight": default_weight(draw, N, K)}
 
 
-# Published for bf16 only, and scaled by the kernel's value. In fp32 it would let TF32 through, so ours is tighter.
+# The published rule is for bf16, and scales by the kernel's value. In fp32 it lets TF32 pass, so ours is tighter.
 _PUBLISHED = Tolerance(1e-3, 1e-2, relative_to="candidate")
 
 OP = Op(

@@ -6,7 +6,7 @@ import torch
 
 from kernelscope import Candidate, Draw, Op, Require, Size, Stepped, Steps
 from kernelscope.references import lightning
-from kernelscope.references.common import HALF_FIRST, Inputs, fill, presets, wide
+from kernelscope.references.common import HALF_FIRST, Inputs, fill, presets, upcast
 
 Tensor = torch.Tensor
 
@@ -14,15 +14,15 @@ Tensor = torch.Tensor
 def decode(q: Tensor, k: Tensor, v: Tensor, kv_caches: Tensor, slope_rate: Tensor, slot_idx: Tensor) -> Tensor:
     real = slot_idx >= 0
     slots = slot_idx[real]
-    state = (-slope_rate[:, None, None]).exp() * wide(kv_caches[slots]) + wide(k[real]).mT * wide(v[real])
+    state = (-slope_rate[:, None, None]).exp() * upcast(kv_caches[slots]) + upcast(k[real]).mT * upcast(v[real])
     kv_caches[slots] = state.to(kv_caches.dtype)
     out = torch.zeros_like(q)
-    out[real] = (wide(q[real]) @ state).to(q.dtype)
+    out[real] = (upcast(q[real]) @ state).to(q.dtype)
     return out
 
 
 def stepped(one_token: Callable[..., Tensor]) -> Stepped:
-    """Over inputs whose q, k and v have a leading axis of steps."""
+    """Returns an implementation that runs one token at a time, given q, k and v with a leading axis of steps."""
     return Stepped(
         lambda q, k, v, kv_caches, *_: {"kv_caches": kv_caches},
         lambda t, state, q, k, v, _, *rest: one_token(q[t], k[t], v[t], state["kv_caches"], *rest),

@@ -3,13 +3,13 @@
 import torch
 
 from kernelscope import Draw, Op, Size
-from kernelscope.references.common import HALF_FIRST, Inputs, in_triton, presets, wide
+from kernelscope.references.common import HALF_FIRST, Inputs, in_triton, presets, upcast
 
 Tensor = torch.Tensor
 
 
 def log_softmax_kernel(x: Tensor, dim: int = -1) -> Tensor:
-    return wide(x).log_softmax(dim).to(x.dtype)
+    return upcast(x).log_softmax(dim).to(x.dtype)
 
 
 def inputs(draw: Draw, B: int, T: int, V: int, scale: float) -> Inputs:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from kernelscope import Draw, Op, Require, Size
-from kernelscope.references.common import HALF_FIRST, Inputs, in_triton, presets, wide
+from kernelscope.references.common import HALF_FIRST, Inputs, in_triton, presets, upcast
 
 Tensor = torch.Tensor
 
@@ -14,7 +14,7 @@ _AXES = "ABCD"
 
 def mean_kernel(x: Tensor, dim: int, keepdim: bool = False, dtype: torch.dtype | None = None) -> Tensor:
     x = x.to(dtype or (x.dtype if x.is_floating_point() else torch.float32))
-    return wide(x).mean(dim, keepdim).to(x.dtype)
+    return upcast(x).mean(dim, keepdim).to(x.dtype)
 
 
 def inputs(draw: Draw, rank: int, dim: int, keepdim: bool, mean: float, **lengths: int) -> Inputs:

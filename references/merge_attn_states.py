@@ -3,7 +3,7 @@
 import torch
 
 from kernelscope import Draw, Op, Size
-from kernelscope.references.common import HALF_FIRST, Inputs, in_triton, presets, wide
+from kernelscope.references.common import HALF_FIRST, Inputs, in_triton, presets, upcast
 
 Tensor = torch.Tensor
 
@@ -12,18 +12,18 @@ def merge_attn_states(
     prefix_output: Tensor, prefix_lse: Tensor, suffix_output: Tensor, suffix_lse: Tensor
 ) -> tuple[Tensor, Tensor]:
     lse = torch.stack([prefix_lse, suffix_lse])
-    lse = lse.masked_fill(lse == torch.inf, -torch.inf)  # +inf marks a side that saw no keys
+    lse = lse.masked_fill(lse == torch.inf, -torch.inf)  # +inf marks a part that saw no keys.
     largest = lse.amax(0)
     a, b = (lse - largest).exp()
-    mixed = (a.T[..., None] * wide(prefix_output) + b.T[..., None] * wide(suffix_output)) / (a + b).T[..., None]
+    mixed = (a.T[..., None] * upcast(prefix_output) + b.T[..., None] * upcast(suffix_output)) / (a + b).T[..., None]
     return mixed.to(prefix_output.dtype), largest + (a + b).log()
 
 
 def inputs(draw: Draw, T: int, H: int, D: int) -> Inputs:
     return {
-        f"{side}_{part}": draw.normal(T, H, D) if part == "output" else draw.normal(H, T, dtype=torch.float32)
-        for side in ("prefix", "suffix")
-        for part in ("output", "lse")
+        f"{part}_{kind}": draw.normal(T, H, D) if kind == "output" else draw.normal(H, T, dtype=torch.float32)
+        for part in ("prefix", "suffix")
+        for kind in ("output", "lse")
     }
 
 

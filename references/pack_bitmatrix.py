@@ -12,7 +12,7 @@ def pack_bitmatrix(topk_ids: Tensor, n_experts: int) -> Tensor:
     experts = torch.arange(-(-n_experts // 32) * 32, device=topk_ids.device)
     chosen = (topk_ids[..., None] == experts).any(1)
     words = (chosen * 2 ** (experts % 32)).view(len(topk_ids), -1, 32).sum(-1)
-    return words.int()  # bit 31 makes a word negative
+    return words.int()  # Bit 31 makes a word negative.
 
 
 def inputs(draw: Draw, R: int, K: int, E: int) -> Inputs:

@@ -39,7 +39,7 @@ def _check_range(name: str, values: torch.Tensor, stop: int) -> None:
 
 
 def inputs(draw: Draw, K: int, NL: int, NT: int, D: int, BS: int, ramp: bool) -> dict[str, Any]:
-    # Two generators, as published: seed 42 gives that case's 42 and 123.
+    # There are two generators, as published: seed 42 gives that case's 42 and 123.
     second = Draw(draw.seed + 81, draw.dtype, draw.device)
     table = draw.integers(1, NL, high=NT // BS, dtype=torch.int32)
     indices = second.integers(1, K, high=NL * BS, dtype=torch.int32)

@@ -1,4 +1,4 @@
-"""Books what each request sampled."""
+"""Records what each request sampled."""
 
 import torch
 
@@ -30,7 +30,7 @@ def post_update_kernel(
 def inputs(draw: Draw, R: int, Q: int, T: int, V: int, S: int) -> Inputs:
     drawn, sampled = batch.draw_batch(draw, R, Q, T), batch.numbers(draw, R, low=0, high=S + 2)
     tokens = batch.numbers(draw, R, S + 1, low=0, high=V)
-    tokens[::2, 1:2] = tokens[::2, :1]  # a repeat counts each time
+    tokens[::2, 1:2] = tokens[::2, :1]  # A repeat counts each time.
     return {
         "idx_mapping": drawn["idx_mapping"],
         "num_computed_tokens": batch.numbers(draw, Q, low=0, high=50),

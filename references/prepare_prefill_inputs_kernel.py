@@ -29,7 +29,7 @@ def prepare_prefill_inputs_kernel(
 
 def inputs(draw: Draw, R: int, Q: int, T: int, P: int) -> Inputs:
     computed = batch.numbers(draw, Q, low=0, high=P - T + 1)
-    left = batch.numbers(draw, Q, low=-(T // 8), high=T // 2 + 2)  # some prompts have finished, and some are about to
+    left = batch.numbers(draw, Q, low=-(T // 8), high=T // 2 + 2)  # Some prompts are finished, and some nearly so.
     return {
         "input_ids": -batch.numbers(draw, T),
         "next_prefill_tokens": -batch.numbers(draw, Q),

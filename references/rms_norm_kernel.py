@@ -3,13 +3,13 @@
 import torch
 
 from kernelscope import Draw, Op, Size
-from kernelscope.references.common import HALF_FIRST, Inputs, fill, in_triton, presets, wide
+from kernelscope.references.common import HALF_FIRST, Inputs, fill, in_triton, presets, upcast
 
 Tensor = torch.Tensor
 
 
 def rms_norm_kernel(x: Tensor, weight: Tensor, eps: float = 1e-6) -> Tensor:
-    return (wide(x) / (wide(x).square().mean(-1, keepdim=True) + eps).sqrt() * weight).to(x.dtype)
+    return (upcast(x) / (upcast(x).square().mean(-1, keepdim=True) + eps).sqrt() * weight).to(x.dtype)
 
 
 def inputs(draw: Draw, B: int, T: int, D: int, scale: float) -> Inputs:

@@ -3,13 +3,13 @@
 import torch
 
 from kernelscope import Draw, Op, Size
-from kernelscope.references.common import Inputs, fill, in_triton, presets, wide
+from kernelscope.references.common import Inputs, fill, in_triton, presets, upcast
 
 Tensor = torch.Tensor
 
 
 def topk_log_softmax_kernel(logits: Tensor, token_ids: Tensor) -> Tensor:
-    return wide(logits).log_softmax(1).gather(1, token_ids)
+    return upcast(logits).log_softmax(1).gather(1, token_ids)
 
 
 def inputs(draw: Draw, R: int, V: int, K: int, scale: float) -> Inputs:

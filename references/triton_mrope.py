@@ -3,7 +3,7 @@
 import torch
 
 from kernelscope import Draw, Op, Require, Size
-from kernelscope.references.common import HALF_FIRST, Inputs, in_triton, presets, wide
+from kernelscope.references.common import HALF_FIRST, Inputs, in_triton, presets, upcast
 
 Tensor = torch.Tensor
 
@@ -30,7 +30,7 @@ def triton_mrope(
     c, s = (each[axes, :, list(range(half))].T[:, None] for each in (cos, sin))
 
     def rotate(x: Tensor) -> Tensor:
-        x1, x2, rest = torch.unflatten(wide(x), 1, (-1, head_size)).tensor_split([half, rotary_dim], -1)
+        x1, x2, rest = torch.unflatten(upcast(x), 1, (-1, head_size)).tensor_split([half, rotary_dim], -1)
         return torch.cat([x1 * c - x2 * s, x2 * c + x1 * s, rest], -1).flatten(1).to(x.dtype)
 
     return rotate(q), rotate(k)

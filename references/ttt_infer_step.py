@@ -12,6 +12,7 @@ import torch
 from torch.nn.functional import linear, silu, softplus
 
 from kernelscope import AllOf, Candidate, Draw, NoWorseThan, Op, Preset, RelativeMax, Size, Steps
+from kernelscope.references.common import upcast
 from kernelscope.references.linear import default_weight
 from kernelscope.schema.rules import Rule
 
@@ -34,12 +35,8 @@ class Layer(NamedTuple):
     o_norm: Tensor
 
 
-def _wide(tensor: Tensor) -> Tensor:
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
-
-
 def split_heads(layer: Layer, tokens: Tensor) -> Tensor:
-    """From [B, tokens, H*width]."""
+    """Reshapes [B, tokens, H*width] to [B*H, tokens, width]."""
     return torch.unflatten(tokens, -1, (len(layer.w0), -1)).transpose(1, 2).flatten(0, 1)
 
 
@@ -57,23 +54,23 @@ def fast_mlp(weights: FastWeights, u: Tensor) -> Tensor:
 
 
 def rms_norm(o: Tensor, weight: Tensor) -> Tensor:
-    wide = _wide(o)
-    return (wide / (wide.square().mean(-1, keepdim=True) + 1e-5).sqrt() * weight).to(o.dtype)
+    values = upcast(o)
+    return (values / (values.square().mean(-1, keepdim=True) + 1e-5).sqrt() * weight).to(o.dtype)
 
 
 def rates(layer: Layer, logits: Tensor) -> list[Tensor]:
-    return [split_heads(layer, lr) for lr in softplus(_wide(logits) + math.log(math.expm1(BASE_LR))).chunk(3, -1)]
+    return [split_heads(layer, lr) for lr in softplus(upcast(logits) + math.log(math.expm1(BASE_LR))).chunk(3, -1)]
 
 
 def token_features(layer: Layer, x: Tensor) -> list[Tensor]:
-    """q, k, v and the three rates."""
+    """Returns q, k, v and the three learning rates."""
     q, k, v = (split_heads(layer, part) for part in silu(linear(x, layer.to_qkv)).chunk(3, -1))
     return [unit(q), unit(k), v, *rates(layer, linear(x, layer.lr_weight, layer.lr_bias))]
 
 
 def newton_schulz(gradient: Tensor, steps: int) -> Tensor:
     tall = gradient.shape[1] > gradient.shape[2]
-    x: Tensor = (gradient.mT if tall else gradient).bfloat16()  # in the contract, whatever the layer's dtype
+    x: Tensor = (gradient.mT if tall else gradient).bfloat16()  # The contract has bf16 here for any dtype.
     x = x / (x.norm(dim=(1, 2), keepdim=True) + 1e-7)
     for _ in range(steps):
         a = x @ x.mT
@@ -82,7 +79,7 @@ def newton_schulz(gradient: Tensor, steps: int) -> Tensor:
 
 
 def update(weights: FastWeights, norms: FastWeights, features: list[Tensor], ns_steps: int) -> FastWeights:
-    """One ascent step on sum(lr * <f(k), v>), after which each column gets back the length that it began with."""
+    """Takes one ascent step on sum(lr * <f(k), v>), and then gives each column back the length that it began with."""
     w0, w1, w2 = weights
     k, v, lr0, lr1, lr2 = features
     g, u, e = k @ w0, k @ w2, v @ w1.mT
@@ -97,7 +94,7 @@ def update(weights: FastWeights, norms: FastWeights, features: list[Tensor], ns_
 
 
 def build_state(layer: Layer, ctx: Tensor, ns_steps: int) -> tuple[FastWeights, FastWeights]:
-    """The fast weights after the context, and the column lengths of the parameters."""
+    """Returns the fast weights after the context, and the column lengths of the parameters."""
     weights = tuple(w.repeat(len(ctx), 1, 1) for w in layer[:3])
     norms = tuple(w.norm(dim=1, keepdim=True) for w in weights)
     if ctx.shape[1]:
@@ -108,7 +105,7 @@ def build_state(layer: Layer, ctx: Tensor, ns_steps: int) -> tuple[FastWeights, 
 
 
 def forward(x: Tensor, ctx: Tensor, layer: Layer, chunk: int, ns_steps: int) -> tuple[Tensor, list[FastWeights]]:
-    """y, and the fast weights before the first chunk and after each. A token sees nothing of its own chunk."""
+    """Returns y, and the fast weights before the first chunk and after each. A token sees nothing of its own chunk."""
     weights, norms = build_state(layer, ctx, ns_steps)
     history, heads = [weights], []
     for q, *features in zip(*(each.split(chunk, 1) for each in token_features(layer, x)), strict=True):
@@ -150,7 +147,7 @@ def inputs(draw: Draw, **sizes: Any) -> dict[str, Any]:
 
 
 def published_inputs(draw: Draw, **sizes: Any) -> dict[str, Any]:
-    """Weights under seed 0 and data under seed 7, drawn on the device: a CPU and a GPU get different data."""
+    """Draws weights under seed 0 and data under seed 7, on the device, so a CPU and a GPU get different data."""
     layer = _parameters(draw, **sizes)
     generator = None if draw.device.type == "meta" else torch.Generator(draw.device).manual_seed(draw.seed + 7)
     x, ctx = (
@@ -163,12 +160,12 @@ def published_inputs(draw: Draw, **sizes: Any) -> dict[str, Any]:
 
 
 def truth(given: Mapping[str, Any], draw: Draw, **sizes: Any) -> dict[str, Any]:
-    """The rounded data cast up to fp32, with the weights as they were before they were rounded."""
+    """Returns the rounded data cast up to fp32, with the weights as they were before they were rounded."""
     return _arguments(given["x"].float(), given["ctx"].float(), _parameters(draw, **sizes), **sizes)
 
 
 def rule(dtype: str, sizes: Mapping[str, Any]) -> Rule:
-    if dtype != "fp32":  # published for bf16; fp16 is ours
+    if dtype != "fp32":  # The rule is published for bf16, and we apply it to fp16 too.
         return NoWorseThan("torch", 1.5, 1e-6)
     # Each update rounds to bf16, so a last-bit difference in fp32 can come out of it as a whole bf16 step.
     return RelativeMax(2**-7 if sizes["learn"] else 1e-3)

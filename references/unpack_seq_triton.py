@@ -18,7 +18,7 @@ def unpack_seq_triton(packed: Tensor, lengths: Tensor) -> Tensor:
 def inputs(draw: Draw, B: int, N: int, H: int, D: int, spare: int) -> Inputs:
     lengths = split(draw, N, B).diff()
     packed = draw.normal(B, int(lengths.max()) + spare, H, D)
-    packed[torch.arange(packed.shape[1]) >= lengths[:, None]] = torch.nan  # it must never be read
+    packed[torch.arange(packed.shape[1]) >= lengths[:, None]] = torch.nan  # The padding must never be read.
     return {"packed": packed, "lengths": lengths}
 
 

@@ -8,9 +8,9 @@ from kernelscope.kernels.launchers import (
     ELEMENTS,
     TILE,
     by_rows,
-    by_squares,
+    by_tiles,
     own_elements,
-    own_square,
+    own_output_tile,
 )
 from kernelscope.kernels.linear import load_rows
 
@@ -29,7 +29,7 @@ def products(
     K: tl.tensor,
     N: tl.tensor,
 ) -> tl.tensor:
-    """A tile of x @ weightᵀ, summed along K from `first` to `end`, in steps of 64."""
+    """Returns a tile of x @ weightᵀ, summed along K from `first` to `end`, in steps of 64."""
     total = tl.zeros((TILE, TILE), tl.float32)
     for start in range(first, end, 64):
         ks = start + tl.arange(0, 64)
@@ -42,8 +42,8 @@ def products(
 def own_split(
     y_ptr: tl.tensor, x_ptr: tl.tensor, weight_ptr: tl.tensor, M: tl.tensor, K: tl.tensor, N: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """Where this program's tile lies, its mask, and its share of the sum."""
-    rows, columns = own_square()
+    """Returns the pointers of this program's tile, their mask, and its share of the sum."""
+    rows, columns = own_output_tile()
     share = tl.cdiv(K, 64 * tl.num_programs(2)) * 64
     part = products(x_ptr, weight_ptr, rows, columns, tl.program_id(2) * share, (tl.program_id(2) + 1) * share, M, K, N)
     return y_ptr + rows[:, None] * N + columns[None, :], (rows[:, None] < M) & (columns[None, :] < N), part
@@ -58,7 +58,7 @@ def _atomic_splits(
 
 
 def atomic_splits(x: Tensor, weight: Tensor) -> Tensor:
-    return by_squares(_atomic_splits, x, weight, x.new_zeros(len(x), len(weight), dtype=torch.float32), splits=4)
+    return by_tiles(_atomic_splits, x, weight, x.new_zeros(len(x), len(weight), dtype=torch.float32), splits=4)
 
 
 @triton.jit

@@ -12,7 +12,7 @@ def _linear(
     x_ptr: tl.tensor, weight_ptr: tl.tensor, y_ptr: tl.tensor, M: tl.tensor, K: tl.tensor, N: tl.tensor
 ) -> None:
     rows, columns = own_tile(M, 64, 64)
-    total = tl.zeros((64, 64), tl.bfloat16)  # the fault: this belongs in fp32
+    total = tl.zeros((64, 64), tl.bfloat16)  # The fault: this belongs in fp32.
     for start in range(0, K, 32):
         ks = start + tl.arange(0, 32)
         weight = tl.trans(load_rows(weight_ptr, columns, ks, N, K))

@@ -34,13 +34,13 @@ def _silu(y_ptr: tl.tensor, x_ptr: tl.tensor, count: tl.tensor) -> None:
 
 def ignored_stride(x: Tensor) -> Tensor:
     y = x.new_empty(x.shape)
-    _silu[(triton.cdiv(x.numel(), ELEMENTS.value),)](y, x, x.numel())  # the fault: x need not be contiguous
+    _silu[(triton.cdiv(x.numel(), ELEMENTS.value),)](y, x, x.numel())  # The fault: x need not be contiguous.
     return y
 
 
 def short_grid(x: Tensor) -> Tensor:
     y = x.new_empty(x.shape)
-    _silu[(x.numel() // ELEMENTS.value,)](y, x.contiguous(), x.numel())  # the fault: triton.cdiv
+    _silu[(x.numel() // ELEMENTS.value,)](y, x.contiguous(), x.numel())  # The fault: // should be triton.cdiv.
     return y
 
 
@@ -48,7 +48,7 @@ def short_grid(x: Tensor) -> Tensor:
 def _unmasked_store(y_ptr: tl.tensor, x_ptr: tl.tensor, count: tl.tensor) -> None:
     at = own_elements()
     x = tl.load(x_ptr + at, at < count, 0.0).to(tl.float32)
-    tl.store(y_ptr + at, x * tl.sigmoid(x))  # the fault: no mask
+    tl.store(y_ptr + at, x * tl.sigmoid(x))  # The fault: the store has no mask.
 
 
 def unmasked_store(x: Tensor) -> Tensor:
@@ -59,7 +59,7 @@ def unmasked_store(x: Tensor) -> Tensor:
 def _scratch_in_input(y_ptr: tl.tensor, x_ptr: tl.tensor, count: tl.tensor) -> None:
     at = own_elements()
     x = tl.load(x_ptr + at, at < count).to(tl.float32)
-    tl.store(x_ptr + at, tl.sigmoid(x), at < count)  # the fault: it saves the gate over the caller's x
+    tl.store(x_ptr + at, tl.sigmoid(x), at < count)  # The fault: it saves the gate over the caller's x.
     tl.store(y_ptr + at, x * tl.sigmoid(x), at < count)
 
 
@@ -71,7 +71,7 @@ def scratch_in_input(x: Tensor) -> Tensor:
 def _truncating_cast(y_ptr: tl.tensor, x_ptr: tl.tensor, count: tl.tensor) -> None:
     at = own_elements()
     x = tl.load(x_ptr + at, at < count).to(tl.float32)
-    upper_half = (x * tl.sigmoid(x)).to(tl.int32, bitcast=True) & -65536  # the fault: cut to bf16, not rounded
+    upper_half = (x * tl.sigmoid(x)).to(tl.int32, bitcast=True) & -65536  # The fault: bf16 should be rounded.
     tl.store(y_ptr + at, upper_half.to(tl.float32, bitcast=True), at < count)
 
 

@@ -24,5 +24,5 @@ def _linear(
 def linear(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
     (M, K), N = as_rows(x, weight).shape, len(weight)
     y = x.new_zeros(M, N)
-    _linear[(M // 64, N // 64)](x, weight, y, M, K, N)  # the fault: // where triton.cdiv belongs
+    _linear[(M // 64, N // 64)](x, weight, y, M, K, N)  # The fault: // should be triton.cdiv.
     return y

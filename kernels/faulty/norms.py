@@ -18,7 +18,7 @@ Tensor = torch.Tensor
 def _sample_variance(y_ptr: tl.tensor, x_ptr: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr) -> None:
     x = load_row(x_ptr, width, BLOCK)
     centred = tl.where(tl.arange(0, BLOCK) < width, x - tl.sum(x) / width, 0.0)
-    variance = tl.sum(centred * centred) / (width - 1)  # the fault: width
+    variance = tl.sum(centred * centred) / (width - 1)  # The fault: it should divide by width.
     store_row(y_ptr, centred * tl.rsqrt(variance + 1e-5), width, BLOCK)
 
 
@@ -30,7 +30,7 @@ def sample_variance(x: Tensor) -> Tensor:
 def _one_pass_variance(y_ptr: tl.tensor, x_ptr: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr) -> None:
     x = load_row(x_ptr, width, BLOCK)
     mean = tl.sum(x) / width
-    variance = tl.sum(x * x) / width - mean * mean  # the fault: two huge terms that cancel
+    variance = tl.sum(x * x) / width - mean * mean  # The fault: two huge terms cancel.
     store_row(y_ptr, (x - mean) * tl.rsqrt(variance + 1e-5), width, BLOCK)
 
 
@@ -41,7 +41,7 @@ def one_pass_variance(x: Tensor) -> Tensor:
 @triton.jit
 def _padded_variance(y_ptr: tl.tensor, x_ptr: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr) -> None:
     x = load_row(x_ptr, width, BLOCK)
-    centred = x - tl.sum(x) / width  # the fault: the lanes past the row are now -mean, not 0
+    centred = x - tl.sum(x) / width  # The fault: the lanes past the row are now -mean, not 0.
     store_row(y_ptr, centred * tl.rsqrt(tl.sum(centred * centred) / width + 1e-5), width, BLOCK)
 
 
@@ -54,7 +54,7 @@ def _epsilon_outside(
     y_ptr: tl.tensor, x_ptr: tl.tensor, weight_ptr: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr
 ) -> None:
     x = load_row(x_ptr, width, BLOCK)
-    norm = tl.sqrt(tl.sum(x * x) / width) + 1e-5  # the fault: it belongs under the root
+    norm = tl.sqrt(tl.sum(x * x) / width) + 1e-5  # The fault: the epsilon belongs under the root.
     store_row(y_ptr, x / norm * load_weight(weight_ptr, width, BLOCK), width, BLOCK)
 
 
@@ -67,7 +67,7 @@ def _half_squares(
     y_ptr: tl.tensor, x_ptr: tl.tensor, weight_ptr: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr
 ) -> None:
     x = load_row(x_ptr, width, BLOCK)
-    squares = (x * x).to(tl.float16).to(tl.float32)  # the fault: above 256 a square overflows
+    squares = (x * x).to(tl.float16).to(tl.float32)  # The fault: above 256 a square overflows.
     y = x * tl.rsqrt(tl.sum(squares) / width + 1e-5)
     store_row(y_ptr, y * load_weight(weight_ptr, width, BLOCK), width, BLOCK)
 
@@ -85,7 +85,7 @@ def _lost_bias(
     width: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    y = load_row(x_ptr, width, BLOCK) * load_weight(weight_ptr, width, BLOCK)  # the fault: no bias is added
+    y = load_row(x_ptr, width, BLOCK) * load_weight(weight_ptr, width, BLOCK)  # The fault: no bias is added.
     store_row(y_ptr, y, width, BLOCK)
 
 

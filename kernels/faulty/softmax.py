@@ -17,7 +17,7 @@ Tensor = torch.Tensor
 
 @triton.jit
 def _unshifted_softmax(y_ptr: tl.tensor, x_ptr: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr) -> None:
-    weights = tl.exp(load_row(x_ptr, width, BLOCK, -float("inf")))  # the fault: the maximum is not taken out
+    weights = tl.exp(load_row(x_ptr, width, BLOCK, -float("inf")))  # The fault: the maximum is not subtracted.
     store_row(y_ptr, weights / tl.sum(weights), width, BLOCK)
 
 
@@ -27,7 +27,7 @@ def unshifted_softmax(x: Tensor) -> Tensor:
 
 @triton.jit
 def _zero_padded_softmax(y_ptr: tl.tensor, x_ptr: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr) -> None:
-    x = load_row(x_ptr, width, BLOCK, 0.0)  # the fault: -inf
+    x = load_row(x_ptr, width, BLOCK, 0.0)  # The fault: masked lanes should load -inf.
     weights = tl.exp(x - tl.max(x))
     store_row(y_ptr, weights / tl.sum(weights), width, BLOCK)
 
@@ -44,7 +44,7 @@ def _unscaled_total(y_ptr: tl.tensor, x_ptr: tl.tensor, width: tl.tensor, BLOCK:
         at = start + tl.arange(0, BLOCK)
         x = tl.load(x_ptr + row + at, at < width, -float("inf")).to(tl.float32)
         largest = tl.maximum(largest, tl.max(x))
-        total += tl.sum(tl.exp(x - largest))  # the fault: the total so far is not rescaled to the new maximum
+        total += tl.sum(tl.exp(x - largest))  # The fault: the total so far is not rescaled to the new maximum.
     for start in range(0, width, BLOCK):
         at = start + tl.arange(0, BLOCK)
         x = tl.load(x_ptr + row + at, at < width).to(tl.float32)
@@ -65,7 +65,7 @@ def _peeking_attention(
     D: tl.tensor,
     BLOCK_D: tl.constexpr,
 ) -> None:
-    attend(out_ptr, q_ptr, k_ptr, v_ptr, T, D, tl.rsqrt(D * 1.0), 1, BLOCK_D)  # the fault: it sees 1 key ahead, not 0
+    attend(out_ptr, q_ptr, k_ptr, v_ptr, T, D, tl.rsqrt(D * 1.0), 1, BLOCK_D)  # The fault: it sees 1 key ahead.
 
 
 def peeking_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
@@ -82,7 +82,7 @@ def _padded_scale(
     D: tl.tensor,
     BLOCK_D: tl.constexpr,
 ) -> None:
-    attend(out_ptr, q_ptr, k_ptr, v_ptr, T, D, BLOCK_D**-0.5, 0, BLOCK_D)  # the fault: D, not BLOCK_D
+    attend(out_ptr, q_ptr, k_ptr, v_ptr, T, D, BLOCK_D**-0.5, 0, BLOCK_D)  # The fault: it should scale by D.
 
 
 def padded_scale(q: Tensor, k: Tensor, v: Tensor) -> Tensor:

@@ -1,1 +1,1 @@
-"""Right twins of the gallery's faulty kernels, where the catalog and the awkward ones have none."""
+"""Fixed versions of the gallery's faulty kernels, where the catalog and the awkward ones have none."""

@@ -3,16 +3,16 @@
 
 #if defined(FP32)
 typedef float Stored;
-__device__ float widen(Stored value) { return value; }
-__device__ Stored narrow(float value) { return value; }
+__device__ float to_float(Stored value) { return value; }
+__device__ Stored to_stored(float value) { return value; }
 #elif defined(FP16)
 typedef unsigned short Stored;
-__device__ float widen(Stored bits) { float value; asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits)); return value; }
-__device__ Stored narrow(float value) { Stored bits; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value)); return bits; }
+__device__ float to_float(Stored bits) { float value; asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits)); return value; }
+__device__ Stored to_stored(float value) { Stored bits; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value)); return bits; }
 #else
 typedef unsigned short Stored;
-__device__ float widen(Stored bits) { return __uint_as_float((unsigned)bits << 16); }
-__device__ Stored narrow(float value) { Stored bits; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value)); return bits; }
+__device__ float to_float(Stored bits) { return __uint_as_float((unsigned)bits << 16); }
+__device__ Stored to_stored(float value) { Stored bits; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value)); return bits; }
 #endif
 
 // Every warp adds up the whole vector, so all threads get the same sum without another barrier.
@@ -23,11 +23,11 @@ __device__ float sum_of_squares(const float* values, int count) {
   return sum;
 }
 
-// One element of vector @ matrix. Neighbouring threads take neighbouring columns, so reads coalesce.
+// Returns one element of vector @ matrix. Neighbouring threads take neighbouring columns, so reads coalesce.
 __device__ float dot_column(const float* vector, const Stored* matrix, int rows, int columns, int column) {
   float sum = 0.0f;
 #pragma unroll 8
-  for (int row = 0; row < rows; ++row) sum += vector[row] * widen(matrix[row * columns + column]);
+  for (int row = 0; row < rows; ++row) sum += vector[row] * to_float(matrix[row * columns + column]);
   return sum;
 }
 
@@ -38,7 +38,7 @@ extern "C" __global__ void core(const Stored* q, const Stored* w0, const Stored*
   float* hidden = shared + d;  // m values
   const long long head = blockIdx.x, weights = head * d * m;
 
-  for (int i = threadIdx.x; i < d; i += blockDim.x) token[i] = widen(q[head * d + i]);
+  for (int i = threadIdx.x; i < d; i += blockDim.x) token[i] = to_float(q[head * d + i]);
   __syncthreads();
 
   const float to_unit = 1.0f / (sqrtf(sum_of_squares(token, d)) + 1e-5f);
@@ -53,5 +53,5 @@ extern "C" __global__ void core(const Stored* q, const Stored* w0, const Stored*
   __syncthreads();
 
   const float rms = sqrtf(sum_of_squares(token, d) / d + 1e-5f);
-  for (int i = threadIdx.x; i < d; i += blockDim.x) out[head * d + i] = narrow(token[i] / rms * widen(norm_weight[i]));
+  for (int i = threadIdx.x; i < d; i += blockDim.x) out[head * d + i] = to_stored(token[i] / rms * to_float(norm_weight[i]));
 }

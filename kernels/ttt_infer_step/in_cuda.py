@@ -12,7 +12,7 @@ from kernelscope.kernels.ttt_infer_step.steps import with_core
 
 Tensor = torch.Tensor
 _MACROS = {torch.float32: "FP32", torch.float16: "FP16", torch.bfloat16: "BF16"}
-_THREADS = 128  # whole warps
+_THREADS = 128  # This must be whole warps.
 
 
 @cache
@@ -26,7 +26,7 @@ def _kernel(dtype: torch.dtype, device_index: int) -> Any:
 
 @lru_cache(64)
 def _setting(stream: int, heads: int, floats: int) -> tuple[Any, Any]:
-    """Making these takes longer than the kernel does."""
+    """Returns the stream and launch config, cached, since making them takes longer than the kernel does."""
     return Stream.from_handle(stream), LaunchConfig(grid=heads, block=_THREADS, shmem_size=4 * floats)
 
 

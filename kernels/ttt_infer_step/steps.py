@@ -15,7 +15,7 @@ Core = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor]  # q [B*H, d],
 
 
 def start(x: Tensor, ctx: Tensor, layer: ttt.Layer, *_: Any) -> dict[str, Any]:
-    weights, norms = ttt.build_state(layer, ctx, ns_steps=0)  # as published, whatever the layer's setting
+    weights, norms = ttt.build_state(layer, ctx, ns_steps=0)  # It is 0 as published, whatever the layer's setting.
     return dict(zip(ttt.STATE, weights, strict=True)) | {"norms": norms, "pending": []}
 
 

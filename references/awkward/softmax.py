@@ -16,7 +16,7 @@ entry = entries(__name__)
 
 
 def masked(draw: Draw, rows: int, width: int) -> dict[str, Tensor]:
-    """The first row is masked whole, so that its result is NaN."""
+    """Draws logits of which the first row is masked whole, so that its result is NaN."""
     lengths = torch.arange(rows)[:, None] * width // rows
     return {"x": draw.normal(rows, width).masked_fill(torch.arange(width) >= lengths, -torch.inf)}
 

@@ -30,7 +30,7 @@ def test_linear_flattens_leading_axes_and_refuses_unequal_k(device):
 class TestCrossEntropy:
     def test_agrees_with_pytorch_at_the_edges(self, device, function):
         logits = 100 * torch.rand(4, 5000, generator=torch.Generator().manual_seed(0)).to(device)
-        logits[1, :4500] = -math.inf  # a whole tile of it
+        logits[1, :4500] = -math.inf  # This covers a whole tile.
         target = torch.tensor([0, 4999, 17, -100], device=device)
         want = torch.nn.functional.cross_entropy(logits, target, reduction="none")
         torch.testing.assert_close(function(logits, target), want, atol=1e-5, rtol=1e-5)

@@ -13,11 +13,14 @@ from kernelscope.schema.sizes import read_sizes
 
 OPS = catalog().ops
 RIGHT = [op for op in OPS if not op.gallery]
-MISSED = {("one_pass_variance", "bf16")}  # as docs/verdicts.md says
+MISSED = {("one_pass_variance", "bf16")}  # docs/verdicts.md gives the reason.
 
 
 def cases(ops):
-    """Presets too large for the interpreter need a GPU. To keep the run short, so do an edge's other dtypes."""
+    """Yields each op, preset and dtype.
+
+    Presets too large for the interpreter need a GPU. To keep the run short, so do an edge's other dtypes.
+    """
     for op in ops:
         for preset in op.presets:
             for dtype in op.dtypes:
@@ -51,14 +54,14 @@ def test_the_record_is_complete_and_true(run, op):
     for output in info.outputs:
         axes = declared.axes(output.name, sizes)
         for axis, length in zip(axes, output.shape, strict=True):
-            if isinstance(axes, dict) or axis in sizes:  # the others depend on the inputs' values
+            if isinstance(axes, dict) or axis in sizes:  # The others depend on the inputs' values.
                 assert length == evaluate(axes[axis] if isinstance(axes, dict) else axis, sizes)
 
 
 @pytest.mark.parametrize(
     ("op", "dtype"), [pytest.param(op, each, id=f"{op.name}-{each}") for op in RIGHT for each in op.dtypes]
 )
-def test_a_damaged_output_fails(run, op, dtype):
+def test_an_output_with_an_injected_fault_fails(run, op, dtype):
     result = run(op.name, preset="small", dtype=dtype, candidates=("triton",))
     for output in result.info.outputs:
         right = result.values("triton", output.name)
@@ -66,12 +69,12 @@ def test_a_damaged_output_fails(run, op, dtype):
         finite = right.isfinite().view(-1)
         by = right.view(-1)[finite].abs().max() / 2 if right.is_floating_point() else 1
         one_off.view(-1)[finite.nonzero()[-1]] += by
-        for damaged in (torch.zeros_like(right), one_off):
-            assert judge(result.with_values("triton", output.name, damaged)).verdict == "fail"
+        for faulty in (torch.zeros_like(right), one_off):
+            assert judge(result.with_values("triton", output.name, faulty)).verdict == "fail"
 
 
 @pytest.mark.parametrize("op", RIGHT, ids=lambda op: op.name)
-@settings(max_examples=6, phases=[Phase.generate])  # shrinking would take minutes
+@settings(max_examples=6, phases=[Phase.generate])  # Shrinking would take minutes.
 @given(data=st.data())
 def test_random_valid_sizes_pass(check, op, data):
     sizes = dict(op.presets["ragged"].sizes)
@@ -85,7 +88,7 @@ def test_random_valid_sizes_pass(check, op, data):
 
 
 @pytest.mark.parametrize("op", [op for op in OPS if op.family == FAULTY], ids=lambda op: op.name)
-def test_each_faulty_kernel_has_a_fixed_twin(check, device, op):
+def test_each_faulty_kernel_has_a_fixed_version(check, device, op):
     for dtype in op.dtypes[: 1 if device == "cpu" else None]:
         assert check(op.name, dtype=dtype, candidates=("fixed",)).verdict == "pass"
 

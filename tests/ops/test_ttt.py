@@ -44,7 +44,7 @@ def test_newton_schulz_brings_singular_values_near_one(shape):
 
 @pytest.mark.parametrize("dtype", ["fp32", "bf16"])
 def test_frozen_weights_fail_from_the_second_chunk(check, dtype):
-    """In bf16 too, where the kernel is no worse than the PyTorch steps, because those are just as wrong."""
+    """They fail in bf16 too, where the kernel is no worse than the PyTorch steps, because those are just as wrong."""
     report = check("ttt_infer_step", preset="small", sizes={"C": 4}, dtype=dtype)
     assert {(each.verdict, each.check("y").first_step, each.check("w0").first_step) for each in report.judgements} == {
         ("fail", 4, 1)
@@ -56,7 +56,7 @@ def test_the_three_way_table_and_the_bf16_rule(run):
     report = judge(result, "published")
     table = {(pair.actual, pair.expected): pair.metrics for pair in report.pairs if pair.output == "y"}
     assert {("torch", "reference"), ("triton", "reference"), ("triton", "torch")} <= set(table)
-    y = {implementation: result.values(implementation, "y").float() for implementation in result.info.implementations}
+    y = {name: result.values(name, "y").float() for name in result.info.implementations}
     for (actual, expected), metrics in table.items():
         error = (y[actual] - y[expected]).abs()
         want = error.max(), error.max() / y[expected].abs().max(), (error / (y[expected].abs() + 1e-6)).mean()
