@@ -142,7 +142,7 @@ def _map(runner: CaseRunner, base: Case, over: list[axes.Axis]) -> Iterator[Tabl
     for heading in (corner, *(across.values if across else ("", ""))):
         table.add_column(Text(str(heading)))
     for value in down.values:
-        cells = [runner.one(case) for case in axes.cases(axes.moved(base, down.name, value), over[1:])]
+        cells = [runner.one(case) for case in axes.cases(axes.with_value(base, down.name, value), over[1:])]
         marks = [Text(OUTCOME_MARKS[each.outcome], COLOURS.get(each.outcome, "dim")) for each in cells]
         table.add_row(Text(str(value)), *marks, *([] if across else [Text(cells[0].summary, "dim")]))
     yield table

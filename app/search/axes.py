@@ -35,7 +35,7 @@ def value_of(case: Case, name: str) -> Any:
     return getattr(case, name) if name in FIELDS else case.sizes[name]
 
 
-def moved(case: Case, name: str, value: Any) -> Case:
+def with_value(case: Case, name: str, value: Any) -> Case:
     return case.changed(**{name: value}) if name in FIELDS else case.resized({name: value})
 
 
@@ -70,7 +70,7 @@ def usual(name: str, op: OpInfo, run: RunInfo) -> Axis:
         tiles = [tile for tile in reversed(tiles_of(run)) if tile <= max(_MOST_GROWTH * size, _CHEAP_SIZE)]
         values = [size, size + 1, 1, *(tile + by for by in (1, -1, 0) for tile in tiles), size - 1]
         values += [_prime_from(size + 2), _SMALL_PRIME, *(2 * tile for tile in tiles[:1]), 2 * size + 1]
-    return Axis(name, tuple(each for each in dict.fromkeys(values) if op.accepts(moved(case, name, each).sizes)))
+    return Axis(name, tuple(each for each in dict.fromkeys(values) if op.accepts(with_value(case, name, each).sizes)))
 
 
 def read(spec: str, op: OpInfo, run: RunInfo) -> Axis:
@@ -99,7 +99,7 @@ def cases(base: Case, axes: Sequence[Axis]) -> list[Case]:
     for axis in axes:
         if len(found) * len(axis.values) > MOST_CELLS:
             raise usage_error(f"A map has at most {MOST_CELLS:,} cells.")
-        found = [moved(case, axis.name, value) for case in found for value in axis.values]
+        found = [with_value(case, axis.name, value) for case in found for value in axis.values]
     return found
 
 

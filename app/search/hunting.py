@@ -33,6 +33,8 @@ class FailurePattern:
     axis: str | None
     smallest: Cell
     minimal: bool = False  # whether shrinking came to its end
+    others: tuple[str, ...] = ()  # as in Pattern
+    is_list: bool = False
 
     @property
     def title(self) -> str:
@@ -89,12 +91,8 @@ def hunt(runner: CaseRunner, op: OpInfo, base: Cell, budget: float, on_seen: OnS
 def _distinct(found: list[FailurePattern]) -> list[FailurePattern]:
     """Drops repeated patterns: one that ties two sizes, such as "N != K", is found along both."""
     kept: list[FailurePattern] = []
-    for each in sorted(found, key=lambda each: "passes when" in each.pattern):
-        if not any(
-            each.axis in other.pattern.replace("(", " ").replace(")", " ").split()[2:]
-            for other in kept
-            if other.axis not in axes.FIELDS
-        ):
+    for each in sorted(found, key=lambda each: each.is_list):
+        if not any(each.axis in other.others for other in kept):
             kept.append(each)
     return [each for each in found if each in kept]
 
@@ -127,7 +125,7 @@ class _Hunter:
         lines = []
         for name in (*self.sizes, "layout", "values", "config", "dtype", *options):
             values = (axes.value_of(self._base.case, name), *axes.usual(name, self._op, self._run).values)
-            lines.append([(name, axes.moved(start, name, value)) for value in values])
+            lines.append([(name, axes.with_value(start, name, value)) for value in values])
             self._seen[name] = {}
             self._record(name, self.start)
         # The axes take turns, so that a short budget still reaches each of them.
@@ -153,7 +151,8 @@ class _Hunter:
             if failing := {value: cell for value, cell in cells.items() if cell.outcome == "fail"}:
                 explained = True
                 example = failing.get(axes.value_of(base, name)) or next(iter(failing.values()))
-                yield FailurePattern(self._pattern(name, cells, list(failing)), name, example)
+                text, others, is_list = self._pattern(name, cells, list(failing))
+                yield FailurePattern(text, name, example, others=others, is_list=is_list)
         if not explained:
             yield FailurePattern(f"fails as it was given, and passes with {self.start.text}", None, self._base)
 
@@ -172,18 +171,17 @@ class _Hunter:
         ]
         return "fails in every case that was tried" + (f", unless {_either(passing)}" if passing else "")
 
-    def _pattern(self, name: str, cells: dict[Any, Cell], failing: list[Any]) -> str:
+    def _pattern(self, name: str, cells: dict[Any, Cell], failing: list[Any]) -> patterns.Pattern:
         if name == "config":
             configs = axes.configs_of(self._run)
-            return "fails with autotune config " + _either(
-                [f"{each} ({configs[each % len(configs)]})" for each in failing]
-            )
+            named = [f"{each} ({configs[each % len(configs)]})" for each in failing]
+            return patterns.Pattern(f"fails with autotune config {_either(named)}")
         if name not in self.sizes or len(failing) == len(cells):
-            return f"fails when {name} is {_either([str(each) for each in failing])}"
+            return patterns.Pattern(f"fails when {name} is {_either([str(each) for each in failing])}")
         start = self.start.case
 
         def fails(size: int) -> bool | None:
-            case = axes.moved(start, name, size)
+            case = axes.with_value(start, name, size)
             outcome = self._record(name, self._runner.one(case)).outcome if self._op.accepts(case.sizes) else None
             return {"fail": True, "pass": False}.get(str(outcome))
 
@@ -194,7 +192,7 @@ class _Hunter:
         """Says whether a constant changes an input's shape. Others, such as a block size, are part of the kernel."""
         size = int(self._base.case.sizes[name])
         for value in (size + 1, 2 * size) if size > 0 else ():
-            result = self._runner.one(axes.moved(self._base.case, name, value)).result
+            result = self._runner.one(axes.with_value(self._base.case, name, value)).result
             if isinstance(result, Report):
                 return result.run.input_shapes != self._run.input_shapes
         return False
@@ -215,7 +213,7 @@ class _Hunter:
         ]
         near += [case.changed(config=each) for each in range(len(axes.configs_of(self._run)))]
         near += [
-            axes.moved(case, name, tile)
+            axes.with_value(case, name, tile)
             for name in self.sizes
             for tile in self.tiles[-1:]
             if tile < int(case.sizes[name])

@@ -1,6 +1,7 @@
 """Says for which sizes a kernel fails. Where two rules fit, it tries a size on which they disagree."""
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import pairwise
@@ -21,10 +22,18 @@ Fails = Callable[[int], bool | None]  # None if that size cannot be tried
 class _Rule(NamedTuple):
     text: str
     fails: Callable[[int], bool]
+    others: tuple[str, ...] = ()  # the other sizes that it involves
+    is_threshold: bool = False
 
 
-def of_size(name: str, seen: Mapping[int, bool], others: Mapping[str, int], tiles: list[int], fails: Fails) -> str:
-    """Returns in words for which values of one size the kernel fails.
+class Pattern(NamedTuple):
+    text: str  # "fails when N % 64 != 0"
+    others: tuple[str, ...] = ()  # the other sizes that it involves
+    is_list: bool = False  # no rule fits, so it lists the sizes that fail and those that pass
+
+
+def of_size(name: str, seen: Mapping[int, bool], others: Mapping[str, int], tiles: list[int], fails: Fails) -> Pattern:
+    """Returns for which values of one size the kernel fails.
 
     `seen` holds both failures and passes. `others` are the other sizes, on which the pattern may depend too.
     """
@@ -46,14 +55,15 @@ def of_size(name: str, seen: Mapping[int, bool], others: Mapping[str, int], tile
             if (outcome := fails(size)) is not None:
                 seen[size] = outcome
     if settled and len(seen) >= _FEWEST_SIZES and (rules := _fitting(name, seen, others, moduli)):
-        return f"fails when {rules[0].text}"
+        return Pattern(f"fails when {rules[0].text}", rules[0].others)
     failing, passing = ([f"{size:,}" for size in sorted(seen) if seen[size] == each] for each in (True, False))
-    return f"fails when {name} is {some(failing, _MOST_LISTED)}, and passes when it is {some(passing, _MOST_LISTED)}"
+    text = f"fails when {name} is {some(failing, _MOST_LISTED)}, and passes when it is {some(passing, _MOST_LISTED)}"
+    return Pattern(text, is_list=True)
 
 
 def _between(seen: Mapping[int, bool], tried: set[int], rules: list[_Rule]) -> int | None:
     """Returns the next size at which to bisect a threshold, until a pass and a failure are neighbours."""
-    if not (rules and (" > " in rules[0].text or " < " in rules[0].text) and "%" not in rules[0].text):
+    if not (rules and rules[0].is_threshold):
         return None
     low, high = next(pair for pair in pairwise(sorted(seen)) if seen[pair[0]] != seen[pair[1]])
     guesses = [(low + high) // 2]
@@ -70,24 +80,24 @@ def _fitting(name: str, seen: Mapping[int, bool], others: Mapping[str, int], mod
 def _rules(name: str, seen: Mapping[int, bool], others: Mapping[str, int], moduli: list[int]) -> Iterator[_Rule]:
     """Yields the rules that may describe the failing sizes, simplest first."""
 
-    def rule(text: str, test: Callable[[int, int], bool], constant: int) -> _Rule:
-        return _Rule(text, lambda size: test(size, constant))
+    def rule(text: str, test: Callable[[int, int], bool], constant: int, *involved: str) -> _Rule:
+        return _Rule(text, lambda size: test(size, constant), involved, test in (operator.gt, operator.lt))
 
     passing = [size for size, failed in seen.items() if not failed]
     yield from (rule(f"{name} % {tile} != 0", lambda n, tile: n % tile != 0, tile) for tile in moduli)
     yield _Rule(f"{name} == 1", lambda n: n == 1)
-    yield rule(f"{name} > {max(passing):,}", lambda n, most: n > most, max(passing))
-    yield rule(f"{name} < {min(passing):,}", lambda n, least: n < least, min(passing))
+    yield rule(f"{name} > {max(passing):,}", operator.gt, max(passing))
+    yield rule(f"{name} < {min(passing):,}", operator.lt, min(passing))
     yield _Rule(f"{name} is not a power of two", lambda n: n.bit_count() != 1)
     for other, size in others.items():
-        yield rule(f"{name} != {other}", lambda n, size: n != size, size)
-        yield rule(f"{name} > {other}", lambda n, size: n > size, size)
-        yield rule(f"{name} < {other}", lambda n, size: n < size, size)
+        yield rule(f"{name} != {other}", operator.ne, size, other)
+        yield rule(f"{name} > {other}", operator.gt, size, other)
+        yield rule(f"{name} < {other}", operator.lt, size, other)
     count = math.prod(others.values())
     for tile in moduli:
         if others:
             text = f"({' * '.join([name, *others])}) % {tile} != 0"
-            yield rule(text, lambda n, tile: n * count % tile != 0, tile)
+            yield rule(text, lambda n, tile: n * count % tile != 0, tile, *others)
         yield rule(f"{name} % {tile} == 0", lambda n, tile: n % tile == 0, tile)
         yield rule(f"{name} % {tile} == 1", lambda n, tile: n % tile == 1, tile)
         yield rule(f"{name} > {tile} and {name} % {tile} != 0", lambda n, tile: n > tile and n % tile != 0, tile)

@@ -65,7 +65,7 @@ def test_the_pattern_is_pinned_down(rule, size):
         return eval(rule, {"N": n})
 
     seen = {n: fails(n) for n in (1, 7, 31, 32, 33, 64, size, size + 1, 2 * size + 1)}
-    assert patterns.of_size("N", seen, {}, [32], fails) == f"fails when {rule}"
+    assert patterns.of_size("N", seen, {}, [32], fails).text == f"fails when {rule}"
 
 
 def test_axes_are_read_or_refused(engines):
