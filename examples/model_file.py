@@ -17,7 +17,7 @@ class Model(torch.nn.Module):
 def softmax_kernel(x_ptr: tl.tensor, y_ptr: tl.tensor, width: tl.tensor, BLOCK: tl.constexpr) -> None:
     columns = tl.arange(0, BLOCK)
     offsets = tl.program_id(0) * width + columns
-    x = tl.load(x_ptr + offsets, mask=columns < width, other=0.0).to(tl.float32)  # the fault: other=-float("inf")
+    x = tl.load(x_ptr + offsets, mask=columns < width, other=0.0).to(tl.float32)  # The fault: other must be -inf.
     weights = tl.exp(x - tl.max(x))
     tl.store(y_ptr + offsets, weights / tl.sum(weights), mask=columns < width)
 

@@ -20,7 +20,7 @@ def moments(x_ptr: tl.tensor, mean_ptr: tl.tensor, variance_ptr: tl.tensor, WIDT
     x = tl.load(x_ptr + row * WIDTH + tl.arange(0, WIDTH))
     mean = x.sum() / WIDTH
     tl.store(mean_ptr + row, mean)
-    tl.store(variance_ptr + row, tl.sum((x - mean) * (x - mean)) / (WIDTH - 1))  # the fault: WIDTH
+    tl.store(variance_ptr + row, tl.sum((x - mean) * (x - mean)) / (WIDTH - 1))  # The fault: the divisor must be WIDTH.
 
 
 def fused(x: torch.Tensor) -> torch.Tensor:

@@ -18,7 +18,7 @@ def broken(*_, **__):
     ("owner", "name"),
     [
         (evidence, "guesses"),
-        (scheduler, "lead_sample"),
+        (scheduler, "worst_sample"),
         (scheduler, "ranked"),
         (scheduler, "Investigation"),
         (ExperimentContext, "reference"),

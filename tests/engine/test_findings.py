@@ -26,7 +26,7 @@ def first(report):
 
 def test_every_fault_of_the_gallery_has_a_label_and_every_cause_a_fault():
     assert set(GALLERY) == {op.name for op in catalog().ops if op.family == FAULTY}
-    assert {causes[0] for causes in GALLERY.values()} == set(CAUSES)
+    assert {cause for cause, *_ in (*GALLERY.values(), *FAULTS.values())} == set(CAUSES)
 
 
 @pytest.mark.parametrize("name", GALLERY)

@@ -16,7 +16,7 @@ def contiguous_inputs(context: ExperimentContext) -> Finding | None:
     """Tests whether the error is gone with contiguous inputs, and names the one that matters if it can."""
 
     def fixed_by(names: list[str]) -> bool:
-        return context.is_cured_in(
+        return context.is_fixed_in(
             context.trial(context.changed_inputs({name: context.operands[name].contiguous() for name in names}))
         )
 
@@ -35,7 +35,7 @@ def strided_inputs(context: ExperimentContext) -> list[str]:
 
 def below_int32(context: ExperimentContext) -> Finding | None:
     """Tests whether the error is gone when one size is cut until no tensor has over 2^31 elements."""
-    guess = geometry.int32_boundary(context.failure)
+    guess = geometry.int32_boundary(context.mismatches)
     assert guess and context.sample
     largest = max(map(math.prod, [*context.run.info.input_shapes.values(), context.sample.shape]))
     wrong = [length for length, (start, _) in zip(context.sample.shape, context.sample.region, strict=True) if start]
@@ -46,7 +46,7 @@ def below_int32(context: ExperimentContext) -> Finding | None:
     shorter = length - tiles * thresholds.TILE_MULTIPLE
     if shorter <= 0:
         shorter = longest
-    if not context.is_cured_in(context.trial_at({name: shorter})):
+    if not context.is_fixed_in(context.trial_at({name: shorter})):
         return None
     return Finding("overflow", f"{guess.summary} The error is gone when {name} is {shorter:,}.", True)
 
@@ -79,7 +79,7 @@ def smaller_inputs(context: ExperimentContext) -> Finding | None:
         raise NotRunnable("no input is large")
     # Powers of two change no other rounding.
     factors = {name: 2.0 ** -math.ceil(math.log2(peaks[name] / thresholds.SCALED_PEAK)) for name in large}
-    if not context.is_cured_in(
+    if not context.is_fixed_in(
         context.trial(context.changed_inputs({name: floats[name] * factors[name] for name in large}))
     ):
         return None

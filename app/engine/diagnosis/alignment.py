@@ -16,7 +16,7 @@ def aligned_sizes(context: ExperimentContext) -> Finding | None:
     def fixes(lengths: Lengths) -> bool | None:
         if (key := frozenset(lengths.items())) not in known:
             try:
-                known[key] = context.is_cured_in(context.trial_at(lengths))
+                known[key] = context.is_fixed_in(context.trial_at(lengths))
             except NotRunnable:
                 known[key] = None
         return known[key]

@@ -19,7 +19,7 @@ from kernelscope.schema.findings import OTHER
 class Test(NamedTuple):
     """One experiment for a cause. It may confirm a related cause in its place."""
 
-    turn: int  # Tests run in this order: causes that hide other patterns first, and then the rest, cheapest first.
+    order: int  # Tests run in this order: causes that hide other patterns first, and then the rest, cheapest first.
     title: str  # A test whose title has been tried is skipped.
     experiment: Callable[[ExperimentContext], Any]
     applies: Callable[[Investigation], object] = lambda known: known.is_open
@@ -66,7 +66,7 @@ CAUSES = {
                 40,
                 "Smaller inputs",
                 ablations.smaller_inputs,
-                lambda known: known.is_open and known.context.failure.looks_overflowed,
+                lambda known: known.is_open and known.context.mismatches.looks_overflowed,
                 Investigation.confirm_or_refute,
             ),
         ),
@@ -93,8 +93,8 @@ CAUSES = {
                 ),
                 conclude=Investigation.confirm_with_out_of_bounds,
             ),
-            _ALIGNED._replace(turn=70, applies=lambda known: known.is_open and known.suspects("tail")),
-            _ALIGNED._replace(turn=110),
+            _ALIGNED._replace(order=70, applies=lambda known: known.is_open and known.suspects("tail")),
+            _ALIGNED._replace(order=110),
             # A wrong factor, or a lost input, may itself come from a partial tile.
             _ALIGNED._replace(
                 turn=160,

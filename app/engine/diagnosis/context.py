@@ -14,7 +14,7 @@ from kernelscope.engine.common.conversion import Tensors, comparable
 from kernelscope.engine.common.nested import map_tensors, tensors_by_name
 from kernelscope.engine.common.tensors import Inputs, cast_inputs
 from kernelscope.engine.diagnosis import thresholds
-from kernelscope.engine.diagnosis.mismatches import MismatchSample, lead_sample, relative_error
+from kernelscope.engine.diagnosis.mismatches import MismatchSample, relative_error, worst_sample
 from kernelscope.engine.loading import memory_budget, resizing
 from kernelscope.engine.loading.call import Call
 from kernelscope.engine.loading.plan import Plan, plan_case
@@ -36,7 +36,7 @@ class ExperimentContext:
         self.run, self.harness, self.operands = execution.run, execution.harness, execution.operands
         self.implementation = self.run.info.implementations[candidate]
         self.judgement = judge_candidate(self.run, None, candidate)
-        self.sample = lead_sample(self.run, self.judgement) if self.judgement.verdict == "fail" else None
+        self.sample = worst_sample(self.run, self.judgement) if self.judgement.verdict == "fail" else None
         self.inputs = execution.calls.arguments.inputs
         self.numbers = {name: each for name, each in self.inputs.items() if type(each) in (int, float)}
         self.plan, self.case = self.harness.plan, self.run.info.case_of(candidate)
@@ -46,7 +46,7 @@ class ExperimentContext:
         self._calls: dict[str, Call] = {}
 
     @property
-    def failure(self) -> MismatchSample:
+    def mismatches(self) -> MismatchSample:
         """Returns the wrong values, for experiments that apply only where there are any."""
         assert self.sample
         return self.sample
@@ -74,7 +74,7 @@ class ExperimentContext:
                 plan = replace(plan, arguments=self._builder.arguments._replace(inputs=inputs))
             return self._trial(plan)
 
-    def is_cured_in(self, trial: "ExperimentContext") -> bool:
+    def is_fixed_in(self, trial: "ExperimentContext") -> bool:
         if trial.judgement.verdict != "fail":
             return trial.judgement.verdict == "pass"
         if any(each.source != "launch" for each in trial.implementation.findings):
@@ -117,8 +117,8 @@ class ExperimentContext:
             call = self._calls[name].with_inputs(self.changed_inputs(changes))
             held = {key: value for key, value in changes.items() if key in reference_weights}
             found = harness.run(call, _weights_set(call, reference_weights, held), *within)
-            result = comparable(found[self.failure.name], harness.device)
-        if result.shape != self.failure.shape:
+            result = comparable(found[self.mismatches.name], harness.device)
+        if result.shape != self.mismatches.shape:
             raise NotRunnable("its shape changes")
         return result
 

@@ -27,7 +27,7 @@ def _noise(tensor: Tensor, seed: int) -> Tensor:
 
 def ignored_inputs(context: ExperimentContext) -> Finding | None:
     """Looks for an input that changes the reference's result, and not one bit of the candidate's."""
-    sample = context.failure
+    sample = context.mismatches
     if sample.is_constant:
         return None
     own = context.candidate({})
@@ -53,7 +53,7 @@ def _shuffled(tensor: Tensor) -> Tensor:
 
 def error_changes_for_nearby_inputs(context: ExperimentContext) -> bool:
     """Says whether the error is a new one for nearby inputs, as rounding's is and a wrong formula's is not."""
-    sample = context.failure
+    sample = context.mismatches
     nearby = {
         name: (each + _noise(each, 2) * thresholds.NEARBY).to(each.dtype) for name, each in floats(context).items()
     }
@@ -72,7 +72,7 @@ def error_changes_for_nearby_inputs(context: ExperimentContext) -> bool:
 def wrong_dependence(context: ExperimentContext) -> Finding | None:
     """Looks for a wrong mask: an element that reads more of an input than the reference's does, or less."""
     without_position = None
-    for index in _elements_to_probe(context.failure):
+    for index in _elements_to_probe(context.mismatches):
         for name, tensor in floats(context).items():
             for axis in (axis for axis, size in enumerate(tensor.shape) if size > 1):
                 with contextlib.suppress(NotRunnable):

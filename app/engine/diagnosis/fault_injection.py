@@ -31,7 +31,7 @@ class _InjectedFault(NamedTuple):
 def changed_inputs(context: ExperimentContext) -> Finding | None:
     return (
         None
-        if context.failure.is_constant
+        if context.mismatches.is_constant
         else _best_match(context, itertools.chain(_left_out(context), _misread(context)))
     )
 
@@ -39,7 +39,7 @@ def changed_inputs(context: ExperimentContext) -> Finding | None:
 def wrong_offsets(context: ExperimentContext) -> Finding | None:
     return (
         None
-        if context.failure.is_constant
+        if context.mismatches.is_constant
         else _best_match(context, itertools.chain(_wrong_tiles(context), _wrong_strides(context)))
     )
 
@@ -63,7 +63,7 @@ def changed_integers(context: ExperimentContext) -> Finding | None:
         _InjectedFault("missing-term", f"when {name} is all 0: it has no effect", {name: torch.zeros_like(each)})
         for name, each in integers(context).items()
     )
-    return None if context.failure.is_constant else _best_match(context, itertools.chain(zeros, shifts))
+    return None if context.mismatches.is_constant else _best_match(context, itertools.chain(zeros, shifts))
 
 
 def floats(context: ExperimentContext) -> Tensors:
@@ -78,7 +78,7 @@ def integers(context: ExperimentContext) -> Tensors:
 
 def _best_match(context: ExperimentContext, faults: Iterator[_InjectedFault]) -> Finding | None:
     """Returns the finding for the fault that reproduces most of the wrong elements, if any reproduces enough."""
-    sample = context.failure
+    sample = context.mismatches
     best: tuple[float, _InjectedFault] | None = None
     for fault in faults:
         with contextlib.suppress(NotRunnable):
@@ -96,7 +96,7 @@ def _best_match(context: ExperimentContext, faults: Iterator[_InjectedFault]) ->
 
 def scaled_inputs(context: ExperimentContext) -> Finding | None:
     """Looks for a factor on one input that reproduces the result, as when attention loses its 1/sqrt(d)."""
-    sample = context.failure
+    sample = context.mismatches
     if sample.is_constant:
         return None
     scalars = {name: each for name, each in context.numbers.items() if type(each) is float}

@@ -42,7 +42,7 @@ class Investigation:
     @property
     def is_small(self) -> bool:
         """Says whether the error is small enough to be rounding."""
-        sample = self.context.failure
+        sample = self.context.mismatches
         return sample.actual.is_floating_point() and sample.size < thresholds.COARSEST_ROUNDING
 
     @property
@@ -86,8 +86,8 @@ class Investigation:
 
     def follow_in_fp32(self, cause: str, trial: ExperimentContext) -> str:
         """Blames 16 bits for an error that is gone in fp32, and otherwise carries the diagnosis on in fp32."""
-        sample = self.context.failure
-        if self.context.is_cured_in(trial):
+        sample = self.context.mismatches
+        if self.context.is_fixed_in(trial):
             lost = sample.looks_overflowed or sample.size > thresholds.LOST
             what = "16 bits cannot hold something inside." if lost else evidence.precision_text(sample)
             self.confirm(cause, Finding("overflow" if lost else cause, f"{what} The error is gone in fp32.", True))
@@ -105,7 +105,7 @@ class Investigation:
         if self.steady:
             return "the error stays as it was"
         self.suspected = [
-            Finding(cause, f"{evidence.precision_text(self.context.failure)} For nearby inputs it is new.")
+            Finding(cause, f"{evidence.precision_text(self.context.mismatches)} For nearby inputs it is new.")
         ]
         return "the error is a new one, as rounding's is"
 
@@ -113,7 +113,7 @@ class Investigation:
         """Weighs the guesses once every experiment has been tried, if the error cannot be rounding."""
         if not self.is_open or (self.is_small and not self.steady):
             return
-        sample = self.context.failure
+        sample = self.context.mismatches
         self.suspected = [each for each in self.suspected if each.cause not in ("precision", OTHER)]
         loose = patterns.loose_pattern(sample)
         if loose and loose.cause == "scale":  # Nothing deeper was found, and it does reproduce the result.

@@ -131,7 +131,7 @@ class MismatchSample:
         self.where = describe_region(self.info, self.region, marked, self.check.metrics.mismatched) if found else ""
 
 
-def lead_sample(run: Run, judgement: Judgement) -> MismatchSample | None:
+def worst_sample(run: Run, judgement: Judgement) -> MismatchSample | None:
     """Returns the sample of the output that fails worst, or None if no output's values are wrong."""
     checks = tuple(each for each in judgement.checks if each.failed and run.info.output(each.output).kind != "input")
     check = replace(judgement, checks=checks).worst_check()

@@ -42,7 +42,7 @@ class _OpOverride(DispatchMode):
 
 
 def low_precision_reference(context: ExperimentContext) -> Finding | None:
-    sample = context.failure
+    sample = context.mismatches
     finite = sample.error.isfinite()
     before, best = sample.error[finite].norm().item(), (thresholds.EMULATION_RESIDUAL, "")
     for description, run in _variants(context):

@@ -15,7 +15,7 @@ from kernelscope.engine.diagnosis import evidence
 from kernelscope.engine.diagnosis.causes import CAUSES, Test
 from kernelscope.engine.diagnosis.context import ExperimentContext, NotRunnable
 from kernelscope.engine.diagnosis.investigation import Investigation
-from kernelscope.engine.diagnosis.mismatches import lead_sample
+from kernelscope.engine.diagnosis.mismatches import worst_sample
 from kernelscope.engine.diagnosis.ranking import ranked
 from kernelscope.engine.pipeline import Execution
 from kernelscope.engine.verdict.judge import judge_candidate
@@ -41,7 +41,7 @@ def preliminary_diagnoses(execution: Execution) -> dict[str, Diagnosis]:
         if judgement.verdict == "fail":
             observed = _observed(run.info.implementations[name].findings)
             try:
-                sample = lead_sample(run, judgement)
+                sample = worst_sample(run, judgement)
                 guesses = evidence.guesses(sample, execution.operands, symptoms=bool(observed)) if sample else []
                 diagnoses[name] = Diagnosis(ranked(run, judgement, sample, observed + guesses), preliminary=True)
             except Exception as error:
@@ -84,7 +84,7 @@ class _Scheduler:
         if self._first.judgement.verdict != "fail" or any(each.source == "contract" for each in self._known.observed):
             return
         tests = [(name, test) for name, cause in CAUSES.items() for test in cause.tests]
-        for cause, test in sorted(tests, key=lambda each: each[1].turn):
+        for cause, test in sorted(tests, key=lambda each: each[1].order):
             if all(each.name != test.title for each in self._done) and (outcome := self._try(cause, test)):
                 self._done.append(Experiment(test.title, outcome))
         self._known.close()
