@@ -7,7 +7,7 @@ from typing import Any
 from kernelscope.schema.case import Case
 from kernelscope.schema.ops import OpInfo
 from kernelscope.schema.variants import AS_GIVEN
-from kernelscope.search.axes import moved
+from kernelscope.search.axes import with_value
 from kernelscope.search.cells import CaseRunner, Cell, OutOfBudget
 
 
@@ -30,20 +30,20 @@ def shrink(
         nonlocal best
         if case == best.case or not op.accepts(case.sizes) or (cell := runner.one(case)).symptom != start.symptom:
             return False
-        if undone and runner.one(moved(case, *undone)).outcome == "fail":
+        if undone and runner.one(with_value(case, *undone)).outcome == "fail":
             return False
         best = cell
         return True
 
     with suppress(OutOfBudget):
         for field in ("values", "layout"):
-            take(moved(best.case, field, AS_GIVEN))
+            take(with_value(best.case, field, AS_GIVEN))
         while best is not before:
             before = best
             for name in sorted(sizes, key=lambda name: -int(best.case.sizes[name])):
                 size, least = int(best.case.sizes[name]), max(1, int(op.sizes[name].minimum))
                 smaller = sorted(each for each in set(_smaller(size, least, tiles)) if least <= each < size)
-                any(take(moved(best.case, name, each)) for each in smaller)
+                any(take(with_value(best.case, name, each)) for each in smaller)
         return best, True
     return best, False
 

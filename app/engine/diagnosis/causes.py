@@ -87,7 +87,7 @@ CAUSES = {
         "Look for // where cdiv belongs, and at what masked lanes hold when they reach a sum or a maximum.",
         (
             _ALIGNED._replace(
-                turn=30,
+                order=30,
                 applies=lambda known: (
                     not (known.proven or known.observes("race")) and known.observes("unwritten", "out-of-bounds")
                 ),
@@ -97,7 +97,7 @@ CAUSES = {
             _ALIGNED._replace(order=110),
             # A wrong factor, or a lost input, may itself come from a partial tile.
             _ALIGNED._replace(
-                turn=160,
+                order=160,
                 applies=lambda known: known.is_explained and (known.suspects("scale") or known.has_unconfirmed_tail),
                 conclude=Investigation.confirm_keeping_scale,
             ),
