@@ -67,7 +67,7 @@ class InjectedFault(Struct, frozen=True):
 
 class InjectedFaults(Struct, frozen=True, tag=True):
     faults: tuple[InjectedFault, ...]  # all zeros first
-    honest: InjectedFault | None  # the truth, rounded once
+    rounding_only: InjectedFault | None  # the truth, rounded once
 
 
 class Suggestion(Struct, frozen=True):

@@ -38,7 +38,7 @@ class FailurePattern:
 
     @property
     def title(self) -> str:
-        return "The smallest that fails so" if self.minimal else "The smallest that was found"
+        return "The smallest case that fails this way" if self.minimal else "The smallest case that was found"
 
 
 @dataclass(frozen=True)

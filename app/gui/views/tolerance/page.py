@@ -24,11 +24,11 @@ def injected_faults_section(injected_faults: InjectedFaults, theme: Theme) -> st
     page = _heading("What would this let through?") + _table(
         rows, "The worst error over the limit, with this fault injected into the right answer"
     )
-    if injected_faults.honest and injected_faults.faults:
+    if injected_faults.rounding_only and injected_faults.faults:
         smallest = min(injected_faults.faults, key=lambda each: each.ratio)
         page += (
             f"<div style='color: {theme.dim}'>"
-            f"Rounding alone is at {formatting.ratio(injected_faults.honest.ratio)}× the limit, "
+            f"Rounding alone is at {formatting.ratio(injected_faults.rounding_only.ratio)}× the limit, "
             f"and the smallest injected fault at {formatting.ratio(smallest.ratio)}×.</div>"
         )
     return page
