@@ -24,7 +24,7 @@ _LIBRARIES = tuple(
 
 @cache
 def is_users(file: str) -> bool:
-    path = str(Path(file).resolve())
+    path = os.path.realpath(file)  # Our import hook calls this, and in Python 3.12 a Path imports as it is made.
     library = path.startswith(_LIBRARIES) or "site-packages" in path
     return not file.startswith("<") and os.path.isfile(path) and (path.startswith(_OPS) or not library)
 
