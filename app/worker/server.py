@@ -114,7 +114,7 @@ class Server:
         except RunError as error:
             reply = error.info
         except BaseException as error:  # The user's code may raise anything, and the client still needs an answer.
-            reply = exceptions.describe(error, monitor.implementation if monitor else None)
+            reply = exceptions.describe(error, *((monitor.implementation, monitor.last_launch) if monitor else ()))
             if not reply.location and reply.kind == "exception":  # It is on no line of the user's, so it is our bug.
                 traceback.print_exception(error)
         self._send(message_id, reply)

@@ -1,6 +1,7 @@
 """What was written against a release, or stored by it, keeps working. Each folder holds one release's output."""
 
 import json
+import os
 import runpy
 import shutil
 import subprocess
@@ -66,8 +67,11 @@ def test_json_fields_keep_their_names_and_types_and_follow_the_published_schema(
 
 
 def test_the_published_schema_is_up_to_date():
-    published = json.loads((HERE.parents[1] / "docs/json-schema.json").read_text())
-    assert published == json.loads(json.dumps(json_schema())), "Run `make generated`."
+    def read(text):  # The order of alternatives means nothing, and differs between versions of msgspec.
+        return json.loads(text, object_hook=lambda each: each | {"anyOf": sorted(each.get("anyOf", ()), key=str)})
+
+    published = (HERE.parents[1] / "docs/json-schema.json").read_text()
+    assert read(published) == read(json.dumps(json_schema())), "Run `make generated`."
 
 
 @pytest.mark.slow
@@ -75,8 +79,9 @@ def test_the_published_schema_is_up_to_date():
 def test_exported_tests_still_pass_and_an_exported_script_still_fails(release, tmp_path):
     for each in (*release.glob("*.py"), *release.glob("*.py.txt")):
         shutil.copy(each, tmp_path / each.name.removesuffix(".txt"))
+    no_gpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}  # They were exported from runs in the interpreter.
     tests, script = (
-        subprocess.run([sys.executable, *arguments], cwd=tmp_path, capture_output=True, text=True)
+        subprocess.run([sys.executable, *arguments], cwd=tmp_path, env=no_gpu, capture_output=True, text=True)
         for arguments in (["-m", "pytest", "-q"], ["script.py"])
     )
     assert tests.returncode == 0 and "4 passed" in tests.stdout, tests.stdout

@@ -37,8 +37,9 @@ def test_a_run_comes_back_whole_and_can_be_tuned(engines, tmp_path):
     assert engines.query_run(run, Judge(run.id, Tolerance(100, 0)), Report).verdict == "pass"
 
 
-def test_the_file_of_format_1_that_a_gpu_wrote_opens_with_its_metrics(file):
-    found, run = packing.unpack(file("run-v1.ksrun"))
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_file_of_each_format_that_a_gpu_wrote_opens_with_its_metrics(file, version):
+    found, run = packing.unpack(file(f"run-v{version}.ksrun"))
     (stored,), (again,) = found.report.judgements, judge(run).judgements
     assert "H100" in run.info.environment.device and found.notes == "The decay is rounded."
     first = found.report.findings(stored)[0]

@@ -23,7 +23,7 @@ def with_option(option):
 
 
 def each_option(wanted=lambda option: True):
-    return pytest.mark.parametrize("option", filter(wanted, OPTIONS.values()), ids=lambda option: option.name)
+    return pytest.mark.parametrize("option", [*filter(wanted, OPTIONS.values())], ids=lambda option: option.name)
 
 
 @each_option()

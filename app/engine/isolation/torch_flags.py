@@ -3,7 +3,7 @@
 import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
@@ -192,10 +192,13 @@ def seed_all(seed: int) -> None:
 
 @contextmanager
 def generators_restored() -> Iterator[None]:
-    python, numpy = random.getstate(), np.random.get_state()
+    python, numpy, cpu = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
     try:
-        with torch.random.fork_rng(range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)):
-            yield
+        yield
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
+        torch.set_rng_state(cpu)
+        with suppress(RuntimeError):  # After an illegal access this fails, and must not hide that access's line.
+            torch.cuda.set_rng_state_all(gpus)
