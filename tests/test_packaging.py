@@ -15,6 +15,7 @@ def python(*arguments, **options):
     return subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.PIPE, **options).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_works(source, tmp_path):
     if source == "wheel":

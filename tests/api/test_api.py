@@ -94,6 +94,7 @@ def test_a_stage_in_a_loop_has_steps(x):
     assert "first at call 3" in kernelscope.check(loop, lambda x: loop(x, 3), x).summary
 
 
+@pytest.mark.slow
 def test_gradients(x):
     assert kernelscope.check(lambda x: x.relu_(), lambda x: x.clamp_(min=0), x, backward=True)
     assert "no backward pass" in kernelscope.check(torch.exp, lambda x: x.detach().exp(), x, backward=True).summary

@@ -10,6 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 FRESH = {name: value for name, value in os.environ.items() if name not in ("TRITON_INTERPRET", "DISPLAY")}
 FRESH["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{FRESH['PATH']}"  # as in an activated environment

@@ -45,6 +45,7 @@ CONTAINERS = {
 }
 
 
+@pytest.mark.slow
 @given(st.lists(st.sampled_from(list(CONTAINERS)), min_size=1, max_size=3))
 def test_a_wrong_output_fails_in_any_container(nesting):
     def returning(factor):
@@ -60,6 +61,7 @@ def test_a_wrong_output_fails_in_any_container(nesting):
     assert verdicts == ["pass", "fail"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "outputs",
     [
@@ -137,6 +139,7 @@ def test_complex_gradients_are_compared():
     assert [each["verdict"] for each in wrong["outputs"]] == ["pass", "fail"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reentrant", [True, False])
 def test_gradients_come_through_checkpointing(reentrant):
     def checkpointed(function):

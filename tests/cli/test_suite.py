@@ -18,6 +18,7 @@ def check(*arguments):
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
+@pytest.mark.slow
 def test_a_crash_or_a_hang_costs_one_case_and_the_rest_resumes(folder, tmp_path):
     journal, xml = tmp_path / "journal", tmp_path / "results.xml"
     first = check(folder, "--timeout", 8, "--resume", journal, "--junit", xml, "--json")
@@ -40,6 +41,7 @@ def test_a_crash_or_a_hang_costs_one_case_and_the_rest_resumes(folder, tmp_path)
     assert ElementTree.parse(xml).getroot()[0].get("tests") == "2"
 
 
+@pytest.mark.slow
 def test_a_journal_of_format_1_resumes_with_every_field(file, tmp_path):
     def fields(record):
         return {*record}, {*record["case"]}, {*record["outputs"][0]}
@@ -52,6 +54,7 @@ def test_a_journal_of_format_1_resumes_with_every_field(file, tmp_path):
     assert fields(resumed[1]) == fields(json.loads(check(*cases[1:], "--json").stdout))
 
 
+@pytest.mark.slow
 def test_shards_share_out_every_preset_dtype_and_seed():
     def cases(*more):
         done = check("ranks_kernel", "--preset", "small", "--dtype", "all", "--seeds", 2, "--json", *more)
@@ -61,6 +64,7 @@ def test_shards_share_out_every_preset_dtype_and_seed():
     assert sorted(shards) == [(dtype, seed) for dtype in ("bf16", "fp16", "fp32") for seed in (0, 1)]
 
 
+@pytest.mark.slow
 def test_seeds_count_on_from_the_presets():
     done = check("linear", "--preset", "published", "--set", "K=8", "--set", "N=8", "--seeds", 2, "--json")
     assert [json.loads(line)["case"]["seed"] for line in done.stdout.splitlines()] == [1111, 1112]

@@ -2,6 +2,10 @@ import json
 import subprocess
 import sys
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 
 def sweep(*arguments):
     return subprocess.run([sys.executable, "-m", "kernelscope", "sweep", *arguments], capture_output=True, text=True)

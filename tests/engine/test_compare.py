@@ -63,6 +63,7 @@ def assert_same(expected, actual, limit, fused):
     np.testing.assert_array_equal(fused.overview > 1, plain.overview > 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtypes", DTYPE_PAIRS, ids=str)
 @settings(max_examples=8)
 @given(shapes, st.integers(0, 999), limits, st.sampled_from([1.0, 1e-25, 1e25]), st.booleans())
@@ -73,6 +74,7 @@ def test_fused_agrees_with_plain(device, dtypes, shape, seed, limit, scale, few_
         assert_same(expected, actual, limit, compare_fused(expected, actual, limit))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtypes", [DTYPE_PAIRS[1], DTYPE_PAIRS[2], DTYPE_PAIRS[3], DTYPE_PAIRS[-3]], ids=str)
 @settings(max_examples=12)
 @given(

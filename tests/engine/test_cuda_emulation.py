@@ -33,6 +33,7 @@ def kernel(model):
     return kernel
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "habit",
     [
@@ -131,6 +132,7 @@ def test_a_backward_kernel_runs_and_is_judged(check, model):
     assert {each.output: each.metrics.actual_nan for each in judgement.checks} == {"out": 0, "x.grad": 8}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "wrapper",
     [

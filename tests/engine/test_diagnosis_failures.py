@@ -7,6 +7,8 @@ import kernelscope
 from kernelscope.engine.diagnosis import evidence, scheduler
 from kernelscope.engine.diagnosis.context import ExperimentContext
 
+pytestmark = pytest.mark.slow
+
 X = torch.randn(64, 32, generator=torch.Generator().manual_seed(0))
 
 

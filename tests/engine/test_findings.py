@@ -29,6 +29,7 @@ def test_every_fault_of_the_gallery_has_a_label_and_every_cause_a_fault():
     assert {cause for cause, *_ in (*GALLERY.values(), *FAULTS.values())} == set(CAUSES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", GALLERY)
 def test_the_first_finding_is_the_true_cause_and_nothing_false_is_confirmed(findings, explained, name):
     found = findings(explained(name, dtype="fp32"))
@@ -38,6 +39,7 @@ def test_the_first_finding_is_the_true_cause_and_nothing_false_is_confirmed(find
     assert all(each.region is not None and each.hint for each in found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["zero_padded_softmax", "sample_variance"])
 def test_a_fault_that_16_bits_blur_is_named_from_its_run_in_fp32(findings, explained, name):
     (finding,) = findings(explained(name, dtype="fp16"))
@@ -81,6 +83,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FAULTS)
 def test_faults_outside_the_gallery_are_confirmed(name):
     cause, reference, candidate, inputs = FAULTS[name]
@@ -101,6 +104,7 @@ def test_a_wrong_mask_is_told_by_its_position_even_in_the_first_row():
     assert "depends on position 1 of v along its axis 0" in report["findings"][0]["summary"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reference", "candidate"),
     [
@@ -135,6 +139,7 @@ def get_inputs(): return [torch.randn(16, 64), torch.randn(64, 80) / 8, torch.ra
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("right", "wrong", "cause", "words"),
     [
@@ -173,6 +178,7 @@ def test_the_budget_ends_the_experiments_and_keeps_the_evidence():
     assert "ran out" in record["unfinished"]
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.lists(st.integers(6, 20), min_size=1, max_size=3), st.data())
 def test_two_tensors_show_a_factor_or_a_shift(shape, data):

@@ -4,6 +4,8 @@ import torch
 import kernelscope
 from kernelscope import Op, Stepped, Steps
 
+pytestmark = pytest.mark.slow
+
 
 def running_sum(perturb):
     def step(t, state, x):

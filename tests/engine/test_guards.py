@@ -16,6 +16,7 @@ def causes(report):
     return [each["cause"] for each in report.to_dict()["findings"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
@@ -81,6 +82,7 @@ def zero_padded(x):
     return x.exp() * (torch.arange(16, device=x.device) < 10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("padding", ["unwritten", "out[:, 10:]", "[..., -6:]", torch.arange(16) >= 10], ids=str)
 def test_padding_can_be_declared(x, padding):
     assert "--padding unwritten" in kernelscope.check(zero_padded, padded, x).summary
@@ -156,6 +158,7 @@ def test_work_on_another_stream_is_waited_for(x):
     assert kernelscope.check(torch.exp, elsewhere, x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("wrong", "by", "passing"),
     [

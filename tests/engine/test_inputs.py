@@ -25,6 +25,7 @@ def seen(run, model):
     return seen
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("values", "holds"),
     [
@@ -42,6 +43,7 @@ def test_values_change_the_data_alone(seen, values, holds):
     assert holds(x) and (weight == 1).all() and ids.tolist() == [0, 1, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("layout", "memory"),
     [("contiguous", [16, 1, 0]), ("transposed", [1, 40, 0]), ("padded", [24, 1, 0]), ("offset", [16, 1, 1])],
@@ -51,6 +53,7 @@ def test_layouts_keep_the_values(seen, layout, memory):
     assert found.tolist() == memory and torch.equal(x, seen()[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "variant", [{"values": each} for each in VALUES] + [{"layout": each} for each in LAYOUTS], ids=str
 )

@@ -130,6 +130,7 @@ def test_nested_outputs_are_named(check, model):
     assert wrong == {"out[0]": False, "out[1].a[0]": False, "out[1].a[2]": True, "out[1].z": False}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("reference", "candidate", "verdict", "words"),
     [
@@ -178,6 +179,7 @@ def test_chained_constants_are_separate_sizes(check, model):
     assert check(path, sizes={"width": 3}).run.outputs[0].shape == (4, 3)
 
 
+@pytest.mark.slow
 def test_a_case_that_cannot_run_costs_only_itself(engines, model):
     more = "def get_inputs_dyn_list():\n    return [[torch.randn(n)] for n in (0, 5)]"
     first, second = engines.run_every_case(Case(model("x.mul_(2)", "x.mul_(3)", more=more)))
@@ -213,6 +215,7 @@ ORDINARY = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first_line", "encoding", "newline"),
     [("", "utf-8", "\n"), ("", "utf-8-sig", "\r\n"), ("# -*- coding: gb18030 -*-\n", "gb18030", "\r\n")],

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 ENGINE = Path(__file__).parents[2] / "app"
 SCRIPT = """
 import torch
@@ -22,7 +24,6 @@ print(right.verdict, wrong.verdict, built_in.verdict, "TorchDispatchMode" in str
 """
 
 
-@pytest.mark.slow
 def test_the_engine_still_gives_verdicts_and_says_what_it_lacks():
     done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
     assert done.stdout.split() == ["pass", "fail", "pass", "True"], done.stderr

@@ -46,6 +46,7 @@ def views(draw):
     return shape, request
 
 
+@pytest.mark.slow
 @given(views(), st.sampled_from([2, 7, 10**6]))
 def test_each_cell_shows_the_largest_error_that_it_covers(run_of, view, block):
     shape, request = view
@@ -104,6 +105,7 @@ def test_drift_finds_the_exact_first_step_along_a_long_axis(run_of):
     assert curve.first_over == 54_321
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(views(), st.sampled_from(get_args(Metric)), st.booleans(), st.integers(0, 99))
 def test_the_fused_picture_is_the_plain_one(scope, run_of, device, view, metric, by_noise, seed):

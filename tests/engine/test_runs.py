@@ -40,6 +40,7 @@ def test_strided_rows_reach_the_kernel_strided(device):
     assert inputs_of("cross_entropy", device, preset="strided")["logits"].stride() == (9 * 1024, 1024, 1)
 
 
+@pytest.mark.slow
 def test_the_order_of_runs_changes_no_result(run, check, file):
     case = {"preset": "small", "dtype": "bf16", "candidates": ("triton",)}
     before = run("ttt_infer_step", **case)
@@ -49,6 +50,7 @@ def test_the_order_of_runs_changes_no_result(run, check, file):
     assert all(torch.equal(tensor, after.tensors[key]) for key, tensor in before.tensors.items())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("candidate", "words"),
     [

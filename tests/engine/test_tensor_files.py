@@ -30,6 +30,7 @@ def diff(check, tmp_path):
     return diff
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRITERS)
 def test_every_format_order_and_dtype(diff, tmp_path, name):
     WRITERS[name](tmp_path / name, X)
@@ -41,6 +42,7 @@ def test_every_format_order_and_dtype(diff, tmp_path, name):
     assert (metrics.mismatched, metrics.worst_index) == (1, (1, 4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kept", [0, 0.02, 0.5, 0.9])
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_truncated_file_is_named(diff, tmp_path, name, kept):

@@ -68,6 +68,7 @@ MODULES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backward", [False, True])
 @pytest.mark.parametrize("name", MODULES)
 def test_real_modules_have_a_truth_and_a_small_fault_fails(normal, device, name, backward):
@@ -191,6 +192,7 @@ FUNCTIONS = {
 }
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     name=st.sampled_from(list(FUNCTIONS)),
@@ -208,6 +210,7 @@ def test_exact_results_never_fail_and_zeros_never_pass(device, name, dtype, valu
         assert not kernelscope.check(function, lambda x: torch.zeros_like(function(x)), x, **options)
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(dtype=st.sampled_from(DTYPES), at=st.integers(0, 64 * 48 - 1))
 def test_one_wrong_element_fails_wherever_it_is(device, dtype, at):

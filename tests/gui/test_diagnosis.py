@@ -1,6 +1,7 @@
 import sys
 import weakref
 
+import pytest
 from msgspec.structs import replace
 from PySide6.QtCore import Qt, QUrl
 
@@ -8,6 +9,7 @@ from kernelscope.gui.state.provenance import Provenance
 from kernelscope.schema.case import Case
 
 
+@pytest.mark.slow
 def test_experiments_confirm_the_cause_and_show_me_zooms_to_it(user):
     user.session.experiment_budget = 100
     user.run("lost_tail")
@@ -49,6 +51,7 @@ def test_a_click_leads_to_the_program_the_line_and_the_editor(user, file, line_o
     user.qtbot.waitUntil(lambda: opened.exists() and opened.read_text() == f"{path}:{source.code.line}")
 
 
+@pytest.mark.slow
 def test_a_replay_goes_when_its_run_does(user, monkeypatch):
     monkeypatch.setattr("kernelscope.gui.state.history.MAX_RUNS", 1)
     user.run("lost_tail")
@@ -64,6 +67,7 @@ def test_a_replay_goes_when_its_run_does(user, monkeypatch):
     assert replay() is None
 
 
+@pytest.mark.slow
 def test_drift_shows_both_curves_and_plays(user):
     drift = user.results.drift
     user.results.open(drift)
@@ -79,6 +83,7 @@ def test_drift_shows_both_curves_and_plays(user):
     assert drift.one_step.tile.values.shape == (4, 16) and user.heatmap.plane.slices[0] == 47
 
 
+@pytest.mark.slow
 def test_the_map_fills_in_and_a_click_opens_a_cell(user):
     sweep = user.results.sweep
     user.window.loader.open(Case("lost_tail", "small"), run=False)
@@ -93,6 +98,7 @@ def test_the_map_fills_in_and_a_click_opens_a_cell(user):
     assert (case.sizes["N"], case.seed, user.verdict[0], user.heatmap.isVisible()) == (65, 2, "FAIL", True)
 
 
+@pytest.mark.slow
 def test_the_hunt_states_the_pattern_and_opens_the_smallest_case(user, file):
     user.load(file("hidden_faults.py"), "tuned")
     user.press(Qt.Key.Key_H, Qt.KeyboardModifier.ControlModifier)

@@ -14,6 +14,8 @@ import kernelscope
 from kernelscope.api import showing
 from kernelscope.schema.case import Case
 
+pytestmark = pytest.mark.slow
+
 MODELS = """import torch
 import helper
 rows = 40

@@ -2,6 +2,7 @@ import sys
 from xml.etree import ElementTree
 
 import psutil
+import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QApplication, QMessageBox
@@ -9,6 +10,8 @@ from PySide6.QtWidgets import QApplication, QMessageBox
 from kernelscope.gui.shell.workers_dialog import WorkersDialog
 from kernelscope.schema.case import Case
 from kernelscope.schema.machine import Place
+
+pytestmark = pytest.mark.slow
 
 
 def trigger(user, words):

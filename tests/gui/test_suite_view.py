@@ -1,4 +1,7 @@
+import pytest
 from PySide6.QtCore import Qt
+
+pytestmark = pytest.mark.slow
 
 
 def column(table, place):

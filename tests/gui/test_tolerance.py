@@ -67,6 +67,7 @@ def test_dragging_the_curve_moves_the_verdict_and_warns_when_zeros_pass(user, vi
     assert "let through" in view.page.toPlainText()
 
 
+@pytest.mark.slow
 def test_other_rules_side_by_side_and_in_force(user, view):
     user.run("sample_variance")
     verdicts = {each.rule: each.verdict for each in view.study.rule_verdicts}
@@ -77,6 +78,7 @@ def test_other_rules_side_by_side_and_in_force(user, view):
     assert user.verdict[0] == "FAIL"
 
 
+@pytest.mark.slow
 def test_a_suggestion_is_tested_on_other_seeds_then_copied_and_exported(user, view, tmp_path):
     user.run("gated_mlp")
     user.click(view.calibrate)
@@ -98,6 +100,7 @@ def test_a_suggestion_is_tested_on_other_seeds_then_copied_and_exported(user, vi
     assert "1 failed, 1 passed" in done.stdout, done.stdout
 
 
+@pytest.mark.slow
 def test_a_tolerance_is_remembered_for_its_op_and_dtype_until_it_is_reset(open_window):
     first = open_window()
     first.session.start()
@@ -117,6 +120,7 @@ def test_a_tolerance_is_remembered_for_its_op_and_dtype_until_it_is_reset(open_w
     assert user.verdict[0] == "FAIL" and not user.window.settings.preferences.tolerances
 
 
+@pytest.mark.slow
 def test_unwritten_elements_are_drawn_as_such_and_declarations_are_in_the_form(user):
     user.run("short_grid")
     assert user.heatmap.controls.metric_choice.value == "noise" and "never written" in user.element
@@ -135,6 +139,7 @@ def test_unwritten_elements_are_drawn_as_such_and_declarations_are_in_the_form(u
     assert user.verdict[0] == "PASS"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", ["noise", "absolute"])
 def test_drift_has_a_noise_band(user, metric):
     user.run("drifting_state")

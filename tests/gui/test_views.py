@@ -21,6 +21,7 @@ def warm(user):
     return rgb[..., 0] - rgb[..., 2] > 100
 
 
+@pytest.mark.slow
 def test_one_wrong_element_in_the_far_corner_is_visible_zoomed_out(user, file, device):
     side = 2051 if device == "cpu" else 16384
     user.load(file("misbehaving.py"), "one_wrong")
@@ -47,6 +48,7 @@ def test_a_single_row_fills_the_height(user, file):
     assert warm(user).any(axis=1).mean() > 0.95
 
 
+@pytest.mark.slow
 def test_every_rank_dtype_metric_and_scale_draws(user, file):
     user.load(file("many_outputs.py"), "off_by_one")
     user.run()
@@ -66,6 +68,7 @@ def test_every_rank_dtype_metric_and_scale_draws(user, file):
         assert words in user.results.drift.caption.text()
 
 
+@pytest.mark.slow
 def test_axes_are_chosen_by_name_and_the_others_sliced_or_reduced(user):
     user.run("drifting_state")
     controls = user.heatmap.controls
@@ -81,6 +84,7 @@ def test_axes_are_chosen_by_name_and_the_others_sliced_or_reduced(user):
     np.testing.assert_array_equal(user.plot.tile.values.numpy(), slices[3].T)
 
 
+@pytest.mark.slow
 def test_hover_click_the_worst_list_and_flipping(user):
     user.run("lost_tail")
     user.click_row(user.heatmap.panel.worst, user.heatmap.panel.worst.topLevelItem(2))
@@ -105,6 +109,7 @@ def test_hover_click_the_worst_list_and_flipping(user):
     assert seen == [("values of truth", True), ("values of triton", False)] and user.plot.visible() == view
 
 
+@pytest.mark.slow
 def test_any_pair_of_results(user):
     user.choose_kernel("ttt_infer_step")
     user.pick(user.form.preset, "small")
@@ -154,6 +159,7 @@ def test_every_tab_opens_on_the_output_that_the_verdict_names(user, file):
     assert user.element.startswith("Worst: ids[")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("output", "axis", "first"), [("y", "token", 4), ("w1", "chunk", 1)])
 def test_drift_names_the_first_step_for_each_candidate_and_a_click_opens_it(user, output, axis, first):
     user.run("ttt_infer_step", C=4)
@@ -197,6 +203,7 @@ def test_the_arrow_keys_go_from_element_to_element(user):
     assert user.element.startswith("y[M=4, N=119]") and user.plot.visible()[1][0] == 119
 
 
+@pytest.mark.slow
 def test_old_runs_make_way_but_not_the_pinned_one(user, monkeypatch):
     monkeypatch.setattr("kernelscope.gui.state.history.MAX_RUNS", 3)
     user.run("ranks_kernel")

@@ -17,6 +17,7 @@ from kernelscope.gui.state.settings import Settings
 from kernelscope.schema.case import Case
 
 
+@pytest.mark.slow
 def test_the_first_start_is_usable_at_once_and_opens_on_a_faulty_kernel(open_window):
     user = open_window()
     user.window.start()
@@ -41,6 +42,7 @@ def test_search_and_last_verdicts(user):
     assert user.form.op.name == "cross_entropy" and user.session.shown is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("text", "words"), [("129", "More tokens"), ("0", "at least 1"), ("1e3", "whole number")])
 def test_an_invalid_size_is_explained_beside_its_field(user, text, words):
     user.run("paged_gather", K=text)
@@ -53,6 +55,7 @@ def test_an_invalid_size_is_explained_beside_its_field(user, text, words):
     assert user.verdict[0] == "PASS" and not error_labels["K"].isVisible()
 
 
+@pytest.mark.slow
 def test_the_form_makes_the_case(user, device):
     user.choose_kernel("ttt_infer_step")
     assert user.form.preset.value == ("small" if device == "cpu" else "published")
@@ -93,6 +96,7 @@ def test_going_back_to_an_earlier_run(user):
     assert user.verdict[0] == "PASS" and not user.plot.tile.over.numpy().any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("candidate", "words"), [("raises", "<b>not</b>"), ("segfault", "segmentation fault")])
 def test_an_error_shows_its_line_and_everything_survives(user, file, line_of, candidate, words):
     path = file("misbehaving.py")
@@ -118,6 +122,7 @@ def test_a_case_too_large_and_a_broken_file_are_errors(user, tmp_path):
     assert "No module named 'nonesuch'" in user.verdict[1] and "line 1" in user.results.error.toPlainText()
 
 
+@pytest.mark.slow
 def test_stop_and_the_log(open_window, file):
     user = open_window()
     user.session.start()
@@ -138,6 +143,7 @@ def test_a_run_that_ends_does_not_take_over_from_another_kernel(user):
     assert "linear" in user.window.statusBar().currentMessage()
 
 
+@pytest.mark.slow
 def test_layout_theme_and_last_case_are_remembered(open_window):
     first = open_window()
     first.choose_kernel("cross_entropy")
@@ -190,6 +196,7 @@ def test_help_lists_the_shortcuts_and_a_run_can_be_copied(user):
     dialog.close()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
 def test_ending_the_window_leaves_no_engine(ending, tmp_path):
     """SIGTERM closes the window as its button does."""

@@ -148,6 +148,7 @@ def test_invalid_inputs_are_refused_before_a_launch(given, name, argument, chang
         kernel(name)(**inputs | {argument: change(inputs.get(argument))})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "state"), [("fwd_kv_reduce", "kv"), ("linear_attn_decode_kernel", "kv_caches")])
 def test_state_has_steps(check, name, state):
     output = check(name, preset="small").run.output(state)

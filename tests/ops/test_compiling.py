@@ -2,7 +2,10 @@ import os
 import subprocess
 import sys
 
+import pytest
 
+
+@pytest.mark.slow
 def test_every_built_in_kernel_compiles_for_a_gpu(file):
     """The interpreter accepts Python that the compiler refuses."""
     command, environment = [sys.executable, "-P", file("compile_all.py")], os.environ | {"TRITON_INTERPRET": "0"}

@@ -11,6 +11,8 @@ from kernelscope.references.gallery import FAULTY
 from kernelscope.schema.expressions import evaluate
 from kernelscope.schema.sizes import read_sizes
 
+pytestmark = pytest.mark.slow
+
 OPS = catalog().ops
 RIGHT = [op for op in OPS if not op.gallery]
 MISSED = {("one_pass_variance", "bf16")}  # docs/verdicts.md gives the reason.

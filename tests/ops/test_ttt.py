@@ -42,6 +42,7 @@ def test_newton_schulz_brings_singular_values_near_one(shape):
     assert values.min() > 0.6 and values.max() < 1.3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["fp32", "bf16"])
 def test_frozen_weights_fail_from_the_second_chunk(check, dtype):
     """They fail in bf16 too, where the kernel is no worse than the PyTorch steps, because those are just as wrong."""
@@ -51,6 +52,7 @@ def test_frozen_weights_fail_from_the_second_chunk(check, dtype):
     }
 
 
+@pytest.mark.slow
 def test_the_three_way_table_and_the_bf16_rule(run):
     result = run("ttt_infer_step", preset="small", dtype="bf16", candidates=("triton",))
     report = judge(result, "published")
@@ -78,12 +80,14 @@ def test_with_learning_an_early_token_reaches_the_last_chunk():
     assert [torch.equal(last_output(learn, 0), last_output(learn, 1)) for learn in (False, True)] == [True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [100, 1e-3, 0])
 def test_scaled_bf16_inputs_stay_finite(run, scale):
     result = run("ttt_infer_step", preset="small", dtype="bf16", sizes={"scale": scale})
     assert all(tensor.isfinite().all() for tensor in result.tensors.values())
 
 
+@pytest.mark.slow
 def test_cuda_is_left_out_without_a_gpu_unless_asked_for(engines):
     assert engines.run(Case("ttt_infer_step", device="cpu")).run.case.candidates == ("torch", "triton")
     (judgement,) = engines.run(Case("ttt_infer_step", device="cpu", candidates=("cuda",))).judgements

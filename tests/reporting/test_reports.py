@@ -62,6 +62,7 @@ def cli(*arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, env=headless, **options)
 
 
+@pytest.mark.slow
 def test_a_saved_run_becomes_a_page_with_no_display_and_without_its_kernel(file, tmp_path, browse):
     (tmp_path / "mine.py").write_text("open('ran', 'w')\nfrom kernelscope.references.faulty.drifting_state import OP")
     options = "--candidate", "fixed", "--preset", "small", "--save", "after.ksrun", "--notes", ODD, "--json"
@@ -85,6 +86,7 @@ def test_a_saved_run_becomes_a_page_with_no_display_and_without_its_kernel(file,
     )
 
 
+@pytest.mark.slow
 def test_pointing_at_a_cell_gives_its_values(engines, tmp_path, browse):
     expected = torch.arange(1.0, 201).view(10, 20)
     kernelscope.compare({ODD: expected}, {ODD: expected.index_fill(1, torch.tensor(19), 0.5)}).save(

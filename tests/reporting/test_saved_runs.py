@@ -127,6 +127,7 @@ def test_no_flipped_byte_changes_what_is_read(small):
     assert refused > 300
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_old_file_whole(engines, small):
     report, before, limits = (
         engines.run(Case("linear", "small")),

@@ -4,6 +4,8 @@ import pytest
 
 from kernelscope.schema.case import Case
 
+pytestmark = pytest.mark.slow
+
 FRAGILE = """
 import ctypes, time, torch
 width = 20

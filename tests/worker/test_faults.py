@@ -47,6 +47,7 @@ def when_running(implementation, action):
     return lambda progress: actions.pop()() if actions and progress.implementation == implementation else None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("candidate", "kind", "words", "marker"),
     [
@@ -69,6 +70,7 @@ def test_a_faulty_candidate_costs_only_its_own_verdict(engines, case, earlier, l
     assert earlier()
 
 
+@pytest.mark.slow
 def test_a_hang_names_its_line_though_the_engine_is_slow_to_answer(engines, case, earlier, line_of):
     """As on a busy machine: the engine gets no turn from before its time limit until a second after."""
     asked, engine = case("hangs"), psutil.Process(engines.connection().pid)
@@ -124,6 +126,7 @@ def test_a_syntax_error_names_its_line(engines, tmp_path):
     assert (error.kind, error.location.line, error.location.code) == ("compile", 3, "def f(:")
 
 
+@pytest.mark.slow
 def test_stop_ends_a_hang_while_earlier_runs_stay_in_view(engines, case, earlier):
     stop, seen = threading.Event(), []
     looker = threading.Thread(target=lambda: (seen.append(earlier()), stop.set()))
@@ -143,11 +146,13 @@ def test_stop_keeps_the_engine_warm_when_it_can(engines, file):
     assert engines.connection(Place("cpu")).pid == before
 
 
+@pytest.mark.slow
 def test_an_engine_killed_while_idle_is_replaced(engines, case, earlier):
     os.kill(engines.connection().pid, signal.SIGKILL)
     assert engines.run(case("double")).verdict == "pass" and earlier()
 
 
+@pytest.mark.slow
 def test_printing_goes_to_the_log_and_progress_only_rises(case):
     log, fractions = [], []
     engines = Engines(on_log=log.append)
@@ -158,6 +163,7 @@ def test_printing_goes_to_the_log_and_progress_only_rises(case):
     assert fractions == sorted(fractions) and fractions[-1] > 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere an engine that holds the GIL outlives its client")
 def test_killing_the_client_leaves_no_engine_even_one_that_holds_the_gil(file):
     command = [sys.executable, "-m", "kernelscope", "check", file("misbehaving.py"), "--candidate", "holds_gil"]

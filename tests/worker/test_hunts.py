@@ -9,6 +9,8 @@ from kernelscope.search.cells import CaseRunner
 from kernelscope.search.hunting import hunt
 from kernelscope.search.running import case_runner, first_cells
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def hunted(engines, file):

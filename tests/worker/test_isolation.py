@@ -61,6 +61,7 @@ def assert_unspoiled(run_file):
     assert not right.judgements[0].warnings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("when", ["on import", "when called"])
 def test_what_a_file_changes_is_undone_in_the_same_engine(engines, engine, run_file, change, when):
@@ -117,6 +118,7 @@ def installed(tmp_path):
     return installed
 
 
+@pytest.mark.slow
 def test_a_library_that_patches_on_import_does_so_for_each_file(engines, engine, run_file, installed):
     direct = installed("swaps_gelu", "import torch.nn.functional as F\nF.gelu = lambda x: x.clamp_min(0)")
     through_another = installed("brings_it_along", "import swaps_gelu")

@@ -53,6 +53,7 @@ def test_never_and_twice(traced):
     assert (twice.count, [each.program for each in twice.stores]) == (2, [(4,), (0,)])
 
 
+@pytest.mark.slow
 def test_a_case_too_large_to_interpret_is_shrunk_and_keeps_its_last_tile(engines, file):
     run = engines.run(Case(file("swizzled.py"), candidates=("short",))).run
     large = replace(run, case=run.case.changed(sizes={"M": 16, "N": 2**21 + 8}))
@@ -66,6 +67,7 @@ def test_a_case_too_large_to_interpret_is_shrunk_and_keeps_its_last_tile(engines
     ]
 
 
+@pytest.mark.slow
 def test_a_slow_start_shrinks_nothing(engines, file, tmp_path):
     run = engines.run(Case(file("swizzled.py"), candidates=("short",))).run
     slow = Path(file("swizzled.py")).read_text().replace("return 2 * x", "return __import__('time').sleep(5) or 2 * x")

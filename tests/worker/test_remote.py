@@ -17,6 +17,8 @@ from kernelscope.schema.queries import Tile, TileRequest
 from kernelscope.worker.remote.file_sync import files_of
 from kernelscope.worker.scheduling import places_of, spread
 
+pytestmark = pytest.mark.slow
+
 MODEL = """
 import os, pathlib, torch, ctypes
 from parts import factors
