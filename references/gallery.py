@@ -34,6 +34,7 @@ _FIXED_KERNELS = {
     "awkward.norms:harmless_load": "overread_row",
     "awkward.softmax:online_softmax": "unshifted_softmax zero_padded_softmax unscaled_total",
     "awkward.softmax:flash_attention": "peeking_attention padded_scale",
+    "gqa_flash_attention:gqa_flash_attention": "leaky_mask short_ln2 lost_queries",
     "fixed.rows:silu": "ignored_stride short_grid unmasked_store scratch_in_input truncating_cast",
     "fixed.rows:rms_norm": "epsilon_outside half_squares",
     "fixed.rows:affine": "lost_bias",
