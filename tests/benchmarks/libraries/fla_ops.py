@@ -78,7 +78,7 @@ def _gated_delta(draw):
 
 
 def _hgrn(draw):
-    batch, length, _ = draw.steps
+    batch, length = draw.steps[0], 2 * draw.steps[1]  # Its chunks have 128 steps.
     x, g = draw.normal(batch, length, 200), draw.through(F.logsigmoid, batch, length, 200)
     return {"x": x, "g": g, "state": draw.normal(batch, 200)}
 
@@ -115,7 +115,7 @@ SEQUENCE_MIXERS = [
         recurrences.rwkv6,
         {"q": "r", "g": "w", "bonus": "u"},
     ),
-    _recurrent(chunk_hgrn, _hgrn, recurrences.hgrn, fp32_outputs=()),
+    _recurrent(chunk_hgrn, _hgrn, recurrences.hgrn),
     _recurrent(fused_recurrent_hgrn, _hgrn, recurrences.hgrn, fp32_outputs=()),
 ]
 

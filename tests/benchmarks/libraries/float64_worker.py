@@ -50,7 +50,7 @@ class Float64Worker:
         inputs = {key: each.double() if each.is_floating_point() else each for key, each in inputs.items()}
         floats = [key for key, each in inputs.items() if each.is_floating_point() and key not in op.constants]
         leaves = {key: inputs[key].requires_grad_() for key in floats if op.backward}
-        with gpu_or_emulation():
+        with gpu_or_emulation(), torch.enable_grad():
             outputs = function(**{key: each.clone() for key, each in inputs.items()})
             results = {f"out[{at}]": each.detach().clone() for at, each in enumerate(outputs)}
             if leaves:
