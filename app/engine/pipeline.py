@@ -20,7 +20,7 @@ from kernelscope.engine.common.tensors import is_plain, main_dtype
 from kernelscope.engine.execution.candidate import Candidate, run_candidate
 from kernelscope.engine.execution.harness import Harness
 from kernelscope.engine.execution.reference import Reference, run_reference
-from kernelscope.engine.float64.probe import probe, worth_probing
+from kernelscope.engine.float64.candidate_run import Float64Result, examine, unknown
 from kernelscope.engine.float64.truth import Truth, find_truth, run_own_truth
 from kernelscope.engine.loading import source_text, user_files
 from kernelscope.engine.loading.calls import Calls
@@ -28,13 +28,16 @@ from kernelscope.engine.loading.plan import Plan
 from kernelscope.engine.run import Run
 from kernelscope.schema.dtypes import short_name
 from kernelscope.schema.errors import ErrorInfo, RunError
+from kernelscope.schema.findings import Finding
 from kernelscope.schema.machine import CPU
-from kernelscope.schema.report import Environment, Implementation, Probe, RunInfo
-from kernelscope.schema.rules import OWN_TRUTH, REFERENCE, TRUTH
+from kernelscope.schema.report import Environment, Implementation, RunInfo
+from kernelscope.schema.rules import OWN_TRUTH, REFERENCE, TRUTH, in_float64
 from kernelscope.schema.saved import TensorKey
 
 T = TypeVar("T")
 _STAGES = 4  # of the progress bar, besides the candidates: the inputs, the reference, the truth and the comparison
+# In float64 there are no guard bands to catch the first, and no fill to tell the second from a result.
+_BAD_ACCESSES = ("out-of-bounds", "unwritten")
 _RANDOM = (
     "The reference draws random numbers, which a kernel's own generator will not repeat. "
     "Modules run as constructed, in training mode; self.eval() in the constructor turns dropout off."
@@ -87,7 +90,7 @@ class _Pipeline:
             truths = {TRUTH: truth.values} if truth else {}
             if plan.loaded.op.truth and TRUTH in plan.needed:
                 truths[OWN_TRUTH] = self._attempt(OWN_TRUTH, partial(run_own_truth, harness, calls))
-            candidates = [self._candidate(name, calls, reference, truth) for name in plan.candidates]
+            candidates = [self._candidate(name, calls, reference, found) for name in plan.candidates]
         # From here on only our own code runs, which may have to compile its kernels first.
         monitor.begin("Comparing", timed=False)
         results = {REFERENCE: reference.outputs} | truths
@@ -112,18 +115,17 @@ class _Pipeline:
                 exceptions.describe(error, self._monitor.implementation, self._monitor.last_launch)
             ) from error
 
-    def _candidate(self, name: str, calls: Calls, reference: Reference, truth: Truth | None) -> Candidate:
+    def _candidate(self, name: str, calls: Calls, reference: Reference, truth: Truth | str) -> Candidate:
         plan, label = self._plan, self._plan.loaded.label(name)
 
         def work() -> Candidate:
-            candidate = run_candidate(
-                self._harness, calls, reference, truth.values if truth else reference.outputs, name
-            )
-            if truth and truth.random:
+            expected = reference.outputs if isinstance(truth, str) else truth.values
+            candidate = run_candidate(self._harness, calls, reference, expected, name)
+            if isinstance(truth, Truth) and truth.first.seen.work.random:
                 warnings = (*candidate.observed.warnings_if_failing, _RANDOM)
                 candidate.observed = replace(candidate.observed, warnings_if_failing=warnings)
-            if truth and not (candidate.observed.violations or reference.padding):
-                candidate.observed = replace(candidate.observed, probe=self._probe(name, calls, candidate, truth))
+            if plan.depth != "once":
+                _add_float64(candidate, self._in_float64(name, calls, candidate, reference, truth))
             return candidate
 
         if reason := machine.describe().why_not(plan.loaded.info.candidates[name], plan.case.device):
@@ -139,20 +141,19 @@ class _Pipeline:
             self._raised.append(failure.__cause__ or failure)
             return Candidate(Implementation(label, error=failure.info))
 
-    def _probe(self, name: str, calls: Calls, candidate: Candidate, truth: Truth) -> Probe | None:
-        title, working = f"{candidate.observed.name} in fp32", main_dtype(calls.arguments.inputs)
-        if not (working and working.itemsize == 2) or title in self._known_errors:
-            return None
-        if not worth_probing(candidate.outputs, truth):
-            return Probe(None)
-        # Under a name of its own, so that if it ends the engine, only the probe is left out.
+    def _in_float64(
+        self, name: str, calls: Calls, candidate: Candidate, reference: Reference, truth: Truth | str
+    ) -> Float64Result:
+        title = in_float64(candidate.observed.name)
+        if isinstance(truth, str):
+            return unknown(truth)
+        if any(each.cause in _BAD_ACCESSES for each in candidate.observed.violations) or not candidate.outputs:
+            return unknown("it has a fault that comes first")
+        if title in self._known_errors:
+            return unknown(self._known_errors[title].message.rstrip("."))
+        # Under a name of its own, so that if it ends the engine, only this run is left out.
         self._monitor.note(f"Running {title}", implementation=title)
-        try:
-            return probe(self._harness, calls, name, candidate.outputs, truth)
-        except BaseException as error:
-            if exceptions.is_interrupt(error) or exceptions.describe(error).fatal:
-                raise
-            return None
+        return examine(self._harness, calls, name, candidate, reference, truth)
 
     def _describe(
         self,
@@ -163,7 +164,7 @@ class _Pipeline:
         truth: Truth | str,
     ) -> RunInfo:
         plan, loaded, found = self._plan, self._plan.loaded, machine.describe()
-        observed = [*observed, *(each.observed for each in candidates)]
+        observed = [*observed, *(each.observed for each in candidates), *_float64_runs(candidates)]
         changed = {info.name: info for each in candidates for info in each.changed_inputs}
         device = next(each for each in found.devices if each.id == plan.case.device)
         files = () if loaded.callers_own else (*loaded.info.files, *user_files.files_read())
@@ -187,3 +188,29 @@ class _Pipeline:
             noise={} if isinstance(truth, str) else truth.info,
             no_truth=truth if isinstance(truth, str) else None,
         )
+
+
+def _add_float64(candidate: Candidate, result: Float64Result) -> None:
+    name, logic = candidate.observed.name, result.logic
+    findings = [
+        Finding(
+            "overflow" if each.overflows else "precision",
+            each.summary,
+            confirmed=True,
+            output=each.output,
+            location=each.location,
+            source="float64",
+        )
+        for each in sorted(logic.losses, key=lambda each: each.location is None)[:1]
+    ]
+    candidate.observed = replace(candidate.observed, logic=logic, findings=(*candidate.observed.findings, *findings))
+    candidate.tensors |= {TensorKey("values", in_float64(name), key): each for key, each in result.values.items()}
+    candidate.tensors |= {TensorKey("noise", in_float64(name), key): each for key, each in result.units.items()}
+    candidate.tensors |= {TensorKey("noise", name, key): each for key, each in result.noise.items()}
+
+
+def _float64_runs(candidates: list[Candidate]) -> Iterator[Implementation]:
+    for candidate in candidates:
+        name = in_float64(candidate.observed.name)
+        if outputs := tuple(key for key in candidate.outputs if TensorKey("values", name, key) in candidate.tensors):
+            yield Implementation(name, outputs=outputs)

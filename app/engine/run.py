@@ -35,8 +35,9 @@ class Run:
     def has(self, implementation: str, output: str) -> bool:
         return TensorKey("values", implementation, output) in self.tensors
 
-    def noise(self, output: str) -> torch.Tensor | None:
-        return self.find("noise", None, output)
+    def noise(self, output: str, implementation: str | None = None) -> torch.Tensor | None:
+        own = self.find("noise", implementation, output)
+        return self.find("noise", None, output) if own is None else own
 
     def with_values(self, implementation: str, output: str, values: torch.Tensor) -> "Run":
         return Run(self.info, self.tensors | {TensorKey("values", implementation, output): values})
@@ -44,7 +45,8 @@ class Run:
     def operands(self, error_map: ErrorMap) -> Operands:
         output = error_map.output
         actual = self.tensors[TensorKey("restarted" if error_map.restarted else "values", error_map.actual, output)]
-        return Operands(self.values(error_map.expected, output), actual, error_map.limit, self.noise(output))
+        noise = self.noise(output, error_map.actual)
+        return Operands(self.values(error_map.expected, output), actual, error_map.limit, noise)
 
     def remember(self, key: Hashable, work_out: Callable[[], T]) -> T:
         """Works something out once. It is for what no tolerance changes."""

@@ -15,6 +15,7 @@ from kernelscope.schema.records import (
     FindingRecord,
     GrowthRecord,
     LaunchRecord,
+    LogicRecord,
     OutputRecord,
     PairRecord,
 )
@@ -63,6 +64,7 @@ def record(target: str, report: Report, judgement: Judgement) -> CheckRecord:
         time_ms=candidate.time_ms,
         reference_time_ms=run.implementations[REFERENCE].time_ms,
         environment=run.environment,
+        logic=LogicRecord(**_fields(LogicRecord, candidate.logic)) if candidate.logic else None,
     )
     return _with_error(found, judgement.error) if judgement.error else found
 
@@ -110,4 +112,5 @@ def _output(output: OutputInfo, check: Check | None) -> OutputRecord:
         noise_limit=limit.noise or None,
         bits=bits,
         reference_bits=reference_bits,
+        in_float64=bool(check.actual),
     )

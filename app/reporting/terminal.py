@@ -82,6 +82,8 @@ def _judgement(report: Report, judgement: Judgement) -> Iterator[RenderableType]
     yield from _findings(report, judgement)
     yield from (Text(f"Warning: {warning}", "yellow") for warning in judgement.warnings)
     implementations = report.run.implementations
+    if logic := implementations[judgement.candidate].logic:
+        yield Text(f"logic: {formatting.logic(logic)}", "dim")
     if (time_ms := implementations[judgement.candidate].time_ms) is not None:
         yield Text(
             f"time: {wording.milliseconds(time_ms)}; "
@@ -107,7 +109,8 @@ def _findings(report: Report, judgement: Judgement) -> Iterator[Text]:
         if finding is findings[0]:
             lines = (finding.where and f"Where: {finding.output}, {finding.where}.", finding.hint)
             yield from (Text(f"  {line}") for line in lines if line)
-            yield from [Text(f"  Stored at {finding.location}")] if finding.location and not said else ()
+            at = "At" if finding.source == "float64" else "Stored at"
+            yield from [Text(f"  {at} {finding.location}")] if finding.location and not said else ()
     if diagnosis and findings and (diagnosis.experiments or diagnosis.unfinished):
         tried = "; ".join(f"{each.name}: {each.outcome.rstrip('.')}" for each in diagnosis.experiments)
         yield Text(" ".join(filter(None, (tried and f"Tried: {tried}.", diagnosis.unfinished))), "dim")

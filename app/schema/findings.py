@@ -14,8 +14,9 @@ OTHER = "other"  # the cause of what fits no other
 #   guard       a guard saw a stray access, unwritten memory, a lost update or a changed input
 #   repetition  the result differed between two calls
 #   launch      a launch used TF32, which matters only if the result is wrong
+#   float64     the float64 run reproduced the error once a line's rounding was put back
 #   diagnosis   a pattern in the wrong values, or an experiment
-Source = Literal["contract", "guard", "repetition", "launch", "diagnosis"]
+Source = Literal["contract", "guard", "repetition", "launch", "float64", "diagnosis"]
 
 
 class Finding(Struct, frozen=True):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from kernelscope.schema.report import Check, OutputInfo, RunInfo
+from kernelscope.schema.report import Check, Logic, OutputInfo, RunInfo
 
 _NO_LIMIT = 1e12  # ratios this large come from a limit of zero
 
@@ -59,6 +59,22 @@ def excerpt_note(run: RunInfo) -> str:
         f"The run was too large to save whole: of {some(list(run.kept))} it has only the worst element of each block, "
         "and the regions round the very worst. Its metrics are those of the whole, but it cannot be judged again."
     )
+
+
+def logic(found: Logic) -> str:
+    """Returns what a float64 run shows, in one line."""
+    if found.state == "unknown":
+        return f"unknown, since {found.reason}"
+    sizes = {
+        name: found.differences[name] for name in found.differing or found.differences if name in found.differences
+    }
+    if not sizes or None in sizes.values():
+        return f"{some(found.differing)} differs in float64" if found.differing else "the same in float64"
+    worst = max(sizes, key=lambda name: sizes[name] or 0)
+    size = number(sizes[worst] or 0, 2)
+    if found.differing:
+        return f"in float64, {worst} differs from the truth by {size} of its RMS"
+    return f"the same in float64, to within {size} of the truth's RMS"
 
 
 def bits(check: Check) -> str:

@@ -15,7 +15,7 @@ from kernelscope.schema.findings import Experiment
 from kernelscope.schema.machine import Device
 from kernelscope.schema.ops import PresetInfo
 from kernelscope.schema.queries import Region
-from kernelscope.schema.report import Environment, GrowthKind, Kind, Verdict
+from kernelscope.schema.report import Environment, GrowthKind, Kind, LogicState, Verdict
 
 if TYPE_CHECKING:
     CaseRecord = Case
@@ -72,6 +72,16 @@ class OutputRecord(Struct):
     noise_limit: float | None = None
     bits: float | None = None
     reference_bits: float | None = None
+    in_float64: bool = False  # the metrics are those of the float64 run, since rounding hides the fault
+
+
+class LogicRecord(Struct):
+    """What the candidate's float64 run shows."""
+
+    state: LogicState
+    reason: str
+    differing: tuple[str, ...]
+    differences: dict[str, float | None]
 
 
 class FindingRecord(Struct):
@@ -133,6 +143,7 @@ class CheckRecord(Struct, kw_only=True):
     error: str | None = None
     error_kind: ErrorKind | None = None
     error_location: Location | None = None
+    logic: LogicRecord | None = None
 
 
 class SweepRecord(CheckRecord, kw_only=True):

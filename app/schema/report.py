@@ -17,6 +17,7 @@ from kernelscope.schema.rules import NOISE, PUBLISHED, REFERENCE, RULES, ByDtype
 
 Verdict = Literal["pass", "unsure", "fail", "error"]
 Kind = Literal["stage", "output", "gradient", "input"]
+LogicState = Literal["same", "differs", "unknown"]
 GrowthKind = Literal["flat", "square-root", "linear", "faster"]
 SEVERITY: tuple[Verdict, ...] = ("pass", "unsure", "fail", "error")
 
@@ -70,10 +71,34 @@ class NoiseInfo(Struct, frozen=True):
 
 
 class Probe(Struct, frozen=True):
-    """A 16-bit kernel's run in fp32, where that proved anything."""
+    """A 16-bit kernel's run in fp32. Only saved runs of format 1 have one, and their verdict rests on it."""
 
     faulty: str | None  # the output that is still wrong
     summary: str = ""
+
+
+class PrecisionLoss(Struct, frozen=True):
+    """An output that the candidate's own roundings make much less exact than it could be."""
+
+    output: str
+    summary: str
+    needless: bool  # it is so large that it fails even within the expected rounding
+    overflows: bool
+    location: Location | None  # of the line that loses most
+
+
+class Logic(Struct, frozen=True):
+    """What a candidate's float64 run shows."""
+
+    state: LogicState
+    reason: str = ""  # why it is unknown
+    differing: tuple[str, ...] = ()  # outputs
+    differences: dict[str, float | None] = {}  # RMS over the truth's RMS, by float output; None if that is not finite
+    losses: tuple[PrecisionLoss, ...] = ()
+    by_operands: tuple[str, ...] = ()  # outputs whose bits are limited by 16-bit operands and buffers, which is honest
+
+    def loss(self, output: str) -> PrecisionLoss | None:
+        return next((each for each in self.losses if each.output == output), None)
 
 
 class Implementation(Struct, frozen=True):
@@ -91,6 +116,7 @@ class Implementation(Struct, frozen=True):
     launches: tuple[Launch, ...] = ()
     sites: tuple[tuple[Location, ...], ...] = ()  # of its stores, in the interpreter
     tf32: bool = False  # it used TF32, and did not declare that
+    logic: Logic | None = None  # of a candidate that is code
 
     @property
     def violations(self) -> tuple[Finding, ...]:
@@ -176,10 +202,14 @@ class Check(Struct, frozen=True):
     first_step: int | None = None  # the first one past the limit, in a stepped output
     bits: tuple[float, float] | None = None  # that the candidate and the reference get right
     growth: Growth | None = None
+    actual: str | None = None  # the result that was judged in the candidate's place: its float64 run
 
     @property
     def failed(self) -> bool:
         return self.outcome == "fail"
+
+    def error_map(self, run: str, candidate: str) -> ErrorMap:
+        return ErrorMap(run, self.output, self.actual or candidate, self.against, self.limit)
 
 
 class Judgement(Struct, frozen=True):
@@ -256,7 +286,7 @@ class Report(Struct, frozen=True, tag=True):
     def error_maps(self) -> tuple[ErrorMap, ...]:
         """Returns each output of each candidate, as it was judged."""
         pairs = ((each.candidate, check) for each in self.judgements for check in each.checks)
-        return tuple(ErrorMap(self.run.id, check.output, name, check.against, check.limit) for name, check in pairs)
+        return tuple(check.error_map(self.run.id, name) for name, check in pairs)
 
     def worst_judgement(self) -> Judgement:
         return next(each for each in self.judgements if each.verdict == self.verdict)

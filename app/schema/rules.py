@@ -8,6 +8,7 @@ from msgspec import Struct
 REFERENCE = "reference"
 TRUTH = "truth"  # the reference in float64
 OWN_TRUTH = "op's truth"  # where the op's rule defines another
+APPROXIMATE = "approximate"  # as a precision: the candidate's formula is meant to be only near the reference's
 NOISE = "noise"
 PUBLISHED = "published"
 RULES = {
@@ -21,6 +22,11 @@ RULES = {
     "flash-attention": "FlashAttention: the largest error against the truth is at most twice the reference's",
     "fla": "flash-linear-attention: the RMS error is under 0.005 of the reference's RMS",
 }
+
+
+def in_float64(candidate: str) -> str:
+    """Returns the name under which a run keeps a candidate's float64 result."""
+    return f"{candidate} in float64"
 
 
 class Tolerance(Struct, frozen=True, tag=True):

@@ -8,7 +8,7 @@ from kernelscope.schema.report import Report
 
 # What a run's tensor holds:
 #   values       an implementation's output
-#   noise        the expected rounding error of each element of an output
+#   noise        the expected rounding error of each element of an output, and an implementation's own where it has one
 #   unwritten    the mask of the elements that a candidate never wrote
 #   restarted    a stepped candidate's output when each step starts from the true state
 #   store marks  for each element of a candidate's output, which stores wrote it

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from kernelscope.engine.backends.shadow_launch import ShadowLauncher
 from kernelscope.engine.backends.store_trace import StoreTrace
 from kernelscope.schema.errors import Location
 from kernelscope.schema.findings import Finding
@@ -21,9 +22,9 @@ class LaunchRecorder:
     backwards: bool = False  # the interpreter runs programs last to first
     full_precision: bool = False  # TF32 is off, and autotuning takes the first config unless one is pinned
     trace: StoreTrace | None = None
+    shadows: ShadowLauncher | None = None  # with this, kernels run in float64 only
     # What the hooks saw.
     tf32: bool = False
-    low_precision: bool = False  # a kernel handled floats of fewer than 32 bits
     findings: list[Finding] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)

@@ -1,10 +1,11 @@
 """PyTorch's private names. Any release may drop one, and then only the feature that needs it is lost."""
 
 import pkgutil
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch.overrides import TorchFunctionMode
 
 
@@ -26,6 +27,19 @@ def never_compile(function: Callable[..., Any]) -> None:
 
 # Under vmap and its kin, a tensor has no storage of its own.
 under_functorch: Callable[[], bool] = private("torch._C:_are_functorch_transforms_active", lambda: False)
+
+
+@contextmanager
+def without_modes() -> Iterator[None]:
+    """Switches off every dispatch mode and function mode, ours among them."""
+    with private("torch.utils._python_dispatch:_disable_current_modes")(), private("torch._C:DisableTorchFunction")():
+        yield
+
+
+def call_own_kernel(op: Any, device: torch.device, *args: Any, **kwargs: Any) -> Any:
+    """Calls the function that an op has for a device. The dispatch modes in force see what that function does."""
+    keys = private("torch._C:DispatchKeySet")(getattr(private("torch._C:DispatchKey"), device.type.upper()))
+    return op.redispatch(keys, *args, **kwargs)
 
 
 class FunctionMode(TorchFunctionMode):

@@ -43,6 +43,8 @@ def unknown(sample: MismatchSample, more: str = "") -> Finding:
 
 def like_rounding(sample: MismatchSample, operands: Tensors) -> Finding | None:
     """Suspects precision if the error is small, lies everywhere, and has no more structure than rounding has."""
+    if sample.implementation.logic and sample.implementation.logic.state == "differs":
+        return None
     total = math.prod(sample.shape)
     spread = math.prod(stop - start for start, stop in sample.region) > total * thresholds.ROUNDING_SPAN
     if not (sample.actual.is_floating_point() and sample.size < thresholds.COARSEST_ROUNDING and spread):

@@ -29,10 +29,11 @@ class MismatchSample:
         self.run, self.check, self.implementation = run, check, run.info.implementations[candidate]
         self.info = run.info.output(check.output)
         self.name, self.shape = check.output, self.info.shape
-        self.expected, self.actual = run.values(check.against, self.name), run.values(candidate, self.name)
+        self._judged = check.actual or candidate
+        self.expected, self.actual = run.values(check.against, self.name), run.values(self._judged, self.name)
         self.reference = run.values(REFERENCE, self.name)
         self._generator = torch.Generator().manual_seed(0)
-        self._locate_mismatches(ErrorMap(run.info.id, self.name, candidate, check.against, check.limit))
+        self._locate_mismatches(check.error_map(run.info.id, candidate))
         # The sample holds mismatches, and as many elements from anywhere in their bounding box.
         self.index = torch.cat([self.mismatches, self.random_indices(len(self.mismatches) if self.shape else 0)])
         expected, actual = self.pick(self.expected), self.pick(self.actual)
@@ -51,9 +52,9 @@ class MismatchSample:
 
     def rounding_at(self, index: Tensor) -> Tensor:
         """Returns about the most that rounding does to these elements."""
-        noise, limit = self.run.noise(self.name), self.check.limit
+        noise, limit = self.run.noise(self.name, self._judged), self.check.limit
         if noise is not None and limit.noise:
-            return self.pick(noise, index) * self.run.info.noise[self.name].slack
+            return self.pick(noise, index) * (1 if self.check.actual else self.run.info.noise[self.name].slack)
         tolerance = limit.atol + limit.rtol * self.pick(self.expected, index).abs().nan_to_num(0, 0)
         return tolerance / thresholds.ROUNDINGS_PER_TOLERANCE
 

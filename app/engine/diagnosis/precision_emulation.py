@@ -13,7 +13,7 @@ from kernelscope.engine.common.tensors import is_castable
 from kernelscope.engine.common.torch_internals import DispatchMode
 from kernelscope.engine.diagnosis import thresholds
 from kernelscope.engine.diagnosis.context import Changes, ExperimentContext, NotRunnable
-from kernelscope.engine.float64.shadows import MATMULS, MOVES
+from kernelscope.engine.float64.ops import MATMULS, MOVES
 from kernelscope.schema.findings import Finding
 from kernelscope.schema.formatting import percent
 from kernelscope.schema.launches import tile_sizes

@@ -18,6 +18,8 @@ class Rounding:
     high: float  # eps of accumulators
     longest_sum: int
     computed: bool  # whether the reference does any arithmetic
+    floor: float = 0.0  # an error of this share of the row's RMS is allowed throughout
+    cancels: bool = False  # its error follows the operands of a matrix product, however small the row is
 
     @property
     def slack(self) -> float:
@@ -59,6 +61,32 @@ def row_rms(rows: torch.Tensor, counted: torch.Tensor) -> torch.Tensor:
     return _mean(rows.square(), counted, 1).sqrt()
 
 
+def rms(values: torch.Tensor, counted: torch.Tensor | None = None) -> float:
+    """Returns the RMS of the counted values, or else of the finite ones."""
+    counted = values.isfinite() if counted is None else counted
+    return math.sqrt(_mean(values.square().flatten(), counted.flatten(), 0).item())
+
+
+def without_artefacts(squares: torch.Tensor, truth: torch.Tensor, baseline: torch.Tensor, slack: float) -> torch.Tensor:
+    """Replaces a spread that the reference's own error belies.
+
+    An op may take a threshold from its dtype, as a pseudo-inverse does. Jitter then crosses that of float64, and moves
+    the result as no real rounding would.
+    """
+    own = (baseline.double() - truth).abs().nan_to_num(nan=0, posinf=0)
+    own = torch.maximum(own, truth.abs().nan_to_num(nan=0, posinf=0) * torch.finfo(torch.float32).eps)
+    typical = sample(own).median()
+    is_artefact = typical > 0 and sample(squares).median().sqrt() > thresholds.ARTEFACT * slack * typical
+    return (own * slack).square() if is_artefact else squares
+
+
+def pooled_spread(squares: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
+    """Returns each element's spread, raised to that of like elements."""
+    rows = as_rows(truth)
+    size = rows.abs().nan_to_num(nan=0, posinf=0)
+    return _at_least_pooled(as_rows(squares), size, ordinary(rows)).view(truth.shape)
+
+
 def expected_error(
     truth: torch.Tensor, baseline: torch.Tensor, spreads: Spreads, rounding: Rounding
 ) -> tuple[torch.Tensor, NoiseInfo]:
@@ -70,7 +98,8 @@ def expected_error(
     own_error = (as_rows(baseline).double() - rows).abs().nan_to_num(nan=0, posinf=0)
     high = _at_least_pooled(as_rows(spreads.high), size, counted)
     zero = bool((size <= thresholds.ZERO_WITHIN_NOISE * high).all())
-    cap = torch.inf if zero else scale
+    # Where terms cancel, a row is smaller than its operands and their error, so the whole's size counts too.
+    cap = torch.inf if zero else scale.clamp_min(rms(rows, counted))
 
     steps = thresholds.LAST_ROUNDING_FP8 if dtype.bits == 8 else thresholds.LAST_ROUNDING
     last_rounding = size.clamp_min(dtype.smallest_normal) * (dtype.eps * steps)
@@ -82,9 +111,12 @@ def expected_error(
         noise = torch.maximum(noise, low.clamp_max(rounding.low * cap))
     if spreads.every_op is not None and rounding.low:
         every_op = _at_least_pooled(as_rows(spreads.every_op), size, counted)
+        every_op = every_op.clamp_min(rms(every_op, counted) * thresholds.CANCELLING_ROWS * rounding.cancels)
         noise = torch.maximum(
             noise, every_op.clamp_max(thresholds.EVERY_OP_CAP * rounding.low * cap) * thresholds.EVERY_OP_SHARE
         )
+    if rounding.floor:
+        noise = torch.maximum(noise, rounding.floor * torch.maximum(size, scale))
     if dtype.bits > 8:
         beyond_last = torch.where(own_error > thresholds.BEYOND_LAST_ROUNDING * last_rounding, own_error, 0.0)
         alike = thresholds.REFERENCE_ERROR_FACTOR * _pooled(beyond_last.square(), size, counted)

@@ -1,4 +1,4 @@
-"""The constants of the noise model and the fp32 probe, each with its reason. docs/verdicts.md gives the method."""
+"""The constants of the noise model and of the float64 run, each with its reason. docs/verdicts.md gives the method."""
 
 # A few runs of the truth under jitter are enough, since spreads are pooled over like elements.
 INPUT_JITTER_RUNS = 4
@@ -11,6 +11,14 @@ BYTES_PER_INPUT, BYTES_PER_OUTPUT = 24, 120
 
 # The eps that each declared precision allows inside. TF32's is doubled, since it is cut and not rounded.
 DECLARED_EPS = {"tf32": 2**-9, "fp16": 2**-10, "bf16": 2**-7}
+# A declared approximation may be off by this share of the row's RMS. That of GELU by a sigmoid just is.
+APPROXIMATION = 2**-7
+# Floats of a dtype are data if they are over this share of the elements that an output depends on.
+DATA_SHARE = 1 / 8
+# Hopper's fp8 tensor cores cut sums to 14 bits. They are off by this share of a sum, times the root of its length.
+FP8_PRODUCT_ERROR = 0.75 * 2**-13
+# cuDNN may convolve by Winograd's transform or by an FFT, which round like a sum that is this many times as long.
+CONVOLUTION_SUMS = 16
 # Each TF32 product in a chain adds a bias in the same direction. Past this many, they are mostly side by side.
 MOST_CHAINED_MATMULS = 4
 
@@ -21,6 +29,8 @@ NOTABLE_SLACK, CLEAR_OF_NOISE = 1.5, 100
 
 # A truth is refused if the reference is further from it than this share of its size plus so many spreads.
 UNEXPLAINED_SHARE, UNEXPLAINED_SPREADS = 0.25, 8
+# A spread this many times above what the reference's own error suggests does not come from rounding.
+ARTEFACT = 1e3
 # A truth this far under its own spread is zero but for float64's rounding, as a gradient is that cancels exactly.
 ZERO_WITHIN_NOISE = 1e-5
 
@@ -35,6 +45,9 @@ LAST_ROUNDING, LAST_ROUNDING_FP8 = 1 / 2, 1 / 6
 FLUSHED_BELOW = 1e-30
 # No kernel rounds at every op, but any one op may be where an element cancels. The cap is in eps of the row's RMS.
 EVERY_OP_SHARE, EVERY_OP_CAP = 1 / 3, 2
+# Attention's backward pass subtracts nearly equal terms in peaked rows, and two runs do not show in which.
+# So in the gradient of a matrix product each element has this many times the whole's spread.
+CANCELLING_ROWS = 1.0
 # A kernel may be as inexact as the reference, though never by so much of the row's RMS that zeros would do.
 REFERENCE_ERROR_FACTOR, REFERENCE_ERROR_CAP = 1.6, 1 / 8
 # The reference's own result must always pass, and its error counts only where it is more than the last rounding.
@@ -48,13 +61,37 @@ LARGEST_JUMP = 30
 # Columns are pooled from this many rows on, and magnitudes in up to so many classes of at least so many elements.
 FEWEST_ROWS_FOR_COLUMNS, MOST_MAGNITUDE_CLASSES, SMALLEST_CLASS = 16, 64, 32
 
-# The probe runs only where a fault that matters could hide, and one leaves more than this share misrounded.
-PROBE_MISROUNDED = 0.005
-# An error under these shares of the 16-bit noise could be a cheap approximation, chosen because 16 bits hide it.
-PROBE_SMALLEST_RMS, PROBE_SMALLEST_ELEMENT = 1 / 50, 0.5
-# The run in fp32 is of the same kernel only if it stays within this many units of the 16-bit result.
-PROBE_SAME_RESULT = 8.0
-# An fp32 result hides nothing behind its own rounding, so there the unit is at most this many times fp32's noise.
-PROBE_FP32_UNITS = 120
-# Nearby inputs differ by bf16's eps. A fault's error then changes by less than this share, and a cast's by more.
-PROBE_NEARBY, PROBE_STEADY = 2**-7, 0.3
+# Logic. An element differs in float64 if it is off by this many times what constants in fp32 explain.
+LOGIC_LIMIT = 8.0
+# That is at least this many of fp32's eps of the element.
+LEAST_CONSTANT_ERROR = 1 / 4
+# Where terms cancel, float64's own rounding leaves these shares of the row's RMS and of the median element.
+FLOAT64_OF_ROW, FLOAT64_OF_MEDIAN = 1e-14, 1e-12
+# If the median element is off, but by at most so many spreads, then a constant is inexact. Where terms cancel its error
+# does not, so every element is allowed this many times the median's.
+INEXACT_CONSTANT, CONSTANT_ERROR_FACTOR = 2.0, 8.0
+# A table in fp32, such as of sines, has been through about so many roundings, and a few runs show what they do.
+FP32_TABLE_ROUNDINGS, TABLE_JITTER_RUNS = 64, 2
+# The float64 run is not believed if the real result is further from it than from the truth: by this factor, and by
+# so many expected roundings. No one element counts for more than the cap.
+INCONSISTENT_FACTOR, INCONSISTENT_ROUNDINGS, INCONSISTENT_CAP = 2.0, 2.0, 1e6
+
+# Rounding. The RMS error of rounding to nearest, in eps of the value.
+NEAREST_RMS = 0.21
+# A result is looked into from these errors on, in expected roundings. They lie a little inside the noise rule's limits.
+STRAINED_ELEMENT, STRAINED_RMS = 6.0, 1.0
+# Errors are in units of what no kernel need beat: the output's rounding, the reference's error, and 16-bit operands.
+# Up to the first, a kernel's own roundings are all honest. Past the second they are needless, whatever the noise.
+HONEST_LOSS, NEEDLESS_LOSS = 3.0, 8.0
+# An RMS over fewer elements than this is much a matter of chance, and the second limit grows in step.
+FEWEST_FOR_LOSS = 32
+# One run with the roundings put back is one sample of the error, so this many times it is expected.
+OWN_ROUNDING_FACTOR = 1.5
+# Honest rounding still leaves an RMS error of at most this share, or so many times the reference's.
+MOST_HONEST_ERROR, MOST_OF_REFERENCES = 1 / 16, 2.0
+# Lines explain an error if they give at least this share of its RMS.
+EXPLAINING_SHARE = 1 / 3
+# A value has left its range, as an infinite divisor does, if results of zero make up this share of the RMS error.
+VANISHED_SHARE = 0.9
+# The search for the line compiles a kernel at each step, and changes no verdict.
+LINE_SEARCH_SECONDS = 20.0

@@ -1,42 +1,45 @@
 """Finds a run's truth, and its noise by running the truth again under jitter."""
 
 import math
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from dataclasses import replace
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from kernelscope.engine.common.conversion import Tensors, comparable
+from kernelscope.engine.backends.shadow_launch import NoFloat64
+from kernelscope.engine.common.conversion import Tensors
 from kernelscope.engine.common.nested import tensors_in
 from kernelscope.engine.common.tensors import copy_inputs, main_dtype
 from kernelscope.engine.execution.guards.padding import with_values
 from kernelscope.engine.execution.harness import Conditions, Harness
 from kernelscope.engine.execution.reference import Reference
 from kernelscope.engine.float64 import thresholds
+from kernelscope.engine.float64.allowance import allowed_rounding
+from kernelscope.engine.float64.calling import Float64Run, run_in_float64
 from kernelscope.engine.float64.jitter import Jitter
-from kernelscope.engine.float64.noise import Rounding, Spreads, expected_error, ordinary
-from kernelscope.engine.float64.shadows import NoTruth, RefuseEscapes, Shadows
-from kernelscope.engine.isolation.torch_flags import TorchFlags
+from kernelscope.engine.float64.noise import Rounding, Spreads, expected_error, ordinary, rms, without_artefacts
+from kernelscope.engine.float64.shadow_memory import OUTSIDE
 from kernelscope.engine.loading import memory_budget
-from kernelscope.engine.loading.call import Call
 from kernelscope.engine.loading.calls import Calls
 from kernelscope.engine.loading.case_inputs import draw_for
 from kernelscope.schema.report import NoiseInfo
 from kernelscope.schema.rules import REFERENCE
 
-_OUT_OF_MEMORY = "the float64 run does not fit in memory"
+OUT_OF_MEMORY = "the float64 run does not fit in memory"
 
 
-class Truth(NamedTuple):
+@dataclass
+class Truth:
     values: Tensors
-    noise: Tensors  # for floats
-    strict: Tensors  # for fp32 results of 16-bit inputs: the noise times its slack, had the inputs been fp32
-    info: dict[str, NoiseInfo]
-    random: bool  # whether the reference draws random numbers
+    first: Float64Run
+    again: Callable[..., Float64Run]  # runs the reference once more, with the options of `run_in_float64`
+    casts_matter: bool = False  # a result is the error of the reference's casts, so the truth keeps them all
+    # These are for floats.
+    noise: Tensors = field(default_factory=dict)
+    info: dict[str, NoiseInfo] = field(default_factory=dict)
+    rounding: dict[str, Rounding] = field(default_factory=dict)
+    high_rms: dict[str, float] = field(default_factory=dict)  # the RMS error that fp32 arithmetic explains
 
 
 def find_truth(harness: Harness, calls: Calls, reference: Reference) -> Truth | str:
@@ -44,16 +47,19 @@ def find_truth(harness: Harness, calls: Calls, reference: Reference) -> Truth | 
     needed = thresholds.BYTES_PER_INPUT * sum(map(torch.numel, tensors_in(reference.call.inputs)))
     needed += thresholds.BYTES_PER_OUTPUT * sum(map(torch.numel, reference.outputs.values()))
     if needed > memory_budget.available(harness.plan.case.device):
-        return _OUT_OF_MEMORY
+        return OUT_OF_MEMORY
+
+    def again(jitter: Jitter | None = None, kept_casts: str = "declared") -> Float64Run:
+        call = calls.build(REFERENCE) if reference.stateful else reference.call
+        return run_in_float64(harness, call, jitter, kept_casts=kept_casts)
+
     try:
         with reference.call.state.sandbox.entered():  # This spares each of the many calls its own entry.
-            truth = _measure(
-                harness, lambda: calls.build(REFERENCE) if reference.stateful else reference.call, reference
-            )
-    except NoTruth as reason:
-        return str(reason)
+            truth = _measure(harness, _first_run(again, reference.outputs), reference.outputs)
+    except NoFloat64 as reason:
+        return f"the reference cannot be run in float64: {reason}"
     except (MemoryError, torch.OutOfMemoryError):
-        return _OUT_OF_MEMORY
+        return OUT_OF_MEMORY
     except Exception as error:  # It ran as written a moment ago, so this is no fault of the user's.
         return f"the reference cannot be followed in float64 ({type(error).__name__}: {error})"
     for key, mask in reference.padding.items():
@@ -61,64 +67,64 @@ def find_truth(harness: Harness, calls: Calls, reference: Reference) -> Truth | 
     return truth
 
 
-def _measure(harness: Harness, next_call: Callable[[], Call], reference: Reference) -> Truth:
-    baseline, (truth, seen) = reference.outputs, _shadowed(harness, next_call(), Jitter())
-    if {name: each.shape for name, each in truth.items()} != {name: each.shape for name, each in baseline.items()}:
-        raise NoTruth("the reference's outputs change from call to call")
-    floats = {name: each for name, each in truth.items() if each.is_floating_point() and each.numel()}
-    rounding = _rounding(harness, reference.call, seen)
+def mean_squared_changes(runs: Iterable[Float64Run], values: Tensors) -> Tensors:
+    """Returns how far each element moves, as the mean of the squares over the runs."""
+    totals, count = {name: torch.zeros_like(each) for name, each in values.items()}, 0
+    for run in runs:
+        count += 1
+        for name, each in values.items():  # Jitter may push a value out of a function's domain.
+            totals[name].add_((run.values[name] - each).square_().nan_to_num_(nan=0, posinf=0))
+    return {name: each.div_(max(1, count)) for name, each in totals.items()}
 
-    def spread(jitters: list[Jitter]) -> Tensors:
-        totals = {name: torch.zeros_like(each) for name, each in floats.items()}
-        for jitter in jitters if floats and rounding.computed else ():
-            moved, _ = _shadowed(harness, next_call(), jitter)
-            for name, each in floats.items():  # Jitter may push a value out of a function's domain.
-                totals[name].add_((moved[name] - each).square_().nan_to_num_(nan=0, posinf=0), alpha=1 / len(jitters))
-        return totals
 
-    # The runs come in opposite pairs, so that an element which sits on a threshold crosses it in one of them.
-    size = rounding.slack * rounding.high / 2
-    high = spread(
-        [
-            Jitter(sign * size, seed, every_op=True)
-            for seed in range(thresholds.HIGH_PRECISION_PAIRS)
-            for sign in (1, -1)
-        ]
+def in_opposite_pairs(size: float) -> list[Jitter]:
+    """Returns jitters of every op, such that an element which sits on a threshold crosses it under one of them."""
+    seeds = range(thresholds.HIGH_PRECISION_PAIRS)
+    return [Jitter(sign * size, seed, every_op=True) for seed in seeds for sign in (1, -1)]
+
+
+def _first_run(again: Callable[..., Float64Run], baseline: Tensors) -> Truth:
+    first = again()
+    if {name: each.shape for name, each in first.values.items()} != {key: each.shape for key, each in baseline.items()}:
+        raise NoFloat64("its outputs change from call to call")
+    # A result such as the residual of compensated summation vanishes if the casts do.
+    vanished = [key for key, each in first.values.items() if each.is_floating_point() and not each.any()]
+    if vanished := [key for key in vanished if rms(baseline[key].double()) > 0]:
+        kept = again(kept_casts="all")
+        errors = (rms(baseline[key].double() - kept.values[key]) / rms(baseline[key].double()) for key in vanished)
+        if all(each < thresholds.UNEXPLAINED_SHARE for each in errors):
+            return Truth(kept.values, kept, partial(again, kept_casts="all"), casts_matter=True)
+    return Truth(first.values, first, again)
+
+
+def _measure(harness: Harness, truth: Truth, baseline: Tensors) -> Truth:
+    floats = {name: each for name, each in truth.values.items() if each.is_floating_point() and each.numel()}
+    work = truth.first.seen.work
+    truth.rounding = allowed_rounding(harness.plan, truth.first, {name: baseline[name].dtype for name in floats})
+    if not floats:
+        return truth
+
+    def spread(jitters: Iterable[Jitter], size: float) -> Tensors:
+        return mean_squared_changes(map(truth.again, jitters if work.computed else ()), floats) if size else {}
+
+    high_size = max(each.slack * each.high / 2 for each in truth.rounding.values())
+    low_size = max(each.low for each in truth.rounding.values())
+    coarsest = max([low_size, *(torch.finfo(each).eps for each in work.dtypes if each.itemsize == 2)])
+    high = spread(in_opposite_pairs(high_size), high_size)
+    low = spread((Jitter(low_size / 2, seed) for seed in range(thresholds.INPUT_JITTER_RUNS)), low_size)
+    every_op = spread(
+        (Jitter(coarsest / 2, seed, every_op=True) for seed in range(thresholds.EVERY_OP_JITTER_RUNS)), coarsest
     )
-    low = (
-        spread([Jitter(rounding.low / 2, seed) for seed in range(thresholds.INPUT_JITTER_RUNS)]) if rounding.low else {}
-    )
-    coarsest = max([rounding.low, *(torch.finfo(each).eps for each in seen.dtypes if each.itemsize == 2)])
-    every_op = (
-        spread([Jitter(coarsest / 2, seed, every_op=True) for seed in range(thresholds.EVERY_OP_JITTER_RUNS)])
-        if coarsest
-        else {}
-    )
-    result = Truth(truth, {}, {}, {}, seen.random)
     for name, values in floats.items():
-        spreads = Spreads(low.pop(name, None), every_op.pop(name, None), high.pop(name))
-        _refuse_if_unexplained(values, baseline[name], spreads)
-        result.noise[name], result.info[name] = expected_error(values, baseline[name], spreads, rounding)
-        if rounding.low and baseline[name].element_size() > 2:
-            noise, info = expected_error(
-                values, baseline[name], Spreads(None, None, spreads.high), replace(rounding, low=0.0)
-            )
-            result.strict[name] = noise * info.slack
-        truth[name] = _with_overflow(values, baseline[name])
-    return result
-
-
-def _rounding(harness: Harness, call: Call, seen: Shadows) -> Rounding:
-    """Returns what may round. 16-bit inputs or weights allow 16-bit intermediates, whatever the outputs are."""
-    working = main_dtype(call.inputs) or main_dtype(harness.contract.weights)
-    low = torch.finfo(working).eps if working and working.itemsize == 2 else 0.0
-    if working is None and (low_precision := [each for each in seen.dtypes if each.itemsize == 2]):
-        low = max(torch.finfo(each).eps for each in low_precision)
-    if precision := harness.plan.case.precision:
-        chained = min(thresholds.MOST_CHAINED_MATMULS, max(1, seen.matmuls)) if precision == "tf32" else 1
-        low = max(low, thresholds.DECLARED_EPS.get(precision, 0.0) * chained)
-    high = torch.finfo(torch.float64 if seen.dtypes == {torch.float64} else torch.float32).eps
-    return Rounding(low, high, seen.longest_sum, seen.computed)
+        rounding, own = truth.rounding[name], baseline[name]
+        steady = without_artefacts(high.pop(name), values, own, rounding.slack)
+        spreads = Spreads(low.pop(name, None), every_op.pop(name, None), steady)
+        _refuse_if_unexplained(values, own, spreads)
+        spreads = spreads if rounding.low else replace(spreads, low=None)
+        truth.noise[name], truth.info[name] = expected_error(values, own, spreads, rounding)
+        truth.high_rms[name] = rms(spreads.high.sqrt(), ordinary(values))
+        truth.values[name] = _with_overflow(values, own)
+    return truth
 
 
 def _refuse_if_unexplained(truth: torch.Tensor, baseline: torch.Tensor, spreads: Spreads) -> None:
@@ -134,30 +140,15 @@ def _refuse_if_unexplained(truth: torch.Tensor, baseline: torch.Tensor, spreads:
     size = norm(truth.square())
     allowed = thresholds.UNEXPLAINED_SHARE * size + thresholds.UNEXPLAINED_SPREADS * explained
     if difference > allowed and size > thresholds.ZERO_WITHIN_NOISE * explained:
-        raise NoTruth("in float64 the reference gives quite another result, which rounding does not explain")
+        raise NoFloat64("in float64 it gives quite another result, which rounding does not explain")
     if difference and not explained and not truth.any():
-        raise NoTruth("the reference's result does not come from PyTorch's own ops")
+        raise NoFloat64(OUTSIDE)
 
 
 def _with_overflow(truth: torch.Tensor, baseline: torch.Tensor) -> torch.Tensor:
     """Makes infinite what the output's dtype cannot hold. Where only float64 has no answer, the reference's stands."""
     held = truth.to(baseline.dtype).double()
     return torch.where(truth.isnan(), baseline.double(), torch.where(held.isfinite(), truth, held))
-
-
-@contextmanager
-def _plain_ops() -> Iterator[None]:
-    """Switches off fused attention, cuDNN and oneDNN, which have no float64, and compiled code, which hides its ops."""
-    plain = TorchFlags.current().changed(cudnn_enabled=False, mkldnn_enabled=False, mha_fastpath=False)
-    eager = torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
-    with plain.applied(), sdpa_kernel(SDPBackend.MATH), eager:
-        yield
-
-
-def _shadowed(harness: Harness, call: Call, jitter: Jitter) -> tuple[Tensors, Shadows]:
-    shadows = Shadows(jitter, harness.monitor.tick)
-    found = harness.run(call, _plain_ops(), RefuseEscapes(), shadows)
-    return {name: comparable(shadows.result(each), harness.device) for name, each in found.items()}, shadows
 
 
 def run_own_truth(harness: Harness, calls: Calls) -> Tensors:

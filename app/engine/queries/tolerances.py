@@ -72,7 +72,9 @@ def injections(run: Run, request: InjectionRequest) -> InjectedFaults:
     output, candidate = request.output, request.candidate
     expected = run.values(REFERENCE, output)
     right = run.values(TRUTH, output) if run.has(TRUTH, output) else expected
-    implementations = run.info.implementations | {candidate: replace(run.info.implementations[candidate], probe=None)}
+    implementations = run.info.implementations | {
+        candidate: replace(run.info.implementations[candidate], probe=None, logic=None)
+    }
 
     def tried(name: str, values: torch.Tensor) -> InjectedFault:
         faulty = Run(replace(run.info, implementations=implementations), run.tensors).with_values(

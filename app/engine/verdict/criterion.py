@@ -16,3 +16,4 @@ class Criterion(NamedTuple):
     limit: Limit
     basis: str  # the rule, with this run's numbers in it
     decide: Callable[[Metrics], tuple[Verdict, str]] = any_mismatch_fails  # the outcome, and a remark on it
+    actual: str | None = None  # the result to judge, if not the candidate's own

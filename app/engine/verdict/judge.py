@@ -13,9 +13,8 @@ from kernelscope.engine.verdict.noise_rule import bits
 from kernelscope.engine.verdict.selection import criteria
 from kernelscope.schema.arrays import Array
 from kernelscope.schema.formatting import some
-from kernelscope.schema.queries import ErrorMap
 from kernelscope.schema.report import Check, Implementation, Judgement, Pair, Report
-from kernelscope.schema.rules import NOISE, OWN_TRUTH, REFERENCE, TRUTH, Choice
+from kernelscope.schema.rules import NOISE, OWN_TRUTH, REFERENCE, TRUTH, Choice, in_float64
 
 
 def judge(run: Run, choice: Choice = None) -> Report:
@@ -31,7 +30,8 @@ def judge_candidate(run: Run, choice: Choice, candidate: str) -> Judgement:
 
 def strictest_check(run: Run, choice: Choice, candidate: str, output: str) -> Check:
     checks = (_check(run, each, candidate, output) for each in criteria(run, choice, candidate, output))
-    return max(checks, key=lambda check: (check.failed, check.metrics.worst_ratio))
+    # The float64 run is shown only where the real result hides the fault.
+    return max(checks, key=lambda check: (check.failed, not check.actual, check.metrics.worst_ratio))
 
 
 def _judgement(run: Run, choice: Choice, candidate: Implementation) -> Judgement:
@@ -46,7 +46,7 @@ def _judgement(run: Run, choice: Choice, candidate: Implementation) -> Judgement
         candidate, checks
     ):
         return replace(judgement, verdict="unsure", summary=doubt)
-    return replace(judgement, summary=summaries.match_sentence(checks))
+    return replace(judgement, summary=summaries.of_pass(run.info, candidate, checks))
 
 
 def _failure(run: Run, candidate: Implementation, judgement: Judgement) -> Judgement:
@@ -57,7 +57,7 @@ def _failure(run: Run, candidate: Implementation, judgement: Judgement) -> Judge
     lead = judgement.worst_check()
     if candidate.violations or lead is None:
         return replace(judgement, summary=candidate.violations[0].summary)
-    summary = summaries.stage_sentence(stages, first)
+    summary = summaries.logic_sentence(run.info, candidate, lead) + summaries.stage_sentence(stages, first)
     summary += lead.remark or summaries.mismatch_sentence(run.info.output(lead.output), lead)
     if others := [check.output for check in judgement.checks if check.failed and check is not lead]:
         summary += f" Also wrong: {some(others)}."
@@ -97,12 +97,14 @@ def _zeros_pass(check: Check) -> bool:
 
 
 def _check(run: Run, criterion: Criterion, candidate: str, output: str) -> Check:
-    expected, actual = run.values(criterion.against, output), run.values(candidate, output)
-    metrics, overview = compare(expected, actual, criterion.limit, run.noise(output))
+    judged = criterion.actual or candidate
+    expected, actual = run.values(criterion.against, output), run.values(judged, output)
+    metrics, overview = compare(expected, actual, criterion.limit, run.noise(output, judged))
     picture = Array.of(overview.astype("float32"))
-    return Check(
+    check = Check(
         output, criterion.against, criterion.limit, criterion.basis, metrics, picture, *criterion.decide(metrics)
     )
+    return replace(check, actual=criterion.actual)
 
 
 def _detailed(run: Run, candidate: str, check: Check) -> Check:
@@ -111,17 +113,17 @@ def _detailed(run: Run, candidate: str, check: Check) -> Check:
     axis = run.info.output(check.output).step_axis
     if axis is None or not check.metrics.elements:
         return check
-    error_map = ErrorMap(run.info.id, check.output, candidate, check.against, check.limit)
+    error_map = check.error_map(run.info.id, candidate)
     first = first_wrong_step(run, error_map, axis) if check.failed else None
     return replace(check, first_step=first, growth=growth(run, error_map, axis, first))
 
 
 def _pairs(run: Run) -> tuple[Pair, ...]:
     """Compares each result with the reference, the baseline and the truth."""
-    pairs = []
+    pairs, float64_runs = [], set(map(in_float64, run.info.candidates))
     truth = OWN_TRUTH if OWN_TRUTH in run.info.implementations else TRUTH
     for output in run.info.outputs:
-        names = run.info.implementations_with(output.name)
+        names = [name for name in run.info.implementations_with(output.name) if name not in float64_runs]
         for expected in (name for name in (REFERENCE, run.info.baseline, truth) if name in names):
             assert expected is not None
             skipped = {expected, TRUTH, OWN_TRUTH} | (set() if expected == truth else {REFERENCE})

@@ -7,14 +7,14 @@ import torch
 
 from kernelscope.engine.compare.blocks import BLOCK_ELEMENTS
 from kernelscope.engine.float64.noise import as_rows
+from kernelscope.engine.float64.thresholds import LOGIC_LIMIT
 from kernelscope.engine.run import Run
 from kernelscope.engine.verdict import thresholds
 from kernelscope.engine.verdict.criterion import Criterion
 from kernelscope.engine.verdict.thresholds import BIAS_LIMIT, ELEMENT_LIMIT, RMS_LIMIT
 from kernelscope.schema.formatting import number, percent
 from kernelscope.schema.report import Metrics, Verdict
-from kernelscope.schema.rules import REFERENCE, TRUTH, Limit
-from kernelscope.schema.saved import TensorKey
+from kernelscope.schema.rules import APPROXIMATE, REFERENCE, TRUTH, Limit, in_float64
 
 
 class Scores(NamedTuple):
@@ -35,7 +35,11 @@ def criterion(run: Run, candidate: str, output: str) -> Criterion:
     if info.exact:
         return Criterion(TRUTH, Limit(), "the reference only moves values, so they must be equal")
     scores = run.remember(("scores", candidate, output), lambda: _scores(run, candidate, output))
-    probe, high_precision = run.info.implementations[candidate].probe, info.slack > thresholds.HIGH_PRECISION_SLACK
+    observed, high_precision = run.info.implementations[candidate], info.slack > thresholds.HIGH_PRECISION_SLACK
+    probe, logic = observed.probe, observed.logic
+    loss = logic.loss(output) if logic else None
+    # A bias suggests a fault in logic only while that is open. Tensor cores, which cut their sums, have one too.
+    bias_matters = not (logic and logic.state == "same") and run.info.case.precision != APPROXIMATE
     rms_limit = RMS_LIMIT * (1 + thresholds.RMS_DEVIATIONS / math.sqrt(max(1, scores.elements)))
     rms, bias = (number(each * info.slack, 2) for each in (scores.rms, abs(scores.bias)))
     basis = (
@@ -50,7 +54,7 @@ def criterion(run: Run, candidate: str, output: str) -> Criterion:
     if scores.largest <= ELEMENT_LIMIT:
         if scores.rms > rms_limit:
             limit, remark = RMS_LIMIT, f"The error of {output} is {rms}× its expected rounding, RMS over the whole."
-        elif high_precision and abs(scores.bias) > BIAS_LIMIT:
+        elif bias_matters and high_precision and abs(scores.bias) > BIAS_LIMIT:
             limit, remark = BIAS_LIMIT, biased
         elif scores.truncated:
             limit, remark = (
@@ -59,8 +63,10 @@ def criterion(run: Run, candidate: str, output: str) -> Criterion:
             )
         elif probe and probe.faulty == output:
             limit, remark = thresholds.JUST_UNDER_RMS * scores.rms, probe.summary
-        elif not (high_precision or probe or run.info.case.precision) and abs(scores.bias) > thresholds.DOUBTFUL_BIAS:
-            doubt = f"{biased} A rounded constant would do that, and a run in fp32 cannot tell."
+        elif loss and loss.needless:
+            limit, remark = thresholds.JUST_UNDER_RMS * scores.rms, loss.summary
+        elif bias_matters and not (probe or run.info.case.precision) and abs(scores.bias) > thresholds.DOUBTFUL_BIAS:
+            doubt = "" if high_precision else f"{biased} A rounded constant would do that, and so would a fault."
         elif scores.zeros_rms <= rms_limit and scores.zeros_largest <= ELEMENT_LIMIT and not info.zero:
             doubt = f"On these inputs rounding could explain all of {output}: zeros would pass. Try other values."
     if limit != ELEMENT_LIMIT:
@@ -73,6 +79,15 @@ def criterion(run: Run, candidate: str, output: str) -> Criterion:
         return ("fail", remark) if failed else ("unsure" if doubt else "pass", doubt)
 
     return Criterion(TRUTH, Limit(noise=limit * info.slack), basis, decide)
+
+
+def logic_criteria(run: Run, candidate: str, output: str) -> list[Criterion]:
+    """Returns the criterion on the candidate's float64 run, if that differs from the truth and is not meant to."""
+    logic = run.info.implementations[candidate].logic
+    if not logic or output not in logic.differing or run.info.case.precision == APPROXIMATE:
+        return []
+    basis = f"in float64, each error ≤ {LOGIC_LIMIT:g}× what constants rounded to fp32 explain"
+    return [Criterion(TRUTH, Limit(noise=LOGIC_LIMIT), basis, actual=in_float64(candidate))]
 
 
 def bits(run: Run, implementation: str, output: str) -> float:
@@ -88,7 +103,9 @@ def bits(run: Run, implementation: str, output: str) -> float:
 def _scores(run: Run, candidate: str, output: str) -> Scores:
     slack = run.info.noise[output].slack
     truth, actual, reference = (run.values(each, output) for each in (TRUTH, candidate, REFERENCE))
-    matrices = list(map(as_rows, (truth, run.tensors[TensorKey("noise", None, output)], actual, reference)))
+    noise = run.noise(output, candidate)
+    assert noise is not None
+    matrices = list(map(as_rows, (truth, noise, actual, reference)))
     step = max(1, BLOCK_ELEMENTS[matrices[0].device.type] * 2 // matrices[0].shape[1])
     parts = [_by_row(slack, *block) for block in zip(*(each.split(step) for each in matrices), strict=True)]
     sums, maxima = (torch.cat(each) for each in zip(*parts, strict=True))

@@ -4,8 +4,38 @@ from collections.abc import Sequence
 
 from kernelscope.engine.verdict import thresholds
 from kernelscope.schema.formatting import bits, number, percent, place, ratio
-from kernelscope.schema.report import Check, OutputInfo
-from kernelscope.schema.rules import Limit
+from kernelscope.schema.report import Check, Implementation, OutputInfo, RunInfo
+from kernelscope.schema.rules import APPROXIMATE, Limit
+
+
+def logic_sentence(run: RunInfo, candidate: Implementation, lead: Check) -> str:
+    """Returns how a failure's summary begins, if the float64 run tells logic from rounding."""
+    logic = candidate.logic
+    if not logic or logic.state == "unknown":
+        return ""
+    if logic.state == "differs" and run.case.precision == APPROXIMATE:
+        return "The approximation is too coarse. "
+    if logic.state == "differs":
+        hidden = f", though {run.output(lead.output).dtype} hides it. In float64," if lead.actual else "."
+        return f"The logic is wrong{hidden} "
+    if logic.losses:
+        return "The logic is right, but it loses too much precision. "
+    if lead.limit.noise and lead.metrics.mismatched:
+        return "The logic is right in float64, but the result is further off than its own roundings explain. "
+    return "The logic is right. "
+
+
+def of_pass(run: RunInfo, candidate: Implementation, checks: tuple[Check, ...]) -> str:
+    logic, text = candidate.logic, match_sentence(checks)
+    if not logic or logic.state == "unknown":
+        return text
+    if logic.state == "differs":
+        declared = run.case.precision == APPROXIMATE
+        return f"{'It approximates, as declared' if declared else 'The logic differs, but this rule allows it'}. {text}"
+    if limited := next((each for each in checks if each.output in logic.by_operands and each.bits), None):
+        assert limited.bits
+        text += f" {limited.output} keeps {limited.bits[0]:.1f} bits, since operands or buffers are in 16 bits."
+    return f"The logic is right. {text}"
 
 
 def stage_sentence(stages: Sequence[Check], first: Check | None) -> str:

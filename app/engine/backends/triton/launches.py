@@ -17,6 +17,7 @@ from triton.runtime.jit import JITFunction
 
 from kernelscope.engine.backends import recorder
 from kernelscope.engine.backends.hooks import Hooks
+from kernelscope.engine.backends.triton.float64 import compiled as in_float64
 from kernelscope.engine.common import progress
 from kernelscope.schema.errors import Location
 from kernelscope.schema.launches import Launch
@@ -69,6 +70,8 @@ def _launch(launch: Any, kernel: Any, *arguments: Any, **named: Any) -> Any:
     # A GPU reports a bad access, or hangs, long after the line that launched the kernel has returned.
     if (monitor := progress.current.get()) and (caller := next(users_frames(), None)):
         monitor.last_launch = Location(*caller)
+    if seen.shadows and not named.get("warmup"):
+        return in_float64.launch(launch, seen.shadows, kernel, *arguments, **named)
     if seen.full_precision:
         # Triton's cache in memory does not know of this setting, so these builds get their own. One stage leaves room
         # for tiles that are twice as large.
@@ -78,25 +81,25 @@ def _launch(launch: Any, kernel: Any, *arguments: Any, **named: Any) -> Any:
     else:
         compiled = launch(kernel, *arguments, **named)
     if hasattr(compiled, "asm") and not named.get("warmup"):
-        tf32, low_precision, ranges = _read(compiled.asm.get("ttir", ""))
-        seen.tf32, seen.low_precision = seen.tf32 or tf32, seen.low_precision or low_precision
+        tf32, ranges = _read(compiled.asm.get("ttir", ""))
+        seen.tf32 = seen.tf32 or tf32
         seen.launches.append(describe(kernel, bound(kernel, arguments, named), named["grid"], ranges))
     return compiled
 
 
 @lru_cache(256)
-def _read(ttir: str) -> tuple[bool, bool, tuple[int, ...]]:
-    """Returns whether a kernel uses TF32, whether it has floats of under 32 bits, and the lengths of its ranges."""
+def _read(ttir: str) -> tuple[bool, tuple[int, ...]]:
+    """Returns whether a kernel uses TF32, and the lengths of its ranges."""
     tf32 = re.search(r"tt\.dot .*inputPrecision = tf32\b.*: tensor<[\dx]+f32> \*", ttir)
     ranges = sorted(set(map(int, re.findall(r"tt\.make_range .*: tensor<(\d+)xi32>", ttir))))
-    return bool(tf32), bool(re.search(r"[<x ](b?f16|f8E\w+)\b", ttir)), tuple(ranges)
+    return bool(tf32), tuple(ranges)
 
 
 def _tune(tune: Any, tuner: Any, *arguments: Any, **named: Any) -> Any:
     seen, configs = recorder.current(), list(tuner.configs)
     before = len(seen.launches) if seen else 0
     pinned = recorder.pinned_config(tuner.base_fn.__name__)
-    if len(configs) > 1 and (pinned is not None or (seen and seen.full_precision)):
+    if len(configs) > 1 and (pinned is not None or (seen and (seen.full_precision or seen.shadows))):
         tuner.nargs = dict(zip(tuner.arg_names, arguments, strict=False))
         allowed, wanted = tuner.prune_configs(named), configs[(pinned or 0) % len(configs)]
         with patch.object(tuner, "configs", [wanted if wanted in allowed else allowed[0]]):

@@ -70,7 +70,6 @@ def checking(kernel: Any, arguments: dict[str, Any], described: Launch) -> Itera
             if isinstance(tensor, torch.Tensor):
                 storage = tensor.untyped_storage()
                 launch.buffers.append(_Buffer(name, storage.data_ptr(), storage.data_ptr() + storage.nbytes(), storage))
-                recorder.low_precision |= tensor.is_floating_point() and tensor.element_size() < 4
             elif hasattr(each, "data_ptr"):
                 launch.checked = False
     _launches.append(launch)
@@ -239,12 +238,6 @@ def _dot(original: Any, builder: Any, a: Any, b: Any, accumulator: Any, precisio
     return original(builder, a, b, accumulator, precision, *rest)
 
 
-def _cast(original: Any, builder: Any, source: Any, dtype: Any, *rest: Any) -> Any:
-    if dtype.scalar.is_floating() and dtype.scalar.primitive_bitwidth < 32 and (recorder := current()):
-        recorder.low_precision = True
-    return original(builder, source, dtype, *rest)
-
-
 def install(hooks: Hooks) -> None:
     hooks.wrap(Builder, "create_masked_load", _load)
     hooks.wrap(Builder, "create_masked_store", _store)
@@ -254,5 +247,3 @@ def install(hooks: Hooks) -> None:
     hooks.wrap(Builder, "set_grid_idx", _next_program)
     hooks.wrap(Builder, "create_make_range", _range)
     hooks.wrap(Builder, "create_dot", _dot)
-    hooks.wrap(Builder, "cast_impl", _cast)
-    hooks.wrap(Builder, "create_fp_to_fp", _cast)

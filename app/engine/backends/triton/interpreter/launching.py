@@ -20,9 +20,12 @@ from triton.runtime.jit import JITFunction
 from kernelscope.engine.backends import recorder
 from kernelscope.engine.backends.hooks import Hooks
 from kernelscope.engine.backends.triton import launches
+from kernelscope.engine.backends.triton.float64.arguments import on_shadows
+from kernelscope.engine.backends.triton.float64.interpreted import widened
 from kernelscope.engine.backends.triton.interpreter.accesses import checking
 from kernelscope.engine.backends.triton.interpreter.arithmetic import Builder
 from kernelscope.engine.isolation.cuda_emulation import PROPERTIES, not_emulated
+from kernelscope.schema.launches import Launch
 
 _DRIVER = SimpleNamespace(
     get_active_torch_device=lambda: torch.device("cuda", 0),
@@ -46,8 +49,15 @@ def _launch(original: Any, kernel: Any, *arguments: Any, grid: Any, warmup: bool
         not_emulated("Compiling a kernel ahead of its launch (warmup)")
     if (seen := recorder.current()) and (reason := _would_not_compile(kernel.fn)):
         seen.warn(f"{kernel.fn.__name__} {reason}, so it will probably not compile for a GPU.")
+    launch = launches.describe(kernel, launches.bound(kernel, arguments, named), grid)
+    if not (seen and seen.shadows):
+        return _interpret(original, kernel, launch, arguments, named)
+    with on_shadows(seen.shadows, arguments, named) as shadowed, widened(seen.shadows):
+        return _interpret(original, kernel, launch, *shadowed)
+
+
+def _interpret(original: Any, kernel: Any, launch: Launch, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
     given = launches.bound(kernel, arguments, named)  # These are not yet turned into Triton's tensors.
-    launch = launches.describe(kernel, given, grid)
     core = dict(vars(tl.core))
     try:
         # A GPU overflows silently, and masked lanes divide by zero all the time.

@@ -58,11 +58,12 @@ def _emulated(name: str) -> Callable[..., Any]:
         if dtype.is_floating() and dtype.primitive_bitwidth < 32:
             raise TypeError(f"libdevice.{name} takes fp32 or fp64, not {dtype}; it would not compile for a GPU")
         result = function(*(torch.from_numpy(np.array(each.handle.data, np.float64)) for each in given))
-        dtype = _RESULT_TYPES.get(result.dtype, dtype)
-        data = result.numpy().astype(np.bool_ if dtype == tl.int1 else interpreter._get_np_dtype(dtype))
+        # In a float64 run a value is held in more bits than its dtype has.
+        dtype, held = (_RESULT_TYPES.get(result.dtype, each) for each in (dtype, given[0].handle.dtype.scalar))
+        data = result.numpy().astype(np.bool_ if held == tl.int1 else interpreter._get_np_dtype(held))
         shaped = any(each.type.is_block() for each in given)
         return tl.tensor(
-            interpreter.TensorHandle(data, dtype), tl.block_type(dtype, list(data.shape)) if shaped else dtype
+            interpreter.TensorHandle(data, held), tl.block_type(dtype, list(data.shape)) if shaped else dtype
         )
 
     return call

@@ -1,0 +1,1 @@
+"""Launches a Triton kernel in float64, with no change to its source."""

@@ -1,0 +1,93 @@
+"""Makes one call under the shadows, with PyTorch's fused and compiled code in its plain form."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from kernelscope.engine.backends.hooks import Hooks
+from kernelscope.engine.backends.recorder import LaunchRecorder, recording
+from kernelscope.engine.backends.shadow_launch import NoFloat64, Roundings
+from kernelscope.engine.common.conversion import Tensors, comparable
+from kernelscope.engine.common.torch_internals import FunctionMode, private, without_modes
+from kernelscope.engine.execution.harness import Harness
+from kernelscope.engine.float64.jitter import Jitter, Source
+from kernelscope.engine.float64.shadow_memory import OUTSIDE
+from kernelscope.engine.float64.shadows import Shadows
+from kernelscope.engine.isolation.torch_flags import TorchFlags
+from kernelscope.engine.loading.call import Call
+
+_ESCAPES = {torch.Tensor.data_ptr, torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.__dlpack__}
+_FUSED_ATTENTION = "PyTorch's fused attention has no float64 form"
+_COMPILED = "the kernels that torch.compile generates cannot be widened"
+
+
+class Float64Run(NamedTuple):
+    values: Tensors
+    sources: dict[str, list[Source]]  # on which each output depends
+    seen: Shadows
+
+
+def run_in_float64(
+    harness: Harness,
+    call: Call,
+    jitter: Jitter | None = None,
+    roundings: Roundings | None = None,
+    kept_casts: str = "declared",
+) -> Float64Run:
+    roundings = (roundings or Roundings())._replace(tf32=not harness.plan.full_precision)
+    shadows = Shadows(harness.monitor.tick, jitter, roundings, kept_casts)
+    found = harness.run(call, _plain_ops(shadows), recording(LaunchRecorder(shadows=shadows)), _Calls(shadows), shadows)
+    memory = shadows.memory
+    values = {name: comparable(memory.read(each.detach()), harness.device) for name, each in found.items()}
+    memory.refuse_if_overwritten()
+    bits = {name: memory.sources_of([each]) for name, each in found.items()}
+    sources = {name: [each for at, each in enumerate(memory.sources) if bits[name] >> at & 1] for name in found}
+    memory.release()
+    return Float64Run(values, sources, shadows)
+
+
+class _Calls(FunctionMode):
+    """Handles the functions that the shadows would see too late, or not at all."""
+
+    def __init__(self, shadows: Shadows) -> None:
+        super().__init__()
+        self._shadows = shadows
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if function in _ESCAPES and args[0].is_floating_point():
+            raise NoFloat64(OUTSIDE)  # The shadow would stay behind.
+        if function is torch.Tensor.tolist and args[0].is_floating_point():
+            with without_modes():
+                self._shadows.work.note_unseen([args[0]])
+                return self._shadows.memory.read(args[0].detach()).tolist()
+        if function is torch.nn.functional.scaled_dot_product_attention:
+            self._shadows.replaced = _FUSED_ATTENTION
+            with sdpa_kernel(SDPBackend.MATH):  # The code may have chosen a back end of its own.
+                return function(*args, **kwargs)
+        if type(function).__name__ == "FlexAttentionHOP":
+            self._shadows.replaced = _FUSED_ATTENTION
+            return private("torch._higher_order_ops.flex_attention:math_attention")(*args, **kwargs)
+        return function(*args, **kwargs)
+
+
+@contextmanager
+def _plain_ops(shadows: Shadows) -> Iterator[None]:
+    """Switches off fused attention, cuDNN and oneDNN, which have no float64, and compiled code, which hides its ops."""
+
+    def entering_compiled(real: Callable[[Any], Any], callback: Any) -> Any:
+        shadows.replaced = _COMPILED if callback else shadows.replaced
+        return real(callback)
+
+    plain = TorchFlags.current().changed(cudnn_enabled=False, mkldnn_enabled=False, mha_fastpath=False)
+    with plain.applied(), sdpa_kernel(SDPBackend.MATH), Hooks() as hooks:
+        if frames := sys.modules.get("torch._dynamo.eval_frame"):
+            hooks.enter_context(torch.compiler.set_stance("force_eager"))
+            hooks.wrap(frames, "_callback_from_stance", entering_compiled)
+        yield

@@ -1,0 +1,74 @@
+"""Runs a candidate in float64, and tells its logic from its rounding."""
+
+from dataclasses import replace as replace_fields
+from typing import NamedTuple
+
+import torch
+from msgspec.structs import replace
+
+from kernelscope.engine import exceptions
+from kernelscope.engine.backends.recorder import Configs
+from kernelscope.engine.backends.shadow_launch import NoFloat64, Roundings, TooLargeInFloat64
+from kernelscope.engine.common.conversion import Tensors
+from kernelscope.engine.execution.candidate import Candidate
+from kernelscope.engine.execution.harness import Harness
+from kernelscope.engine.execution.reference import Reference
+from kernelscope.engine.float64.calling import Float64Run, run_in_float64
+from kernelscope.engine.float64.jitter import Jitter
+from kernelscope.engine.float64.logic import compare_logic
+from kernelscope.engine.float64.own_rounding import OwnRounding
+from kernelscope.engine.float64.truth import OUT_OF_MEMORY, Truth
+from kernelscope.engine.loading.calls import Calls
+from kernelscope.schema.launches import chosen_configs
+from kernelscope.schema.report import Logic
+
+
+class Float64Result(NamedTuple):
+    logic: Logic
+    values: Tensors  # of the float64 run
+    units: Tensors  # the difference in these that constants in fp32 explain
+    noise: Tensors  # the real result's expected rounding, where its own honest roundings widen that
+
+
+def unknown(reason: str) -> Float64Result:
+    return Float64Result(Logic("unknown", reason), {}, {}, {})
+
+
+def examine(
+    harness: Harness, calls: Calls, name: str, candidate: Candidate, reference: Reference, truth: Truth
+) -> Float64Result:
+    """Never raises for a float64 run that cannot be made, since the real one could."""
+    configs = chosen_configs(candidate.observed.launches) or harness.plan.configs
+    try:
+        try:
+            return _examine(harness, calls, name, configs, candidate.outputs, reference, truth)
+        except TooLargeInFloat64:
+            if not configs:
+                raise
+        return _examine(harness, calls, name, 0, candidate.outputs, reference, truth)  # The first is mostly the least.
+    except NoFloat64 as reason:
+        return unknown(str(reason))
+    except (MemoryError, torch.OutOfMemoryError):
+        return unknown(OUT_OF_MEMORY)
+    except BaseException as error:
+        if exceptions.is_interrupt(error) or exceptions.describe(error).fatal:
+            raise
+        return unknown(f"its float64 run raised {exceptions.in_brief(error)}")
+
+
+def _examine(
+    harness: Harness, calls: Calls, name: str, configs: Configs, real: Tensors, reference: Reference, truth: Truth
+) -> Float64Result:
+    def again(jitter: Jitter | None = None, roundings: Roundings | None = None) -> Float64Run:
+        call = calls.build(name)  # A new instance makes under the shadows what it would cache.
+        call = replace_fields(call, state=replace_fields(call.state, configs=configs))
+        return run_in_float64(harness, call, jitter, roundings, kept_casts="none")
+
+    own = again()
+    logic, values, units = compare_logic(own, again, real, truth, reference)
+    if logic.state != "same":
+        return Float64Result(logic, values, units, {})
+    rounding = OwnRounding({key: own.values[key] for key in values}, again, real, truth, reference.outputs)
+    losses = rounding.losses(declared=bool(harness.plan.case.precision), find_line=harness.plan.depth == "full")
+    logic = replace(logic, losses=tuple(losses), by_operands=tuple(rounding.by_operands))
+    return Float64Result(logic, values, units, rounding.noise)

@@ -1,0 +1,149 @@
+"""Holds a candidate's float64 run to the truth. What still differs there is logic, and not rounding."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+
+from kernelscope.engine.backends.shadow_launch import NoFloat64
+from kernelscope.engine.common.conversion import Tensors
+from kernelscope.engine.compare.blocks import sample
+from kernelscope.engine.execution.reference import Reference
+from kernelscope.engine.float64 import thresholds
+from kernelscope.engine.float64.calling import Float64Run
+from kernelscope.engine.float64.jitter import TableJitter
+from kernelscope.engine.float64.noise import as_rows, ordinary, pooled_spread, rms, row_rms, without_artefacts
+from kernelscope.engine.float64.truth import Truth, in_opposite_pairs, mean_squared_changes
+from kernelscope.schema.report import Logic
+
+_FP32_EPS = torch.finfo(torch.float32).eps
+
+
+class LogicResult(NamedTuple):
+    logic: Logic
+    values: Tensors  # the truth plus the float64 difference
+    units: Tensors  # for floats: the difference that constants in fp32 explain
+
+
+def compare_logic(
+    own: Float64Run, again: Callable[..., Float64Run], real: Tensors, truth: Truth, reference: Reference
+) -> LogicResult:
+    """Compares `own`, the candidate's float64 run. Raises NoFloat64 if that is no evidence either way."""
+    if truth.casts_matter:
+        raise NoFloat64("a result of the reference is the error of a cast, which float64 takes away")
+    # The candidate's casts are all left out, and so must those be that the truth keeps.
+    exact = truth.again(kept_casts="none").values if truth.first.seen.work.keeps_rounding else truth.values
+    names = [name for name in real if name in own.values and own.values[name].shape == real[name].shape]
+    floats = {name: exact[name] for name in names if name in truth.noise and real[name].is_floating_point()}
+    differences = {name: _difference(own.values[name], exact[name], truth.values[name]) for name in floats}
+    for name in reference.padding.keys() & floats.keys():
+        differences[name].masked_fill_(reference.padding[name], 0.0)
+    units = {name: _least_unit(each) for name, each in floats.items()}
+
+    def differing() -> list[str]:
+        return [name for name in floats if _is_off(differences[name], units[name]).any()]
+
+    if suspects := {name: floats[name] for name in differing()}:
+        runs = (truth.again(jitter, kept_casts="none") for jitter in in_opposite_pairs(_FP32_EPS / 2))
+        for name, squares in mean_squared_changes(runs if truth.first.seen.work.computed else (), suspects).items():
+            spread = pooled_spread(without_artefacts(squares, exact[name], reference.outputs[name], 1), exact[name])
+            units[name] = _with_inexact_constants(torch.maximum(units[name], spread), differences[name], exact[name])
+    wrong = differing()
+    for name in wrong:
+        _refuse_if_inconsistent(name, _is_off(differences[name], units[name]), differences[name], real[name], truth)
+    if wrong:
+        _refuse_if_tables_explain({name: differences[name] for name in wrong}, units, own, again, truth)
+    integers = [name for name in names if not (real[name].is_floating_point() or exact[name].is_floating_point())]
+    wrong += [
+        name for name in integers if ((own.values[name] != exact[name]) & (real[name] != reference.outputs[name])).any()
+    ]
+    if wrong and (doubt := _doubt(own, truth.first)):
+        raise NoFloat64(doubt)
+    if own.seen.replaced and not wrong:
+        raise NoFloat64(own.seen.replaced)
+    sizes = {name: _relative(each, floats[name]) for name, each in differences.items()}
+    values = {name: truth.values[name] + each for name, each in differences.items()}
+    values |= {name: own.values[name] for name in integers}
+    return LogicResult(Logic("differs" if wrong else "same", "", tuple(wrong), sizes), values, units)
+
+
+def _difference(values: torch.Tensor, exact: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
+    """Where the truth is not finite, the real result is held to it, and there is no difference to take."""
+    return torch.where(truth.isfinite() & exact.isfinite(), values - exact, 0.0)
+
+
+def _is_off(difference: torch.Tensor, unit: torch.Tensor) -> torch.Tensor:
+    return ~(difference.abs() <= thresholds.LOGIC_LIMIT * unit)
+
+
+def _relative(difference: torch.Tensor, truth: torch.Tensor) -> float | None:
+    counted = ordinary(truth)
+    error, size = rms(difference, counted), rms(truth, counted)
+    return 0.0 if not error else error / size if size and difference.isfinite().all() else None
+
+
+def _row_sizes(truth: torch.Tensor) -> torch.Tensor:
+    rows = as_rows(truth)
+    return row_rms(rows, ordinary(rows)).expand_as(rows).reshape(truth.shape)
+
+
+def _least_unit(truth: torch.Tensor) -> torch.Tensor:
+    size = truth.abs().nan_to_num(nan=0, posinf=0)
+    some = sample(size)[sample(ordinary(truth) & (size > 0))]
+    floor = _row_sizes(truth) * thresholds.FLOAT64_OF_ROW
+    floor.clamp_min_(some.median().item() * thresholds.FLOAT64_OF_MEDIAN if len(some) else 0.0)
+    return torch.maximum(size * (_FP32_EPS * thresholds.LEAST_CONSTANT_ERROR), floor)
+
+
+def _with_inexact_constants(unit: torch.Tensor, difference: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
+    counted, rows = sample(ordinary(truth) & (truth != 0) & difference.isfinite()), _row_sizes(truth)
+    if not counted.any():
+        return unit
+    errors = sample(difference).abs()[counted]
+    if (errors / sample(unit)[counted]).median() > thresholds.INEXACT_CONSTANT:
+        return unit
+    typical = (rows * (errors / sample(rows)[counted]).median()).clamp_min(errors.median().item())
+    return torch.maximum(unit, thresholds.CONSTANT_ERROR_FACTOR * typical)
+
+
+def _refuse_if_inconsistent(
+    name: str, off: torch.Tensor, difference: torch.Tensor, real: torch.Tensor, truth: Truth
+) -> None:
+    """Refuses a float64 run whose fault the real result does not have, as when a kernel relies on how floats round."""
+    unit, expected, actual = (
+        truth.noise[name][off] * truth.info[name].slack,
+        truth.values[name][off],
+        real.double()[off],
+    )
+
+    def distance(values: torch.Tensor) -> float:
+        alike = (actual == values) | ~(actual.isfinite() | values.isfinite())
+        errors = ((actual - values).abs() / unit).nan_to_num(nan=torch.inf).clamp_max(thresholds.INCONSISTENT_CAP)
+        return errors.masked_fill(alike, 0).mean().item()
+
+    most = thresholds.INCONSISTENT_FACTOR * distance(expected) + thresholds.INCONSISTENT_ROUNDINGS
+    if distance(expected + difference[off]) > most:
+        raise NoFloat64(f"in float64 it gives another {name} than it really does")
+
+
+def _refuse_if_tables_explain(
+    differences: Tensors, units: Tensors, own: Float64Run, again: Callable[..., Float64Run], truth: Truth
+) -> None:
+    """Allows for tables and folded weights that only one side has, which were rounded before the call began."""
+    ours, theirs = ({each.identity() for each in run.seen.memory.sources} for run in (own, truth.first))
+    allowed = {name: units[name] for name in differences}
+    for tables, run, values in ((ours - theirs, again, own.values), (theirs - ours, truth.again, truth.values)):
+        runs = (run(TableJitter(tables, seed)) for seed in range(thresholds.TABLE_JITTER_RUNS if tables else 0))
+        for name, squares in mean_squared_changes(runs, {name: values[name] for name in differences}).items():
+            allowed[name] = torch.maximum(allowed[name], pooled_spread(squares, truth.values[name]))
+    if not any(_is_off(each, allowed[name]).any() for name, each in differences.items()):
+        raise NoFloat64("it differs by no more than the rounding of tables that were made before the call explains")
+
+
+def _doubt(*runs: Float64Run) -> str | None:
+    """Returns why a difference between these runs need not be one in logic."""
+    if any(run.seen.work.random for run in runs):
+        return "random numbers are drawn"
+    if any(run.seen.memory.reinterpreted for run in runs):
+        return "computed floats are read as another dtype"
+    return None

@@ -1,0 +1,153 @@
+"""Explains the error of a candidate whose logic is right, by putting its roundings back into its float64 run."""
+
+import math
+import time
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+import torch
+
+from kernelscope.engine.backends.shadow_launch import NO_LINE, Line, Roundings
+from kernelscope.engine.common.conversion import Tensors
+from kernelscope.engine.float64 import thresholds
+from kernelscope.engine.float64.calling import Float64Run
+from kernelscope.engine.float64.noise import ordinary, pooled_spread, rms
+from kernelscope.engine.float64.truth import Truth
+from kernelscope.schema.formatting import percent
+from kernelscope.schema.report import PrecisionLoss
+from kernelscope.tracebacks import locate
+
+
+class OwnRounding:
+    """`noise` ends up with the outputs whose expected rounding the candidate's honest roundings have widened."""
+
+    def __init__(
+        self, exact: Tensors, again: Callable[..., Float64Run], real: Tensors, truth: Truth, reference: Tensors
+    ) -> None:
+        self._exact, self._again, self._real, self._truth, self._reference = exact, again, real, truth, reference
+        self.noise: Tensors = {}
+        self.by_operands: list[str] = []  # the outputs that keep fewer bits than their dtype, for an honest reason
+        self._names = [name for name in exact if name in truth.noise and real[name].is_floating_point()]
+        self._counted = {name: ordinary(truth.values[name]) for name in self._names}
+        self._errors = {name: self._rms(name, real[name].double() - truth.values[name]) for name in self._names}
+
+    def losses(self, declared: bool, find_line: bool) -> list[PrecisionLoss]:
+        """Returns the needless losses. With a `declared` precision, all that the noise allows is needed."""
+        needed = {name: self._least_error(name, declared) for name in self._names}
+
+        def suspects() -> list[str]:
+            return [name for name in needed if self._is_strained(name) or self._is_needless(name, needed[name])]
+
+        if low := [name for name in suspects() if self._truth.rounding[name].low]:
+            moved, _ = self._errors_under(Roundings(operands=True), low)
+            for name in low:
+                if self._is_tolerable(name, size := self._rms(name, moved[name])):
+                    self.by_operands += [name] if size > thresholds.HONEST_LOSS * needed[name] else []
+                    needed[name] = max(needed[name], size)
+                    self._widen(name, moved[name])
+        if not (names := suspects()):
+            return []
+        moved, lines = self._errors_under(Roundings(everything=True), names)
+        lost = {}
+        for name in names:
+            size = self._rms(name, moved[name])
+            if size <= thresholds.HONEST_LOSS * needed[name] and self._is_tolerable(name, size):
+                self._widen(name, moved[name])
+            elif size >= thresholds.EXPLAINING_SHARE * self._errors[name]:
+                lost[name] = size
+        worst = max(lost, key=lambda name: lost[name] / needed[name] if needed[name] else math.inf, default=None)
+        return [
+            self._loss(name, size, needed[name], lines if find_line and name == worst else {})
+            for name, size in lost.items()
+        ]
+
+    def _rms(self, name: str, errors: torch.Tensor) -> float:
+        size = rms(errors, self._counted[name])
+        return size if math.isfinite(size) else math.inf
+
+    def _size(self, name: str) -> float:
+        return self._rms(name, self._truth.values[name])
+
+    def _references_error(self, name: str) -> float:
+        errors = self._reference[name].double() - self._truth.values[name]
+        return self._rms(name, errors.nan_to_num(0, 0, 0))
+
+    def _least_error(self, name: str, declared: bool) -> float:
+        """Returns the RMS error that no kernel need beat."""
+        truth, dtype = self._truth, torch.finfo(self._reference[name].dtype)
+        last = thresholds.NEAREST_RMS * dtype.eps * max(self._size(name), dtype.smallest_normal)
+        allowed = self._rms(name, truth.noise[name].double()) * truth.info[name].slack
+        only_fp32 = not truth.rounding[name].low and dtype.bits > 16
+        given = allowed if declared or only_fp32 or truth.rounding[name].floor else 0.0
+        return max(last, self._references_error(name), truth.high_rms[name], given)
+
+    def _is_tolerable(self, name: str, error: float) -> bool:
+        most = thresholds.MOST_HONEST_ERROR * self._size(name)
+        most = max(most, thresholds.MOST_OF_REFERENCES * self._references_error(name))
+        return error <= most or (self._truth.info[name].zero and math.isfinite(error))
+
+    def _is_strained(self, name: str) -> bool:
+        truth = self._truth
+        unit = self.noise.get(name, truth.noise[name]) * truth.info[name].slack
+        z = ((self._real[name].double() - truth.values[name]).abs() / unit).nan_to_num(nan=torch.inf)
+        z = z.masked_fill(~truth.values[name].isfinite() | (self._real[name].double() == truth.values[name]), 0)
+        clear = truth.values[name].abs() > unit
+        return bool(z.max() > thresholds.STRAINED_ELEMENT) or rms(z, clear) > thresholds.STRAINED_RMS
+
+    def _is_needless(self, name: str, needed: float) -> bool:
+        chance = max(1, thresholds.FEWEST_FOR_LOSS / self._real[name].numel())
+        return self._errors[name] > thresholds.NEEDLESS_LOSS * chance * needed
+
+    def _errors_under(self, roundings: Roundings, names: Collection[str]) -> tuple[Tensors, dict[Line, str]]:
+        run = self._again(roundings=roundings)
+        return {name: run.values[name] - self._exact[name] for name in names}, run.seen.lines
+
+    def _widen(self, name: str, errors: torch.Tensor) -> None:
+        if self._is_strained(name):
+            truth, noise = self._truth, self.noise.get(name, self._truth.noise[name])
+            spread = pooled_spread(errors.square().nan_to_num(0, 0), truth.values[name])
+            own = spread * (thresholds.OWN_ROUNDING_FACTOR / truth.info[name].slack)
+            self.noise[name] = torch.maximum(noise, own.to(noise.dtype))
+
+    def _loss(self, name: str, size: float, needed: float, lines: dict[Line, str]) -> PrecisionLoss:
+        kept, theirs = (_bits(self._size(name), each) for each in (self._errors[name], self._references_error(name)))
+        summary = f"{name} keeps {kept:.1f} bits, and the reference {theirs:.1f}."
+        real = self._real[name].double()
+        vanished = self._rms(name, self._truth.values[name] * (real == 0))
+        if overflows := math.isinf(self._errors[name]) or vanished > thresholds.VANISHED_SHARE * self._errors[name]:
+            summary = f"On the way to {name} a value leaves the range of its dtype."
+        location = None
+        if found := self._search(name, size, lines):
+            line, error = found
+            location = locate(*line)
+            share = "" if overflows else f", which causes {percent(min(1.0, error / size) ** 2)} of that error"
+            where = f"Line {line[1]} of {Path(line[0]).name}, `{location.code}`,"
+            summary += f" {where} {'does not fit' if overflows else 'rounds to'} {lines[line]}{share}."
+        return PrecisionLoss(name, summary, self._is_needless(name, needed), overflows, location)
+
+    def _search(self, name: str, size: float, lines: dict[Line, str]) -> tuple[Line, float] | None:
+        """Bisects the lines for the one whose rounding gives most of the error. Those in under 32 bits go first."""
+        deadline = time.monotonic() + thresholds.LINE_SEARCH_SECONDS
+
+        def error_of(chosen: list[Line]) -> float:
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            return self._rms(name, self._errors_under(Roundings(lines=frozenset(chosen)), [name])[0][name])
+
+        for in_fp32 in (False, True):
+            group = [line for line, rounds_to in lines.items() if (rounds_to == "fp32") == in_fp32 and line != NO_LINE]
+            try:
+                error = error_of(group) if group else 0.0
+                while len(group) > 1 and error >= thresholds.EXPLAINING_SHARE * size:
+                    first, second = group[: len(group) // 2], group[len(group) // 2 :]
+                    part = error_of(first)
+                    group, error = (first, part) if part >= error / math.sqrt(2) else (second, error_of(second))
+            except TimeoutError:
+                return None
+            if error >= thresholds.EXPLAINING_SHARE * size:
+                return group[0], error
+        return None
+
+
+def _bits(size: float, error: float) -> float:
+    return max(0.0, math.log2(size / max(error, size * 2**-53))) if size and error < math.inf else 0.0
