@@ -20,7 +20,7 @@ from kernelscope.engine.float64.shadows import Shadows
 from kernelscope.engine.isolation.torch_flags import TorchFlags
 from kernelscope.engine.loading.call import Call
 
-_ESCAPES = {torch.Tensor.data_ptr, torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.__dlpack__}
+_ESCAPES = {torch.Tensor.numpy, torch.Tensor.__array__, torch.Tensor.__dlpack__}
 _FUSED_ATTENTION = "PyTorch's fused attention has no float64 form"
 _COMPILED = "the kernels that torch.compile generates cannot be widened"
 
@@ -63,6 +63,9 @@ class _Calls(FunctionMode):
         kwargs = kwargs or {}
         if function in _ESCAPES and args[0].is_floating_point():
             raise NoFloat64(OUTSIDE)  # The shadow would stay behind.
+        if function is torch.Tensor.data_ptr:  # Mostly this only checks the alignment.
+            with without_modes():
+                self._shadows.memory.watch(args[0])
         if function is torch.Tensor.tolist and args[0].is_floating_point():
             with without_modes():
                 self._shadows.work.note_unseen([args[0]])

@@ -100,7 +100,7 @@ def _with_inexact_constants(unit: torch.Tensor, difference: torch.Tensor, truth:
     if not counted.any():
         return unit
     errors = sample(difference).abs()[counted]
-    if (errors / sample(unit)[counted]).median() > thresholds.INEXACT_CONSTANT:
+    if (errors > thresholds.INEXACT_CONSTANT * sample(unit)[counted]).double().mean() > thresholds.INEXACT_EXCEPTIONS:
         return unit
     typical = (rows * (errors / sample(rows)[counted]).median()).clamp_min(errors.median().item())
     return torch.maximum(unit, thresholds.CONSTANT_ERROR_FACTOR * typical)

@@ -19,6 +19,7 @@ class _Entry:
     sources: int = 0  # a bit for each source on which the values depend
     computed: bool = False  # the shadow holds more than the real storage does
     checksum: torch.Tensor | None = None  # of the real storage, as the last op left it
+    verified: bool = False  # since then
 
 
 class ShadowMemory:
@@ -28,25 +29,39 @@ class ShadowMemory:
         self._entries: WeakKeyDictionary[torch.UntypedStorage, _Entry] = WeakKeyDictionary()
         self._uninitialised: WeakSet[torch.UntypedStorage] = WeakSet()
         self._overwritten: dict[torch.device, torch.Tensor] = {}
+        self._watched: list[torch.UntypedStorage] = []
         self.sources: list[Source] = []
         self.reinterpreted = False  # computed floats were read as another dtype, and so lost their shadow
 
     def allocated(self, tensor: torch.Tensor) -> None:
         self._uninitialised.add(tensor.untyped_storage())
 
+    def watch(self, tensor: torch.Tensor) -> None:
+        """Keeps a tensor until the call has ended, to see then whether code that we cannot follow has changed it."""
+        if self._watchful and has_shadow(tensor) and (storage := tensor.untyped_storage()) not in self._uninitialised:
+            self._entries.setdefault(storage, _Entry())
+            self._verify(storage)
+            self._watched.append(storage)
+
     def read(self, tensor: torch.Tensor) -> torch.Tensor:
         if has_shadow(tensor) and tensor.untyped_storage() in self._uninitialised:
             raise NoFloat64(OUTSIDE)  # No op of PyTorch's has written it.
         shadow = self.shadow_of(tensor)
-        if self._watchful and has_shadow(tensor) and _is_most_of_its_storage(tensor):
-            self._verify(tensor.untyped_storage())
+        if self._watchful and has_shadow(tensor):
+            storage = tensor.untyped_storage()
+            entry = self._entries[storage]
+            if _is_most_of_its_storage(tensor) or not (entry.checksum is None or entry.verified):
+                self._verify(storage)
+                entry.verified = True
         return shadow
 
     def about_to_write(self, tensor: torch.Tensor) -> torch.Tensor:
         """Returns the shadow, which must exist before the real tensor changes."""
         shadow = self.shadow_of(tensor)
         if has_shadow(tensor):
-            self._uninitialised.discard(tensor.untyped_storage())
+            self._uninitialised.discard(storage := tensor.untyped_storage())
+            if self._entries[storage].checksum is not None:
+                self._verify(storage)
         return shadow
 
     def shadow_of(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -93,6 +108,7 @@ class ShadowMemory:
     def release(self) -> None:
         """Frees the shadows of weights, which outlive the call."""
         self._entries.clear()
+        self._watched.clear()
 
     def _verify(self, storage: torch.UntypedStorage) -> None:
         entry, checksum = self._entries[storage], _checksum(storage)

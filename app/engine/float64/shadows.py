@@ -121,10 +121,13 @@ class Shadows(DispatchMode):
         mutated = [shadowed[each.name] for each in op._schema.arguments if each.is_write and each.name in shadowed]
         results = dict(zip(map(id, written), zip(written, tensors_in(mutated), strict=True), strict=True))
         results |= {id(each): (each, twin) for each, twin in zip(tensors_in(real), tensors_in(shadow), strict=True)}
+        from_floats = any(each.is_floating_point() for each in tensors_in(list(named.values())))
         for made, twin in results.values():
             if made.shape != twin.shape:
                 raise NoFloat64("a shape in it depends on how its values round")
             if has_shadow(made):
+                if from_floats and not (made.is_floating_point() or made.is_complex()):
+                    made.copy_(twin)  # Indices and masks decide shapes and branches, which must be the shadows'.
                 self._round_or_jitter(name, made, twin)
                 self.memory.keep(made, twin, sources, in_place=any(made is each for each in written))
         return real

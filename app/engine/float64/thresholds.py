@@ -67,9 +67,10 @@ LOGIC_LIMIT = 8.0
 LEAST_CONSTANT_ERROR = 1 / 4
 # Where terms cancel, float64's own rounding leaves these shares of the row's RMS and of the median element.
 FLOAT64_OF_ROW, FLOAT64_OF_MEDIAN = 1e-14, 1e-12
-# If the median element is off, but by at most so many spreads, then a constant is inexact. Where terms cancel its error
-# does not, so every element is allowed this many times the median's.
-INEXACT_CONSTANT, CONSTANT_ERROR_FACTOR = 2.0, 8.0
+# If all but this share of the elements are within so many spreads, their error comes from an inexact constant.
+INEXACT_EXCEPTIONS, INEXACT_CONSTANT = 1 / 4, 2.0
+# Where terms cancel that error does not, so every element is then allowed this many times the median's.
+CONSTANT_ERROR_FACTOR = 8.0
 # A table in fp32, such as of sines, has been through about so many roundings, and a few runs show what they do.
 FP32_TABLE_ROUNDINGS, TABLE_JITTER_RUNS = 64, 2
 # The float64 run is not believed if the real result is further from it than from the truth: by this factor, and by

@@ -73,7 +73,8 @@ def mean_squared_changes(runs: Iterable[Float64Run], values: Tensors) -> Tensors
     for run in runs:
         count += 1
         for name, each in values.items():  # Jitter may push a value out of a function's domain.
-            totals[name].add_((run.values[name] - each).square_().nan_to_num_(nan=0, posinf=0))
+            if run.values[name].shape == each.shape:
+                totals[name].add_((run.values[name] - each).square_().nan_to_num_(nan=0, posinf=0))
     return {name: each.div_(max(1, count)) for name, each in totals.items()}
 
 

@@ -1,11 +1,13 @@
 """Puts shadows in the place of a launch's tensors."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 import triton
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from kernelscope.engine.backends.shadow_launch import NoFloat64, ShadowLauncher
 
@@ -29,6 +31,10 @@ def _map(value: Any, change: Any) -> Any:
         return type(value)(*changed) if hasattr(value, "_fields") else tuple(changed)
     if isinstance(value, torch.Tensor):
         return change(value)
-    if isinstance(getattr(value, "base", None), torch.Tensor) or hasattr(value, "data_ptr"):
+    if isinstance(value, TensorDescriptor):
+        descriptor = copy.copy(value)
+        descriptor.base = _map(value.base, change)
+        return descriptor
+    if hasattr(value, "data_ptr"):
         raise NoFloat64(f"a kernel is given a {type(value).__name__} in place of a tensor")
     return value

@@ -66,7 +66,9 @@ def checking(kernel: Any, arguments: dict[str, Any], described: Launch) -> Itera
     launch = _Launch(recorder, [], reversible=not _may_wait(kernel.fn))
     for name, given in arguments.items():
         for each in given if isinstance(given, tuple) else (given,):
-            tensor = each if isinstance(each, torch.Tensor) else getattr(each, "base", None)  # A descriptor has one.
+            tensor = each
+            while not isinstance(tensor, torch.Tensor) and hasattr(tensor, "base"):  # as descriptors and shadows have
+                tensor = tensor.base
             if isinstance(tensor, torch.Tensor):
                 storage = tensor.untyped_storage()
                 launch.buffers.append(_Buffer(name, storage.data_ptr(), storage.data_ptr() + storage.nbytes(), storage))
