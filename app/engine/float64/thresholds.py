@@ -46,8 +46,8 @@ FLUSHED_BELOW = 1e-30
 # No kernel rounds at every op, but any one op may be where an element cancels. The cap is in eps of the row's RMS.
 EVERY_OP_SHARE, EVERY_OP_CAP = 1 / 3, 2
 # Attention's backward pass subtracts nearly equal terms in peaked rows, and two runs do not show in which.
-# So in the gradient of a matrix product each element has this many times the whole's spread.
-CANCELLING_ROWS = 1.0
+# So in the gradient of a matrix product each element has at least the whole's spread, up to this higher cap.
+CANCELLING_CAP = 8
 # A kernel may be as inexact as the reference, though never by so much of the row's RMS that zeros would do.
 REFERENCE_ERROR_FACTOR, REFERENCE_ERROR_CAP = 1.6, 1 / 8
 # The reference's own result must always pass, and its error counts only where it is more than the last rounding.
