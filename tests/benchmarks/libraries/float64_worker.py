@@ -34,6 +34,7 @@ class Float64Worker:
         _widen_triton()
         with _without_assertions(_REFUSES_FP32):
             self.ops = load_ops()
+        torch.mm, torch.addmm = _without_out_dtype(torch.mm), _without_out_dtype(torch.addmm)
 
     def prepare(self, name):
         if name not in self._unchanged:
@@ -85,6 +86,10 @@ def _widen_torch():
     torch.set_default_dtype(torch.float64)
 
 
+def _without_out_dtype(matmul):
+    return lambda *arguments, out_dtype=None, **named: matmul(*arguments, **named)
+
+
 class _RealDtypes:
     """Stands for triton.language inside the interpreter, which must go on telling the dtypes apart."""
 
@@ -116,9 +121,12 @@ def _widen_triton():
         options, signature, *rest = pack(kernel, *arguments)
         return options, {name: "fp64" if kind == "fp32" else kind for name, kind in signature.items()}, *rest
 
+    def with_one_stage(kernel, /, *arguments, **named):
+        """Leaves room in shared memory for the wider tiles, unless the kernel has a parameter of that name."""
+        return run(kernel, *arguments, **named | ({} if "num_stages" in kernel.arg_names else {"num_stages": 1}))
+
     TritonSemantic.to_tensor, TritonSemantic.dot, JITFunction._pack_args = wide_literal, wide_dot, wide_arguments
-    # One pipeline stage leaves room for the wider tiles. Under equal timings, the first config wins.
-    JITFunction.run = lambda kernel, *arguments, **named: run(kernel, *arguments, **named | {"num_stages": 1})
-    Autotuner._bench = lambda *_, **__: [0.0, 0.0, 0.0]
+    JITFunction.run = with_one_stage
+    Autotuner._bench = lambda *_, **__: [0.0, 0.0, 0.0]  # Under equal timings, the first config wins.
     if DEVICE == "cpu":
         import_module("triton.runtime.interpreter").tl = _RealDtypes()

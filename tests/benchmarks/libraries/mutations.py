@@ -15,8 +15,8 @@ WEIGHTS = {
     "stray factor": 3,
     "nonzero start": 2,
     "term dropped": 1,
-    "comparison": 1,
-    "masked value": 1,
+    "comparison": 0.5,
+    "masked value": 0.25,  # Most are masked again before they reach a result.
 }
 SMALL = (1e-4, 3e-4, 1e-3, 3e-3)
 _STRICTNESS = {ast.Lt: "<=", ast.LtE: "<", ast.Gt: ">=", ast.GtE: ">"}

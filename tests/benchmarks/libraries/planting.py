@@ -1,7 +1,6 @@
 """Puts a faulty copy of one kernel in the place of the library's, so that no other kernel is compiled again."""
 
 import ast
-import inspect
 import sys
 import tempfile
 from contextlib import ExitStack, contextmanager
@@ -9,6 +8,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from catalog import gpu_or_emulation
+from triton.runtime.jit import KernelInterface
 
 _PACKAGES = ("liger_kernel", "fla")
 
@@ -21,10 +21,7 @@ def planted(fault, site):
         scratch = Path(folder, Path(fault.file).name)
         scratch.write_text(fault.applied_to((site / fault.file).read_text("utf-8")), "utf-8")
         mutant = _layers(_define(scratch, fault.kernel, module))[-1]
-        *wrappers, original = _layers(getattr(module, fault.kernel))
-        if wrappers:
-            stack.enter_context(patch.object(wrappers[-1], "fn", mutant))
-        for owner, name in _references_to(original):
+        for owner, name in _references_to(_layers(getattr(module, fault.kernel))[-1]):
             stack.enter_context(patch.object(owner, name, mutant))
         yield
 
@@ -40,9 +37,13 @@ def _define(file, name, module):
 
 def _layers(kernel):
     """Returns the heuristics and autotuners round a kernel, and last the kernel itself."""
-    return [kernel] if inspect.isfunction(kernel.fn) else [kernel, *_layers(kernel.fn)]
+    return [kernel, *_layers(kernel.fn)] if isinstance(kernel.fn, KernelInterface) else [kernel]
 
 
 def _references_to(kernel):
+    """Returns each module and autotuner that holds the kernel, with the name under which it does."""
     modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] in _PACKAGES]
-    return [(module, name) for module in modules for name, value in vars(module).items() if value is kernel]
+    launchable = [each for module in modules for each in vars(module).values() if isinstance(each, KernelInterface)]
+    wrappers = {id(wrapper): wrapper for each in launchable for wrapper in _layers(each)[:-1]}
+    owners = [*modules, *wrappers.values()]
+    return [(owner, name) for owner in owners for name, value in vars(owner).items() if value is kernel]

@@ -70,7 +70,9 @@ def _each_library(ops):
     _table(header, [*(cells(title, prefix) for prefix, title in LIBRARIES.items()), cells("Both", "")])
 
 
-def _size(difference):
+def _size(row, difference):
+    if row.get("record", {}).get("error_kind") == "compile":
+        return "does not compile"
     if difference is None:
         return "not measured"
     return "none" if difference <= CHANGED else next(name for name, limit in SIZES.items() if difference < limit)
@@ -81,9 +83,9 @@ def _faults_by_size(faults, moved):
         counts = Counter(map(verdict, rows))
         return title, len(rows), sum(bool(row.get("tolerated")) for row in rows), *map(counts.__getitem__, VERDICTS)
 
-    groups = {size: [] for size in (*SIZES, "none", "not measured")}
+    groups = {size: [] for size in (*SIZES, "none", "not measured", "does not compile")}
     for job, row in faults.items():
-        groups[_size(moved[job])].append(row)
+        groups[_size(row, moved[job])].append(row)
     changing = [row for size in SIZES for row in groups[size]]
     header = "Change in float64", "Faults", "Within the library's tolerance", *map(str.capitalize, VERDICTS)
     _table(header, [*(cells(*item) for item in groups.items()), cells("All", list(faults.values()))])
@@ -99,7 +101,7 @@ def _faults_to_look_at(faults, moved):
     lines = [
         (job.op, job.fault, _number(moved[job]), verdict(row), logic(row))
         for job, row in faults.items()
-        if verdict(row) != expected.get(_size(moved[job]), verdict(row))
+        if verdict(row) != expected.get(_size(row, moved[job]), verdict(row))
     ]
     if lines:
         _table(("Op", "Fault", "Change in float64", "Verdict", "Logic"), lines)
