@@ -5,6 +5,7 @@ import torch
 from kernelscope import Draw, Op, Size
 from kernelscope.references.common import HALF_FIRST, Inputs, in_triton, presets, upcast
 from kernelscope.references.gradients import with_gradients
+from kernelscope.references.not_upcast import with_baseline
 
 Tensor = torch.Tensor
 
@@ -31,7 +32,7 @@ def inputs(draw: Draw, B: int, HKV: int, G: int, T: int, D: int) -> Inputs:
 _QUERIES = {"B": "B", "H": "HKV * G", "T": "T", "D": "D"}
 _KEYS = ("B", "HKV", "T", "D")
 
-OP = Op(
+_OP = Op(
     name="gqa_flash_attention",
     family="Attention",
     summary="Causal flash attention with grouped heads, forward and backward.",
@@ -57,3 +58,4 @@ OP = Op(
     candidates=in_triton("gqa_flash_attention"),
     outputs={"out": _QUERIES, "dq": _QUERIES, "dk": _KEYS, "dv": _KEYS},
 )
+OP = with_baseline(_OP)

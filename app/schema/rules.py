@@ -19,8 +19,8 @@ RULES = {
     "kernelbench": "KernelBench: atol and rtol of 1e-4 in fp32, 1e-2 in 16 bits",
     "akg": "AKG, master: relative error by dtype, with as large a share of outliers",
     "akg-agents": "AKG, br_agents: a tolerance by dtype, with a few outliers of up to 10 times it",
-    "flash-attention": "FlashAttention: the largest error against the truth is at most twice the reference's",
-    "fla": "flash-linear-attention: the RMS error is under 0.005 of the reference's RMS",
+    "flash-attention": "FlashAttention: the largest error is at most twice plain PyTorch's, plus two roundings",
+    "fla": "flash-linear-attention: the RMS error is under 0.005 of the reference's RMS, or no error exceeds 1e-6",
 }
 
 

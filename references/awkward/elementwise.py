@@ -5,6 +5,7 @@ from kernelscope.references.gallery import (
     ROWS,
     entries,
     rows_of,
+    tiny_exp,
 )
 
 entry = entries(__name__)
@@ -14,7 +15,7 @@ OPS = (
     entry(
         "tiny_outputs",
         "Results near 1e-5, which are subnormal in fp16.",
-        lambda x: (x.float() - 12).exp().to(x.dtype),
+        tiny_exp,
         rows_of(),
         ROWS,
     ),
