@@ -29,6 +29,12 @@ def inputs(draw: Draw, B: int, HKV: int, G: int, T: int, D: int) -> Inputs:
     return {name: draw.normal(B, count, T, D) for name, count in heads.items()}
 
 
+def _large_scores(given: Inputs) -> None:
+    """Raises every score by about 100, which a softmax ignores unless its exp overflows."""
+    for name in "qk":
+        given[name][..., 0] = 10 * given[name].shape[-1] ** 0.25
+
+
 _QUERIES = {"B": "B", "H": "HKV * G", "T": "T", "D": "D"}
 _KEYS = ("B", "HKV", "T", "D")
 
@@ -52,6 +58,7 @@ _OP = Op(
         small={"B": 1, "HKV": 1, "G": 2, "T": 40, "D": 16},
         ragged={"HKV": 2, "T": 67, "D": 24},
         large={"B": 4, "HKV": 4, "G": 4, "T": 1024, "D": 128},
+        large_scores=("Scores whose exp overflows fp32", {}, _large_scores),
     ),
     inputs=inputs,
     reference=gqa_flash_attention,
