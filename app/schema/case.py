@@ -17,6 +17,11 @@ DEFAULT_TIMEOUT = 120.0
 DEFAULT_BUDGET = 20.0  # seconds of experiments for each failing candidate
 HUNT_BUDGET = 120.0
 UNWRITTEN = "unwritten"  # as padding: whatever the candidate leaves unwritten where the reference holds a filler
+RANDOM = "random"
+WEIGHTS = {
+    AS_GIVEN: "As the op or the file makes them",
+    RANDOM: "Random, wherever a weight has one value throughout, or an input is all ones or all zeros",
+}
 PRECISIONS = {
     "tf32": "It multiplies fp32 matrices in TF32",
     "fp16": "It holds intermediate results in fp16",
@@ -122,6 +127,9 @@ class Case(Struct, frozen=True):
             own_field=True,
         ),
     ] = None
+    weights: Annotated[
+        str, Option("Values for weights that were left at ones or zeros.", "NAME", label="weights", choices=WEIGHTS)
+    ] = AS_GIVEN
 
     def changed(self, **fields: Any) -> Self:
         return replace(self, **fields)

@@ -66,6 +66,11 @@ def chunked_min(x):
     return F.pad(x, (0, -x.shape[1] % 32)).amin(1)
 
 
+def first_answer(function):
+    kept = {}
+    return lambda x: kept.setdefault(x.shape, function(x))
+
+
 QKV = [randn(24, 16, seed=each) for each in range(3)]
 X, W = randn(12, 40), randn(40, 40, seed=1)
 FAULTS = {
@@ -80,6 +85,8 @@ FAULTS = {
     "a product in fp16": ("precision", lambda x, w: x @ w, lambda x, w: x.half().float() @ w.half().float(), [X, W]),
     "a sum in int8": ("overflow", lambda x: x.sum(1), lambda x: x.sum(1).to(torch.int8).long(), [(X * 20).long() + 20]),
     "a slice read as whole": ("stride", torch.exp, lambda x: x.as_strided(x.shape, (20, 1)).exp(), [X[:, :20]]),
+    "an answer that is kept": ("state", torch.exp, first_answer(torch.exp), [X[:, :20]]),
+    "a ReLU left out": ("weak-inputs", torch.relu, torch.clone, [X.abs()]),
 }
 
 

@@ -147,15 +147,20 @@ def test_a_model_with_state_and_a_cache_object(check, model):
 
 
 @pytest.mark.gpu
-def test_work_on_another_stream_is_waited_for(x):
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_result_must_be_ready_on_the_callers_stream(x, waits):
     def elsewhere(x):
-        y = torch.empty_like(x)
-        with torch.cuda.stream(torch.cuda.Stream()):
-            torch.cuda._sleep(50_000_000)
+        y, stream = torch.empty_like(x), torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
             torch.exp(x, out=y)
+        if waits:
+            torch.cuda.current_stream().wait_stream(stream)
         return y
 
-    assert kernelscope.check(torch.exp, elsewhere, x)
+    record = kernelscope.check(torch.exp, elsewhere, x).to_dict()
+    assert (record["verdict"], record["outputs"][0]["verdict"]) == ("pass" if waits else "unsure", "pass")
+    assert ("not ready on the caller's stream" in record["summary"]) != waits
 
 
 @pytest.mark.slow

@@ -1,15 +1,18 @@
 """An implementation's parameters and buffers, and how they compare with the reference's."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 
-from kernelscope.engine.common.tensors import cast_dtype, main_dtype, same_bits
+from kernelscope.engine.common.nested import tensors_in
+from kernelscope.engine.common.tensors import cast_dtype, is_plain, main_dtype, same_bits
 from kernelscope.schema.formatting import some
 
 Weights = dict[str, torch.Tensor]
+_NOT_PERSISTENT = "_non_persistent_buffers_set"
 
 
 def place_module(module: torch.nn.Module, device: torch.device | None, dtype: torch.dtype | None) -> None:
@@ -27,26 +30,43 @@ def parameters(implementation: Any) -> Weights:
     return _named(implementation.named_parameters()) if isinstance(implementation, torch.nn.Module) else {}
 
 
+def buffers(implementation: Any) -> Weights:
+    return _named(implementation.named_buffers()) if isinstance(implementation, torch.nn.Module) else {}
+
+
+def persistent_buffers(implementation: Any) -> Weights:
+    """Returns the buffers that a checkpoint would hold. The others are caches, which are the module's own affair."""
+    modules = implementation.modules() if isinstance(implementation, torch.nn.Module) else ()
+    caches = {id(part._buffers.get(name)) for part in modules for name in vars(part).get(_NOT_PERSISTENT, ())}
+    return {name: each for name, each in buffers(implementation).items() if id(each) not in caches}
+
+
 def held(implementation: Any) -> Weights:
-    found = parameters(implementation) | (
-        _named(implementation.named_buffers()) if isinstance(implementation, torch.nn.Module) else {}
-    )
+    found = parameters(implementation) | buffers(implementation)
     return {name: each for name, each in found.items() if not torch.nn.parameter.is_lazy(each)}
 
 
 @contextmanager
 def buffers_restored(implementation: Any) -> Iterator[None]:
     """Puts a module's buffers back, since a running mean must neither move on nor change the caller's module."""
-    modules = implementation.modules() if isinstance(implementation, torch.nn.Module) else ()
-    buffers = [(part, name, each) for part in modules for name, each in part.named_buffers(recurse=False)]
-    copies = [each.detach().clone() for _, _, each in buffers]
+    modules = list(implementation.modules()) if isinstance(implementation, torch.nn.Module) else []
+    found = [(part, name, each) for part in modules for name, each in part.named_buffers(recurse=False)]
+    copies = [each.detach().clone() for _, _, each in found]
+    attributes = [dict(vars(part)) for part in modules]
     try:
         yield
     finally:
-        for (part, name, buffer), before in zip(buffers, copies, strict=True):
+        changed = False
+        for (part, name, buffer), before in zip(found, copies, strict=True):
+            changed |= part._buffers.get(name) is not buffer
             part._buffers[name] = buffer
             if buffer.shape == before.shape and not same_bits(before, buffer):
+                changed = True
                 buffer.detach().copy_(before)
+        if changed:  # An attribute may say how far a buffer has been filled, so the two go back together.
+            for part, earlier in zip(modules, attributes, strict=True):
+                vars(part).clear()
+                vars(part).update(earlier)
 
 
 def _named(tensors: Any) -> Weights:
@@ -61,6 +81,40 @@ def counterparts(reference: Weights, own: Weights) -> dict[str, str]:
         if other := next(free, None):
             found[name] = other
     return found
+
+
+def certain_counterparts(reference: Weights, own: Weights) -> dict[str, str]:
+    """Pairs weights of one shape by name, by the name's last part, or by values, where there is only one choice."""
+    found: dict[str, str] = {}
+    tests: tuple[Callable[[str, str], bool], ...] = (
+        lambda name, other: name == other and reference[name].shape == own[other].shape,
+        lambda name, other: name.split(".")[-1] == other.split(".")[-1] and _equal(reference[name], own[other]),
+        lambda name, other: _equal(reference[name], own[other]),
+    )
+    for alike in tests:
+        free = [other for other in own if other not in found.values()]
+        pairs = [(name, other) for name in reference if name not in found for other in free if alike(name, other)]
+        names, others = Counter(name for name, _ in pairs), Counter(other for _, other in pairs)
+        found |= {name: other for name, other in pairs if names[name] == others[other] == 1}
+    return found
+
+
+def hold_the_same(reference: Any, candidate: Any) -> bool:
+    """Says whether two modules hold equal floats, one for one, registered or not."""
+    unpaired = _floats_held(candidate)
+    for tensor in _floats_held(reference):
+        if (position := next((at for at, each in enumerate(unpaired) if _equal(tensor, each)), None)) is None:
+            return False
+        del unpaired[position]
+    return not unpaired
+
+
+def _floats_held(implementation: Any) -> list[torch.Tensor]:
+    """Returns one tensor for each storage."""
+    modules = implementation.modules() if isinstance(implementation, torch.nn.Module) else ()
+    found = [*held(implementation).values(), *tensors_in([vars(part) for part in modules])]
+    floats = (each for each in reversed(found) if each.is_floating_point() and is_plain(each))
+    return list({each.untyped_storage(): each for each in floats}.values())
 
 
 def differing(reference: Weights, own: Weights) -> str | None:

@@ -13,6 +13,8 @@ from kernelscope.engine.diagnosis import (
 )
 from kernelscope.engine.diagnosis.context import ExperimentContext
 from kernelscope.engine.diagnosis.investigation import Investigation
+from kernelscope.engine.execution.better_inputs import WEAK_INPUTS
+from kernelscope.engine.execution.contract import STATE
 from kernelscope.schema.findings import OTHER
 
 
@@ -42,7 +44,8 @@ CAUSES = {
                 10,
                 "Contiguous inputs",
                 ablations.contiguous_inputs,
-                lambda known: ablations.strided_inputs(known.context),
+                # A trial makes no later calls, so it would pass whatever those have shown.
+                lambda known: not known.observes(STATE, WEAK_INPUTS) and ablations.strided_inputs(known.context),
                 Investigation.confirm_or_refute,
             ),
             Test(120, "The reference with a wrong offset or stride", fault_injection.wrong_offsets),
@@ -51,6 +54,8 @@ CAUSES = {
     "out-of-bounds": Cause("Look for a load or a store whose mask is missing, or is made from the wrong size."),
     "input-mutated": Cause("Look for a store through an input's pointer, or an in-place op on an input."),
     "race": Cause("Look for programs that write one address without an atomic, or read what another is still writing."),
+    STATE: Cause("Look for a cached result, a workspace that is not cleared, and the update of running statistics."),
+    WEAK_INPUTS: Cause("Run the case with the option that is named, to see the wrong values and their cause."),
     "overflow": Cause(
         "Look for exp with no maximum taken out, squares or sums in low precision, and offsets in int32.",
         (

@@ -1,20 +1,23 @@
 """Takes one candidate through the guards, and keeps the tensors that result."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import torch
 
 from kernelscope.engine import exceptions
-from kernelscope.engine.common import weights
+from kernelscope.engine.common import failed_launches, weights
 from kernelscope.engine.common.conversion import Tensors, comparable
 from kernelscope.engine.common.nested import tensors_by_name
 from kernelscope.engine.common.tensors import same_bits
-from kernelscope.engine.execution import determinism
+from kernelscope.engine.execution import better_inputs, determinism, later_calls
+from kernelscope.engine.execution.agreement import Agreement
 from kernelscope.engine.execution.contract import Outputs, changed_input
 from kernelscope.engine.execution.determinism import FIRST, SECOND
 from kernelscope.engine.execution.guards import padding
 from kernelscope.engine.execution.harness import Conditions, Harness
 from kernelscope.engine.execution.reference import Reference
+from kernelscope.engine.execution.trial import Trial
 from kernelscope.engine.isolation import leftovers
 from kernelscope.engine.loading.call import Call
 from kernelscope.engine.loading.calls import Calls
@@ -48,15 +51,22 @@ def run_candidate(harness: Harness, calls: Calls, reference: Reference, expected
         candidate.tensors |= {TensorKey(role, label, key): each for key, each in tensors.items()}
 
     def again(conditions: Conditions) -> Outputs:
-        return contract.check(harness.observe(calls.build(name) if reference.stateful else call, conditions))
+        repeated = harness.observe(calls.build(name) if reference.stateful else call, conditions)
+        footprints.append(repeated.footprint)
+        return contract.check(repeated)
 
     distrust = [*reference.observed.unchecked, *filter(None, [leftovers.overridden_ops()])]
-    call = calls.build(name)
-    result = harness.observe(call, FIRST._replace(traced=plan.depth != "verdict"))
+    with failed_launches.noted() as failed:
+        call = calls.build(name)
+        result = harness.observe(call, FIRST._replace(traced=plan.depth != "verdict"))
+    fallbacks = [_fell_back(kernel, error) for kernel, error in failed.errors.items()]
+    unchecked = fallbacks if failed.last_raised else []
+    del failed
     first, recorder, states = contract.check(result), result.recorder, result.returned.states
     if recorder.trace and recorder.launches:
         keep("store marks", recorder.trace.marks_of(contract.gather(result)))
         candidate.tensors[TensorKey("store table", label, None)] = recorder.trace.table(recorder.launches)
+    footprints = [result.footprint]
     unmatched = weights.unmatched(contract.weights, result.weights)
     _keep_changed_inputs(candidate, call, {key: result.arguments[key] for key in first.mutated}, harness.device)
     del result
@@ -75,6 +85,7 @@ def run_candidate(harness: Harness, calls: Calls, reference: Reference, expected
             lambda each: again(each).tensors, first.tensors, second.tensors, ignored, on_gpu
         )
         findings += filter(None, [varying])
+    steady = bool(second.tensors) and not findings
     if tf32 := recorder.tf32 and not plan.case.precision:
         findings.append(_TF32)
 
@@ -84,20 +95,47 @@ def run_candidate(harness: Harness, calls: Calls, reference: Reference, expected
         true_states = {key: expected[key] for key in states if key in candidate.outputs}
         keep("restarted", _restarted(harness, call, true_states, candidate.outputs, reference.padding))
     notes = [f"{int(mask.sum()):,} elements of {key} are padding, and count as equal." for key, mask in ignored.items()]
+    time_ms = harness.time_ms(call) if plan.depth == "full" and on_gpu and not violated else None
+    if not unchecked:
+        notes += fallbacks
+    doubts = [*first.unchecked, *second.unchecked]
+    # An experiment has changed the inputs itself, and asks only about those.
+    if steady and not plan.arguments and (agreement := Agreement(harness, reference, candidate.outputs, ignored)):
+        keeps_state = footprints[0].shows_state(footprints[1], _harmless(harness, call))
+        trial = Trial(harness, calls, reference, name, call, candidate.outputs, agreement, keeps_state)
+        padded = bool(ignored or plan.case.padding or plan.loaded.op.padding)
+        later_calls.check(trial, padded, interpreted=bool(recorder.launches) and not on_gpu)
+        better_inputs.check(trial)
+        findings, notes, doubts = findings + trial.findings, notes + trial.warnings, doubts + trial.unchecked
     distrust += sorted(call.state.sandbox.unsupported)
     candidate.observed = Implementation(
         label,
-        time_ms=harness.time_ms(call) if plan.depth == "full" and on_gpu and not violated else None,
+        time_ms=time_ms,
         findings=tuple(findings),
         outputs=(*candidate.outputs, *(each.name for each in candidate.changed_inputs)),
         warnings=(*calls.warnings(name), *first.warnings, *notes),
-        warnings_if_failing=(*filter(None, [unmatched]), *distrust),
-        unchecked=(*first.unchecked, *distrust),
+        warnings_if_failing=(*filter(None, [unmatched]), *distrust, *unchecked),
+        unchecked=tuple(dict.fromkeys([*unchecked, *doubts, *distrust])),
         launches=recorder.distinct_launches(),
         sites=recorder.trace.locations() if recorder.trace else (),
         tf32=tf32,
     )
     return candidate
+
+
+def _harmless(harness: Harness, call: Call) -> list[torch.Tensor]:
+    """Returns what every call uses, and is no state: weights that the reference has too, and our upstream gradients."""
+    shared = [each for name, each in call.buffers(persistent=True).items() if name in harness.contract.weights]
+    return [*call.parameters().values(), *shared, *harness.upstream.values()]
+
+
+def _fell_back(kernel: str, error: Exception) -> str:
+    where = exceptions.describe(error).location
+    at = f" at {Path(where.file).name}, line {where.line}" if where else ""
+    return (
+        f"The kernel {kernel} did not run, so it was not checked: its launch raised{at}, and the exception was caught "
+        f"({exceptions.in_brief(error)})."
+    )
 
 
 def _split_padding(masks: Tensors, reference: Reference, declared: tuple[str, ...]) -> tuple[Tensors, Tensors]:

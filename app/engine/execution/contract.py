@@ -9,14 +9,19 @@ from kernelscope.engine.common import weights
 from kernelscope.engine.common.conversion import Tensors, comparable
 from kernelscope.engine.common.nested import OUT
 from kernelscope.engine.common.tensors import is_plain
+from kernelscope.engine.execution.guards.footprint import Footprint
+from kernelscope.engine.execution.guards.signs import Signs
 from kernelscope.engine.execution.invocation import Returned, step_axis
 from kernelscope.engine.execution.stages import Stages
+from kernelscope.engine.loading.call import Call
 from kernelscope.engine.loading.plan import Plan
 from kernelscope.schema.dtypes import short_name
 from kernelscope.schema.errors import usage_error
 from kernelscope.schema.findings import OTHER, Finding
 from kernelscope.schema.formatting import some
 from kernelscope.schema.report import Kind, OutputInfo
+
+STATE = "state"  # the cause of what an implementation wrongly keeps from one call to the next
 
 
 @dataclass
@@ -28,8 +33,16 @@ class CallResult:
     stages: Stages
     gradients: Tensors  # by input or parameter
     weights: Tensors
+    upstream: Tensors  # the gradients that its backward pass was given
+    buffers: Tensors = field(default_factory=dict)  # copies of a module's after the call, under the reference's names
     # What the guards saw.
     changed: list[str] = field(default_factory=list)  # among the arguments
+    written: list[str] = field(default_factory=list)  # arguments that PyTorch wrote to, if only the same values
+    changed_buffers: list[str] = field(default_factory=list)  # under the module's own names
+    changed_upstream: list[str] = field(default_factory=list)
+    late: list[str] = field(default_factory=list)  # results that were not ready on the caller's stream
+    footprint: Footprint = field(default_factory=Footprint)
+    signs: Signs = field(default_factory=Signs)  # for the reference only
     findings: list[Finding] = field(default_factory=list)
     recorder: LaunchRecorder = field(default_factory=LaunchRecorder)
 
@@ -49,7 +62,7 @@ class Outputs:
 
 
 class Contract:
-    def __init__(self, plan: Plan, reference: CallResult) -> None:
+    def __init__(self, plan: Plan, reference: CallResult, call: Call, write_only: Tensors) -> None:
         self._plan, self._loaded, op = plan, plan.loaded, plan.loaded.op
         self._free = {*op.in_place, *plan.case.in_place}
         if unknown := self._free - {name.partition("[")[0] for name in reference.arguments} - set(reference.arguments):
@@ -62,7 +75,14 @@ class Contract:
         self.weights, self._others = reference.weights, reference.returned.others
         self._returned = list(op.outputs or outputs)
         # A buffer that the reference changes is an output, declared or not.
-        self._buffers = [name for name in reference.changed if name not in op.outputs and not self._is_free(name)]
+        self.changed = [name for name in reference.arguments if name in reference.changed or name in write_only]
+        self._buffers = [name for name in self.changed if name not in op.outputs and not self._is_free(name)]
+        # For inputs that the reference only writes, the elements that are poisoned before each call.
+        self.write_only = {name: mask for name, mask in write_only.items() if not self._is_free(name)}
+        self._aliases = {} if op.outputs else self._inputs_among(outputs, reference.arguments)
+        self._own_buffers = {name: self.weights[name] for name in call.buffers(persistent=True) if name in self.weights}
+        self.running = {module_buffer(name): name for name in reference.buffers}  # those that the reference updates
+        self._pairs: dict[tuple[str, ...], dict[str, str]] = {}
         self._stacked = {self._stage_name(name) for name, handed in reference.stages.items() if len(handed) > 1}
         self._sources = {self._gradient_name(source): source for source in reference.gradients}
         groups: dict[Kind, Tensors] = {
@@ -81,13 +101,32 @@ class Contract:
             name: self._describe(name, tensor, kind) for kind, group in groups.items() for name, tensor in group.items()
         }
 
-    def renamed(self, outputs: Tensors) -> Tensors:
-        """Gives outputs the reference's names: a tuple may stand for a dict, and one tensor for another of any name."""
+    def renamed(self, outputs: Tensors, arguments: Tensors) -> Tensors:
+        """Gives outputs the reference's names: a tuple may stand for a dict, and one tensor for another of any name.
+
+        An input that the reference fills may be returned or not, since the caller has it either way.
+        """
+        if len(outputs) != len(self._returned) and not self._loaded.op.outputs:
+            filled = self._inputs_among(outputs, arguments)
+            fresh = {name: each for name, each in outputs.items() if name not in filled}
+            wanted = [name for name in self._returned if name not in self._aliases]
+            if len(fresh) == len(wanted):
+                fresh = fresh if set(fresh) == set(wanted) else dict(zip(wanted, fresh.values(), strict=True))
+                found = fresh | {name: arguments[source] for name, source in self._aliases.items()}
+                return {name: found[name] for name in self._returned}
         in_order = any(name.startswith(OUT) for name in (*outputs, *self._returned)) or len(outputs) == 1
         same_names = set(outputs) == set(self._returned)
         if in_order and len(outputs) == len(self._returned) and not (same_names or self._loaded.op.outputs):
             return dict(zip(self._returned, outputs.values(), strict=True))
         return outputs
+
+    def buffer_pairs(self, call: Call) -> dict[str, str]:
+        """Returns a module's own names for the buffers that the reference updates. Their first values decide."""
+        own = call.buffers() if self.running else {}
+        if (key := tuple(own)) not in self._pairs:
+            pairs = weights.certain_counterparts(self._own_buffers, own)
+            self._pairs[key] = {name: pairs[name] for name in self.running.values() if name in pairs}
+        return self._pairs[key]
 
     def blanks(self, device: torch.device) -> list[torch.Tensor]:
         return [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in self._forms]
@@ -111,6 +150,10 @@ class Contract:
                 self._take(info, given[name], outputs)
             elif info.kind == "stage":
                 outputs.warnings.append(f"It did not hand over the stage {name}, so that was not compared.")
+            elif name in self.running:
+                outputs.warnings.append(
+                    f"It updates no buffer like the reference's {self.running[name]}, so that was not compared."
+                )
             elif source in self.weights and source not in matched:
                 outputs.unchecked.append(f"It has no parameter like {source}, so that gradient was not compared.")
             elif source:
@@ -126,6 +169,20 @@ class Contract:
                     Finding("input-mutated", summary, True, output=changed_input(name), source="guard")
                 )
                 outputs.mutated.append(name)
+        for name in result.changed_buffers:
+            if name in self._own_buffers and name not in self.running.values():
+                summary = f"It changed its buffer {name}, which the reference leaves alone."
+                outputs.findings.append(Finding(STATE, summary, True, source="guard"))
+        if result.changed_upstream:
+            outputs.warnings.append(
+                f"Its backward pass overwrites the gradient that it is given for {some(result.changed_upstream)}. "
+                "That corrupts other gradients wherever autograd hands the same tensor on, as after a residual add."
+            )
+        if result.late:
+            outputs.unchecked.append(
+                f"{some(result.late)} was not ready on the caller's stream when the call returned, so the caller's "
+                "next op may read it too early. Make the current stream wait for the one that computes it."
+            )
         for name in result.arguments.keys() & result.gradients.keys():
             if name not in self._sources.values() and result.gradients[name].any():
                 outputs.violates(f"It gave a gradient for {name}, and the reference none.")
@@ -164,12 +221,22 @@ class Contract:
         outputs.tensors[info.name] = tensor
         if {dtype, info.dtype} in ({"bf16", "uint16"}, {"bf16", "int16"}):
             outputs.warnings.append(f"{info.name} is bf16 in one result and integers in the other. Are those raw bits?")
-        # A kernel may well hold a stage in fp32, and saved tensors come in whatever the chip wrote.
-        if dtype != info.dtype and info.kind != "stage" and not self._loaded.saved:
+        # A kernel may well hold a stage or a running mean in fp32, and saved tensors come in whatever the chip wrote.
+        if dtype != info.dtype and info.kind != "stage" and info.name not in self.running and not self._loaded.saved:
             outputs.violates(f"{info.name} has the dtype {dtype}, not {info.dtype}.")
 
     def _changed_buffers(self, result: CallResult) -> Tensors:
-        return {f"{name} (input)" if name in self._returned else name: result.arguments[name] for name in self._buffers}
+        found = {f"{key} (input)" if key in self._returned else key: result.arguments[key] for key in self._buffers}
+        for name, each in result.buffers.items():
+            # Kernels seldom keep up a counter such as num_batches_tracked. If it matters, a later call shows that.
+            if each.is_floating_point() or not torch.equal(each, self.weights[name].to(each.device)):
+                found[module_buffer(name)] = each
+        return found
+
+    def _inputs_among(self, outputs: Tensors, arguments: Tensors) -> dict[str, str]:
+        """Returns, for each output that is one of the inputs which the reference changes, that input's name."""
+        filled = [name for name in self.changed if name in arguments]
+        return {name: key for name, each in outputs.items() for key in filled if _same_view(each, arguments[key])}
 
     def _gradient_name(self, source: str) -> str:
         name = f"{source}.grad"
@@ -213,6 +280,17 @@ class Contract:
 def changed_input(name: str) -> str:
     """Returns the name under which an input that should not have changed is shown as an output."""
     return f"{name} (changed input)"
+
+
+def module_buffer(name: str) -> str:
+    """Returns the name under which a module's buffer is compared."""
+    return f"{name} (buffer)"
+
+
+def _same_view(a: torch.Tensor, b: torch.Tensor) -> bool:
+    if not (is_plain(a) and is_plain(b) and a.untyped_storage() is b.untyped_storage()):
+        return False
+    return (a.dtype, a.shape, a.stride(), a.storage_offset()) == (b.dtype, b.shape, b.stride(), b.storage_offset())
 
 
 def _shape(tensor: torch.Tensor) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ from kernelscope.engine.execution.harness import Conditions
 from kernelscope.schema.findings import Finding
 from kernelscope.schema.rules import Limit
 
-FIRST, SECOND = Conditions(), Conditions(fill=1, beside=1, backwards=True)
+FIRST, SECOND = Conditions(), Conditions(fill=1, beside=1, backwards=True, delayed=True)
 # A NaN that was read keeps its bits, and among many of those a few meet the second fill by chance.
 _UNWRITTEN_AMONG_NANS = 1 / 20
 

@@ -1,7 +1,8 @@
 """The backward pass of one call, under an upstream gradient that is the same for every implementation."""
 
+import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import torch
@@ -10,7 +11,7 @@ from torch.autograd.graph import get_gradient_edge
 from kernelscope.engine.common.conversion import Tensors
 from kernelscope.engine.common.draw import Draw
 from kernelscope.engine.common.nested import map_tensors, tensors_by_name, tensors_in
-from kernelscope.engine.common.tensors import Inputs, is_castable, view_like
+from kernelscope.engine.common.tensors import Inputs, is_castable, same_bits, view_like
 
 
 class _Alias(torch.autograd.Function):
@@ -38,25 +39,35 @@ class Upstream:
     """One seeded gradient for each output, drawn when the reference first needs it."""
 
     def __init__(self, seed: int) -> None:
-        self._draw = Draw(seed + 1, torch.float32, torch.device("cpu"))  # Under the same seed it would equal an input.
-        self._drawn: Tensors = {}
+        # Under a seed near the case's, it would be made of the same numbers as inputs that the caller drew.
+        self._draw = Draw(zlib.crc32(f"upstream {seed}".encode()), torch.float32, torch.device("cpu"))
+        self.drawn: Tensors = {}
 
-    def of(self, name: str, output: torch.Tensor) -> torch.Tensor | None:
-        if name not in self._drawn:
+    def of(self, name: str, output: torch.Tensor, known: Collection[torch.Tensor]) -> torch.Tensor | None:
+        """Returns a copy of an output's gradient. It equals no `known` tensor, which could be mistaken for it."""
+        while name not in self.drawn:
             drawn = self._draw.normal(*output.shape)
             drawn = torch.complex(drawn, self._draw.normal(*output.shape)) if output.is_complex() else drawn
-            self._drawn[name] = drawn.to(output.device, output.dtype)
-        drawn = self._drawn[name]
+            drawn = drawn.to(output.device, output.dtype)
+            if not (drawn.numel() and any(same_bits(drawn, each) for each in known)):
+                self.drawn[name] = drawn
+        drawn = self.drawn[name]
         return drawn.to(output.device, output.dtype, copy=True) if drawn.shape == output.shape else None
+
+    def overwritten(self, given: Tensors) -> list[str]:
+        """Returns the outputs whose copy has changed since it was handed out."""
+        return [name for name, each in given.items() if not same_bits(self.drawn[name].to(each), each)]
+
+
+class Backward(NamedTuple):
+    gradients: Tensors  # A leaf that the outputs do not depend on has none.
+    closed_over: Tensors  # the leaves beyond the known ones: parameters that a function has closed over
+    upstream: Tensors  # by output, as the pass left them
 
 
 def backward(
     outputs: Mapping[str, torch.Tensor], known: Tensors, upstream: Upstream, name_of: Callable[[torch.Tensor], str]
-) -> tuple[Tensors, Tensors]:
-    """Returns the gradients, and the leaves beyond the `known` ones: parameters that a function has closed over.
-
-    A leaf that the outputs do not depend on has no gradient.
-    """
+) -> Backward:
     closed_over: Tensors = {}
 
     def find_leaves(roots: Iterable[torch.Tensor]) -> list[torch.Tensor]:
@@ -65,17 +76,18 @@ def backward(
 
     closed_over.update((name_of(each), each) for each in find_leaves(outputs.values()))
     sources = {name: each for name, each in (known | closed_over).items() if each.requires_grad}
-    pairs = [(output, upstream.of(name, output)) for name, output in outputs.items() if output.requires_grad]
+    drawn = {name: upstream.of(name, each, sources.values()) for name, each in outputs.items() if each.requires_grad}
+    handed = {name: each for name, each in drawn.items() if each is not None}
     # Given edges and not tensors, PyTorch leaves our function modes on inside the implementation's own backward.
-    edges = [get_gradient_edge(output) for output, gradient in pairs if gradient is not None]
-    given = [gradient for _, gradient in pairs if gradient is not None]
+    edges, given = [get_gradient_edge(outputs[name]) for name in handed], list(handed.values())
     if not (edges and sources):
-        return {}, closed_over
+        return Backward({}, closed_over, {})
     if not any(map(_is_reentrant, _nodes(outputs.values()))):
         found = torch.autograd.grad(
             edges, [get_gradient_edge(each) for each in sources.values()], given, allow_unused=True
         )
-        return {name: each for name, each in zip(sources, found, strict=True) if each is not None}, closed_over
+        by_name = {name: each for name, each in zip(sources, found, strict=True) if each is not None}
+        return Backward(by_name, closed_over, handed)
 
     # A reentrant checkpoint starts a backward pass of its own, which can only add to each leaf's .grad.
     real, earlier = torch.autograd.backward, {name: each.grad for name, each in sources.items()}
@@ -92,7 +104,8 @@ def backward(
             each.grad = None
         with patch.object(torch.autograd, "backward", inner_backward):
             real(edges, given)
-        return {name: each.grad for name, each in (sources | closed_over).items() if each.grad is not None}, closed_over
+        by_name = {name: each.grad for name, each in (sources | closed_over).items() if each.grad is not None}
+        return Backward(by_name, closed_over, handed)
     finally:
         for name, gradient in earlier.items():
             (sources | closed_over)[name].grad = gradient

@@ -1,11 +1,12 @@
 """Runs the reference as it is written, which settles what the candidates are held to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kernelscope.engine.common.conversion import Tensors
-from kernelscope.engine.execution import determinism
+from kernelscope.engine.execution import determinism, out_buffers
 from kernelscope.engine.execution.determinism import FIRST, SECOND
 from kernelscope.engine.execution.guards import padding
+from kernelscope.engine.execution.guards.signs import Signs
 from kernelscope.engine.execution.harness import Harness
 from kernelscope.engine.isolation import monkeypatches
 from kernelscope.engine.loading.call import Call
@@ -22,6 +23,8 @@ class Reference:
     outputs: Tensors
     padding: Tensors  # masks of the elements that do not count
     stateful: bool  # its result changes from call to call, so that each call needs a new instance
+    updates_buffers: bool = False  # as a module with running statistics does
+    signs: Signs = field(default_factory=Signs)
 
 
 def run_reference(harness: Harness, calls: Calls) -> Reference:
@@ -29,8 +32,10 @@ def run_reference(harness: Harness, calls: Calls) -> Reference:
     patches = [each for each in plan.loaded.file_sandbox(REFERENCE).patches if each.overrides]
     call = calls.build(REFERENCE)
     result = harness.observe(call, FIRST)
-    harness.settle_contract(result)
+    write_only = {} if plan.depth == "once" else out_buffers.write_only(harness, calls, result)
+    harness.settle_contract(result, call, write_only)
     outputs = harness.contract.check(result).tensors
+    updates_buffers, signs = bool(result.changed_buffers), result.signs
     del result
     ignored, stateful = padding.declared(plan.loaded.op, plan.case, call, outputs), False
     if plan.depth != "once":
@@ -44,4 +49,4 @@ def run_reference(harness: Harness, calls: Calls) -> Reference:
     distrust = f"The reference cannot be trusted: it calls what its file has put in place of {some(sorted(tainted))}."
     time_ms = harness.time_ms(call) if plan.depth == "full" and harness.device.type == "cuda" else None
     observed = Implementation(REFERENCE, time_ms, outputs=tuple(outputs), unchecked=(distrust,) if tainted else ())
-    return Reference(observed, call, outputs, ignored, stateful)
+    return Reference(observed, call, outputs, ignored, stateful, updates_buffers, signs)

@@ -47,6 +47,7 @@ class Call:
     kwargs: Inputs
     state: State
     requires_grad: Collection[str] = ()  # the input tensors that the caller had marked so
+    restores_buffers: bool = True
 
     @property
     def inputs(self) -> Inputs:
@@ -67,10 +68,19 @@ class Call:
     def parameters(self) -> Tensors:
         return self._apart_from_inputs(weights.parameters(getattr(self.function, "__self__", self.function)))
 
+    def buffers(self, persistent: bool = False) -> Tensors:
+        return self._apart_from_inputs((weights.persistent_buffers if persistent else weights.buffers)(self.function))
+
+    @contextmanager
+    def continued(self) -> Iterator["Call"]:
+        """Gives a call that goes on from where the last one left a module's buffers, until the block ends."""
+        with weights.buffers_restored(self.function):
+            yield replace(self, restores_buffers=False)
+
     @contextmanager
     def entered(self) -> Iterator[None]:
         """Puts the state in force, and afterwards puts back a module's buffers."""
-        with weights.buffers_restored(self.function), self.state.applied():
+        with weights.buffers_restored(self.function if self.restores_buffers else None), self.state.applied():
             yield
 
     def _apart_from_inputs(self, named: dict[str, torch.Tensor]) -> Tensors:

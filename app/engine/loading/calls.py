@@ -6,14 +6,17 @@ from dataclasses import replace
 
 import torch
 
-from kernelscope.engine.common.weights import place_module
+from kernelscope.engine.common import weights
+from kernelscope.engine.common.conversion import Tensors
 from kernelscope.engine.isolation.sandbox import Sandbox
 from kernelscope.engine.isolation.torch_flags import TorchFlags
+from kernelscope.engine.loading import constant_weights
 from kernelscope.engine.loading.call import Call, State
 from kernelscope.engine.loading.callables import as_code
 from kernelscope.engine.loading.case_inputs import prepare_inputs
 from kernelscope.engine.loading.declaration import Built
 from kernelscope.engine.loading.plan import Plan
+from kernelscope.schema.case import RANDOM
 from kernelscope.schema.formatting import some
 from kernelscope.schema.rules import REFERENCE
 
@@ -30,6 +33,8 @@ class Calls:
         if self._requires_grad:
             self.flags = self.flags.changed(grad=True)
         self._lowered = {name: loaded.flags.lowered_precision() for name in plan.candidates}
+        self._constants: Tensors | None = None  # the reference's constant weights, before they were redrawn
+        self._not_redrawn: dict[str, list[str]] = {}
 
     def state(self, sandbox: Sandbox) -> State:
         return State(self._plan.case.seed or 0, self.flags, sandbox, self._plan.configs)
@@ -41,15 +46,20 @@ class Calls:
         if name != REFERENCE and plan.case.precision == "tf32" and not plan.full_precision:
             state = replace(state, flags=state.flags.with_tf32())
         device = None if plan.loaded.callers_own else plan.device  # The caller's own module is used where it is.
+        redraws = plan.case.weights == RANDOM
+        if redraws and name != REFERENCE and self._constants is None:
+            self.build(REFERENCE)
         with state.applied():
             code = plan.loaded.code(name)
             code = as_code(code) if inspect.isclass(code) else code
             if isinstance(code, Built):
                 code = code.build()
-            elif isinstance(code, torch.nn.Module) and (device or dtype):
+            elif isinstance(code, torch.nn.Module) and (device or dtype or redraws):
                 code = copy.deepcopy(code)
             if isinstance(code, torch.nn.Module) and (device or dtype):
-                place_module(code, device, dtype)
+                weights.place_module(code, device, dtype)
+            if redraws:
+                self._redraw_weights(name, code)
             self._lowered[name] = self._lowered.get(name) or TorchFlags.current().lowered_precision()
         inputs, keywords = self.arguments
         kwargs = {key: value for key, value in inputs.items() if key in keywords}
@@ -67,4 +77,18 @@ class Calls:
             warnings.append(
                 f"Its file replaces {some(overrides)}. That held for the candidate, and not for the reference."
             )
+        if lonely := self._not_redrawn.get(candidate):
+            warnings.append(f"It holds no weights like {some(lonely)}, so only the reference's were made random.")
         return warnings
+
+    def _redraw_weights(self, name: str, code: object) -> None:
+        """Gives a module's constant weights the random values that the reference's get."""
+        own = constant_weights.of_module(code)
+        if name == REFERENCE:
+            self._constants = {key: each.detach().clone() for key, each in own.items()}
+        constants = self._constants or {}
+        pairs = weights.certain_counterparts(constants, own)
+        left = {key: each for key, each in own.items() if key not in pairs.values()}
+        pairs |= weights.counterparts({key: each for key, each in constants.items() if key not in pairs}, left)
+        self._not_redrawn[name] = [key for key in constants if key not in pairs]
+        constant_weights.redraw({key: own[other] for key, other in pairs.items()}, self._plan.case.seed or 0)

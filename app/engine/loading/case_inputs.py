@@ -8,13 +8,13 @@ import torch
 from kernelscope.engine.common.draw import Draw
 from kernelscope.engine.common.nested import tensors_by_name, tensors_in
 from kernelscope.engine.common.tensors import Inputs, cast_inputs, copy_inputs, is_castable, main_dtype
-from kernelscope.engine.loading import variants
+from kernelscope.engine.loading import constant_weights, variants
 from kernelscope.engine.loading.call import Arguments
 from kernelscope.engine.loading.callables import keyword_only_names
 from kernelscope.engine.loading.declaration import Stepped
 from kernelscope.engine.loading.loaded import Loaded
 from kernelscope.engine.loading.plan import Plan
-from kernelscope.schema.case import Case
+from kernelscope.schema.case import RANDOM, Case
 from kernelscope.schema.dtypes import TORCH_NAMES
 from kernelscope.schema.errors import usage_error
 from kernelscope.schema.variants import AS_GIVEN
@@ -68,6 +68,8 @@ def prepare_inputs(plan: Plan) -> CaseInputs:
     inputs = copy_inputs(inputs, None if loaded.callers_own else plan.device)
     if case.values != AS_GIVEN and not variants.redraw(inputs, case.values, case.seed or 0):
         warnings.append(f"No input holds floats, so the values {case.values!r} changed nothing.")
+    if case.weights == RANDOM:
+        constant_weights.redraw(constant_weights.among(inputs, (*case.in_place, *loaded.op.in_place)), case.seed or 0)
     if case.layout != AS_GIVEN:
         inputs, changed = variants.lay_out(inputs, case.layout)
         if not changed:

@@ -41,10 +41,14 @@ def redraw(inputs: Inputs, values: str, seed: int) -> bool:
     floats = [each for each in tensors_in(inputs) if _variable(each) and each.numel() > 1]
     draw = Draw(seed + 2, torch.float32, torch.device("cpu"))  # Under the same seed it could equal a weight.
     for tensor in (each for each in floats if each.shape == floats[0].shape):
-        distinct = [1 if stride == 0 else size for size, stride in zip(tensor.shape, tensor.stride(), strict=True)]
-        stored = tensor.as_strided(distinct, tensor.stride())  # An expanded tensor holds each value once.
-        stored.copy_(_VALUES[values](draw, stored.shape))
+        stored(tensor).copy_(_VALUES[values](draw, stored(tensor).shape))
     return bool(floats)
+
+
+def stored(tensor: torch.Tensor) -> torch.Tensor:
+    """Returns a view that can be written to. An expanded tensor holds each value once."""
+    distinct = [1 if stride == 0 else size for size, stride in zip(tensor.shape, tensor.stride(), strict=True)]
+    return tensor.detach().as_strided(distinct, tensor.stride())
 
 
 def lay_out(inputs: Inputs, layout: str) -> tuple[Inputs, bool]:

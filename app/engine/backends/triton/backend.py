@@ -54,11 +54,12 @@ class TritonBackend:
         return compile_errors.compile_error(chain)
 
     def _install(self, hooks: Hooks) -> None:
-        from kernelscope.engine.backends.triton import launches
+        from kernelscope.engine.backends.triton import failures, launches
 
         launches.hook_autotuner(hooks)
         if not self._interprets:
             launches.hook_compiled(hooks)
+            failures.install(hooks, interprets=False)
             cache = Path(sys.modules["triton"].knobs.cache.dir)
             if (usable := writable(cache, "triton")) != cache:
                 _set_variable(hooks, "TRITON_CACHE_DIR", str(usable))
@@ -67,6 +68,7 @@ class TritonBackend:
 
         for part in (arithmetic, accesses, launching, libdevice):
             part.install(hooks)
+        failures.install(hooks, interprets=True)
         _set_variable(hooks, "TRITON_INTERPRET", "1")
 
     def _self_test(self) -> str:

@@ -4,7 +4,7 @@ Left alone, fresh memory may hold the reference's freed answer, and a kernel tha
 """
 
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +16,7 @@ from kernelscope.engine.common.torch_internals import FunctionMode, under_functo
 from kernelscope.schema.findings import Finding
 from kernelscope.tracebacks import users_caller
 
+Observer = Callable[[Callable[..., Any], Sequence[Any]], None]  # is given each PyTorch function and its arguments
 _T = torch.Tensor
 _BLANK = {torch.empty, torch.empty_like, torch.empty_strided, torch.empty_permuted, _T.new_empty, _T.new_empty_strided}
 _FILLED = {
@@ -38,6 +39,14 @@ def holds_fill(tensor: torch.Tensor, fill: int) -> torch.Tensor:
     return (as_bytes == fresh_byte(tensor.dtype, fill)).all(1).view(tensor.shape)
 
 
+def poison(tensor: torch.Tensor, mask: torch.Tensor, fill: int) -> None:
+    """Makes the elements under the mask as fresh memory is."""
+    size = tensor.element_size()
+    element = torch.full((size,), fresh_byte(tensor.dtype, fill), dtype=torch.uint8, device=tensor.device)
+    bits = getattr(torch, f"int{8 * size}")
+    tensor.view(bits).masked_fill_(mask.to(tensor.device), element.view(bits)[0])
+
+
 def prime(outputs: Iterable[torch.Tensor], fill: int) -> None:
     """Fills the blocks that allocations which we cannot see, as in C++, are likely to get."""
     blocks = [torch.empty_like(each) for each in outputs for _ in range(3)]
@@ -53,10 +62,10 @@ class _Banded(NamedTuple):
 
 
 class GuardedMemory(FunctionMode):
-    def __init__(self, fill: int, beside: int, bands: bool = True) -> None:
+    def __init__(self, fill: int, beside: int, bands: bool = True, observers: Sequence[Observer] = ()) -> None:
         """Takes `fill` for the pattern in fresh memory, and `beside` for that in the guard bands."""
         super().__init__()
-        self._fill, self._beside, self._bands = fill, beside, bands
+        self._fill, self._beside, self._bands, self._observers = fill, beside, bands, observers
         self._held: list[_Banded] = []
         self._damage: list[str] = []
 
@@ -83,6 +92,9 @@ class GuardedMemory(FunctionMode):
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
+        if not (torch.compiler.is_compiling() or under_functorch()):
+            for observer in self._observers:
+                observer(function, (*args, *(kwargs or {}).values()))
         result = function(*args, **(kwargs or {}))
         if torch.compiler.is_compiling() or not (function in _BLANK or function in _FILLED):
             return result

@@ -1,0 +1,95 @@
+"""Inputs for a later call: of the case's form, with other values, and as valid as the case's own."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from kernelscope.engine.common.nested import leaves, tensors_in
+from kernelscope.engine.common.tensors import Inputs, copy_inputs, is_castable, is_plain, same_bits
+from kernelscope.engine.loading.calls import Calls
+from kernelscope.engine.loading.plan import Plan
+from kernelscope.engine.loading.variants import stored
+from kernelscope.schema.case import SEED
+
+# A factor under 1 keeps signs, zeros, infinities, order, symmetry and any range round zero.
+_FACTOR = 0.625
+_FEW_VALUES = 2  # A float tensor with no more distinct values is a mask or a constant.
+_SAMPLE = 2**16  # elements that are enough to tell so
+_HUGE = 1e4  # From here on a value is a mask's, and not data.
+_NORMALISED_WITHIN = 0.02  # of 1, which allows for bf16
+
+
+def next_seed(plan: Plan) -> int:
+    return ((plan.case.seed or 0) + 1) % int(SEED.maximum or 1)
+
+
+def drawn(plan: Plan, inputs: Inputs) -> Inputs | None:
+    """Returns what the op makes under the next seed, if that differs from the inputs, and only in its values."""
+    if plan.loaded.callers_own or plan.case.inputs:
+        return None
+    made = Calls(replace(plan, case=plan.case.changed(seed=next_seed(plan)))).arguments.inputs
+    if _form(made) != _form(inputs) or all(map(same_bits, tensors_in(made), tensors_in(inputs))):
+        return None
+    return made
+
+
+def perturbed(inputs: Inputs) -> Inputs | None:
+    """Returns the inputs with their floats moved and scaled, as far as that keeps each tensor's structure."""
+    other = copy_inputs(inputs)
+    tensors = {each.untyped_storage(): stored(each) for each in tensors_in(other) if is_plain(each) and each.numel()}
+    for tensor in filter(is_castable, tensors.values()):
+        _perturb(tensor)
+    if len(tensors) == 1 and all(map(same_bits, tensors_in(other), tensors_in(inputs))):
+        (alone,) = tensors.values()  # No other input can depend on where its values lie.
+        if alone.is_complex() or not _is_sorted(alone.double()):
+            alone.copy_(_rolled(alone))
+    return None if all(map(same_bits, tensors_in(other), tensors_in(inputs))) else other
+
+
+def _perturb(tensor: torch.Tensor) -> None:
+    sample = tensor.flatten()[:_SAMPLE]
+    if tensor.numel() <= _FEW_VALUES or len(sample.unique()) <= _FEW_VALUES or bool((sample == sample.round()).all()):
+        return
+    masked = ~(tensor.abs() < _HUGE)
+    # Zeros and masks may follow from lengths or from a triangle, so they stay where they are.
+    stays = bool(masked.any() or _has_pattern_of_zeros(tensor)) or _is_sorted(tensor) or _is_symmetric(tensor)
+    values = tensor if stays else _rolled(tensor)
+    if not _is_normalised(tensor):
+        values = torch.where(masked, values, values * _FACTOR)
+    tensor.copy_(values)
+
+
+def _rolled(tensor: torch.Tensor) -> torch.Tensor:
+    axis = next((axis for axis, length in enumerate(tensor.shape) if length > 1), None)
+    return tensor if axis is None else torch.cat(tensor.split([1, tensor.shape[axis] - 1], axis)[::-1], axis)
+
+
+def _has_pattern_of_zeros(tensor: torch.Tensor) -> bool:
+    """Says whether there are more zeros than random values in 16 bits have by chance."""
+    return int((tensor == 0).sum()) * max(tensor.shape) >= tensor.numel()
+
+
+def _is_sorted(tensor: torch.Tensor) -> bool:
+    steps = (tensor.diff(dim=axis) for axis, length in enumerate(tensor.shape) if length > 1)
+    return any(bool((each >= 0).all() or (each <= 0).all()) for each in steps)
+
+
+def _is_symmetric(tensor: torch.Tensor) -> bool:
+    return tensor.dim() > 1 and tensor.shape[-1] == tensor.shape[-2] and torch.allclose(tensor, tensor.mT)
+
+
+def _is_normalised(tensor: torch.Tensor) -> bool:
+    """Says whether it holds probabilities, their logarithms or unit vectors, along any axis."""
+    values = tensor.float()
+    totals = (each.sum(axis) for each in (values, values.exp(), values.square()) for axis in range(values.dim()))
+    return any(bool(((each - 1).abs() < _NORMALISED_WITHIN).all()) for each in totals)
+
+
+def _form(inputs: Inputs) -> list[Any]:
+    def form(leaf: Any) -> Any:
+        if isinstance(leaf, torch.Tensor):
+            return leaf.shape, leaf.dtype, is_plain(leaf) and leaf.stride()
+        return leaf if isinstance(leaf, int | float | str) else type(leaf)
+
+    return [(name, form(leaf)) for name, leaf in leaves(inputs)]
