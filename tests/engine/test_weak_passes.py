@@ -57,6 +57,13 @@ def test_weights_that_a_constructor_has_packed_are_only_a_warning(x):
         assert verdict == "pass" and "prove little" in warnings
 
 
+def test_a_function_that_uses_the_references_own_weights(x):
+    norm = nn.LayerNorm(16).to(x)
+    assert outcome(kernelscope.check(norm, lambda x: F.layer_norm(x, (16,), norm.weight, norm.bias), x)) == ("pass", "")
+    assert kernelscope.check(norm, lambda x: F.layer_norm(x, (16,), norm.weight), x, explain=0).verdict == "fail"
+    assert (norm.weight == 1).all() and not norm.bias.any()
+
+
 def test_an_input_of_ones(x):
     ones = torch.ones_like(x[0])
     assert outcome(kernelscope.check(torch.mul, lambda x, gain: gain * x, x, ones)) == ("pass", "")

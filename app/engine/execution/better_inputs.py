@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from kernelscope.engine.common import weights
+from kernelscope.engine.common.conversion import Tensors
 from kernelscope.engine.common.nested import tensors_in
 from kernelscope.engine.common.tensors import is_castable, is_plain
 from kernelscope.engine.execution.agreement import Mismatch
@@ -68,10 +69,10 @@ def _random_weights(trial: Trial) -> None:
         return
     weak = f"These inputs prove little, since all elements are equal in {some(names)}"
     with trial.attempt(f"{weak}, and others could not be tried"):
-        reference, candidate = _calls(trial, plan.case.changed(weights=RANDOM))
-        if held and not weights.held(candidate.function):
-            trial.warnings.append(f"{weak}. The candidate holds no weights, so others could not be tried.")
+        if held and not trial.call.weights():
+            _shared_weights(trial, {name: each for name, each in held.items() if name in names}, weak)
             return
+        reference, candidate = _calls(trial, plan.case.changed(weights=RANDOM))
         # A copy that a constructor has packed or folded is out of our reach, and keeps the old values.
         reached = not held or weights.hold_the_same(reference.function, candidate.function)
         outcome = _compare(trial, reference, candidate)
@@ -88,6 +89,21 @@ def _random_weights(trial: Trial) -> None:
         elif outcome.slight or not outcome.compared:
             why = "Others could not be tried" if reached else "The two hold them in different forms, so others fail"
             trial.warnings.append(f"{weak}. {why}: give them random values in both constructors.")
+
+
+def _shared_weights(trial: Trial, constants: Tensors, weak: str) -> None:
+    """Changes the reference's own weights for a while, for a function that has closed over them."""
+    if trial.keeps_state or not any(map(trial.footprint.touches, trial.reference.call.weights().values())):
+        trial.warnings.append(f"{weak}. The candidate has no such weights, so others could not be tried.")
+        return
+    trial.require_memory()
+    with constant_weights.redrawn(constants, trial.harness.plan.case.seed or 0):
+        outcome = _compare(trial, trial.reference.call, trial.call)
+    seen = f"With random values there, {outcome.gross or outcome.slight}. To see that, give the module such values."
+    if outcome.gross and all(each.numel() > 1 for each in constants.values()):
+        trial.fail(WEAK_INPUTS, f"It matches only since all elements are equal in {some(list(constants))}. {seen}")
+    elif outcome.slight:
+        trial.warnings.append(f"{weak}. {seen}")
 
 
 def _calls(trial: Trial, case: Case) -> tuple[Call, Call]:

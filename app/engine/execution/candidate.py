@@ -101,8 +101,8 @@ def run_candidate(harness: Harness, calls: Calls, reference: Reference, expected
     doubts = [*first.unchecked, *second.unchecked]
     # An experiment has changed the inputs itself, and asks only about those.
     if steady and not plan.arguments and (agreement := Agreement(harness, reference, candidate.outputs, ignored)):
-        keeps_state = footprints[0].shows_state(footprints[1], _harmless(harness, call))
-        trial = Trial(harness, calls, reference, name, call, candidate.outputs, agreement, keeps_state)
+        keeps_state = footprints[0].shows_state(footprints[1], _harmless(harness, reference, call))
+        trial = Trial(harness, calls, reference, name, call, candidate.outputs, agreement, keeps_state, footprints[0])
         padded = bool(ignored or plan.case.padding or plan.loaded.op.padding)
         later_calls.check(trial, padded, interpreted=bool(recorder.launches) and not on_gpu)
         better_inputs.check(trial)
@@ -123,10 +123,10 @@ def run_candidate(harness: Harness, calls: Calls, reference: Reference, expected
     return candidate
 
 
-def _harmless(harness: Harness, call: Call) -> list[torch.Tensor]:
+def _harmless(harness: Harness, reference: Reference, call: Call) -> list[torch.Tensor]:
     """Returns what every call uses, and is no state: weights that the reference has too, and our upstream gradients."""
     shared = [each for name, each in call.buffers(persistent=True).items() if name in harness.contract.weights]
-    return [*call.parameters().values(), *shared, *harness.upstream.values()]
+    return [*call.parameters().values(), *shared, *reference.call.weights().values(), *harness.upstream.values()]
 
 
 def _fell_back(kernel: str, error: Exception) -> str:

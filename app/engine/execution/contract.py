@@ -82,6 +82,7 @@ class Contract:
         self._aliases = {} if op.outputs else self._inputs_among(outputs, reference.arguments)
         self._own_buffers = {name: self.weights[name] for name in call.buffers(persistent=True) if name in self.weights}
         self.running = {module_buffer(name): name for name in reference.buffers}  # those that the reference updates
+        self._live_buffers = call.buffers()
         self._pairs: dict[tuple[str, ...], dict[str, str]] = {}
         self._stacked = {self._stage_name(name) for name, handed in reference.stages.items() if len(handed) > 1}
         self._sources = {self._gradient_name(source): source for source in reference.gradients}
@@ -151,9 +152,11 @@ class Contract:
             elif info.kind == "stage":
                 outputs.warnings.append(f"It did not hand over the stage {name}, so that was not compared.")
             elif name in self.running:
-                outputs.warnings.append(
-                    f"It updates no buffer like the reference's {self.running[name]}, so that was not compared."
-                )
+                # A function that has closed over the reference's module has no buffers but those.
+                if not result.footprint.touches(self._live_buffers[self.running[name]]):
+                    outputs.warnings.append(
+                        f"It updates no buffer like the reference's {self.running[name]}, so that was not compared."
+                    )
             elif source in self.weights and source not in matched:
                 outputs.unchecked.append(f"It has no parameter like {source}, so that gradient was not compared.")
             elif source:

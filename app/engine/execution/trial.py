@@ -10,6 +10,7 @@ from kernelscope.engine.common.conversion import Tensors, comparable
 from kernelscope.engine.common.nested import tensors_in
 from kernelscope.engine.common.tensors import Inputs, copy_inputs, is_plain
 from kernelscope.engine.execution.agreement import Agreement
+from kernelscope.engine.execution.guards.footprint import Footprint
 from kernelscope.engine.execution.guards.memory import GuardedMemory
 from kernelscope.engine.execution.harness import Harness
 from kernelscope.engine.execution.reference import Reference
@@ -33,6 +34,7 @@ class Trial:
     outputs: Tensors  # on the case's own inputs
     agreement: Agreement
     keeps_state: bool  # it has used, in its second call, something of its first
+    footprint: Footprint
     findings: list[Finding] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)

@@ -1,7 +1,8 @@
 """Weights that were left at one value, such as a norm's ones and zeros, and random values to put in their place."""
 
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -36,6 +37,20 @@ def redraw(constants: Tensors, seed: int) -> None:
         draw, target = Draw(zlib.crc32(f"{name} {seed}".encode()), torch.float32, torch.device("cpu")), stored(tensor)
         values = draw.uniform(*target.shape, low=_LOWEST) * (_first(tensor) or 1)
         target.copy_(values.bfloat16())  # Then the values are the same in whichever dtype they are held.
+
+
+@contextmanager
+def redrawn(constants: Tensors, seed: int) -> Iterator[None]:
+    """Gives the tensors other memory with random values, until the block ends. Their own is not written to."""
+    before = {name: each.data for name, each in constants.items()}
+    try:
+        for each in constants.values():
+            each.data = each.data.clone()
+        redraw(constants, seed)
+        yield
+    finally:
+        for name, each in constants.items():
+            each.data = before[name]
 
 
 def _first(tensor: torch.Tensor) -> float:

@@ -25,6 +25,9 @@ class Footprint:
     def add(self, values: Iterable[Any]) -> None:
         self._storages.update(_storages(values))
 
+    def touches(self, tensor: torch.Tensor) -> bool:
+        return any(each in self._storages for each in _storages([tensor]))
+
     def shows_state(self, later: "Footprint", harmless: Iterable[torch.Tensor]) -> bool:
         """Says whether a later call of the same instance used anything of this one's, but for the `harmless`."""
         shared = (set(self._storages) & set(later._storages)) - set(_storages(harmless))
