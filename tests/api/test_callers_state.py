@@ -81,15 +81,15 @@ def test_the_callers_own_patch_stays_in_force(monkeypatch):
 
 
 def test_both_implementations_see_the_same_flags():
-    seen = []
+    seen = {"reference": [], "candidate": []}
 
-    def noting(x):
-        seen.append(TorchFlags.current())
-        return x
+    def noting(name):
+        return lambda x: seen[name].append(TorchFlags.current()) or x
 
     with TorchFlags.current().with_tf32().applied():
-        assert kernelscope.check(noting, lambda x: noting(x), torch.ones(3))
-    assert len(seen) >= 4 and seen[:2] == seen[-2:] and not seen[0].lowered_precision()  # Between them is the truth.
+        assert kernelscope.check(noting("reference"), noting("candidate"), torch.ones(3))
+    guarded = [*seen["reference"][:2], *seen["candidate"][:2]]  # The float64 runs come later.
+    assert guarded == 4 * guarded[:1] and not guarded[0].lowered_precision()
 
 
 @pytest.mark.gpu
