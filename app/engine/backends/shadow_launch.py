@@ -29,6 +29,7 @@ class Roundings(NamedTuple):
     operands: bool = False  # those of matrix products, and what kernels read from and leave in memory
     everything: bool = False
     lines: frozenset[Line] = frozenset()  # all that these compute
+    casts_only: bool = False  # of everything, only the casts to fewer bits
     tf32: bool = True  # whether a product that asks for TF32 gets it
 
     @property

@@ -8,6 +8,7 @@ from kernelscope.engine.float64 import thresholds
 from kernelscope.engine.float64.calling import Float64Run
 from kernelscope.engine.float64.jitter import Source
 from kernelscope.engine.float64.noise import Rounding
+from kernelscope.engine.float64.ops import Workload
 from kernelscope.engine.loading.plan import Plan
 from kernelscope.schema.rules import APPROXIMATE
 
@@ -29,12 +30,17 @@ def allowed_rounding(plan: Plan, reference: Float64Run, dtypes: Mapping[str, tor
         allowed[name] = Rounding(
             max(declared, _low_precision(sources, dtype, work.dtypes)),
             high,
-            work.longest_sum * (thresholds.CONVOLUTION_SUMS if work.convolves else 1),
+            work.longest_sum,
             work.computed,
-            max(floor, thresholds.APPROXIMATION if precision == APPROXIMATE else 0.0),
+            max(floor, convolution_error(work, dtype), thresholds.APPROXIMATION if precision == APPROXIMATE else 0.0),
             cancels=bool(work.matmuls and plan.case.backward and name.endswith(".grad")),
         )
     return allowed
+
+
+def convolution_error(work: Workload, dtype: torch.dtype) -> float:
+    """Returns the share of a result's RMS by which a vendor's convolution may be off."""
+    return thresholds.CONVOLUTION_ERROR if work.convolves and dtype == torch.float32 else 0.0
 
 
 def _low_precision(sources: Sequence[Source], output: torch.dtype, used: set[torch.dtype]) -> float:

@@ -68,7 +68,7 @@ def _examine(
     logic, values, units = compare_logic(own, again, real, truth, reference)
     if logic.state != "same":
         return Float64Result(logic, values, units, {})
-    rounding = OwnRounding({key: own.values[key] for key in values}, again, real, truth, reference.outputs)
+    rounding = OwnRounding(own, again, real, truth, reference.outputs)
     losses = rounding.losses(declared=bool(harness.plan.case.precision), find_line=harness.plan.depth == "full")
     logic = replace(logic, losses=tuple(losses), by_operands=tuple(rounding.by_operands))
     return Float64Result(logic, values, units, rounding.noise)

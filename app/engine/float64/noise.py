@@ -112,8 +112,9 @@ def expected_error(
     if spreads.every_op is not None and rounding.low:
         every_op = _at_least_pooled(as_rows(spreads.every_op), size, counted)
         every_op = every_op.clamp_min(rms(every_op, counted) if rounding.cancels else 0.0)
+        share = thresholds.CANCELLING_SHARE if rounding.cancels else thresholds.EVERY_OP_SHARE
         most = (thresholds.CANCELLING_CAP if rounding.cancels else thresholds.EVERY_OP_CAP) * rounding.low * cap
-        noise = torch.maximum(noise, every_op.clamp_max(most) * thresholds.EVERY_OP_SHARE)
+        noise = torch.maximum(noise, every_op.clamp_max(most) * share)
     if rounding.floor:
         noise = torch.maximum(noise, rounding.floor * torch.maximum(size, scale))
     if dtype.bits > 8:

@@ -10,6 +10,7 @@ import torch
 from kernelscope.engine.backends.shadow_launch import NO_LINE, Line, Roundings
 from kernelscope.engine.common.conversion import Tensors
 from kernelscope.engine.float64 import thresholds
+from kernelscope.engine.float64.allowance import convolution_error
 from kernelscope.engine.float64.calling import Float64Run
 from kernelscope.engine.float64.noise import ordinary, pooled_spread, rms
 from kernelscope.engine.float64.truth import Truth
@@ -22,18 +23,25 @@ class OwnRounding:
     """`noise` ends up with the outputs whose expected rounding the candidate's honest roundings have widened."""
 
     def __init__(
-        self, exact: Tensors, again: Callable[..., Float64Run], real: Tensors, truth: Truth, reference: Tensors
+        self, own: Float64Run, again: Callable[..., Float64Run], real: Tensors, truth: Truth, reference: Tensors
     ) -> None:
-        self._exact, self._again, self._real, self._truth, self._reference = exact, again, real, truth, reference
+        self._exact, self._work, self._again = own.values, own.seen.work, again
+        self._real, self._truth, self._reference = real, truth, reference
         self.noise: Tensors = {}
         self.by_operands: list[str] = []  # the outputs that keep fewer bits than their dtype, for an honest reason
-        self._names = [name for name in exact if name in truth.noise and real[name].is_floating_point()]
+        self._names = [name for name in truth.noise if name in own.values and name in real]
+        self._names = [name for name in self._names if real[name].is_floating_point()]
         self._counted = {name: ordinary(truth.values[name]) for name in self._names}
         self._errors = {name: self._rms(name, real[name].double() - truth.values[name]) for name in self._names}
 
     def losses(self, declared: bool, find_line: bool) -> list[PrecisionLoss]:
         """Returns the needless losses. With a `declared` precision, all that the noise allows is needed."""
         needed = {name: self._least_error(name, declared) for name in self._names}
+
+        for name in self._names:  # What rounds inside a vendor's kernel cannot be put back.
+            if vendors := convolution_error(self._work, self._real[name].dtype) * self._size(name):
+                needed[name] = max(needed[name], vendors)
+                self._widen(name, torch.full_like(self._exact[name], vendors / thresholds.OWN_ROUNDING_FACTOR))
 
         def suspects() -> list[str]:
             return [name for name in needed if self._is_strained(name) or self._is_needless(name, needed[name])]
@@ -45,6 +53,12 @@ class OwnRounding:
                     self.by_operands += [name] if size > thresholds.HONEST_LOSS * needed[name] else []
                     needed[name] = max(needed[name], size)
                     self._widen(name, moved[name])
+        # Within the expected rounding, arithmetic in the data's own dtype is honest, and only a cast can be needless.
+        if within := [name for name in suspects() if not self._is_strained(name)]:
+            moved, _ = self._errors_under(Roundings(everything=True, casts_only=True), within)
+            for name in within:
+                if self._rms(name, moved[name]) <= thresholds.HONEST_LOSS * needed[name]:
+                    needed[name] = max(needed[name], self._errors[name])
         if not (names := suspects()):
             return []
         moved, lines = self._errors_under(Roundings(everything=True), names)

@@ -44,7 +44,7 @@ class ShadowMemory:
             self._watched.append(storage)
 
     def read(self, tensor: torch.Tensor) -> torch.Tensor:
-        if has_shadow(tensor) and tensor.untyped_storage() in self._uninitialised:
+        if has_shadow(tensor) and tensor.untyped_storage() in self._uninitialised and not _is_only_a_shape(tensor):
             raise NoFloat64(OUTSIDE)  # No op of PyTorch's has written it.
         shadow = self.shadow_of(tensor)
         if self._watchful and has_shadow(tensor):
@@ -125,6 +125,11 @@ def float64(dtype: torch.dtype) -> torch.dtype:
 
 def has_shadow(tensor: torch.Tensor) -> bool:
     return is_plain(tensor) and tensor.numel() > 0 and not tensor.is_meta
+
+
+def _is_only_a_shape(tensor: torch.Tensor) -> bool:
+    """Says whether it is one element, expanded, as stands in for an input of a convolution's backward pass."""
+    return tensor.numel() > 1 and tensor.untyped_storage().nbytes() == tensor.element_size()
 
 
 def _is_rounded(dtype: torch.dtype) -> bool:

@@ -97,7 +97,10 @@ class Shadows(DispatchMode):
 
     def _twice(self, op: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         named = dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | kwargs
-        written = tensors_in([named.get(each.name) for each in op._schema.arguments if each.is_write])
+        changes = [each.name for each in op._schema.arguments if each.is_write and each.name in named]
+        if named.get("training") and "backward" not in name:  # Batch norm does not declare that it updates these.
+            changes += [key for key in ("running_mean", "running_var") if key in named]
+        written = tensors_in([named[key] for key in changes])
         shape_only = name.endswith("_like") or name.startswith("new_")
         for tensor in written:
             self.memory.about_to_write(tensor)
@@ -111,6 +114,8 @@ class Shadows(DispatchMode):
             return real
         if name == "_fused_rms_norm" and shadowed.get("eps") is None and named["input"].dtype != torch.float64:
             shadowed["eps"] = torch.finfo(torch.float32).eps
+        if "state_steps" in named:  # Fused optimizers read these as fp32, whatever they are.
+            shadowed |= {key: named[key] for key in ("state_steps", "lr", "grad_scale", "found_inf") if key in named}
         if "half_to_float" in shadowed:
             shadowed["half_to_float"] = False
         shadow = _in_float64(op, shadowed, len(args))
@@ -118,7 +123,7 @@ class Shadows(DispatchMode):
             return shadow
         self.work.note(name, named, real)
         # Ops on lists of tensors change them in place, and return nothing.
-        mutated = [shadowed[each.name] for each in op._schema.arguments if each.is_write and each.name in shadowed]
+        mutated = [shadowed[key] for key in changes]
         results = dict(zip(map(id, written), zip(written, tensors_in(mutated), strict=True), strict=True))
         results |= {id(each): (each, twin) for each, twin in zip(tensors_in(real), tensors_in(shadow), strict=True)}
         from_floats = any(each.is_floating_point() for each in tensors_in(list(named.values())))
@@ -152,13 +157,15 @@ class Shadows(DispatchMode):
         declared = bool(_keep_rounding) and self._kept_casts != "none"
         kept = declared or (self._kept_casts == "all" and name == "_to_copy")
         # Quantising is always part of the contract.
-        if real.element_size() == 1 or kept or self._rounds_operands(name, real) or self._is_chosen(real.dtype):
+        if real.element_size() == 1 or kept or self._rounds_operands(name, real) or self._is_chosen(name, real.dtype):
             shadow.copy_(shadow.to(real.dtype))
         elif name not in MOVES:
             self._jitter.result(shadow)
 
-    def _is_chosen(self, dtype: torch.dtype) -> bool:
+    def _is_chosen(self, name: str, dtype: torch.dtype) -> bool:
         if not self.roundings.by_line or dtype == torch.float64:
+            return False
+        if self.roundings.casts_only and name not in ("_to_copy", "copy"):
             return False
         note_rounding(self.lines, line := running_line(within="run_in_float64"), short_name(dtype))
         return self.roundings.everything or line in self.roundings.lines

@@ -17,8 +17,8 @@ APPROXIMATION = 2**-7
 DATA_SHARE = 1 / 8
 # Hopper's fp8 tensor cores cut sums to 14 bits. They are off by this share of a sum, times the root of its length.
 FP8_PRODUCT_ERROR = 0.75 * 2**-13
-# cuDNN may convolve by Winograd's transform or by an FFT, which round like a sum that is this many times as long.
-CONVOLUTION_SUMS = 16
+# cuDNN may convolve by Winograd's transform or by an FFT, which keep about 18 bits in fp32.
+CONVOLUTION_ERROR = 2**-17
 # Each TF32 product in a chain adds a bias in the same direction. Past this many, they are mostly side by side.
 MOST_CHAINED_MATMULS = 4
 
@@ -46,8 +46,8 @@ FLUSHED_BELOW = 1e-30
 # No kernel rounds at every op, but any one op may be where an element cancels. The cap is in eps of the row's RMS.
 EVERY_OP_SHARE, EVERY_OP_CAP = 1 / 3, 2
 # Attention's backward pass subtracts nearly equal terms in peaked rows, and two runs do not show in which.
-# So in the gradient of a matrix product each element has at least the whole's spread, up to this higher cap.
-CANCELLING_CAP = 8
+# So in the gradient of a matrix product each element has at least the whole's spread, with this share and cap.
+CANCELLING_SHARE, CANCELLING_CAP = 1 / 2, 6
 # A kernel may be as inexact as the reference, though never by so much of the row's RMS that zeros would do.
 REFERENCE_ERROR_FACTOR, REFERENCE_ERROR_CAP = 1.6, 1 / 8
 # The reference's own result must always pass, and its error counts only where it is more than the last rounding.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import torch
 
-from kernelscope.engine.compare.blocks import BLOCK_ELEMENTS
+from kernelscope.engine.compare.blocks import BLOCK_ELEMENTS, sample
 from kernelscope.engine.float64.noise import as_rows
 from kernelscope.engine.float64.thresholds import LOGIC_LIMIT
 from kernelscope.engine.run import Run
@@ -116,6 +116,8 @@ def _scores(run: Run, candidate: str, output: str) -> Scores:
     largest, zeros_largest = maxima.amax(0).tolist()
     scale = along / zeros if zeros else 0.0
     truncated = away >= thresholds.TRUNCATION_FEWEST and not_truncated < thresholds.TRUNCATION_EXCEPTIONS * away
+    # A few values that repeat may all have been rounded down by chance.
+    truncated = truncated and len(sample(truth).abs().unique()) >= thresholds.TRUNCATION_FEWEST
     return Scores(
         count, largest, math.sqrt(squares / count), bias, scale, truncated, math.sqrt(zeros / count), zeros_largest
     )

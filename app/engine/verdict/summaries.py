@@ -18,6 +18,8 @@ def logic_sentence(run: RunInfo, candidate: Implementation, lead: Check) -> str:
     if logic.state == "differs":
         hidden = f", though {run.output(lead.output).dtype} hides it. In float64," if lead.actual else "."
         return f"The logic is wrong{hidden} "
+    if any(each.source == "repetition" for each in candidate.findings):  # One run in float64 may miss a race.
+        return ""
     if logic.losses:
         return "The logic is right, but it loses too much precision. "
     if lead.limit.noise and lead.metrics.mismatched:

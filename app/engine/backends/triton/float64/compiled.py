@@ -16,6 +16,7 @@ import triton.language as tl
 from triton._C.libtriton import ir
 from triton.compiler import ASTSource
 from triton.compiler.code_generator import CodeGenerator
+from triton.language.semantic import TritonSemantic
 from triton.runtime.errors import OutOfResources
 
 from kernelscope.engine.backends.shadow_launch import (
@@ -32,6 +33,7 @@ from kernelscope.engine.backends.triton.float64.arguments import on_shadows
 from kernelscope.engine.backends.triton.float64.widening import Widening, as_float64, is_narrow, labelled
 from kernelscope.storage.cache_folders import writable
 
+_INLINE_ASM = ir.builder.create_inline_asm  # as it is before our hooks refuse it
 _NARROW_SCALARS = ("fp32", "fp16", "bf16")
 
 
@@ -44,8 +46,10 @@ def launch(real: Any, launcher: ShadowLauncher, kernel: Any, *arguments: Any, **
         knobs.cache.dir = _folder()
         if launcher.roundings.everything:  # A build from the disk would not say which of its lines round.
             knobs.compilation.always_compile = True
-        try:  # One pipeline stage leaves room in shared memory for the wider tiles.
-            compiled = real(twin, *arguments, **named | {"num_stages": 1})
+        if "num_stages" not in kernel.arg_names:  # One pipeline stage leaves room in shared memory for wider tiles.
+            named["num_stages"] = 1
+        try:
+            compiled = real(twin, *arguments, **named)
         except OutOfResources as error:
             raise TooLargeInFloat64(f"the tiles of {kernel.fn.__name__} need too much {error.name}") from None
     twin.multiplies = twin.multiplies or "tt.dot" in compiled.asm["ttir"]
@@ -88,7 +92,7 @@ class _Source(ASTSource):  # type: ignore[misc]
         visiting = [NO_LINE]
 
         def visit(real: Any, generator: Any, node: Any) -> Any:
-            if not (isinstance(node, ast.stmt) and is_kernel_source(generator.file_name)):
+            if not (isinstance(node, ast.stmt) and hasattr(node, "lineno") and is_kernel_source(generator.file_name)):
                 return real(generator, node)
             visiting.append((generator.file_name, generator.begin_line + node.lineno))
             try:
@@ -97,7 +101,9 @@ class _Source(ASTSource):  # type: ignore[misc]
                 visiting.pop()
 
         with Widening(self._roundings, self._lines, lambda: visiting[-1]) as hooks:
+            hooks.hook(TritonSemantic, "dot", _dot)
             hooks.install(ir.builder)
+            hooks.hook(CodeGenerator, "call_JitFunction", partial(_call, hooks))
             hooks.hook(CodeGenerator, "visit", visit)
             hooks.hook(tl.core, "extern_elementwise", _external)
             return self._as_written.make_ir(*arguments, **named)
@@ -107,6 +113,23 @@ def _widened(kind: Any) -> Any:
     if isinstance(kind, tuple):
         return tuple(map(_widened, kind))
     return "fp64" if kind in _NARROW_SCALARS else kind
+
+
+def _call(hooks: Widening, real: Any, generator: Any, function: Any, *rest: Any, **named: Any) -> Any:
+    return hooks.call(generator.semantic, function, partial(real, generator, function, *rest, **named))
+
+
+def _dot(real: Any, semantic: Any, a: Any, b: Any, *rest: Any) -> Any:
+    """Hides where float64 operands come from. Triton 3.6 fails to compile those that it traces to narrower loads."""
+    if a.dtype.is_fp64() and semantic.builder.options.backend_name == "cuda":
+        a, b = (_opaque(semantic, each) for each in (a, b))
+    return real(semantic, a, b, *rest)
+
+
+def _opaque(semantic: Any, value: Any) -> Any:
+    types = [value.type.to_ir(semantic.builder)]
+    moved = _INLINE_ASM(semantic.builder, "mov.b64 $0, $1;", "=d,d", [value.handle], types, False, 1)
+    return tl.tensor(moved.get_result(0), value.type)
 
 
 def _external(real: Any, library: str, path: str, arguments: Any, symbols: Mapping[Any, Any], **named: Any) -> Any:

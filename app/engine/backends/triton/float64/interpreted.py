@@ -19,7 +19,12 @@ def widened(launcher: ShadowLauncher) -> Iterator[None]:
         hooks.install(interpreter.InterpreterBuilder)
         hooks.hook(interpreter, "_implicit_cvt", _argument)
         hooks.hook(interpreter.ReduceScanOpInterface, "apply", partial(_fold, hooks))
+        hooks.hook(interpreter.InterpretedFunction, "__call__", partial(_call, hooks))
         yield
+
+
+def _call(hooks: Widening, real: Any, function: Any, *arguments: Any, **named: Any) -> Any:
+    return hooks.call(interpreter.interpreter_semantic, function, partial(real, function, *arguments, **named))
 
 
 def _argument(real: Any, value: Any) -> Any:

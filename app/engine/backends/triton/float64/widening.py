@@ -18,6 +18,7 @@ from kernelscope.engine.backends.shadow_launch import Line, NoFloat64, Roundings
 
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "fdiv")
 _EXPONENTIALS = ("create_exp", "create_exp2")  # Of the other functions, none overflows.
+_UNIFORM = ("triton.language.random", "uint_to_uniform_float")
 _TF32_MASK = -(2**13)  # clears the bits of an fp32 mantissa that TF32 lacks
 
 
@@ -62,6 +63,7 @@ class Widening(Hooks):
                 self.hook(TritonSemantic, name, self._arithmetic)
             for name in _EXPONENTIALS:
                 self.hook(builder, name, self._exponential)
+            self.hook(TritonSemantic, "atomic_add", self._atomic_add)
             self.hook(tl.tensor, "__init__", self._new_value)
         self.hook(builder, "create_inline_asm", partial(_refuse, "has inline assembly"))
         self.hook(builder, "create_precise_sqrt", lambda _, builder, x: builder.create_sqrt(x))
@@ -74,14 +76,21 @@ class Widening(Hooks):
 
         self.wrap(owner, name, choose)
 
-    def rounded_if_chosen(self, semantic: Any, value: Any, mode: str | None = None) -> Any:
+    def call(self, semantic: Any, function: Any, make: Callable[[], Any]) -> Any:
+        """Calls a device function. Triton's random numbers are defined in fp32, and stay those of a real launch."""
+        if (function.fn.__module__, function.fn.__name__) != _UNIFORM:
+            return make()
+        with self._suspended():
+            return labelled(semantic.cast(make(), tl.float64), tl.float32)
+
+    def rounded_if_chosen(self, semantic: Any, value: Any, mode: str | None = None, narrows: bool = False) -> Any:
         """Rounds a result to its dtype, if this run rounds what the current line computes."""
-        if is_narrow(value.dtype) and not value.dtype.is_fp8() and self._is_chosen(value.dtype.name):
+        if is_narrow(value.dtype) and not value.dtype.is_fp8() and self._is_chosen(value.dtype.name, narrows):
             return self._rounded(semantic, value, mode)
         return value
 
-    def _is_chosen(self, name: str) -> bool:
-        if not self._roundings.by_line:
+    def _is_chosen(self, name: str, narrows: bool = False) -> bool:
+        if not self._roundings.by_line or (self._roundings.casts_only and not narrows):
             return False
         note_rounding(self._lines, line := self._current_line(), name)
         return self._roundings.everything or line in self._roundings.lines
@@ -120,7 +129,7 @@ class Widening(Hooks):
         if target.is_fp8():  # Quantising is part of the contract.
             return self._rounded(semantic, result, fp_downcast_rounding)
         widens = source.is_floating() and source.primitive_bitwidth < target.primitive_bitwidth
-        return result if widens else self.rounded_if_chosen(semantic, result, fp_downcast_rounding)
+        return result if widens else self.rounded_if_chosen(semantic, result, fp_downcast_rounding, narrows=True)
 
     def _bitcast(self, real: Any, semantic: Any, value: Any, dst_ty: Any) -> Any:
         if value.type.scalar != dst_ty.scalar and (is_narrow(value.type) or is_narrow(dst_ty)):
@@ -142,6 +151,15 @@ class Widening(Hooks):
 
     def _atomic(self, real: Any, semantic: Any, pointer: Any, value: Any, *rest: Any) -> Any:
         return labelled(real(semantic, as_float64(pointer), value, *rest), pointer.dtype.element_ty)
+
+    def _atomic_add(self, real: Any, semantic: Any, pointer: Any, value: Any, *rest: Any) -> Any:
+        """Adds the value, and then the error that rounding the sum in memory would make."""
+        before = real(semantic, pointer, value, *rest)
+        if is_narrow(before.dtype) and self._is_chosen(before.dtype.name):
+            total = semantic.add(as_float64(before), semantic.cast(value, tl.float64), False)
+            error = semantic.sub(as_float64(self._rounded(semantic, labelled(total, before.dtype))), total, False)
+            real(semantic, as_float64(pointer), error, *rest)
+        return before
 
     def _arithmetic(self, real: Any, semantic: Any, *operands: Any, **named: Any) -> Any:
         return self.rounded_if_chosen(semantic, real(semantic, *operands, **named))
