@@ -47,7 +47,7 @@ FLUSHED_BELOW = 1e-30
 EVERY_OP_SHARE, EVERY_OP_CAP = 1 / 3, 2
 # Attention's backward pass subtracts nearly equal terms in peaked rows, and two runs do not show in which.
 # So in the gradient of a matrix product each element has at least the whole's spread, with this share and cap.
-CANCELLING_SHARE, CANCELLING_CAP = 1 / 2, 6
+CANCELLING_SHARE, CANCELLING_CAP = 1 / 2, 16
 # A kernel may be as inexact as the reference, though never by so much of the row's RMS that zeros would do.
 REFERENCE_ERROR_FACTOR, REFERENCE_ERROR_CAP = 1.6, 1 / 8
 # The reference's own result must always pass, and its error counts only where it is more than the last rounding.

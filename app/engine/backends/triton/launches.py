@@ -47,7 +47,7 @@ def _parameters(function: Any) -> tuple[dict[str, Any], list[str]]:
     return defaults, [*(name for name, each in every.items() if "constexpr" in str(each.annotation)), *_OPTIONS]
 
 
-def outside_compiler(launch: Any, *arguments: Any, **named: Any) -> Any:
+def outside_compiler(launch: Any, /, *arguments: Any, **named: Any) -> Any:
     """Keeps torch.compile from tracing into our hooks. Disabling it imports it, so that waits until someone has."""
     return (torch.compiler.disable(launch) if "torch._dynamo" in sys.modules else launch)(*arguments, **named)
 
@@ -62,7 +62,7 @@ def hook_autotuner(hooks: Hooks) -> None:
     hooks.wrap(Autotuner, "run", outside_compiler)
 
 
-def _launch(launch: Any, kernel: Any, *arguments: Any, **named: Any) -> Any:
+def _launch(launch: Any, kernel: Any, /, *arguments: Any, **named: Any) -> Any:
     seen = recorder.current()
     # The engine's own kernels answer queries on another thread, also while a candidate runs.
     if seen is None or kernel.fn.__module__.startswith("kernelscope.engine."):
@@ -95,7 +95,7 @@ def _read(ttir: str) -> tuple[bool, tuple[int, ...]]:
     return bool(tf32), tuple(ranges)
 
 
-def _tune(tune: Any, tuner: Any, *arguments: Any, **named: Any) -> Any:
+def _tune(tune: Any, tuner: Any, /, *arguments: Any, **named: Any) -> Any:
     seen, configs = recorder.current(), list(tuner.configs)
     before = len(seen.launches) if seen else 0
     pinned = recorder.pinned_config(tuner.base_fn.__name__)

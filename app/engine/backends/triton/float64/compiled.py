@@ -37,7 +37,7 @@ _INLINE_ASM = ir.builder.create_inline_asm  # as it is before our hooks refuse i
 _NARROW_SCALARS = ("fp32", "fp16", "bf16")
 
 
-def launch(real: Any, launcher: ShadowLauncher, kernel: Any, *arguments: Any, **named: Any) -> Any:
+def launch(real: Any, launcher: ShadowLauncher, kernel: Any, /, *arguments: Any, **named: Any) -> Any:
     if kernel.is_gluon():
         raise NoFloat64("a kernel is written in Gluon, whose layouts are made for one dtype")
     twin = _twin(kernel, launcher.roundings)
@@ -78,7 +78,7 @@ def _twin(kernel: Any, roundings: Roundings) -> Any:
     return twins[roundings]
 
 
-class _Source(ASTSource):  # type: ignore[misc]
+class _Source(ASTSource):
     def __init__(self, roundings: Roundings, lines: dict[Line, str], kernel: Any, signature: Any, *rest: Any) -> None:
         # The launcher must pass float arguments as float64, while the front end still sees their own dtypes.
         super().__init__(kernel, {name: _widened(each) for name, each in signature.items()}, *rest)

@@ -23,7 +23,7 @@ def widened(launcher: ShadowLauncher) -> Iterator[None]:
         yield
 
 
-def _call(hooks: Widening, real: Any, function: Any, *arguments: Any, **named: Any) -> Any:
+def _call(hooks: Widening, real: Any, function: Any, /, *arguments: Any, **named: Any) -> Any:
     return hooks.call(interpreter.interpreter_semantic, function, partial(real, function, *arguments, **named))
 
 

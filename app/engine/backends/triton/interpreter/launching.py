@@ -44,7 +44,7 @@ _DRIVER = SimpleNamespace(
 )
 
 
-def _launch(original: Any, kernel: Any, *arguments: Any, grid: Any, warmup: bool, **named: Any) -> Any:
+def _launch(original: Any, kernel: Any, /, *arguments: Any, grid: Any, warmup: bool, **named: Any) -> Any:
     if warmup:
         not_emulated("Compiling a kernel ahead of its launch (warmup)")
     if (seen := recorder.current()) and (reason := _would_not_compile(kernel.fn)):
@@ -79,7 +79,7 @@ def _would_not_compile(function: Any) -> str | None:
     return next((f"reads the global {name}, which is not a tl.constexpr" for name in plain), None)
 
 
-def _first_config_wins(tuner: Any, *arguments: Any, **named: Any) -> list[float]:
+def _first_config_wins(tuner: Any, /, *arguments: Any, **named: Any) -> list[float]:
     if seen := recorder.current():
         seen.warn(f"{tuner.base_fn.__name__} ran with its first autotune config only; a GPU may choose another.")
     return [0.0, 0.0, 0.0]
@@ -92,8 +92,8 @@ def _interpreted(function: Any) -> Any:
 
 def _interpret_compiled_kernels(hooks: Hooks) -> None:
     """Interprets the kernels that were defined before our hooks, Triton's own among them."""
-    hooks.set(JITFunction, "run", lambda kernel, *given, **named: _interpreted(kernel.fn).run(*given, **named))
-    hooks.set(JITFunction, "__call__", lambda kernel, *given, **named: _interpreted(kernel.fn)(*given, **named))
+    hooks.set(JITFunction, "run", lambda kernel, /, *given, **named: _interpreted(kernel.fn).run(*given, **named))
+    hooks.set(JITFunction, "__call__", lambda kernel, /, *given, **named: _interpreted(kernel.fn)(*given, **named))
     for name, member in list(vars(tl.tensor).items()):
         if isinstance(member, JITFunction):  # The compiler would bind it, as in x.sum().
             hooks.set(tl.tensor, name, lambda *given, member=member, **named: member(*given, **named))

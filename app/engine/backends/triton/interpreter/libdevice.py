@@ -85,7 +85,7 @@ def _stand_ins() -> dict[Any, dict[str, tuple[Any, Any]]]:
 def install(hooks: Hooks) -> None:
     emulations = {id(real): emulated for functions in _stand_ins().values() for real, emulated in functions.values()}
 
-    def rebind(original: Any, kernel: Any, *arguments: Any, **named: Any) -> Any:
+    def rebind(original: Any, kernel: Any, /, *arguments: Any, **named: Any) -> Any:
         """Replaces the functions that a kernel's module imported by name before our hooks were installed."""
         names = kernel.fn.__globals__
         for name in kernel.fn.__code__.co_names:
