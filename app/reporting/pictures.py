@@ -15,7 +15,7 @@ from kernelscope.reporting.changes import Result
 from kernelscope.reporting.colours import LIGHT, ColourScale
 from kernelscope.reporting.planes import METRICS, Plane, fitting_metric
 from kernelscope.schema import formatting
-from kernelscope.schema.queries import Drift, DriftRequest, ErrorMap, Metric, Tile, TileRequest
+from kernelscope.schema.queries import Drift, DriftRequest, Metric, Tile, TileRequest
 from kernelscope.schema.report import Check
 from kernelscope.worker.client import Querier
 
@@ -50,9 +50,7 @@ def heatmap(
 ) -> Heatmap:
     """Returns the heatmap of one output. In a close-up each cell is one element, and its readout has both values."""
     run, output = result.report.run, result.report.run.output(check.output)
-    error_map = ErrorMap(
-        run.id, output.name, result.candidate, check.against, check.limit, metric or fitting_metric(check.limit)
-    )
+    error_map = check.error_map(run.id, result.candidate, metric or fitting_metric(check.limit))
     plane = Plane.usual(output)
     spans = [(0, size) for size in plane.size]
     if close_up and (worst := check.metrics.worst_index):
@@ -91,7 +89,7 @@ def curves(query: Querier, results: Sequence[tuple[str, Result]], output: str, a
     for number, (name, result) in enumerate(results):
         check, colour = result.judgement.check(output), LIGHT.curves[number % len(LIGHT.curves)]
         assert check
-        error_map = ErrorMap(result.report.run.id, output, result.candidate, check.against, check.limit)
+        error_map = check.error_map(result.report.run.id, result.candidate)
         (curve,) = query(result.report.run, DriftRequest((error_map,), axis), Drift).curves
         found.append((name, colour, "10 4" if number % 2 else "", curve.tile))
         if curve.restarted:

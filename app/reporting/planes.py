@@ -1,13 +1,15 @@
 """What the heatmap shows, as plain data."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Final, Literal, Self
 
-from kernelscope.schema.queries import Metric, Region, Span
-from kernelscope.schema.report import OutputInfo
-from kernelscope.schema.rules import Limit
+from kernelscope.schema.queries import ErrorMap, Metric, Region, Span
+from kernelscope.schema.report import OutputInfo, RunInfo
+from kernelscope.schema.rules import LOGIC_LIMIT, TRUTH, Limit, in_float64
 
-METRICS: dict[Metric, str] = {
+FLOAT64: Final = "float64"
+Measure = Metric | Literal["float64"]  # what a view can be asked to show
+METRICS: dict[Measure, str] = {
     "noise": "error / expected rounding",
     "ratio": "error / limit",
     "differs": "equal or not",
@@ -15,6 +17,7 @@ METRICS: dict[Metric, str] = {
     "relative": "relative error",
     "signed": "signed error",
     "ulp": "error in ULPs",
+    FLOAT64: "float64 difference",
     "actual": "values of",
     "expected": "values of",
 }
@@ -26,9 +29,17 @@ def fitting_metric(limit: Limit) -> Metric:
     return "noise" if limit.noise else "differs" if limit == Limit() else "ratio"
 
 
-def usual_metric(current: Metric, fitting: Metric) -> Metric:
+def usual_metric(current: Measure, fitting: Metric) -> Measure:
     """Returns the metric to show after the rule has changed. One that follows no rule stays."""
     return fitting if current in ("noise", "ratio", "differs") else current
+
+
+def float64_map(run: RunInfo, candidate: str, output: str) -> ErrorMap | str:
+    """Returns the difference between a candidate's float64 run and the truth, or a sentence on why there is none."""
+    if in_float64(candidate) in run.implementations_with(output):
+        return ErrorMap(run.id, output, in_float64(candidate), TRUTH, LOGIC_LIMIT, "absolute")
+    logic = run.implementations[candidate].logic
+    return f"{candidate} has no {output} in float64{f', since {logic.reason}' if logic and logic.reason else ''}."
 
 
 @dataclass(frozen=True)

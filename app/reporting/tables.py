@@ -9,6 +9,7 @@ from msgspec.structs import astuple
 from kernelscope.reporting import changes, wording
 from kernelscope.reporting.changes import Result
 from kernelscope.reporting.code_export import command
+from kernelscope.schema import formatting
 from kernelscope.schema.report import Metrics, Report
 
 _MOST_ROWS, _MOST_DIFF = 20, 60
@@ -38,6 +39,8 @@ def as_markdown(report: Report, notes: str = "", before: Result | None = None, c
         for each in report.findings(judgement):
             where = f" ({_text(each.where)})" if each.where else ""
             lines.append(f"- **{wording.finding_title(each)}**: {_text(each.summary)}{where}")
+        if logic := run.implementations[judgement.candidate].logic:
+            lines.append(f"- Logic: {_text(formatting.logic(logic))}.")
         lines += [f"- ⚠ {_text(each)}" for each in judgement.warnings]
         if checks := sorted(judgement.checks, key=lambda check: not check.failed)[:_MOST_ROWS]:
             shown = [

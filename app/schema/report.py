@@ -12,8 +12,20 @@ from kernelscope.schema.errors import ErrorInfo, Location
 from kernelscope.schema.findings import Diagnosis, Finding
 from kernelscope.schema.launches import Launch
 from kernelscope.schema.machine import CPU, Place
-from kernelscope.schema.queries import ErrorMap
-from kernelscope.schema.rules import NOISE, PUBLISHED, REFERENCE, RULES, ByDtype, Choice, Limit, Rule, Tolerance
+from kernelscope.schema.queries import ErrorMap, Metric
+from kernelscope.schema.rules import (
+    LOGIC_LIMIT,
+    NOISE,
+    PUBLISHED,
+    REFERENCE,
+    RULES,
+    ByDtype,
+    Choice,
+    Limit,
+    Rule,
+    Tolerance,
+    in_float64,
+)
 
 Verdict = Literal["pass", "unsure", "fail", "error"]
 Kind = Literal["stage", "output", "gradient", "input"]
@@ -208,8 +220,8 @@ class Check(Struct, frozen=True):
     def failed(self) -> bool:
         return self.outcome == "fail"
 
-    def error_map(self, run: str, candidate: str) -> ErrorMap:
-        return ErrorMap(run, self.output, self.actual or candidate, self.against, self.limit)
+    def error_map(self, run: str, candidate: str, metric: Metric = "ratio") -> ErrorMap:
+        return ErrorMap(run, self.output, self.actual or candidate, self.against, self.limit, metric)
 
 
 class Judgement(Struct, frozen=True):
@@ -287,6 +299,14 @@ class Report(Struct, frozen=True, tag=True):
         """Returns each output of each candidate, as it was judged."""
         pairs = ((each.candidate, check) for each in self.judgements for check in each.checks)
         return tuple(check.error_map(self.run.id, name) for name, check in pairs)
+
+    def limit_for(self, implementation: str, shown: Check) -> Limit:
+        """Returns the limit by which to draw a result. The reference and the truth take that of the shown check."""
+        if implementation in map(in_float64, self.run.candidates):
+            return LOGIC_LIMIT
+        judgement = self.judgement(implementation)
+        check = (judgement and judgement.check(shown.output)) or shown
+        return Limit(noise=check.limit.noise * self.run.noise[check.output].slack) if check.actual else check.limit
 
     def worst_judgement(self) -> Judgement:
         return next(each for each in self.judgements if each.verdict == self.verdict)

@@ -116,6 +116,10 @@ class Limit(Struct, frozen=True):
         return cls(tolerance.atol, tolerance.rtol, tolerance.relative_to == "candidate")
 
 
+# The limit on a float64 run, whose noise is what constants in fp32 explain. A few runs only estimate that.
+LOGIC_LIMIT = Limit(noise=8.0)
+
+
 def parts(rule: Rule) -> tuple[SingleRule, ...]:
     return rule.rules if isinstance(rule, AllOf) else (rule,)
 

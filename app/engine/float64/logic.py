@@ -15,6 +15,7 @@ from kernelscope.engine.float64.jitter import TableJitter
 from kernelscope.engine.float64.noise import as_rows, ordinary, pooled_spread, rms, row_rms, without_artefacts
 from kernelscope.engine.float64.truth import Truth, in_opposite_pairs, mean_squared_changes
 from kernelscope.schema.report import Logic
+from kernelscope.schema.rules import LOGIC_LIMIT
 
 _FP32_EPS = torch.finfo(torch.float32).eps
 
@@ -38,7 +39,7 @@ def compare_logic(
     differences = {name: _difference(own.values[name], exact[name], truth.values[name]) for name in floats}
     for name in reference.padding.keys() & floats.keys():
         differences[name].masked_fill_(reference.padding[name], 0.0)
-    units = {name: _least_unit(each) for name, each in floats.items()}
+    units = {name: _least_unit(each, truth.cancelled.get(name, 0.0)) for name, each in floats.items()}
 
     def differing() -> list[str]:
         return [name for name in floats if _is_off(differences[name], units[name]).any()]
@@ -73,7 +74,7 @@ def _difference(values: torch.Tensor, exact: torch.Tensor, truth: torch.Tensor) 
 
 
 def _is_off(difference: torch.Tensor, unit: torch.Tensor) -> torch.Tensor:
-    return ~(difference.abs() <= thresholds.LOGIC_LIMIT * unit)
+    return ~(difference.abs() <= LOGIC_LIMIT.noise * unit)
 
 
 def _relative(difference: torch.Tensor, truth: torch.Tensor) -> float | None:
@@ -87,8 +88,8 @@ def _row_sizes(truth: torch.Tensor) -> torch.Tensor:
     return row_rms(rows, ordinary(rows)).expand_as(rows).reshape(truth.shape)
 
 
-def _least_unit(truth: torch.Tensor) -> torch.Tensor:
-    size = truth.abs().nan_to_num(nan=0, posinf=0)
+def _least_unit(truth: torch.Tensor, least_size: float) -> torch.Tensor:
+    size = truth.abs().nan_to_num(nan=0, posinf=0).clamp_min(least_size)
     some = sample(size)[sample(ordinary(truth) & (size > 0))]
     floor = _row_sizes(truth) * thresholds.FLOAT64_OF_ROW
     floor.clamp_min_(some.median().item() * thresholds.FLOAT64_OF_MEDIAN if len(some) else 0.0)

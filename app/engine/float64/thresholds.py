@@ -61,9 +61,7 @@ LARGEST_JUMP = 30
 # Columns are pooled from this many rows on, and magnitudes in up to so many classes of at least so many elements.
 FEWEST_ROWS_FOR_COLUMNS, MOST_MAGNITUDE_CLASSES, SMALLEST_CLASS = 16, 64, 32
 
-# Logic. An element differs in float64 if it is off by this many times what constants in fp32 explain.
-LOGIC_LIMIT = 8.0
-# That is at least this many of fp32's eps of the element.
+# Logic. Constants in fp32 explain at least this many of fp32's eps of an element.
 LEAST_CONSTANT_ERROR = 1 / 4
 # Where terms cancel, float64's own rounding leaves these shares of the row's RMS and of the median element.
 FLOAT64_OF_ROW, FLOAT64_OF_MEDIAN = 1e-14, 1e-12

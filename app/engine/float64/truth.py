@@ -40,6 +40,7 @@ class Truth:
     info: dict[str, NoiseInfo] = field(default_factory=dict)
     rounding: dict[str, Rounding] = field(default_factory=dict)
     high_rms: dict[str, float] = field(default_factory=dict)  # the RMS error that fp32 arithmetic explains
+    cancelled: dict[str, float] = field(default_factory=dict)  # for a sum that is exactly zero, the size of its terms
 
 
 def find_truth(harness: Harness, calls: Calls, reference: Reference) -> Truth | str:
@@ -116,6 +117,10 @@ def _measure(harness: Harness, truth: Truth, baseline: Tensors) -> Truth:
     every_op = spread(
         (Jitter(coarsest / 2, seed, every_op=True) for seed in range(thresholds.EVERY_OP_JITTER_RUNS)), coarsest
     )
+    if work.matmuls and (zeros := [name for name, each in floats.items() if not each.any()]):
+        # Attention over one token has such gradients. No jitter moves them, so the other outputs give the size.
+        sizes = [rms(each, ordinary(each)) for name, each in floats.items() if name not in zeros]
+        truth.cancelled = dict.fromkeys(zeros, min(sizes, default=0.0))
     for name, values in floats.items():
         rounding, own = truth.rounding[name], baseline[name]
         steady = without_artefacts(high.pop(name), values, own, rounding.slack)
@@ -123,6 +128,8 @@ def _measure(harness: Harness, truth: Truth, baseline: Tensors) -> Truth:
         _refuse_if_unexplained(values, own, spreads)
         spreads = spreads if rounding.low else replace(spreads, low=None)
         truth.noise[name], truth.info[name] = expected_error(values, own, spreads, rounding)
+        if name in truth.cancelled:
+            truth.noise[name].clamp_min_(truth.cancelled[name] * (rounding.low or rounding.slack * rounding.high))
         truth.high_rms[name] = rms(spreads.high.sqrt(), ordinary(values))
         truth.values[name] = _with_overflow(values, own)
     return truth

@@ -68,7 +68,8 @@ def _elements(run: Run, error_map: ErrorMap, indices: list[tuple[int, ...]]) -> 
 
     names = run.info.implementations_with(error_map.output)
     picked = {name: values for name in names if (values := pick("values", name)) is not None}
-    noise, unwritten = pick("noise", None), pick("unwritten", error_map.actual)
+    own_noise, unwritten = pick("noise", error_map.actual), pick("unwritten", error_map.actual)
+    noise = pick("noise", None) if own_noise is None else own_noise
     errors = Errors(picked[error_map.expected], picked[error_map.actual], error_map.limit, noise)
     measures = torch.stack([errors.signed, errors.relative, errors.ulp, errors.allowed.double(), errors.ratio], 1)
     return tuple(

@@ -7,14 +7,13 @@ import torch
 
 from kernelscope.engine.compare.blocks import BLOCK_ELEMENTS, sample
 from kernelscope.engine.float64.noise import as_rows
-from kernelscope.engine.float64.thresholds import LOGIC_LIMIT
 from kernelscope.engine.run import Run
 from kernelscope.engine.verdict import thresholds
 from kernelscope.engine.verdict.criterion import Criterion
 from kernelscope.engine.verdict.thresholds import BIAS_LIMIT, ELEMENT_LIMIT, RMS_LIMIT
 from kernelscope.schema.formatting import number, percent
 from kernelscope.schema.report import Metrics, Verdict
-from kernelscope.schema.rules import APPROXIMATE, REFERENCE, TRUTH, Limit, in_float64
+from kernelscope.schema.rules import APPROXIMATE, LOGIC_LIMIT, REFERENCE, TRUTH, Limit, in_float64
 
 
 class Scores(NamedTuple):
@@ -86,8 +85,8 @@ def logic_criteria(run: Run, candidate: str, output: str) -> list[Criterion]:
     logic = run.info.implementations[candidate].logic
     if not logic or output not in logic.differing or run.info.case.precision == APPROXIMATE:
         return []
-    basis = f"in float64, each error ≤ {LOGIC_LIMIT:g}× what constants rounded to fp32 explain"
-    return [Criterion(TRUTH, Limit(noise=LOGIC_LIMIT), basis, actual=in_float64(candidate))]
+    basis = f"in float64, each error ≤ {LOGIC_LIMIT.noise:g}× what constants rounded to fp32 explain"
+    return [Criterion(TRUTH, LOGIC_LIMIT, basis, actual=in_float64(candidate))]
 
 
 def bits(run: Run, implementation: str, output: str) -> float:

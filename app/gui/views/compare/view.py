@@ -122,9 +122,7 @@ class CompareView(View):
     def _error_map(self, result: Result) -> ErrorMap:
         check = result.judgement.check(self.output.value)
         assert check
-        return ErrorMap(
-            result.report.run.id, check.output, result.candidate, check.against, check.limit, self.metric_choice.value
-        )
+        return check.error_map(result.report.run.id, result.candidate, self.metric_choice.value)
 
     def _show_maps(self, *pair: Result) -> None:
         outputs = [each.report.run.output(self.output.value) for each in pair]

@@ -14,7 +14,7 @@ from kernelscope.gui.views.drift.plot import DriftPlot
 from kernelscope.gui.views.drift.tile_image import TileImage
 from kernelscope.gui.widgets.basic import DIM, Dropdown, column, label, log_checkbox, row
 from kernelscope.reporting.colours import ColourScale, Theme
-from kernelscope.reporting.planes import METRICS, Plane, usual_metric
+from kernelscope.reporting.planes import FLOAT64, METRICS, Plane, float64_map, usual_metric
 from kernelscope.reporting.wording import output_titles
 from kernelscope.schema.queries import Drift, DriftRequest, ErrorMap, Region, Tile, TileRequest
 from kernelscope.schema.report import OutputInfo
@@ -36,7 +36,7 @@ class DriftView(View):
         self._by_noise, self._growth_note = True, ""
         self.output, self.axis = Dropdown("Output"), Dropdown("The axis to follow; the worst is taken over the others")
         self.metric_choice = Dropdown(
-            "What to plot", {name: METRICS[name] for name in ("noise", "ratio", "absolute", "relative", "ulp")}
+            "What to plot", {name: METRICS[name] for name in ("noise", "ratio", "absolute", "relative", "ulp", FLOAT64)}
         )
         self.log = log_checkbox()
         self.plot, self.by_channel, self.one_step, self.player = DriftPlot(), TileImage(), TileImage(), Player()
@@ -113,22 +113,28 @@ class DriftView(View):
             self._by_noise = by_noise
             self.metric_choice.choose(usual_metric(self.metric_choice.value, "noise" if by_noise else "ratio"))
         metric = self.metric_choice.value
-        error_maps = tuple(
-            ErrorMap(run.id, output.name, name, c.against, c.limit, metric) for name, c in checks.items()
-        )
+        maps = {
+            name: float64_map(run, name, output.name) if metric == FLOAT64 else check.error_map(run.id, name, metric)
+            for name, check in checks.items()
+        }
+        error_maps = {name: each for name, each in maps.items() if not isinstance(each, str)}
+        if not error_maps:
+            self._show_message(" ".join(map(str, maps.values())))
+            return
         # With an rtol each element has a limit of its own, which only the ratio can show as one line.
         limits = {
-            name: {"ratio": 1.0, "noise": check.limit.noise, "absolute": check.limit.atol}[metric]
+            error_maps[name].actual: {"ratio": 1.0, "noise": check.limit.noise, "absolute": check.limit.atol}[metric]
             for name, check in checks.items()
             if metric == "ratio" or (metric == ("noise" if check.limit.noise else "absolute") and not check.limit.rtol)
         }
-        baseline = ErrorMap(run.id, output.name, REFERENCE, TRUTH, first.limit, metric) if by_noise else None
+        rounded = by_noise and metric != FLOAT64 and not first.actual
+        baseline = ErrorMap(run.id, output.name, REFERENCE, TRUTH, first.limit, metric) if rounded else None
         band = replace(baseline, metric="allowed") if baseline and metric == "absolute" else None
-        request = DriftRequest(error_maps, self.axis.value, band, baseline)
+        request = DriftRequest(tuple(error_maps.values()), self.axis.value, band, baseline)
         query = self.session.query(run, request, Drift)
         self._curve_query.submit(query, partial(self._draw, limits, output.axes[self.axis.value]))
-        self._error_map = next((each for each in error_maps if each.actual == self.session.candidate), error_maps[0])
-        own = checks[self._error_map.actual]
+        shown = next((name for name in error_maps if name == self.session.candidate), next(iter(error_maps)))
+        self._error_map, own = error_maps[shown], checks[shown]
         stepped = self.axis.value == output.step_axis
         self._growth_note = f"{own.growth.summary} " if own.growth and stepped else ""
         if stepped and own.failed and own.growth and own.growth.bad_steps is None:

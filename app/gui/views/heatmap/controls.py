@@ -7,8 +7,7 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QCheckBox, QSpinBox, QWidget
 
 from kernelscope.gui.widgets.basic import Dropdown, button, clear, column, label, log_checkbox, row
-from kernelscope.reporting.planes import METRICS, VALUES, Plane
-from kernelscope.schema.queries import Metric
+from kernelscope.reporting.planes import FLOAT64, METRICS, VALUES, Measure, Plane
 from kernelscope.schema.report import OutputInfo
 
 
@@ -65,10 +64,12 @@ class HeatmapControls(QWidget):
         self.expected.set_options(implementations, expected)
         self._name_values()
 
-    def set_metric(self, metric: Metric) -> None:
+    def set_metric(self, metric: Measure) -> None:
         self.metric_choice.choose(metric)
         self.log.setChecked(self._log_by_kind[metric in VALUES])
         self._name_values()
+        for dropdown in (self.actual, self.expected):
+            dropdown.setEnabled(metric != FLOAT64)  # That measure always holds the candidate to the truth.
         self.metric_changed.emit()
 
     def flip(self) -> None:

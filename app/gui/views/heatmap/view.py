@@ -18,7 +18,7 @@ from kernelscope.gui.views.heatmap.plot import HeatmapPlot
 from kernelscope.gui.widgets.basic import DIM, column, label, row
 from kernelscope.reporting import wording
 from kernelscope.reporting.colours import KEY, ColourScale, Theme
-from kernelscope.reporting.planes import VALUES, Plane, fitting_metric, usual_metric
+from kernelscope.reporting.planes import FLOAT64, VALUES, Plane, fitting_metric, float64_map, usual_metric
 from kernelscope.schema import formatting
 from kernelscope.schema.machine import Place
 from kernelscope.schema.queries import Element, Elements, ErrorMap, Grid, Region, Span, Tile, TileRequest, WorstRequest
@@ -47,7 +47,7 @@ class HeatmapView(View):
             session.latest_query() for _ in range(4)
         )
         self._place = Place()
-        self._judged_against, self._default_metric = REFERENCE, "noise"
+        self._judged_actual, self._judged_against, self._default_metric = "", REFERENCE, "noise"
         self._judged: tuple[str, str] | None = None  # the run and candidate that the controls were set up for
         self._output = OutputInfo("", (), "", ())
         self._selected: Element | None = None
@@ -157,8 +157,9 @@ class HeatmapView(View):
         self._set_error_map(None)
         self.controls.output.choose(name)
         self._judged_against = check.against if check else REFERENCE
+        self._judged_actual = (check and check.actual) or judgement.candidate
         self.controls.set_implementations(
-            report.run.implementations_with(name), judgement.candidate, self._judged_against
+            report.run.implementations_with(name), self._judged_actual, self._judged_against
         )
         if replace(output, dtype="") != replace(self._output, dtype=""):  # Otherwise the zoom and the slices stay.
             self._output, self._selected_index = output, None
@@ -183,9 +184,11 @@ class HeatmapView(View):
         if not (report and judgement):
             return
         own = judgement.check(name)
-        if follow_rule and own and own.against != self._judged_against:
-            self._judged_against = own.against
-            controls.set_implementations(report.run.implementations_with(name), controls.actual.value, own.against)
+        judged = ((own.actual or judgement.candidate), own.against) if own else None
+        if follow_rule and judged and judged != (self._judged_actual, self._judged_against):
+            actual = controls.actual.value if judged[0] == self._judged_actual else judged[0]
+            self._judged_actual, self._judged_against = judged
+            controls.set_implementations(report.run.implementations_with(name), actual, self._judged_against)
         if 0 in self._output.shape or not own:
             self._set_error_map(None)
             self.caption.setText(
@@ -195,9 +198,13 @@ class HeatmapView(View):
         if self._default_metric != (default := fitting_metric(own.limit)):
             self._default_metric = default
             controls.metric_choice.choose(usual_metric(controls.metric_choice.value, default))
-        # A candidate has its own limit. The reference and the truth use that of the shown candidate.
-        chosen = report.judgement(controls.actual.value)
-        limit = ((chosen and chosen.check(name)) or own).limit
+        if controls.metric_choice.value == FLOAT64:
+            found = float64_map(report.run, judgement.candidate, name)
+            self._set_error_map(None if isinstance(found, str) else found)
+            if isinstance(found, str):
+                self.caption.setText(found)
+            return
+        limit = report.limit_for(controls.actual.value, own)
         implementations = controls.actual.value, controls.expected.value
         self._set_error_map(ErrorMap(report.run.id, name, *implementations, limit, controls.metric_choice.value))
 

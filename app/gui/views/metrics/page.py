@@ -4,6 +4,7 @@ from kernelscope.gui.widgets.rich_text import preformatted, section, table
 from kernelscope.reporting import wording
 from kernelscope.reporting.code_export import command
 from kernelscope.reporting.colours import Theme
+from kernelscope.schema import formatting
 from kernelscope.schema.report import Report
 from kernelscope.schema.rules import REFERENCE
 
@@ -58,6 +59,11 @@ def metrics_page(report: Report, output: str, theme: Theme, notes: str) -> str:
 
     about = [
         ("truth", f"none: {run.no_truth}" if run.no_truth else "the reference, run in float64"),
+        *(
+            (f"logic of {name}", formatting.logic(each.logic))
+            for name, each in run.implementations.items()
+            if each.logic
+        ),
         ("device", wording.device(run.environment)),
         ("versions", wording.versions(run.environment)),
     ]
