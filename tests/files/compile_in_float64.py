@@ -21,9 +21,9 @@ H100 = SimpleNamespace(
 
 
 @triton.jit
-def softmax(scores):
-    weights = tl.exp(scores - tl.max(scores, 1)[:, None])
-    return weights / tl.sum(weights, 1)[:, None]
+def softmax(scores, axis: tl.constexpr = 1):
+    weights = tl.exp(scores - tl.max(scores, axis)[:, None])
+    return weights / tl.sum(weights, axis)[:, None]
 
 
 @triton.jit

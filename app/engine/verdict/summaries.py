@@ -16,7 +16,7 @@ def logic_sentence(run: RunInfo, candidate: Implementation, lead: Check) -> str:
     if logic.state == "differs" and run.case.precision == APPROXIMATE:
         return "The approximation is too coarse. "
     if logic.state == "differs":
-        hidden = f", though {run.output(lead.output).dtype} hides it. In float64," if lead.actual else "."
+        hidden = ", though rounding hides it. In float64," if lead.actual else "."
         return f"The logic is wrong{hidden} "
     if any(each.source == "repetition" for each in candidate.findings):  # One run in float64 may miss a race.
         return ""
