@@ -55,6 +55,12 @@ def device():
     return MACHINE.devices[0].id
 
 
+@pytest.fixture
+def normal(device):
+    generator = torch.Generator().manual_seed(0)
+    return lambda *shape, dtype=torch.float32: torch.randn(shape, generator=generator).to(device, dtype)
+
+
 @pytest.fixture(scope="session")
 def file():
     return lambda name: str(FILES / name)

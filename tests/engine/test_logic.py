@@ -29,12 +29,6 @@ def kernels(file):
         return SimpleNamespace(**runpy.run_path(file("float64_kernels.py")))
 
 
-@pytest.fixture
-def normal(device):
-    generator = torch.Generator().manual_seed(0)
-    return lambda *shape, dtype=torch.float32: torch.randn(shape, generator=generator).to(device, dtype)
-
-
 def outcome(report):
     return report.verdict, report.to_dict()["logic"]["state"]
 
@@ -90,8 +84,8 @@ def test_a_fault_in_the_backward_pass_alone(normal):
         def backward(context, gradient):
             return gradient * context.saved_tensors[0] * 2.0002
 
-    report = check(torch.square, Squared.apply, normal(8, 64, dtype=torch.bfloat16), backward=True)
-    assert report.verdict == "fail" and report.to_dict()["logic"]["differing"] == ["input.grad"]
+    report = check(lambda x: x * x, Squared.apply, normal(8, 64, dtype=torch.bfloat16), backward=True)
+    assert report.verdict == "fail" and report.to_dict()["logic"]["differing"] == ["x.grad"]
 
 
 def test_an_approximation_passes_once_declared_unless_it_is_coarse(normal):

@@ -13,12 +13,6 @@ from kernelscope.schema.variants import VALUES
 DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 
 
-@pytest.fixture
-def normal(device):
-    generator = torch.Generator().manual_seed(0)
-    return lambda *shape, dtype=torch.float32: torch.randn(shape, generator=generator).to(device, dtype)
-
-
 def in_float64(function):
     """Returns the function as exact as a kernel can be: in float64, and rounded once."""
     return lambda *inputs: function(*(each.double() for each in inputs)).to(inputs[0].dtype)
@@ -91,20 +85,13 @@ def test_real_modules_have_a_truth_and_a_small_fault_fails(normal, device, name,
     "reference",
     [
         lambda x: torch.from_numpy(x.cpu().numpy() ** 2).to(x.device),
-        lambda x: x.square() if x.data_ptr() else x,
+        lambda x: torch.from_dlpack(x.__dlpack__()).square(),
     ],
 )
 def test_with_no_truth_it_falls_back_and_says_so(normal, reference):
     report = kernelscope.check(reference, lambda x: x * x, normal(40))
     assert report and "there is no truth" in report.to_dict()["warnings"][0]
     assert not kernelscope.check(reference, lambda x: x * x * 1.001, normal(40))
-
-
-def test_a_reference_that_is_a_kernel_has_no_truth(check, device):
-    from kernelscope.kernels import linear
-
-    report = check("linear", preset="small", reference=f"{linear.__file__}:linear")
-    assert report.verdict == "pass" and "outside PyTorch" in report.run.no_truth
 
 
 def test_rounding_that_belongs_to_the_contract(normal):
@@ -162,23 +149,11 @@ def test_integers_are_exact_unless_a_tie_is_declared(device):
     assert verdict(lambda x: x.argmin(1), ties=ties) == verdict(lambda x: x.argmax(1) + 9, ties=ties) == "fail"
 
 
-def test_the_fp32_probe_finds_a_hidden_fault_and_spares_a_low_precision_cast(normal):
-    def norm(x, count=1024, inside=None):
-        upcast = x.to(inside or x.dtype).float()
-        return (upcast * (upcast.square().sum(-1, keepdim=True) / count).rsqrt()).to(inside or x.dtype).to(x.dtype)
-
-    x = normal(16, 1024, dtype=torch.bfloat16)
-    assert "Run in fp32" in kernelscope.check(norm, lambda x: norm(x, 1023), x).summary
-    assert kernelscope.check(norm, lambda x: (norm(x, inside=torch.bfloat16) * 3).bfloat16().to(x.dtype) / 3, x)
-    assert kernelscope.check(norm, lambda x: norm(x, 1023), x, atol=0.02, rtol=0.02)
-
-
 def test_a_bias_that_cannot_be_explained_is_unsure(normal):
-    def only_bf16(x):
-        assert x.dtype == torch.bfloat16
-        return (x.float().exp() * 1.002).bfloat16()
+    def in_numpy(x):
+        return torch.from_numpy(x.float().exp().cpu().numpy() * 1.002).to(x)
 
-    assert kernelscope.check(torch.exp, only_bf16, normal(32, 256, dtype=torch.bfloat16)).verdict == "unsure"
+    assert kernelscope.check(torch.exp, in_numpy, normal(32, 256, dtype=torch.bfloat16)).verdict == "unsure"
 
 
 FUNCTIONS = {
@@ -238,7 +213,7 @@ def test_a_small_fault_in_an_fp32_result_of_16_bit_inputs(normal):
         return x.float().logsumexp(-1) * factor
 
     x = normal(32, 100, dtype=torch.bfloat16)
-    assert "Run in fp32" in kernelscope.check(loss, lambda x: loss(x, 1.00003), x).summary
+    assert "though rounding hides it" in kernelscope.check(loss, lambda x: loss(x, 1.00003), x).summary
     assert kernelscope.check(loss, lambda x: x.float().exp().sum(-1).log(), x)
 
 

@@ -40,10 +40,9 @@ def run_in_float64(
 ) -> Float64Run:
     roundings = (roundings or Roundings())._replace(tf32=not harness.plan.full_precision)
     shadows = Shadows(harness.monitor.tick, jitter, roundings, kept_casts)
-    found = harness.run(call, _plain_ops(shadows), recording(LaunchRecorder(shadows=shadows)), _Calls(shadows), shadows)
-    memory = shadows.memory
+    memory, launches = shadows.memory, recording(LaunchRecorder(shadows=shadows))
+    found = harness.run(call, memory.watching(), _plain_ops(shadows), launches, _Calls(shadows), shadows)
     values = {name: comparable(memory.read(each.detach()), harness.device) for name, each in found.items()}
-    memory.refuse_if_overwritten()
     bits = {name: memory.sources_of([each]) for name, each in found.items()}
     sources = {name: [each for at, each in enumerate(memory.sources) if bits[name] >> at & 1] for name in found}
     memory.release()

@@ -1,6 +1,7 @@
 """Keeps a float64 shadow for each storage that a call touches, and knows where its values have come from."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -99,9 +100,13 @@ class ShadowMemory:
                 bits |= entry.sources
         return bits
 
-    def refuse_if_overwritten(self) -> None:
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Refuses a call in which code that we cannot follow has changed a tensor."""
+        yield
         for storage in list(self._entries) if self._watchful else ():
             self._verify(storage)
+        self._watchful = False
         if any(self._overwritten.values()):
             raise NoFloat64(OUTSIDE)
 

@@ -77,7 +77,8 @@ def _launch(launch: Any, kernel: Any, /, *arguments: Any, **named: Any) -> Any:
         # for tiles that are twice as large.
         caches = vars(kernel).setdefault("_full_precision_caches", defaultdict(kernel.create_binder))
         with patch.dict(os.environ, TRITON_F32_DEFAULT="tf32x3"), patch.object(kernel, "device_caches", caches):
-            compiled = launch(kernel, *arguments, **named | {"num_stages": 1})
+            stages = {} if "num_stages" in kernel.arg_names else {"num_stages": 1}
+            compiled = launch(kernel, *arguments, **named | stages)
     else:
         compiled = launch(kernel, *arguments, **named)
     if hasattr(compiled, "asm") and not named.get("warmup"):
