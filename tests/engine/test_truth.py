@@ -178,7 +178,7 @@ FUNCTIONS = {
 )
 def test_exact_results_never_fail_and_zeros_never_pass(device, name, dtype, values, shape, seed):
     function, x = FUNCTIONS[name], torch.ones(shape, dtype=dtype, device=device)
-    options = {"values": values, "seed": seed}
+    options = {"values": values, "seed": seed, "explain": 0}
     exact = kernelscope.check(function, in_float64(function), x, **options)
     assert exact.verdict != "fail", str(exact)
     if exact.tensor().any():
@@ -195,7 +195,7 @@ def test_one_wrong_element_fails_wherever_it_is(device, dtype, at):
         return y
 
     x, w = torch.randn(112, 256, generator=torch.Generator().manual_seed(0)).to(device, dtype).split([64, 48])
-    (output,) = kernelscope.check(torch.matmul, wrong, x, w.T).to_dict()["outputs"]
+    (output,) = kernelscope.check(torch.matmul, wrong, x, w.T, explain=0).to_dict()["outputs"]
     assert (output["mismatched"], output["worst_index"]) == (1, list(divmod(at, 48)))
 
 
