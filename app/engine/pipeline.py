@@ -125,7 +125,11 @@ class _Pipeline:
                 warnings = (*candidate.observed.warnings_if_failing, _RANDOM)
                 candidate.observed = replace(candidate.observed, warnings_if_failing=warnings)
             if plan.depth != "once":
-                _add_float64(candidate, self._in_float64(name, calls, candidate, reference, truth))
+                coarser = (
+                    {} if isinstance(truth, str) else truth.noise_in_dtypes_of(candidate.outputs, reference.outputs)
+                )
+                result = self._in_float64(name, calls, candidate, reference, truth)
+                _add_float64(candidate, result._replace(noise=coarser | result.noise))
             return candidate
 
         if reason := machine.describe().why_not(plan.loaded.info.candidates[name], plan.case.device):

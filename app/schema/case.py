@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from kernelscope.schema import targets
 from kernelscope.schema.machine import AUTO, Place
 from kernelscope.schema.options import Option, options_of
+from kernelscope.schema.rules import APPROXIMATE
 from kernelscope.schema.sizes import Size, Value
 from kernelscope.schema.variants import AS_GIVEN, LAYOUTS, VALUES
 
@@ -26,6 +27,7 @@ PRECISIONS = {
     "tf32": "It multiplies fp32 matrices in TF32",
     "fp16": "It holds intermediate results in fp16",
     "bf16": "It holds intermediate results in bf16",
+    APPROXIMATE: "Its formula only approximates the reference's, as tanh does erf in GELU",
 }
 
 
@@ -130,6 +132,9 @@ class Case(Struct, frozen=True):
     weights: Annotated[
         str, Option("Values for weights that were left at ones or zeros.", "NAME", label="weights", choices=WEIGHTS)
     ] = AS_GIVEN
+    any_dtype: Annotated[
+        bool, Option("Allow results in another dtype than the reference's.", label="result", unset="may have any dtype")
+    ] = False
 
     def changed(self, **fields: Any) -> Self:
         return replace(self, **fields)

@@ -79,7 +79,7 @@ def test_the_first_stage_that_diverges_is_named_though_later_ones_are_worse(x):
         return stage("c", stage("b", stage("a", x * 2) + slip) * 1 + 100 * slip)
 
     report = kernelscope.check(pipeline, lambda x: pipeline(x, 0.01), x)
-    assert report.to_dict()["first_stage"] == "b" and report.summary.startswith("The first stage to diverge is b (2 of")
+    assert report.to_dict()["first_stage"] == "b" and "The first stage to diverge is b (2 of" in report.summary
     assert "Every stage matches, up to c" in kernelscope.check(pipeline, lambda x: -pipeline(x), x).summary
     silent = kernelscope.check(pipeline, lambda x: x * 2, x)
     assert silent and len(silent.to_dict()["warnings"]) == 3 and stage("outside", x) is x

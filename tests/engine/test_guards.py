@@ -43,12 +43,12 @@ def test_a_harmless_load_is_a_warning_in_the_interpreter(check, device):
     assert judgement.verdict == "pass" and ("past the end of x_ptr" in str(judgement.warnings)) == (device == "cpu")
 
 
-def test_tf32_passes_once_declared_and_the_probe_leaves_it_on(check):
+def test_tf32_passes_once_declared_and_hides_no_fault(check):
     assert check("silent_tf32", preset="small", precision="tf32").verdict == "pass"
     assert check("short_reduction", preset="small", dtype="fp32", precision="tf32").verdict == "fail"
 
 
-def test_the_probe_does_not_change_how_a_kernel_compiles(device):
+def test_the_float64_run_does_not_change_how_a_kernel_compiles(device):
     from kernelscope.kernels.faulty.matmul import silent_tf32
 
     def scaled(x, weight):

@@ -222,3 +222,16 @@ def test_the_compiler_builds_in_float64_and_into_a_cache_of_its_own(file, tmp_pa
         "users": [False],
         "ours": [True] * 3,
     }
+
+
+@pytest.mark.parametrize(("taken", "returned"), [(torch.bfloat16, torch.float32), (torch.float32, torch.float16)])
+def test_a_result_of_another_dtype_fails_and_says_whether_its_values_are_right(normal, taken, returned):
+    def candidate(x, factor=1.0):
+        return (x.float().exp() * factor).to(returned)
+
+    x = normal(16, 64, dtype=taken)
+    report = check(torch.exp, candidate, x)
+    assert report.verdict == "fail" and "Its values are right, and --any-dtype allows" in report.summary
+    assert check(torch.exp, candidate, x, any_dtype=True).verdict == "pass"
+    assert "are wrong too" in check(torch.exp, partial(candidate, factor=1.001), x).summary
+    assert check(torch.exp, partial(candidate, factor=1.001), x, any_dtype=True).verdict == "fail"

@@ -225,8 +225,10 @@ class Contract:
         if {dtype, info.dtype} in ({"bf16", "uint16"}, {"bf16", "int16"}):
             outputs.warnings.append(f"{info.name} is bf16 in one result and integers in the other. Are those raw bits?")
         # A kernel may well hold a stage or a running mean in fp32, and saved tensors come in whatever the chip wrote.
-        if dtype != info.dtype and info.kind != "stage" and info.name not in self.running and not self._loaded.saved:
-            outputs.violates(f"{info.name} has the dtype {dtype}, not {info.dtype}.")
+        is_free = info.kind == "stage" or info.name in self.running or self._loaded.saved or self._plan.case.any_dtype
+        if dtype != info.dtype and not is_free:
+            summary = f"{info.name} has the dtype {dtype}, not {info.dtype}."
+            outputs.findings.append(Finding(OTHER, summary, output=info.name, source="contract"))
 
     def _changed_buffers(self, result: CallResult) -> Tensors:
         found = {f"{key} (input)" if key in self._returned else key: result.arguments[key] for key in self._buffers}

@@ -12,6 +12,8 @@ from kernelscope.engine.backends.hooks import Hooks
 from kernelscope.engine.backends.recorder import LaunchRecorder, recording
 from kernelscope.engine.backends.shadow_launch import NoFloat64, Roundings
 from kernelscope.engine.common.conversion import Tensors, comparable
+from kernelscope.engine.common.nested import tensors_in
+from kernelscope.engine.common.tensors import copy_inputs
 from kernelscope.engine.common.torch_internals import FunctionMode, private, without_modes
 from kernelscope.engine.execution.harness import Harness
 from kernelscope.engine.float64.jitter import Jitter, Source
@@ -41,7 +43,10 @@ def run_in_float64(
     roundings = (roundings or Roundings())._replace(tf32=not harness.plan.full_precision)
     shadows = Shadows(harness.monitor.tick, jitter, roundings, kept_casts)
     memory, launches = shadows.memory, recording(LaunchRecorder(shadows=shadows))
-    found = harness.run(call, memory.watching(), _plain_ops(shadows), launches, _Calls(shadows), shadows)
+    call = call.with_inputs(copy_inputs(call.inputs))
+    for tensor in tensors_in([call.inputs, call.weights()]):
+        memory.watch(tensor)
+    found = harness.run_in_place(call, memory.watching(), _plain_ops(shadows), launches, _Calls(shadows), shadows)
     values = {name: comparable(memory.read(each.detach()), harness.device) for name, each in found.items()}
     bits = {name: memory.sources_of([each]) for name, each in found.items()}
     sources = {name: [each for at, each in enumerate(memory.sources) if bits[name] >> at & 1] for name in found}

@@ -27,7 +27,7 @@ class OwnRounding:
     ) -> None:
         self._exact, self._work, self._again = own.values, own.seen.work, again
         self._real, self._truth, self._reference = real, truth, reference
-        self.noise: Tensors = {}
+        self.noise = truth.noise_in_dtypes_of(real, reference)
         self.by_operands: list[str] = []  # the outputs that keep fewer bits than their dtype, for an honest reason
         self._names = [name for name in truth.noise if name in own.values and name in real]
         self._names = [name for name in self._names if real[name].is_floating_point()]
@@ -88,7 +88,10 @@ class OwnRounding:
 
     def _least_error(self, name: str, declared: bool) -> float:
         """Returns the RMS error that no kernel need beat."""
-        truth, dtype = self._truth, torch.finfo(self._reference[name].dtype)
+        truth = self._truth
+        dtype = max(
+            (torch.finfo(each[name].dtype) for each in (self._reference, self._real)), key=lambda each: each.eps
+        )
         last = thresholds.NEAREST_RMS * dtype.eps * max(self._size(name), dtype.smallest_normal)
         allowed = self._rms(name, truth.noise[name].double()) * truth.info[name].slack
         only_fp32 = not truth.rounding[name].low and dtype.bits > 16

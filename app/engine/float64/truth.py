@@ -42,6 +42,17 @@ class Truth:
     high_rms: dict[str, float] = field(default_factory=dict)  # the RMS error that fp32 arithmetic explains
     cancelled: dict[str, float] = field(default_factory=dict)  # for a sum that is exactly zero, the size of its terms
 
+    def noise_in_dtypes_of(self, results: Tensors, reference: Tensors) -> Tensors:
+        """Returns the noise of those results whose dtype is coarser than the reference's."""
+        found = {}
+        for name in (name for name in self.noise if name in results and results[name].is_floating_point()):
+            own, noise = torch.finfo(results[name].dtype), self.noise[name]
+            if own.eps > torch.finfo(reference[name].dtype).eps:
+                size = self.values[name].abs().nan_to_num(nan=0, posinf=0).clamp_min(own.smallest_normal)
+                last = size * (own.eps * thresholds.LAST_ROUNDING / self.info[name].slack)
+                found[name] = torch.maximum(noise, last.to(noise.dtype))
+        return found
+
 
 def find_truth(harness: Harness, calls: Calls, reference: Reference) -> Truth | str:
     """Returns the truth, or why there is none."""

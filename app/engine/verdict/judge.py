@@ -56,7 +56,7 @@ def _failure(run: Run, candidate: Implementation, judgement: Judgement) -> Judge
     judgement = replace(judgement, verdict="fail", warnings=warnings, first_stage=first.output if first else None)
     lead = judgement.worst_check()
     if candidate.violations or lead is None:
-        return replace(judgement, summary=candidate.violations[0].summary)
+        return replace(judgement, summary=summaries.of_violation(candidate, judgement))
     summary = summaries.logic_sentence(run.info, candidate, lead) + summaries.stage_sentence(stages, first)
     summary += lead.remark or summaries.mismatch_sentence(run.info.output(lead.output), lead)
     if others := [check.output for check in judgement.checks if check.failed and check is not lead]:

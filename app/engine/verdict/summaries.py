@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from kernelscope.engine.verdict import thresholds
-from kernelscope.schema.formatting import bits, number, percent, place, ratio
-from kernelscope.schema.report import Check, Implementation, OutputInfo, RunInfo
+from kernelscope.schema.formatting import bits, number, percent, place, ratio, some
+from kernelscope.schema.report import Check, Implementation, Judgement, OutputInfo, RunInfo
 from kernelscope.schema.rules import APPROXIMATE, Limit
 
 
@@ -25,6 +25,16 @@ def logic_sentence(run: RunInfo, candidate: Implementation, lead: Check) -> str:
     if lead.limit.noise and lead.metrics.mismatched:
         return "The logic is right in float64, but the result is further off than its own roundings explain. "
     return "The logic is right. "
+
+
+def of_violation(candidate: Implementation, judgement: Judgement) -> str:
+    """Returns the first violation. If only dtypes are wrong, it also says whether the values are right."""
+    violations = candidate.violations
+    if not all(each.source == "contract" and judgement.check(each.output or "") for each in violations):
+        return violations[0].summary
+    if wrong := [each.output for each in judgement.checks if each.failed]:
+        return f"{violations[0].summary} The values of {some(wrong)} are wrong too."
+    return f"{violations[0].summary} Its values are right, and --any-dtype allows the dtype."
 
 
 def of_pass(run: RunInfo, candidate: Implementation, checks: tuple[Check, ...]) -> str:
