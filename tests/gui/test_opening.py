@@ -135,7 +135,8 @@ def test_a_list_of_cases_lands_on_the_one_that_fails(user, path):
     cases = "def get_inputs_dyn_list(): return [[torch.zeros(2)], [torch.ones(3)], [torch.zeros(4)]]"
     path.write_text(MODELS + cases)
     drop(user, path)
-    assert [entry.verdict for entry in user.session.history.entries] == ["pass", "fail", "pass"]
+    # Zeros hide the fault, and other values in their place show it.
+    assert [entry.verdict for entry in user.session.history.entries] == ["unsure", "fail", "unsure"]
     assert user.verdict[0] == "FAIL"
     assert user.form.preset.currentText() == "all 3 cases"
 

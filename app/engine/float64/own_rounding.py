@@ -154,11 +154,17 @@ class OwnRounding:
         for in_fp32 in (False, True):
             group = [line for line, rounds_to in lines.items() if (rounds_to == "fp32") == in_fp32 and line != NO_LINE]
             try:
-                error = error_of(group) if group else 0.0
-                while len(group) > 1 and error >= thresholds.EXPLAINING_SHARE * size:
+                error, measured = size, False
+                while len(group) > 1:
                     first, second = group[: len(group) // 2], group[len(group) // 2 :]
                     part = error_of(first)
-                    group, error = (first, part) if part >= error / math.sqrt(2) else (second, error_of(second))
+                    if not (measured := part >= thresholds.EXPLAINING_SHARE * error):
+                        group = second  # It must hold the rest, and needs no run of its own.
+                    elif part >= error / math.sqrt(2) or (rest := error_of(second)) <= part:
+                        group, error = first, part
+                    else:
+                        group, error = second, rest
+                error = error if measured else error_of(group) if group else 0.0
             except TimeoutError:
                 return None
             if error >= thresholds.EXPLAINING_SHARE * size:

@@ -165,7 +165,7 @@ class Shadows(DispatchMode):
     def _is_chosen(self, name: str, dtype: torch.dtype) -> bool:
         if not self.roundings.by_line or dtype == torch.float64:
             return False
-        if self.roundings.casts_only and name not in ("_to_copy", "copy"):
+        if (self.roundings.casts_only or name in MOVES) and name not in ("_to_copy", "copy"):
             return False
         note_rounding(self.lines, line := running_line(within="run_in_float64"), short_name(dtype))
         return self.roundings.everything or line in self.roundings.lines

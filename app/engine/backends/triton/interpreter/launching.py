@@ -4,6 +4,9 @@ import ast
 import dis
 import inspect
 import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
@@ -61,10 +64,25 @@ def _interpret(original: Any, kernel: Any, launch: Launch, arguments: tuple[Any,
     core = dict(vars(tl.core))
     try:
         # A GPU overflows silently, and masked lanes divide by zero all the time.
-        with np.errstate(all="ignore"), checking(kernel, given, launch):
+        with np.errstate(all="ignore"), checking(kernel, given, launch), _patching_once():
             return original(kernel, *arguments, grid=launch.grid, warmup=False, **named)
     finally:
         vars(tl.core).update(core)  # The interpreter leaves it patched after a call such as tl.sum.
+
+
+@contextmanager
+def _patching_once() -> Iterator[None]:
+    """Spares each call of a device function from patching the language again, which takes milliseconds."""
+    scopes: dict[int, Any] = {}
+
+    def patch(original: Any, function: Any) -> Any:
+        if (module := id(function.__globals__)) not in scopes:
+            scopes[module] = original(function)
+        return scopes[module]
+
+    with Hooks() as hooks:
+        hooks.wrap(interpreter, "_patch_lang", patch)
+        yield
 
 
 @lru_cache(256)
@@ -102,6 +120,9 @@ def _interpret_compiled_kernels(hooks: Hooks) -> None:
 def install(hooks: Hooks) -> None:
     hooks.wrap(interpreter.InterpretedFunction, "run", _launch)
     hooks.wrap(interpreter.InterpretedFunction, "run", launches.outside_compiler)
+    # The check for integer overflow triples the cost of each index, and only a debugging build acts on it.
+    builder = interpreter.interpreter_builder
+    hooks.set(builder, "options", replace(builder.options, sanitize_overflow=builder.options.debug))
     hooks.set(Autotuner, "_bench", _first_config_wins)
     hooks.set(Builder, "create_inline_asm", lambda *_: not_emulated("Inline assembly"))
     hooks.set(Builder, "create_extern_elementwise", lambda *_: not_emulated("An external function"))
