@@ -120,6 +120,17 @@ def test_a_result_that_is_the_error_of_a_cast_keeps_the_cast(normal):
     assert (verdict(split, split, x), verdict(split, lambda x: (split(x)[0], x * 0), x)) == ("pass", "fail")
 
 
+def test_what_padding_holds_is_not_taken_for_noise(normal):
+    leftovers = iter((normal(99, 8, 24) * 10).exp())
+
+    def padded(x):
+        return torch.cat([x.exp(), next(leftovers)], 1)
+
+    x, options = normal(8, 40), {"padding": "out[:, 40:]"}
+    assert verdict(padded, lambda x: F.pad(x.exp(), (0, 24)), x, **options) == "pass"
+    assert verdict(padded, lambda x: F.pad(x.exp() * 1.001, (0, 24)), x, **options) == "fail"
+
+
 def test_an_argument_beside_the_data_loosens_nothing(normal):
     def in_bf16(x, weight):
         return (x.bfloat16() @ weight.bfloat16()).float()

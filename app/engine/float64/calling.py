@@ -15,7 +15,9 @@ from kernelscope.engine.common.conversion import Tensors, comparable
 from kernelscope.engine.common.nested import tensors_in
 from kernelscope.engine.common.tensors import copy_inputs
 from kernelscope.engine.common.torch_internals import FunctionMode, private, without_modes
+from kernelscope.engine.execution.guards.padding import with_values
 from kernelscope.engine.execution.harness import Harness
+from kernelscope.engine.execution.reference import Reference
 from kernelscope.engine.float64.jitter import Jitter, Source
 from kernelscope.engine.float64.shadow_memory import OUTSIDE
 from kernelscope.engine.float64.shadows import Shadows
@@ -36,6 +38,7 @@ class Float64Run(NamedTuple):
 def run_in_float64(
     harness: Harness,
     call: Call,
+    reference: Reference,
     jitter: Jitter | None = None,
     roundings: Roundings | None = None,
     kept_casts: str = "declared",
@@ -48,6 +51,9 @@ def run_in_float64(
         memory.watch(tensor)
     found = harness.run_in_place(call, memory.watching(), _plain_ops(shadows), launches, _Calls(shadows), shadows)
     values = {name: comparable(memory.read(each.detach()), harness.device) for name, each in found.items()}
+    for name, mask in reference.padding.items():  # What lies there is left over, and would pass for a spread.
+        if name in values and values[name].shape == mask.shape:
+            values[name] = with_values(values[name], mask, reference.outputs[name])
     bits = {name: memory.sources_of([each]) for name, each in found.items()}
     sources = {name: [each for at, each in enumerate(memory.sources) if bits[name] >> at & 1] for name in found}
     memory.release()

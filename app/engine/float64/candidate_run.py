@@ -62,7 +62,7 @@ def _examine(
     def again(jitter: Jitter | None = None, roundings: Roundings | None = None) -> Float64Run:
         call = calls.build(name)  # A new instance makes under the shadows what it would cache.
         call = replace_fields(call, state=replace_fields(call.state, configs=configs))
-        return run_in_float64(harness, call, jitter, roundings, kept_casts="none")
+        return run_in_float64(harness, call, reference, jitter, roundings, kept_casts="none")
 
     own = again()
     logic, values, units = compare_logic(own, again, real, truth, reference)

@@ -37,8 +37,6 @@ def compare_logic(
     names = [name for name in real if name in own.values and own.values[name].shape == real[name].shape]
     floats = {name: exact[name] for name in names if name in truth.noise and real[name].is_floating_point()}
     differences = {name: _difference(own.values[name], exact[name], truth.values[name]) for name in floats}
-    for name in reference.padding.keys() & floats.keys():
-        differences[name].masked_fill_(reference.padding[name], 0.0)
     units = {name: _least_unit(each, truth.cancelled.get(name, 0.0)) for name, each in floats.items()}
 
     def differing() -> list[str]:

@@ -17,8 +17,8 @@ APPROXIMATION = 2**-7
 DATA_SHARE = 1 / 8
 # Hopper's fp8 tensor cores cut sums to 14 bits. They are off by this share of a sum, times the root of its length.
 FP8_PRODUCT_ERROR = 0.75 * 2**-13
-# cuDNN may convolve by Winograd's transform or by an FFT, which keep about 18 bits in fp32.
-CONVOLUTION_ERROR = 2**-17
+# cuDNN may convolve by Winograd's transform or by an FFT, which keep about 18 bits in fp32, and fewer at the corners.
+CONVOLUTION_ERROR = 2**-16
 # Each TF32 product in a chain adds a bias in the same direction. Past this many, they are mostly side by side.
 MOST_CHAINED_MATMULS = 4
 

@@ -11,7 +11,6 @@ from kernelscope.engine.backends.shadow_launch import NoFloat64
 from kernelscope.engine.common.conversion import Tensors
 from kernelscope.engine.common.nested import tensors_in
 from kernelscope.engine.common.tensors import copy_inputs, main_dtype
-from kernelscope.engine.execution.guards.padding import with_values
 from kernelscope.engine.execution.harness import Conditions, Harness
 from kernelscope.engine.execution.reference import Reference
 from kernelscope.engine.float64 import thresholds
@@ -63,20 +62,17 @@ def find_truth(harness: Harness, calls: Calls, reference: Reference) -> Truth | 
 
     def again(jitter: Jitter | None = None, kept_casts: str = "declared") -> Float64Run:
         call = calls.build(REFERENCE) if reference.stateful else reference.call
-        return run_in_float64(harness, call, jitter, kept_casts=kept_casts)
+        return run_in_float64(harness, call, reference, jitter, kept_casts=kept_casts)
 
     try:
         with reference.call.state.sandbox.entered():  # This spares each of the many calls its own entry.
-            truth = _measure(harness, _first_run(again, reference.outputs), reference.outputs)
+            return _measure(harness, _first_run(again, reference.outputs), reference.outputs)
     except NoFloat64 as reason:
         return f"the reference cannot be run in float64: {reason}"
     except (MemoryError, torch.OutOfMemoryError):
         return OUT_OF_MEMORY
     except Exception as error:  # It ran as written a moment ago, so this is no fault of the user's.
         return f"the reference cannot be followed in float64 ({type(error).__name__}: {error})"
-    for key, mask in reference.padding.items():
-        truth.values[key] = with_values(truth.values[key], mask, reference.outputs[key])
-    return truth
 
 
 def mean_squared_changes(runs: Iterable[Float64Run], values: Tensors) -> Tensors:
