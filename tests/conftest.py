@@ -101,9 +101,9 @@ def run():
 def checked():
     """A case's report and run, from this process. Experiments are run for up to `explain` seconds."""
 
-    def checked(target, explain=0, **case):
+    def checked(target, explain=0, depth="full", **case):
         with checking.engine_scope(case := Case(target, **case)):
-            report, execution = checking.check(checking.prepare(case, Monitor()), Monitor())
+            report, execution = checking.check(checking.prepare(case, Monitor(), depth), Monitor())
             due = report.awaiting_experiments() if explain else ()
             diagnoses = {name: run_experiments(execution, name, report.diagnoses[name], explain) for name in due}
             return report.with_diagnoses(diagnoses), execution.run

@@ -180,7 +180,7 @@ def test_other_peoples_rules(wrong, by, passing):
 
     x = torch.ones(1000)
     assert {
-        rule for rule in THIRD_PARTY_RULES if kernelscope.check(lambda x: x * 1, candidate, x, rule=rule)
+        rule for rule in THIRD_PARTY_RULES if kernelscope.check(lambda x: x * 1, candidate, x, rule=rule, explain=0)
     } == passing
 
 

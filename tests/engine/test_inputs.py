@@ -59,7 +59,7 @@ def test_layouts_keep_the_values(seen, layout, memory):
 )
 @pytest.mark.parametrize("target", ["paged_gather", "cross_entropy"])
 def test_built_in_ops_take_every_variant(check, target, variant):
-    report = check(target, preset="small", dtype="bf16", **variant)
+    report = check(target, depth="verdict", preset="small", dtype="bf16", **variant)
     assert report.verdict == "pass", report.judgements[0].summary
 
 

@@ -140,10 +140,10 @@ def test_unwritten_elements_are_drawn_as_such_and_declarations_are_in_the_form(u
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("metric", ["noise", "absolute"])
-def test_drift_has_a_noise_band(user, metric):
+def test_drift_has_a_noise_band(user):
     user.run("drifting_state")
     user.results.tabs.setCurrentWidget(user.results.drift)
-    user.pick(user.results.drift.metric_choice, metric)
-    curves = {each.name(): each.yData for each in user.results.drift.plot.listDataItems()}
-    assert (curves["reference"] < curves["noise band"]).all() and curves["triton"][-1] > curves["noise band"][-1]
+    for metric in ("noise", "absolute"):
+        user.pick(user.results.drift.metric_choice, metric)
+        curves = {each.name(): each.yData for each in user.results.drift.plot.listDataItems()}
+        assert (curves["reference"] < curves["noise band"]).all() and curves["triton"][-1] > curves["noise band"][-1]

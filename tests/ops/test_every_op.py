@@ -34,7 +34,7 @@ def cases(ops):
 
 @pytest.mark.parametrize(("op", "preset", "dtype"), list(cases(OPS)))
 def test_right_ops_pass_and_faulty_ones_fail(checked, device, op, preset, dtype):
-    report, result = checked(op.name, preset=preset, dtype=dtype)
+    report, result = checked(op.name, depth="verdict", preset=preset, dtype=dtype)
     runnable = [name for name, needs in op.candidates.items() if device != "cpu" or "gpu" not in needs]
     runnable = [name for name in runnable if name not in op.spare]
     verdicts = {each.candidate: each.verdict for each in report.judgements}
@@ -43,6 +43,8 @@ def test_right_ops_pass_and_faulty_ones_fail(checked, device, op, preset, dtype)
     assert all(bool(report.findings(each)) == (expected == "fail") for each in report.judgements)
     if result.info.published and not op.gallery:
         assert judge(result, "published").verdict == "pass"
+    if preset == "small" and not op.gallery:
+        assert set(verdicts_with_injected_faults(result)) == {"fail"}
 
 
 @pytest.mark.parametrize("op", RIGHT, ids=lambda op: op.name)
@@ -60,11 +62,7 @@ def test_the_record_is_complete_and_true(run, op):
                 assert length == evaluate(axes[axis] if isinstance(axes, dict) else axis, sizes)
 
 
-@pytest.mark.parametrize(
-    ("op", "dtype"), [pytest.param(op, each, id=f"{op.name}-{each}") for op in RIGHT for each in op.dtypes]
-)
-def test_an_output_with_an_injected_fault_fails(run, op, dtype):
-    result = run(op.name, preset="small", dtype=dtype, candidates=("triton",))
+def verdicts_with_injected_faults(result):
     for output in result.info.outputs:
         right = result.values("triton", output.name)
         one_off = right.clone()
@@ -72,7 +70,7 @@ def test_an_output_with_an_injected_fault_fails(run, op, dtype):
         by = right.view(-1)[finite].abs().max() / 2 if right.is_floating_point() else 1
         one_off.view(-1)[finite.nonzero()[-1]] += by
         for faulty in (torch.zeros_like(right), one_off):
-            assert judge(result.with_values("triton", output.name, faulty)).verdict == "fail"
+            yield judge(result.with_values("triton", output.name, faulty)).judgement("triton").verdict
 
 
 @pytest.mark.parametrize("op", RIGHT, ids=lambda op: op.name)
@@ -85,14 +83,15 @@ def test_random_valid_sizes_pass(check, op, data):
             sizes[name] = data.draw(st.integers(size.minimum, sizes[name]), label=name)
             if read_sizes(op.sizes, op.requires, sizes)[1]:
                 sizes[name] = op.presets["ragged"].sizes[name]
-    report = check(op.name, preset="ragged", sizes=sizes, dtype="fp32", seed=data.draw(st.integers(0, 99)))
+    seed = data.draw(st.integers(0, 99))
+    report = check(op.name, depth="verdict", preset="ragged", sizes=sizes, dtype="fp32", seed=seed)
     assert report.verdict == "pass", [each.summary for each in report.judgements]
 
 
 @pytest.mark.parametrize("op", [op for op in OPS if op.family == FAULTY], ids=lambda op: op.name)
 def test_each_faulty_kernel_has_a_fixed_version(check, device, op):
     for dtype in op.dtypes[: 1 if device == "cpu" else None]:
-        assert check(op.name, dtype=dtype, candidates=("fixed",)).verdict == "pass"
+        assert check(op.name, depth="verdict", dtype=dtype, candidates=("fixed",)).verdict == "pass"
 
 
 def test_the_lost_tail_is_only_the_tail(check):
@@ -100,5 +99,5 @@ def test_the_lost_tail_is_only_the_tail(check):
 
 
 def test_the_drifting_state_starts_within_its_limit(check):
-    (judgement,) = check("drifting_state", preset="small").judgements
+    (judgement,) = check("drifting_state", depth="verdict", preset="small").judgements
     assert all(0 < each.first_step < 48 for each in judgement.checks)
