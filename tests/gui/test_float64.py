@@ -13,8 +13,9 @@ def test_a_fault_that_rounding_hides_is_shown_from_the_float64_run(user):
     assert user.verdict[1].startswith("The logic is wrong, though rounding hides it.")
     controls = user.heatmap.controls
     assert controls.actual.value == "triton in float64" and user.plot.tile.over.numpy().all()
+    assert "float64" in user.element and user.element.count("0x") == 2
     user.pick(controls.actual, "triton")
-    assert not user.plot.tile.over.numpy().any()
+    assert not user.plot.tile.over.numpy().any() and "float64" not in user.element
     user.pick(controls.metric_choice, "float64")
     assert 1e-4 < user.plot.tile.peak < 1e-2 and not controls.actual.isEnabled()
 

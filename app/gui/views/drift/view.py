@@ -187,9 +187,9 @@ class DriftView(View):
         self.caption.setText(text)
 
     def _draw(self, limits: dict[str, float], axis: str, drift: Drift) -> None:
-        self.plot.draw(
-            drift, limits, axis, self.metric_choice.currentText().replace("expected ", ""), self.log.isChecked()
-        )
+        shortened = {"noise": "error / rounding", FLOAT64: "float64 error"}  # The axis has little room.
+        title = shortened.get(self.metric_choice.value, self.metric_choice.currentText())
+        self.plot.draw(drift, limits, axis, title, self.log.isChecked())
         outcomes = (
             f"✓ {curve.candidate} stays within the limit."
             if curve.first_over is None

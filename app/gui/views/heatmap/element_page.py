@@ -5,7 +5,7 @@ from html import escape
 from kernelscope.reporting.colours import Theme
 from kernelscope.schema import formatting
 from kernelscope.schema.queries import Element
-from kernelscope.schema.rules import REFERENCE, TRUTH
+from kernelscope.schema.rules import REFERENCE, TRUTH, in_float64
 
 _MEANINGS = {
     "error": "Actual minus expected; a ULP is one step of the dtype at the expected value",
@@ -21,10 +21,12 @@ def element_page(title: str, element: Element, theme: Theme, pair: tuple[str, st
     rows = ""
     for implementation in dict.fromkeys([*pair, *values]):
         reading = values[implementation]
-        if implementation == TRUTH:  # Its 64 bits would crowd out the others.
-            rows += (
-                f"<tr><td>{implementation}</td><td colspan=2 style='white-space: pre'><b>{reading.value}</b></td></tr>"
-            )
+        is_float64_run = implementation in map(in_float64, values)
+        if is_float64_run and implementation not in pair:
+            continue
+        if implementation == TRUTH or is_float64_run:  # Their 64 bits would crowd out the others.
+            name = "float64" if is_float64_run else TRUTH
+            rows += f"<tr><td>{name}</td><td colspan=2 style='white-space: pre'><b>{reading.value}</b></td></tr>"
             continue
         value = f"<td style='white-space: pre'><b>{reading.value}</b></td>"
         rows += f"<tr><td>{escape(implementation)}</td>{value}<td align=right>{reading.hex}</td></tr>"
