@@ -72,7 +72,10 @@ def test_real_modules_have_a_truth_and_a_small_fault_fails(normal, device, name,
     before = {key: each.clone() for key, each in module.state_dict().items()}
     report = kernelscope.check(module, lambda x: module(x * 3 / 3), x, backward=backward)
     assert report and not report.to_dict()["warnings"], str(report)
-    assert all(each["against"] == "truth" for each in report.to_dict()["outputs"] if each["dtype"] == "fp32")
+    # A function has no buffers of its own, so those are compared only between modules.
+    outputs = [each for each in report.to_dict()["outputs"] if not each["name"].endswith("(buffer)")]
+    outputs += [each for each in kernelscope.check(module, module, x).to_dict()["outputs"] if each["dtype"] == "fp32"]
+    assert all(each["against"] == "truth" for each in outputs)
     assert kernelscope.check(module, lambda x: module(x.half().float()), x).verdict == "fail"
     assert kernelscope.check(module, module, x) and all(
         torch.equal(each, module.state_dict()[key])
