@@ -6,7 +6,6 @@ from typing import Any
 import torch
 
 from kernelscope import Candidate, Draw, Op, Preset, Size
-from kernelscope.references.not_upcast import with_baseline
 from kernelscope.schema.ops import FIXED, FIXED_ALIAS
 
 Tensor = torch.Tensor
@@ -58,7 +57,7 @@ def entries(contracts: str) -> Callable[..., Op]:
         name: str, summary: str, reference: Callable[..., Tensor], inputs: Callable[..., Any], sizes: Sizes, **more: Any
     ) -> Op:
         more.setdefault("outputs", {"y": _AXES[next(iter(sizes))]})
-        op = Op(
+        return Op(
             name=name,
             family=FAULTY if ".faulty." in contracts else AWKWARD,
             summary=summary,
@@ -72,7 +71,6 @@ def entries(contracts: str) -> Callable[..., Op]:
             candidates=candidates(name, f"{contracts.replace('references', 'kernels')}:{name}"),
             **more,
         )
-        return with_baseline(op) if reference in _UPCASTING else op
 
     return entry
 
@@ -119,6 +117,3 @@ def causal_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     future = torch.ones_like(scores, dtype=torch.bool).triu(1)
     weights: Tensor = scores.masked_fill(future, -torch.inf).softmax(-1)
     return (weights @ v.float()).to(q.dtype)
-
-
-_UPCASTING = (rms_norm, running_total, tiny_exp, causal_attention)

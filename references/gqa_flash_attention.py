@@ -5,7 +5,6 @@ import torch
 from kernelscope import Draw, Op, Size
 from kernelscope.references.common import HALF_FIRST, Inputs, in_triton, presets, upcast
 from kernelscope.references.gradients import with_gradients
-from kernelscope.references.not_upcast import with_baseline
 
 Tensor = torch.Tensor
 
@@ -38,7 +37,7 @@ def _large_scores(given: Inputs) -> None:
 _QUERIES = {"B": "B", "H": "HKV * G", "T": "T", "D": "D"}
 _KEYS = ("B", "HKV", "T", "D")
 
-_OP = Op(
+OP = Op(
     name="gqa_flash_attention",
     family="Attention",
     summary="Causal flash attention with grouped heads, forward and backward.",
@@ -65,4 +64,3 @@ _OP = Op(
     candidates=in_triton("gqa_flash_attention"),
     outputs={"out": _QUERIES, "dq": _QUERIES, "dk": _KEYS, "dv": _KEYS},
 )
-OP = with_baseline(_OP)

@@ -21,6 +21,7 @@ from kernelscope.engine.execution.candidate import Candidate, run_candidate
 from kernelscope.engine.execution.harness import Harness
 from kernelscope.engine.execution.reference import Reference, run_reference
 from kernelscope.engine.float64.candidate_run import Float64Result, examine, unknown
+from kernelscope.engine.float64.not_upcast import not_upcast_errors
 from kernelscope.engine.float64.truth import Truth, find_truth, run_own_truth
 from kernelscope.engine.loading import source_text, user_files
 from kernelscope.engine.loading.calls import Calls
@@ -88,6 +89,7 @@ class _Pipeline:
             found = "there are only the two results" if plan.depth == "once" else find_truth(harness, calls, reference)
             truth = None if isinstance(found, str) else found
             truths = {TRUTH: truth.values} if truth else {}
+            not_upcast = not_upcast_errors(truth, reference.outputs) if truth else {}
             if plan.loaded.op.truth and TRUTH in plan.needed:
                 truths[OWN_TRUTH] = self._attempt(OWN_TRUTH, partial(run_own_truth, harness, calls))
             candidates = [self._candidate(name, calls, reference, found) for name in plan.candidates]
@@ -100,7 +102,7 @@ class _Pipeline:
         observed = [reference.observed, *(Implementation(name, outputs=tuple(each)) for name, each in truths.items())]
         operands = harness.contract.weights | tensors_by_name(calls.arguments.inputs)
         operands = {name: each for name, each in operands.items() if is_plain(each)}
-        info = self._describe(calls, operands, observed, candidates, found)
+        info = replace(self._describe(calls, operands, observed, candidates, found), not_upcast=not_upcast)
         return Execution(Run(info, tensors), harness, calls, operands, self._raised)
 
     def _attempt(self, label: str, work: Callable[[], T]) -> T:

@@ -15,11 +15,10 @@ from kernelscope.schema.records import (
     FindingRecord,
     GrowthRecord,
     LaunchRecord,
-    LogicRecord,
     OutputRecord,
     PairRecord,
 )
-from kernelscope.schema.report import Check, Judgement, OutputInfo, Report
+from kernelscope.schema.report import Check, Judgement, Logic, OutputInfo, Report
 from kernelscope.schema.rules import REFERENCE
 
 
@@ -41,6 +40,7 @@ def error_record(target: str | None, error: ErrorInfo, case: Case | None = None)
 def record(target: str, report: Report, judgement: Judgement) -> CheckRecord:
     run, diagnosis = report.run, report.diagnoses.get(judgement.candidate)
     candidate = run.implementations[judgement.candidate]
+    logic = candidate.logic or Logic("unknown")
     outputs = [each for each in run.outputs if each.kind != "input" or judgement.check(each.name)]
     found = CheckRecord(
         target=target,
@@ -49,7 +49,7 @@ def record(target: str, report: Report, judgement: Judgement) -> CheckRecord:
         summary=judgement.summary,
         case=_case(run.case),
         rule=report.rule,
-        outputs=() if judgement.error else tuple(_output(each, judgement.check(each.name)) for each in outputs),
+        outputs=() if judgement.error else tuple(_output(each, judgement.check(each.name), logic) for each in outputs),
         findings=tuple(FindingRecord(**_fields(FindingRecord, each)) for each in report.findings(judgement)),
         experiments=diagnosis.experiments if diagnosis else (),
         unfinished=diagnosis.unfinished if diagnosis else None,
@@ -64,7 +64,9 @@ def record(target: str, report: Report, judgement: Judgement) -> CheckRecord:
         time_ms=candidate.time_ms,
         reference_time_ms=run.implementations[REFERENCE].time_ms,
         environment=run.environment,
-        logic=LogicRecord(**_fields(LogicRecord, candidate.logic)) if candidate.logic else None,
+        logic=logic.state,
+        logic_difference=logic.difference,
+        logic_reason=logic.reason or None,
     )
     return _with_error(found, judgement.error) if judgement.error else found
 
@@ -94,7 +96,7 @@ def _with_error(record: CheckRecord, error: ErrorInfo) -> CheckRecord:
     return replace(record, error=str(error), error_kind=error.kind, error_location=error.location)
 
 
-def _output(output: OutputInfo, check: Check | None) -> OutputRecord:
+def _output(output: OutputInfo, check: Check | None, logic: Logic) -> OutputRecord:
     described = OutputRecord(**_fields(OutputRecord, output))
     if check is None:
         return described
@@ -113,4 +115,6 @@ def _output(output: OutputInfo, check: Check | None) -> OutputRecord:
         bits=bits,
         reference_bits=reference_bits,
         in_float64=bool(check.actual),
+        logic="same" if logic.state == "differs" and output.name not in logic.differing else logic.state,
+        logic_difference=logic.differences.get(output.name),
     )

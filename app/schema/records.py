@@ -73,15 +73,8 @@ class OutputRecord(Struct):
     bits: float | None = None
     reference_bits: float | None = None
     in_float64: bool = False  # the metrics are those of the float64 run, since rounding hides the fault
-
-
-class LogicRecord(Struct):
-    """What the candidate's float64 run shows."""
-
-    state: LogicState
-    reason: str
-    differing: tuple[str, ...]
-    differences: dict[str, float | None]
+    logic: LogicState = "unknown"
+    logic_difference: float | None = None
 
 
 class FindingRecord(Struct):
@@ -143,7 +136,9 @@ class CheckRecord(Struct, kw_only=True):
     error: str | None = None
     error_kind: ErrorKind | None = None
     error_location: Location | None = None
-    logic: LogicRecord | None = None
+    logic: LogicState = "unknown"
+    logic_difference: float | None = None
+    logic_reason: str | None = None
 
 
 class SweepRecord(CheckRecord, kw_only=True):

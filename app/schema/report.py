@@ -107,7 +107,15 @@ class Logic(Struct, frozen=True):
     differing: tuple[str, ...] = ()  # outputs
     differences: dict[str, float | None] = {}  # RMS over the truth's RMS, by float output; None if that is not finite
     losses: tuple[PrecisionLoss, ...] = ()
-    by_operands: tuple[str, ...] = ()  # outputs whose bits are limited by 16-bit operands and buffers, which is honest
+    honest_loss: PrecisionLoss | None = None  # the largest that comes from 16-bit operands and buffers
+
+    @property
+    def difference(self) -> float | None:
+        """Returns the largest of the differences, among the outputs that differ if any does."""
+        sizes = [self.differences.get(name) for name in self.differing or self.differences]
+        if self.state == "unknown" or None in sizes:
+            return None
+        return max(filter(None, sizes), default=0.0)
 
     def loss(self, output: str) -> PrecisionLoss | None:
         return next((each for each in self.losses if each.output == output), None)
@@ -162,6 +170,7 @@ class RunInfo(Struct, frozen=True):
     working_dtype: str | None = None  # the main dtype of its inputs
     noise: dict[str, NoiseInfo] = {}  # by output
     no_truth: str | None = None  # why not
+    not_upcast: dict[str, float] = {}  # by output, the largest error of the reference without its casts to fp32
     input_shapes: dict[str, tuple[int, ...]] = {}  # weights included
     sources: dict[str, str] = {}  # the text of the candidates' files, as they ran
     scripted: bool = False  # of a script's own functions, which no command can name

@@ -4,7 +4,6 @@ from kernelscope import Draw, Op, Preset
 from kernelscope.references import gqa_flash_attention
 from kernelscope.references.common import Inputs
 from kernelscope.references.gallery import FAULTY, candidates
-from kernelscope.references.not_upcast import with_baseline
 
 
 def inputs(draw: Draw, B: int, HKV: int, G: int, T: int, D: int) -> Inputs:
@@ -22,7 +21,7 @@ _SMALL = Preset({"HKV": 1, "T": 40}, "Quick in the interpreter")
 
 
 def entry(name: str, summary: str, small: Preset = _SMALL) -> Op:
-    op = replace(
+    return replace(
         gqa_flash_attention.OP,
         name=name,
         family=FAULTY,
@@ -35,7 +34,6 @@ def entry(name: str, summary: str, small: Preset = _SMALL) -> Op:
         inputs=inputs,
         candidates=candidates(name, f"kernelscope.kernels.faulty.attention:{name}"),
     )
-    return with_baseline(op)
 
 
 OPS = (

@@ -30,7 +30,7 @@ def kernels(file):
 
 
 def outcome(report):
-    return report.verdict, report.to_dict()["logic"]["state"]
+    return report.verdict, report.to_dict()["logic"]
 
 
 def cause(report):
@@ -45,7 +45,7 @@ def norm(x):
 def test_a_right_kernel_equals_the_truth_in_float64(kernels, normal):
     report = check(norm, kernels.norm, normal(4, 512, dtype=torch.bfloat16))
     assert outcome(report) == ("pass", "same") and report.summary.startswith("The logic is right.")
-    assert report.to_dict()["logic"]["differences"]["out"] < 1e-14
+    assert report.to_dict()["logic_difference"] < 1e-14
 
 
 @pytest.mark.parametrize(("fault", "size"), [({"fewer": 1}, 1 / 1024), ({"eps": 0.0}, 5e-6)])
@@ -54,7 +54,7 @@ def test_a_fault_far_under_the_rounding_fails(kernels, normal, fault, size):
     report = check(norm, partial(kernels.norm, **fault), x)
     assert outcome(report) == ("fail", "differs") and "though rounding hides it" in report.summary
     record = report.to_dict()
-    assert record["logic"]["differences"]["out"] == pytest.approx(size, rel=0.1) and record["outputs"][0]["in_float64"]
+    assert record["logic_difference"] == pytest.approx(size, rel=0.1) and record["outputs"][0]["in_float64"]
     tolerated = check(norm, partial(kernels.norm, **fault), x, atol=0.02, rtol=0.02)
     assert tolerated.verdict == "pass" and tolerated.summary.startswith("The logic differs, but this rule allows it.")
 
@@ -85,7 +85,12 @@ def test_a_fault_in_the_backward_pass_alone(normal):
             return gradient * context.saved_tensors[0] * 2.0002
 
     report = check(lambda x: x * x, Squared.apply, normal(8, 64, dtype=torch.bfloat16), backward=True)
-    assert report.verdict == "fail" and report.to_dict()["logic"]["differing"] == ["x.grad"]
+    record = report.to_dict()
+    assert outcome(report) == ("fail", "differs") and record["logic_difference"] == pytest.approx(1e-4)
+    assert {each["name"]: (each["logic"], each["logic_difference"]) for each in record["outputs"]} == {
+        "out": ("same", 0),
+        "x.grad": ("differs", record["logic_difference"]),
+    }
 
 
 def test_an_approximation_passes_once_declared_unless_it_is_coarse(normal):
@@ -139,7 +144,8 @@ def test_a_write_that_bypasses_pytorch_makes_the_logic_unknown(target):
         return y
 
     report = check(reference, outside, torch.linspace(1, 2, 64))
-    assert outcome(report) == ("pass", "unknown") and "outside PyTorch" in report.to_dict()["logic"]["reason"]
+    assert outcome(report) == ("pass", "unknown") and "outside PyTorch" in report.to_dict()["logic_reason"]
+    assert report.to_dict()["logic_difference"] is None
 
 
 def test_fused_attention_in_its_plain_form_proves_only_a_fault(normal):
@@ -169,6 +175,7 @@ def test_operands_may_be_rounded_if_the_data_is_in_16_bits(kernels, normal, file
     x, line = normal(32, 32), line_of(file("float64_kernels.py"), "the product")
     report = check(reference, kernels.cubed, x.bfloat16())
     assert outcome(report) == ("pass", "same") and "since operands or buffers are in 16 bits" in report.summary
+    assert f"Line {line} of float64_kernels.py" in report.summary and "rounds to bf16" in report.summary
     for operands, declared in ((tl.bfloat16, "bf16"), (tl.float32, "tf32")):
         assert cause(check(reference, partial(kernels.cubed, operands=operands), x)) == ("precision", True, line)
         assert check(reference, partial(kernels.cubed, operands=operands), x, precision=declared).verdict == "pass"

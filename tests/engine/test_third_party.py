@@ -12,7 +12,6 @@ import kernelscope
 from kernelscope.engine.common.conversion import comparable
 from kernelscope.engine.verdict.judge import judge
 from kernelscope.engine.verdict.third_party import THIRD_PARTY_RULES
-from kernelscope.schema.baselines import NOT_UPCAST
 from kernelscope.schema.rules import REFERENCE, TRUTH
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -159,19 +158,35 @@ def by_flash_attention(right, plain, actual):
     return (actual - right).abs().max().item() <= 2 * (plain - right).abs().max().item() + atol
 
 
-@pytest.mark.parametrize("dtype", ["fp16", "bf16"])
-def test_flash_attention_measures_against_a_baseline_that_is_not_upcast(run, dtype):
-    result = run("flash_attention", preset="small", sizes={"T": 24}, dtype=dtype)
-    upcast, plain = (result.values(each, "y") for each in (REFERENCE, NOT_UPCAST))
-    right = result.values(TRUTH, "y").to(upcast.dtype)
-    assert (plain != right).sum() > right.numel() / 4 > (upcast != right).sum()
+def attention(q, k, v):
+    return (q @ k.mT / 4).softmax(-1) @ v
+
+
+def with_a_state(q, k, v):
+    state = torch.zeros_like(q, dtype=torch.float32)
+    for each in (q, k, v) * 3:
+        state = state * 0.9 + each * each
+    return state
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("formula", [attention, with_a_state])
+def test_flash_attention_measures_against_a_baseline_that_is_not_upcast(formula, dtype):
+    def upcast(*inputs):
+        return formula(*(each.to(dtype=torch.float32) for each in inputs)).to(dtype)
+
+    inputs = (torch.randn(3, 48, 16, generator=torch.Generator().manual_seed(0)) * 2).to(dtype)
+    report = kernelscope.check(upcast, upcast, *inputs)
+    run, candidate = report._run, report.to_dict()["candidate"]
+    right, plain = run.values(TRUTH, "out").to(dtype), formula(*inputs).to(dtype)
+    assert run.info.not_upcast == {"out": (plain.double() - right).abs().max().item()}
     seen = set()
-    for step in range(1, 40):
+    for step in range(20):
         actual = right.clone()
-        actual.view(-1)[right.abs().argmin()] += step * torch.finfo(right.dtype).eps / 4
-        passed = judge(result.with_values("triton", "y", actual), "flash-attention").verdict == "pass"
+        actual.view(-1)[right.abs().argmin()] += 2**step * torch.finfo(dtype).eps / 64
+        passed = judge(run.with_values(candidate, "out", actual), "flash-attention").verdict == "pass"
         assert passed == by_flash_attention(right, plain, actual)
-        seen.add((passed, by_flash_attention(right, upcast, actual)))
+        seen.add((passed, by_flash_attention(right, run.values(REFERENCE, "out"), actual)))
     assert seen == {(True, True), (True, False), (False, False)}
 
 

@@ -69,6 +69,7 @@ def _examine(
     if logic.state != "same":
         return Float64Result(logic, values, units, {})
     rounding = OwnRounding(own, again, real, truth, reference.outputs)
-    losses = rounding.losses(declared=bool(harness.plan.case.precision), find_line=harness.plan.depth == "full")
-    logic = replace(logic, losses=tuple(losses), by_operands=tuple(rounding.by_operands))
+    find_line = harness.plan.depth == "full"
+    losses = tuple(rounding.losses(bool(harness.plan.case.precision), find_line))
+    logic = replace(logic, losses=losses, honest_loss=rounding.honest_loss(find_line and not losses))
     return Float64Result(logic, values, units, rounding.noise)

@@ -1,6 +1,6 @@
 """Perturbs float64 values by about as much as rounding would, to see how far that moves the result."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import torch
@@ -36,6 +36,9 @@ class Jitter:
         """Perturbs an op's result in place, unless it holds only whole numbers, which have come from positions."""
         if self._size and self._every_op:
             self._perturb(values, values.floor() < values, self._size)
+
+    def first_result(self, operands: Sequence[torch.Tensor], real: torch.Tensor, shadow: torch.Tensor) -> None:
+        """Lets a subclass change an op's main result. Any others are statistics and indices for the backward pass."""
 
     def _size_for(self, source: Source) -> float:
         return self._size

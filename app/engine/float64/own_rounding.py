@@ -14,6 +14,7 @@ from kernelscope.engine.float64.allowance import convolution_error
 from kernelscope.engine.float64.calling import Float64Run
 from kernelscope.engine.float64.noise import ordinary, pooled_spread, rms
 from kernelscope.engine.float64.truth import Truth
+from kernelscope.schema.errors import Location
 from kernelscope.schema.formatting import percent
 from kernelscope.schema.report import PrecisionLoss
 from kernelscope.tracebacks import locate
@@ -28,7 +29,8 @@ class OwnRounding:
         self._exact, self._work, self._again = own.values, own.seen.work, again
         self._real, self._truth, self._reference = real, truth, reference
         self.noise = truth.noise_in_dtypes_of(real, reference)
-        self.by_operands: list[str] = []  # the outputs that keep fewer bits than their dtype, for an honest reason
+        # For outputs that keep fewer bits than their dtype for an honest reason: the error, and the least possible.
+        self._by_operands: dict[str, tuple[float, float]] = {}
         self._names = [name for name in truth.noise if name in own.values and name in real]
         self._names = [name for name in self._names if real[name].is_floating_point()]
         self._counted = {name: ordinary(truth.values[name]) for name in self._names}
@@ -50,7 +52,8 @@ class OwnRounding:
             moved, _ = self._errors_under(Roundings(operands=True), low)
             for name in low:
                 if self._is_tolerable(name, size := self._rms(name, moved[name])):
-                    self.by_operands += [name] if size > thresholds.HONEST_LOSS * needed[name] else []
+                    if size > thresholds.HONEST_LOSS * needed[name]:
+                        self._by_operands[name] = size, needed[name]
                     needed[name] = max(needed[name], size)
                     self._widen(name, moved[name])
         # Within the expected rounding, arithmetic in the data's own dtype is honest, and only a cast can be needless.
@@ -74,6 +77,18 @@ class OwnRounding:
             self._loss(name, size, needed[name], lines if find_line and name == worst else {})
             for name, size in lost.items()
         ]
+
+    def honest_loss(self, find_line: bool) -> PrecisionLoss | None:
+        """Returns the largest loss to 16-bit operands and buffers that `losses` has come upon."""
+        if not (found := self._by_operands):
+            return None
+        name = min(found, key=lambda name: found[name][1] / found[name][0])
+        kept = _bits(self._size(name), self._errors[name])
+        summary = f"{name} keeps {kept:.1f} bits, since operands or buffers are in 16 bits."
+        lines = self._again(roundings=Roundings(everything=True)).seen.lines if find_line else {}
+        lines = {line: rounds_to for line, rounds_to in lines.items() if rounds_to != "fp32"}
+        sentence, location = self._blame(name, found[name][0], lines)
+        return PrecisionLoss(name, summary + sentence, False, False, location)
 
     def _rms(self, name: str, errors: torch.Tensor) -> float:
         size = rms(errors, self._counted[name])
@@ -133,14 +148,19 @@ class OwnRounding:
         vanished = self._rms(name, self._truth.values[name] * (real == 0))
         if overflows := math.isinf(self._errors[name]) or vanished > thresholds.VANISHED_SHARE * self._errors[name]:
             summary = f"On the way to {name} a value leaves the range of its dtype."
-        location = None
-        if found := self._search(name, size, lines):
-            line, error = found
-            location = locate(*line)
-            share = "" if overflows else f", which causes {percent(min(1.0, error / size) ** 2)} of that error"
-            where = f"Line {line[1]} of {Path(line[0]).name}, `{location.code}`,"
-            summary += f" {where} {'does not fit' if overflows else 'rounds to'} {lines[line]}{share}."
-        return PrecisionLoss(name, summary, self._is_needless(name, needed), overflows, location)
+        sentence, location = self._blame(name, size, lines, overflows)
+        return PrecisionLoss(name, summary + sentence, self._is_needless(name, needed), overflows, location)
+
+    def _blame(
+        self, name: str, size: float, lines: dict[Line, str], overflows: bool = False
+    ) -> tuple[str, Location | None]:
+        if not (found := self._search(name, size, lines)):
+            return "", None
+        line, error = found
+        location = locate(*line)
+        share = "" if overflows else f", which causes {percent(min(1.0, error / size) ** 2)} of that error"
+        where = f"Line {line[1]} of {Path(line[0]).name}, `{location.code}`,"
+        return f" {where} {'does not fit' if overflows else 'rounds to'} {lines[line]}{share}.", location
 
     def _search(self, name: str, size: float, lines: dict[Line, str]) -> tuple[Line, float] | None:
         """Bisects the lines for the one whose rounding gives most of the error. Those in under 32 bits go first."""

@@ -126,14 +126,17 @@ class Shadows(DispatchMode):
         mutated = [shadowed[key] for key in changes]
         results = dict(zip(map(id, written), zip(written, tensors_in(mutated), strict=True), strict=True))
         results |= {id(each): (each, twin) for each, twin in zip(tensors_in(real), tensors_in(shadow), strict=True)}
-        from_floats = any(each.is_floating_point() for each in tensors_in(list(named.values())))
-        for made, twin in results.values():
+        operands = tensors_in(list(named.values()))
+        from_floats = any(each.is_floating_point() for each in operands)
+        for index, (made, twin) in enumerate(results.values()):
             if made.shape != twin.shape:
                 raise NoFloat64("a shape in it depends on how its values round")
             if has_shadow(made):
                 if from_floats and not (made.is_floating_point() or made.is_complex()):
                     made.copy_(twin)  # Indices and masks decide shapes and branches, which must be the shadows'.
                 self._round_or_jitter(name, made, twin)
+                if not (index or shape_only):
+                    self._jitter.first_result(operands, made, twin)
                 self.memory.keep(made, twin, sources, in_place=any(made is each for each in written))
         return real
 

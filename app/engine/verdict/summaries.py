@@ -44,9 +44,8 @@ def of_pass(run: RunInfo, candidate: Implementation, checks: tuple[Check, ...]) 
     if logic.state == "differs":
         declared = run.case.precision == APPROXIMATE
         return f"{'It approximates, as declared' if declared else 'The logic differs, but this rule allows it'}. {text}"
-    if limited := next((each for each in checks if each.output in logic.by_operands and each.bits), None):
-        assert limited.bits
-        text += f" {limited.output} keeps {limited.bits[0]:.1f} bits, since operands or buffers are in 16 bits."
+    if logic.honest_loss:
+        text += f" {logic.honest_loss.summary}"
     return f"The logic is right. {text}"
 
 

@@ -12,7 +12,6 @@ import torch
 from kernelscope.engine.compare import compare
 from kernelscope.engine.run import Run
 from kernelscope.engine.verdict.criterion import Criterion, any_mismatch_fails
-from kernelscope.schema.baselines import NOT_UPCAST
 from kernelscope.schema.dtypes import short_name
 from kernelscope.schema.errors import usage_error
 from kernelscope.schema.formatting import number
@@ -152,16 +151,16 @@ def _on_the_whole(passed: bool, remark: str) -> Callable[[Metrics], Outcome]:
 def _flash_attention(run: Run, candidate: str, output: str) -> list[Criterion]:
     if not run.has(TRUTH, output):
         raise usage_error(f"That rule needs the truth, and there is none: {run.info.no_truth}.")
-    # An op's baseline says nothing about a reference that the case puts in place of the op's.
-    declared = run.has(NOT_UPCAST, output) and run.info.case.reference in (None, run.info.name)
-    baseline, dtype = NOT_UPCAST if declared else REFERENCE, run.values(REFERENCE, output).dtype
+    dtype = run.values(REFERENCE, output).dtype
     # The original's right answer is computed in higher precision, and then rounded to the output's dtype.
     right, plain, actual = (
         _as_returned(run, output, _for_arithmetic(each))
-        for each in (run.values(TRUTH, output).to(dtype), run.values(baseline, output), run.values(candidate, output))
+        for each in (run.values(TRUTH, output).to(dtype), run.values(REFERENCE, output), run.values(candidate, output))
     )
     rounding = _largest(right + _FLASH_ATTENTION_OFFSET - _FLASH_ATTENTION_OFFSET - right)
-    error, allowed = _largest(actual - right), _FLASH_ATTENTION_FACTOR * (_largest(plain - right) + rounding)
+    baseline_error = run.info.not_upcast.get(output, _largest(plain - right))
+    baseline = "the reference without its upcasts" if output in run.info.not_upcast else "the reference"
+    error, allowed = _largest(actual - right), _FLASH_ATTENTION_FACTOR * (baseline_error + rounding)
     basis = f"largest error ≤ twice that of {baseline}, plus {number(_FLASH_ATTENTION_FACTOR * rounding)}"
     remark = f"The largest error of {output} is {number(error)}, of {number(allowed)} allowed."
     limit = Limit(allowed if math.isfinite(allowed) else 0.0)

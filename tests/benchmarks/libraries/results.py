@@ -24,7 +24,7 @@ def verdict(row):
 
 
 def logic(row):
-    return (row.get("record", {}).get("logic") or {}).get("state") or "unknown"
+    return row.get("record", {}).get("logic", "unknown")
 
 
 def summary(row):
