@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -27,12 +27,15 @@ def never_compile(function: Callable[..., Any]) -> None:
 
 # Under vmap and its kin, a tensor has no storage of its own.
 under_functorch: Callable[[], bool] = private("torch._C:_are_functorch_transforms_active", lambda: False)
+without_function_modes: Callable[[], AbstractContextManager[None]] = private(
+    "torch._C:DisableTorchFunction", nullcontext
+)
 
 
 @contextmanager
 def without_modes() -> Iterator[None]:
     """Switches off every dispatch mode and function mode, ours among them."""
-    with private("torch.utils._python_dispatch:_disable_current_modes")(), private("torch._C:DisableTorchFunction")():
+    with private("torch.utils._python_dispatch:_disable_current_modes")(), without_function_modes():
         yield
 
 

@@ -80,9 +80,15 @@ class MismatchSample:
         matched = left <= torch.maximum(within * size, excused)
         spoiled = ~self.wrong & ~(left <= thresholds.SPOILED_ROUNDINGS * rounding)
         wrong = self.wrong & where
-        if len(self.index[wrong].unique(dim=0) if self.shape else ()) < thresholds.FEWEST_MISMATCHES:
+        if len(self._positions[wrong].unique()) < thresholds.FEWEST_MISMATCHES:
             return 0.0
         return int((matched & wrong).sum()) / int(wrong.sum() + (spoiled & where).sum())
+
+    @cached_property
+    def _positions(self) -> Tensor:
+        """Returns each row of `index` as one number, since rows are slow to tell apart."""
+        strides = [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
+        return self.index @ torch.tensor(strides, dtype=torch.int64)
 
     @cached_property
     def looks_overflowed(self) -> bool:

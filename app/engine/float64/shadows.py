@@ -14,7 +14,12 @@ import torch
 from kernelscope.engine.backends.shadow_launch import Line, NoFloat64, Roundings, note_rounding, running_line
 from kernelscope.engine.common.nested import tensors_in
 from kernelscope.engine.common.tensors import whole_storage
-from kernelscope.engine.common.torch_internals import DispatchMode, call_own_kernel, without_modes
+from kernelscope.engine.common.torch_internals import (
+    DispatchMode,
+    call_own_kernel,
+    without_function_modes,
+    without_modes,
+)
 from kernelscope.engine.float64.jitter import Jitter
 from kernelscope.engine.float64.ops import ALLOCATIONS, MOVES, Workload, is_product
 from kernelscope.engine.float64.shadow_memory import ShadowMemory, float64, has_shadow
@@ -63,7 +68,8 @@ class Shadows(DispatchMode):
         if name in ALLOCATIONS:
             self.memory.allocated(made := op(*args, **kwargs))
             return made
-        return self._twice(op, name, args, kwargs)
+        with without_function_modes():  # In a backward pass they are still on, and would handle our own ops too.
+            return self._twice(op, name, args, kwargs)
 
     @contextmanager
     def launching(self, tensors: Sequence[torch.Tensor]) -> Iterator[list[torch.Tensor]]:

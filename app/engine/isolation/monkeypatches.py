@@ -17,6 +17,7 @@ from kernelscope.tracebacks import is_users
 
 _ABSENT: Any = object()
 _IMMUTABLE_TYPE = 1 << 8  # the flag of a class that is written in C, and cannot be patched
+_BATCH = 32  # namespaces that are compared in one call. Few change, and only their batches are compared again
 _ALWAYS_WATCHED = frozenset({"torch", "triton", "numpy", "builtins", "math", "operator", "random", "copy", "time"})
 _NEVER_WATCHED = {"kernelscope", "__main__", *sys.stdlib_module_names} - _ALWAYS_WATCHED
 NEVER_PATCHING = _ALWAYS_WATCHED | _NEVER_WATCHED  # These packages patch no other.
@@ -60,9 +61,12 @@ class _Namespaces:
         self.modules = {name: each for name, each in self.modules.items() if _package(name) != package}
 
     def changed(self) -> Iterator[tuple[Any, Mapping[str, Any], dict[str, Any]]]:
-        if not _equal(self.live, self.copies):
-            pairs = zip(self.owners.values(), self.live, self.copies, strict=True)
-            yield from [(owner, live, copy) for owner, live, copy in pairs if not _equal(live, copy)]
+        owners = list(self.owners.values())
+        for start in range(0, len(owners), _BATCH):
+            batch = slice(start, start + _BATCH)
+            if not _equal(self.live[batch], self.copies[batch]):
+                pairs = zip(owners[batch], self.live[batch], self.copies[batch], strict=False)
+                yield from [(owner, live, copy) for owner, live, copy in pairs if not _equal(live, copy)]
 
     def _add(self, owner: Any) -> None:
         if id(owner) not in self.owners and not (isinstance(owner, type) and owner.__flags__ & _IMMUTABLE_TYPE):

@@ -22,8 +22,8 @@ class Sandbox:
     settings: dict[Setting, Any] = field(default_factory=dict)
     patches: list[Monkeypatch] = field(default_factory=list)
     unsupported: set[str] = field(default_factory=set)  # sentences on what it did that could not be kept for it
+    searches_left: int = _SEARCHED_ENTRIES
     _entered: bool = False
-    _entries: int = 0
 
     def copy(self) -> "Sandbox":
         return Sandbox(dict(self.settings), list(self.patches), set(self.unsupported))
@@ -43,7 +43,7 @@ class Sandbox:
             yield
             return
         before = {setting: setting.read() for setting in (*SETTINGS, *self.settings)}
-        self._entered, self._entries = True, self._entries + 1
+        self._entered = True
         try:
             for setting, value in self.settings.items():
                 setting.write(value)
@@ -52,8 +52,8 @@ class Sandbox:
                 yield
         finally:
             self._entered = False
-            if self.patches or self._entries <= _SEARCHED_ENTRIES:
-                self.patches = monkeypatches.undo()
+            if self.patches or self.searches_left:
+                self.patches, self.searches_left = monkeypatches.undo(), max(0, self.searches_left - 1)
             self.settings = {setting: value for setting in before if (value := setting.read()) != before[setting]}
             for setting in self.settings:
                 setting.write(before[setting])

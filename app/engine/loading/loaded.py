@@ -46,6 +46,9 @@ class Loaded:
         if name not in self._sandboxes:
             loaded = self.file_sandbox(name or REFERENCE)
             self._sandboxes[name] = loaded.without_overrides() if name in (REFERENCE, None) else loaded.copy()
+            built_in = not (self.scripted or self.info.files)
+            if built_in or (self.callers_own and name is None):  # None of the user's code runs in it.
+                self._sandboxes[name].searches_left = 0
         return self._sandboxes[name]
 
     def code(self, name: str) -> Code:

@@ -12,7 +12,7 @@ import torch
 from kernelscope.engine.common.fills import AROUND_FRESH, AROUND_INPUT, FRESH
 from kernelscope.engine.common.nested import leaves, map_tensors
 from kernelscope.engine.common.tensors import Inputs, is_plain, view_like, whole_storage
-from kernelscope.engine.common.torch_internals import FunctionMode, under_functorch
+from kernelscope.engine.common.torch_internals import FunctionMode, under_functorch, without_function_modes
 from kernelscope.schema.findings import Finding
 from kernelscope.tracebacks import users_caller
 
@@ -93,8 +93,9 @@ class GuardedMemory(FunctionMode):
         self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         if not (torch.compiler.is_compiling() or under_functorch()):
-            for observer in self._observers:
-                observer(function, (*args, *(kwargs or {}).values()))
+            with without_function_modes():  # The other modes would handle each question that an observer asks.
+                for observer in self._observers:
+                    observer(function, (*args, *(kwargs or {}).values()))
         result = function(*args, **(kwargs or {}))
         if torch.compiler.is_compiling() or not (function in _BLANK or function in _FILLED):
             return result

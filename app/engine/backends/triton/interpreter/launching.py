@@ -45,6 +45,7 @@ _DRIVER = SimpleNamespace(
         }
     ),
 )
+_numpy_dtypes: dict[str, Any] = {}
 
 
 def _launch(original: Any, kernel: Any, /, *arguments: Any, grid: Any, warmup: bool, **named: Any) -> Any:
@@ -117,12 +118,20 @@ def _interpret_compiled_kernels(hooks: Hooks) -> None:
             hooks.set(tl.tensor, name, lambda *given, member=member, **named: member(*given, **named))
 
 
+def _numpy_dtype(original: Any, dtype: Any) -> Any:
+    """Remembers what the interpreter looks up for each value, in a table that it builds each time."""
+    if (name := dtype.scalar.name) not in _numpy_dtypes:
+        _numpy_dtypes[name] = original(dtype)
+    return _numpy_dtypes[name]
+
+
 def install(hooks: Hooks) -> None:
     hooks.wrap(interpreter.InterpretedFunction, "run", _launch)
     hooks.wrap(interpreter.InterpretedFunction, "run", launches.outside_compiler)
     # The check for integer overflow triples the cost of each index, and only a debugging build acts on it.
     builder = interpreter.interpreter_builder
     hooks.set(builder, "options", replace(builder.options, sanitize_overflow=builder.options.debug))
+    hooks.wrap(interpreter, "_get_np_dtype", _numpy_dtype)
     hooks.set(Autotuner, "_bench", _first_config_wins)
     hooks.set(Builder, "create_inline_asm", lambda *_: not_emulated("Inline assembly"))
     hooks.set(Builder, "create_extern_elementwise", lambda *_: not_emulated("An external function"))
