@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import signal
 import textwrap
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,8 @@ from kernelscope.schema.case import Case
 from kernelscope.worker.client import Engines
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+# A shell's background job ignores Ctrl+C, and so would the commands to which tests send it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 MACHINE = machine.describe()
 FILES = Path(__file__).parent / "files"
 HEAD = "import torch, triton\nimport triton.language as tl\nfrom torch import nn\n"
@@ -26,6 +29,10 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise each full collection walks all imported objects.
 
 
 def pytest_runtest_setup(item):

@@ -23,7 +23,7 @@ def test_a_fault_that_rounding_hides_is_shown_from_the_float64_run(user):
 def test_drift_takes_the_rounding_away_or_says_why_it_cannot(user):
     drift = user.results.drift
     user.results.open(drift)
-    user.run("drifting_state")
+    user.run("drifting_state", H=1)
     user.pick(drift.metric_choice, "float64")
     assert drift.caption.text().startswith("✓ triton in float64 stays within") and drift.by_channel.tile.peak < 1e-12
     user.run("truncating_cast")

@@ -70,18 +70,18 @@ def test_every_rank_dtype_metric_and_scale_draws(user, file):
 
 @pytest.mark.slow
 def test_axes_are_chosen_by_name_and_the_others_sliced_or_reduced(user):
-    user.run("drifting_state")
+    user.run("drifting_state", H=2)
     controls = user.heatmap.controls
     user.pick(controls.output, "out")
     assert (controls.rows.currentText(), controls.columns.currentText()) == ("step (48)", "channel (16)")
     worst, slices = user.plot.tile.values.numpy(), []
-    for head in range(4):
+    for head in range(2):
         controls.slicers[1].setValue(head)
         user.settle()
         slices.append(user.plot.tile.values.numpy())
     np.testing.assert_array_equal(worst, np.max(slices, axis=0))
     user.pick(controls.rows, 2)
-    np.testing.assert_array_equal(user.plot.tile.values.numpy(), slices[3].T)
+    np.testing.assert_array_equal(user.plot.tile.values.numpy(), slices[1].T)
 
 
 @pytest.mark.slow

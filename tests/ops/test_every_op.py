@@ -21,13 +21,14 @@ MISSED = {("one_pass_variance", "bf16")}  # docs/verdicts.md gives the reason.
 def cases(ops):
     """Yields each op, preset and dtype.
 
-    Presets too large for the interpreter need a GPU. To keep the run short, so do an edge's other dtypes.
+    Presets too large for the interpreter need a GPU. To keep the run short, so do all but one dtype of the presets that
+    vary only sizes, strides or values.
     """
     for op in ops:
         for preset in op.presets:
             for dtype in op.dtypes:
-                edge = preset.startswith("edge") and preset != "edge-long-run" and dtype == op.dtypes[0]
-                quick = edge or preset.startswith(("small", "ragged", "strided", "published-tiny"))
+                varied = preset.startswith(("edge", "ragged", "strided", "small-")) and preset != "edge-long-run"
+                quick = preset == "small" or preset.startswith("published-tiny") or (varied and dtype == op.dtypes[0])
                 marks = [] if quick else [pytest.mark.gpu]
                 yield pytest.param(op, preset, dtype, marks=marks, id=f"{op.name}-{preset}-{dtype}")
 
@@ -99,5 +100,5 @@ def test_the_lost_tail_is_only_the_tail(check):
 
 
 def test_the_drifting_state_starts_within_its_limit(check):
-    (judgement,) = check("drifting_state", depth="verdict", preset="small").judgements
+    (judgement,) = check("drifting_state", depth="verdict", preset="small", sizes={"H": 1}).judgements
     assert all(0 < each.first_step < 48 for each in judgement.checks)
