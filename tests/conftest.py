@@ -35,6 +35,10 @@ def pytest_collection_finish():
     gc.freeze()  # Otherwise each full collection walks all imported objects.
 
 
+def pytest_sessionfinish():
+    gc.unfreeze()  # Extensions report objects that outlive them as leaks.
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not MACHINE.has_gpu:
         pytest.skip("needs a GPU")

@@ -117,6 +117,7 @@ def test_a_declared_op():
     assert kernelscope.check(op, lambda x: x).verdict == "fail"
 
 
+@pytest.mark.slow
 def test_parameters_that_a_function_closes_over_get_their_gradients_compared(x):
     layer = torch.nn.Linear(32, 4, device=x.device)
 

@@ -116,3 +116,22 @@ def test_a_candidate_that_declares_tf32_gets_it_and_the_reference_does_not():
     a = torch.randn(512, 512, device="cuda")
     (output,) = kernelscope.check(torch.matmul, torch.matmul, a, a, precision="tf32").to_dict()["outputs"]
     assert output["verdict"] == "pass" and output["bits"] < 13 < 18 < output["reference_bits"]
+
+
+def test_a_candidates_patch_is_confined_beside_a_built_in_reference():
+    exp, found = torch.exp, []
+
+    def patching(x, dim=-1):
+        torch.exp = torch.zeros_like
+        return x.float().log_softmax(dim).to(x.dtype)
+
+    def noting(frame, event, _):
+        if event == "call" and frame.f_code.co_name == "log_softmax_kernel":
+            found.append(torch.exp)
+
+    sys.setprofile(noting)
+    try:
+        assert kernelscope.check("log_softmax_kernel", patching, preset="small")
+    finally:
+        sys.setprofile(None)
+    assert set(found) == {exp} and torch.exp is exp

@@ -38,6 +38,7 @@ def test_a_lost_update_is_a_race(findings, check):
     assert findings(check("racing_splits"))[0].cause == "race"
 
 
+@pytest.mark.slow
 def test_a_harmless_load_is_a_warning_in_the_interpreter(check, device):
     (judgement,) = check("harmless_load", preset="small").judgements
     assert judgement.verdict == "pass" and ("past the end of x_ptr" in str(judgement.warnings)) == (device == "cpu")

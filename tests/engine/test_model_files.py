@@ -186,6 +186,7 @@ def test_a_case_that_cannot_run_costs_only_itself(engines, model):
     assert "In case 1" in first.message and "x is empty" in first.message and second.verdict == "fail"
 
 
+@pytest.mark.slow
 def test_a_huge_problem_is_refused_until_it_is_shrunk(check, model):
     path = model("return x", "return x", "torch.randn(rows, 2**20, device='cuda')", more="rows = 2**20")
     with pytest.raises(RunError, match="needs at least"):
@@ -193,6 +194,7 @@ def test_a_huge_problem_is_refused_until_it_is_shrunk(check, model):
     assert check(path, sizes={"rows": 1}).verdict == "pass"
 
 
+@pytest.mark.slow
 def test_every_entry_of_a_list_of_cases_runs(engines, model):
     more = "def get_inputs_dyn_list():\n    return [[torch.randn(n)] for n in (4, 5, 8)]"
     path = model("return x", "return x * (len(x) % 4 == 0)", more=more)

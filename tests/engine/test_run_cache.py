@@ -15,6 +15,7 @@ def test_another_engine_reads_a_run_whole(run, file, tmp_path):
         assert loaded.tensors[key].dtype == tensor.dtype and torch.equal(loaded.tensors[key].double(), tensor.double())
 
 
+@pytest.mark.slow
 def test_the_oldest_runs_make_way_and_say_so(run, tmp_path):
     runs = [run("paged_gather", preset="small", sizes={"D": 2048}) for _ in range(3)]
     cache = RunCache(tmp_path, disk_budget=int(2.5 * runs[0].nbytes))

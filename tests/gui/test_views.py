@@ -190,6 +190,7 @@ def test_an_outdated_answer_never_paints(user):
     assert drawn and all(tile.columns == (0, 64) for tile in drawn)
 
 
+@pytest.mark.slow
 def test_the_arrow_keys_go_from_element_to_element(user):
     user.run("lost_tail")
     user.heatmap.go_to((3, 129))

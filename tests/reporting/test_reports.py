@@ -107,6 +107,7 @@ def test_pointing_at_a_cell_gives_its_values(engines, tmp_path, browse):
     assert r"\</script\>\<img" in as_markdown(report) and r"\*a\* \| @" in as_markdown(report)
 
 
+@pytest.mark.slow
 def test_the_page_stays_under_5_mb(engines, tmp_path):
     draw = torch.Generator().manual_seed(0)
     expected = {

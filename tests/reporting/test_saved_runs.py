@@ -59,6 +59,7 @@ def test_every_dtype_and_shape_is_kept_to_the_bit(tmp_path, dtype, shape):
     assert judge(run).judgements == found.report.judgements == report._result.judgements
 
 
+@pytest.mark.slow
 def test_a_large_run_keeps_its_overview_and_worst_regions_and_says_so(engines, file, tmp_path):
     report = engines.run(Case(file("one_wrong.py"), sizes={"side": 700}))
     engines.save(report, tmp_path / "a.ksrun", most_bytes=2**20)
