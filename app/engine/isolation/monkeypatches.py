@@ -60,13 +60,14 @@ class _Namespaces:
         self.packages.add(package)
         self.modules = {name: each for name, each in self.modules.items() if _package(name) != package}
 
-    def changed(self) -> Iterator[tuple[Any, Mapping[str, Any], dict[str, Any]]]:
-        owners = list(self.owners.values())
+    def changed(self) -> list[tuple[Any, Mapping[str, Any], dict[str, Any]]]:
+        owners, found = list(self.owners.values()), []
         for start in range(0, len(owners), _BATCH):
             batch = slice(start, start + _BATCH)
             if not _equal(self.live[batch], self.copies[batch]):
-                pairs = zip(owners[batch], self.live[batch], self.copies[batch], strict=False)
-                yield from [(owner, live, copy) for owner, live, copy in pairs if not _equal(live, copy)]
+                pairs = zip(owners[batch], self.live[batch], self.copies[batch], strict=True)
+                found += [(owner, live, copy) for owner, live, copy in pairs if not _equal(live, copy)]
+        return found
 
     def _add(self, owner: Any) -> None:
         if id(owner) not in self.owners and not (isinstance(owner, type) and owner.__flags__ & _IMMUTABLE_TYPE):

@@ -22,7 +22,7 @@ class Sandbox:
     settings: dict[Setting, Any] = field(default_factory=dict)
     patches: list[Monkeypatch] = field(default_factory=list)
     unsupported: set[str] = field(default_factory=set)  # sentences on what it did that could not be kept for it
-    searches_left: int = _SEARCHED_ENTRIES
+    searches_left: int = _SEARCHED_ENTRIES  # for monkeypatches, one after each entry
     _entered: bool = False
 
     def copy(self) -> "Sandbox":
