@@ -1,12 +1,17 @@
 """What a back end's hooks are to do during one call, and what they saw."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from kernelscope.engine.backends.definitions import Replacements
+from kernelscope.engine.backends.hooks import Hooks
+from kernelscope.engine.backends.interpretation import InterpretedLaunch
 from kernelscope.engine.backends.shadow_launch import ShadowLauncher
 from kernelscope.engine.backends.store_trace import StoreTrace
 from kernelscope.schema.errors import Location
@@ -23,6 +28,7 @@ class LaunchRecorder:
     full_precision: bool = False  # TF32 is off, and autotuning takes the first config unless one is pinned
     trace: StoreTrace | None = None
     shadows: ShadowLauncher | None = None  # with this, kernels run in float64 only
+    catch: Callable[[InterpretedLaunch], None] | None = None  # is handed each launch, which is then not made
     # What the hooks saw.
     tf32: bool = False
     findings: list[Finding] = field(default_factory=list)
@@ -41,9 +47,16 @@ class LaunchRecorder:
         return tuple(replace(launch, calls=calls) for launch, calls in Counter(self.launches).items())
 
 
+class Edits(NamedTuple):
+    replacements: Replacements
+    hooks: Hooks  # undone when the edits end
+    made: dict[FunctionType, Any]  # what a back end has made of each kernel under them
+
+
 # These are no context variables, since a backward pass runs on a thread of PyTorch's.
 _recorders: list[LaunchRecorder] = []
 _configs: list[Configs] = [None]
+_edits: list[Edits] = []
 
 
 def current() -> LaunchRecorder | None:
@@ -71,3 +84,16 @@ def pinning(configs: Configs) -> Iterator[None]:
         yield
     finally:
         _configs.pop()
+
+
+def edited() -> Edits | None:
+    return _edits[-1] if _edits else None
+
+
+@contextmanager
+def editing(replacements: Replacements) -> Iterator[None]:
+    """Makes every launch, compiled or interpreted, use these definitions of its kernels."""
+    with Hooks() as hooks:
+        _edits.append(Edits(replacements, hooks, {}))
+        hooks.callback(_edits.pop)
+        yield

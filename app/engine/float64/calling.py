@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -45,11 +45,8 @@ def run_in_float64(
 ) -> Float64Run:
     roundings = (roundings or Roundings())._replace(tf32=not harness.plan.full_precision)
     shadows = Shadows(harness.monitor.tick, jitter, roundings, kept_casts)
-    memory, launches = shadows.memory, recording(LaunchRecorder(shadows=shadows))
-    call = call.with_inputs(copy_inputs(call.inputs))
-    for tensor in tensors_in([call.inputs, call.weights()]):
-        memory.watch(tensor)
-    found = harness.run_in_place(call, memory.watching(), _plain_ops(shadows), launches, _Calls(shadows), shadows)
+    memory = shadows.memory
+    found = call_under(shadows, LaunchRecorder(shadows=shadows), harness, call.with_inputs(copy_inputs(call.inputs)))
     values = {name: comparable(memory.read(each.detach()), harness.device) for name, each in found.items()}
     for name, mask in reference.padding.items():  # What lies there is left over, and would pass for a spread.
         if name in values and values[name].shape == mask.shape:
@@ -58,6 +55,16 @@ def run_in_float64(
     sources = {name: [each for at, each in enumerate(memory.sources) if bits[name] >> at & 1] for name in found}
     memory.release()
     return Float64Run(values, sources, shadows)
+
+
+def call_under(
+    shadows: Shadows, recorder: LaunchRecorder, harness: Harness, call: Call, *within: AbstractContextManager[object]
+) -> Tensors:
+    """Makes a call on its very inputs, and returns the real results, whose shadows are in `shadows.memory`."""
+    for tensor in tensors_in([call.inputs, call.weights()]):
+        shadows.memory.watch(tensor)
+    modes = shadows.memory.watching(), _plain_ops(shadows), recording(recorder), _Calls(shadows), shadows
+    return harness.run_in_place(call, *within, *modes)
 
 
 class _Calls(FunctionMode):

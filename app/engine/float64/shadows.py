@@ -124,7 +124,7 @@ class Shadows(DispatchMode):
             shadowed |= {key: named[key] for key in ("state_steps", "lr", "grad_scale", "found_inf") if key in named}
         if "half_to_float" in shadowed:
             shadowed["half_to_float"] = False
-        shadow = _in_float64(op, shadowed, len(args))
+        shadow = in_float64(op, shadowed, len(args))
         if name == "_local_scalar_dense" and isinstance(real, float):
             return shadow
         self.work.note(name, named, real)
@@ -176,7 +176,7 @@ class Shadows(DispatchMode):
             return False
         if (self.roundings.casts_only or name in MOVES) and name not in ("_to_copy", "copy"):
             return False
-        note_rounding(self.lines, line := running_line(within="run_in_float64"), short_name(dtype))
+        note_rounding(self.lines, line := running_line(within="call_under"), short_name(dtype))
         return self.roundings.everything or line in self.roundings.lines
 
 
@@ -201,7 +201,7 @@ def _scaled_mm(named: dict[str, Any]) -> torch.Tensor:
     return product if named.get("bias") is None else product + named["bias"]
 
 
-def _in_float64(op: Any, named: dict[str, Any], positional: int) -> Any:
+def in_float64(op: Any, named: dict[str, Any], positional: int) -> Any:
     names = list(named)
     try:
         with _default_float64():

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 from unittest.mock import patch
@@ -17,13 +17,16 @@ from triton.runtime.jit import JITFunction
 
 from kernelscope.engine.backends import recorder
 from kernelscope.engine.backends.hooks import Hooks
+from kernelscope.engine.backends.interpretation import InterpretedLaunch
+from kernelscope.engine.backends.triton import editing, kept_builds
 from kernelscope.engine.backends.triton.float64 import compiled as in_float64
+from kernelscope.engine.backends.triton.kept_builds import OPTIONS, Unkeepable
+from kernelscope.engine.backends.triton.tracing import language
+from kernelscope.engine.backends.triton.tracing.launch import CaughtLaunch
 from kernelscope.engine.common import progress
 from kernelscope.schema.errors import Location
 from kernelscope.schema.launches import Launch
 from kernelscope.tracebacks import users_frames
-
-_OPTIONS = ("num_warps", "num_stages")
 
 
 def bound(kernel: Any, arguments: tuple[Any, ...], named: Mapping[str, Any]) -> dict[str, Any]:
@@ -44,7 +47,7 @@ def _parameters(function: Any) -> tuple[dict[str, Any], list[str]]:
     """Returns a kernel's defaults, and the names that are fixed when it is compiled."""
     every = inspect.signature(function).parameters
     defaults = {name: each.default for name, each in every.items() if each.default is not each.empty}
-    return defaults, [*(name for name, each in every.items() if "constexpr" in str(each.annotation)), *_OPTIONS]
+    return defaults, [*(name for name, each in every.items() if "constexpr" in str(each.annotation)), *OPTIONS]
 
 
 def outside_compiler(launch: Any, /, *arguments: Any, **named: Any) -> Any:
@@ -52,7 +55,16 @@ def outside_compiler(launch: Any, /, *arguments: Any, **named: Any) -> Any:
     return (torch.compiler.disable(launch) if "torch._dynamo" in sys.modules else launch)(*arguments, **named)
 
 
+def catch(
+    receiver: Callable[[InterpretedLaunch], None], kernel: Any, arguments: tuple[Any, ...], named: Mapping[str, Any]
+) -> Unkeepable:
+    given = bound(kernel, arguments, named)
+    receiver(CaughtLaunch(kernel.fn, given, describe(kernel, given, named["grid"]).grid))
+    return Unkeepable(kernel, named)
+
+
 def hook_compiled(hooks: Hooks) -> None:
+    kept_builds.install(hooks, _note)
     hooks.wrap(JITFunction, "run", _launch)
     hooks.wrap(JITFunction, "run", outside_compiler)
 
@@ -65,13 +77,19 @@ def hook_autotuner(hooks: Hooks) -> None:
 def _launch(launch: Any, kernel: Any, /, *arguments: Any, **named: Any) -> Any:
     seen = recorder.current()
     # The engine's own kernels answer queries on another thread, also while a candidate runs.
-    if seen is None or kernel.fn.__module__.startswith("kernelscope.engine."):
+    if kernel.fn.__module__.startswith("kernelscope.engine."):
+        with language.in_use:
+            return launch(kernel, *arguments, **named)
+    editing.prepare_compiled(kernel)
+    if seen is None or named.get("warmup"):
         return launch(kernel, *arguments, **named)
+    if seen.catch:
+        return catch(seen.catch, kernel, arguments, named)
     # A GPU reports a bad access, or hangs, long after the line that launched the kernel has returned.
     if (monitor := progress.current.get()) and (caller := next(users_frames(), None)):
         monitor.last_launch = Location(*caller)
-    if seen.shadows and not named.get("warmup"):
-        return in_float64.launch(launch, seen.shadows, kernel, *arguments, **named)
+    if seen.shadows:
+        return Unkeepable(kernel, named, in_float64.launch(launch, seen.shadows, kernel, *arguments, **named))
     if seen.full_precision:
         # Triton's cache in memory does not know of this setting, so these builds get their own. One stage leaves room
         # for tiles that are twice as large.
@@ -81,11 +99,17 @@ def _launch(launch: Any, kernel: Any, /, *arguments: Any, **named: Any) -> Any:
             compiled = launch(kernel, *arguments, **named | stages)
     else:
         compiled = launch(kernel, *arguments, **named)
-    if hasattr(compiled, "asm") and not named.get("warmup"):
+    _note(seen, kernel, compiled, arguments, named)
+    return Unkeepable(kernel, named, compiled) if seen.full_precision or recorder.edited() else compiled
+
+
+def _note(
+    seen: recorder.LaunchRecorder, kernel: Any, compiled: Any, arguments: tuple[Any, ...], named: Mapping[str, Any]
+) -> None:
+    if hasattr(compiled, "asm"):
         tf32, ranges = _read(compiled.asm.get("ttir", ""))
         seen.tf32 = seen.tf32 or tf32
         seen.launches.append(describe(kernel, bound(kernel, arguments, named), named["grid"], ranges))
-    return compiled
 
 
 @lru_cache(256)
@@ -114,5 +138,5 @@ def _tune(tune: Any, tuner: Any, /, *arguments: Any, **named: Any) -> Any:
 
 
 def _names(configs: list[Any]) -> tuple[str, ...]:
-    settings = (each.kwargs | {name: getattr(each, name) for name in _OPTIONS} for each in configs)
+    settings = (each.kwargs | {name: getattr(each, name) for name in OPTIONS} for each in configs)
     return tuple(", ".join(f"{name}={value}" for name, value in each.items()) for each in settings)

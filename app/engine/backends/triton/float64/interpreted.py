@@ -16,11 +16,15 @@ from kernelscope.engine.backends.triton.float64.widening import Widening, as_flo
 @contextmanager
 def widened(launcher: ShadowLauncher) -> Iterator[None]:
     with Widening(launcher.roundings, launcher.lines, partial(running_line, within="run")) as hooks:
-        hooks.install(interpreter.InterpreterBuilder)
-        hooks.hook(interpreter, "_implicit_cvt", _argument)
-        hooks.hook(interpreter.ReduceScanOpInterface, "apply", partial(_fold, hooks))
+        widen(hooks)
         hooks.hook(interpreter.InterpretedFunction, "__call__", partial(_call, hooks))
         yield
+
+
+def widen(hooks: Widening) -> None:
+    hooks.install(interpreter.InterpreterBuilder)
+    hooks.hook(interpreter, "_implicit_cvt", _argument)
+    hooks.hook(interpreter.ReduceScanOpInterface, "apply", partial(_fold, hooks))
 
 
 def _call(hooks: Widening, real: Any, function: Any, /, *arguments: Any, **named: Any) -> Any:

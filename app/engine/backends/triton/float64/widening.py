@@ -49,6 +49,10 @@ class Widening(Hooks):
         self._thread: int | None = threading.get_ident()
         self._unrounded: tuple[Any, Any] | None = None  # an exponential that has no dtype yet, and its builder
 
+    def reset(self, roundings: Roundings, lines: dict[Line, str]) -> None:
+        """Readies the same hooks for another launch, on the calling thread."""
+        self._roundings, self._lines, self._thread = roundings, lines, threading.get_ident()
+
     def install(self, builder: type) -> None:
         self.hook(tl.dtype, "to_ir", lambda real, dtype, at: real(tl.float64 if is_narrow(dtype) else dtype, at))
         self.hook(TritonSemantic, "scalar_constant", self._constant)

@@ -120,6 +120,10 @@ def _constant(dtype: Any, value: float) -> Any:
     return _round(np.array([value]), dtype)
 
 
+def is_installed() -> bool:
+    return hasattr(Builder, f"get_{tl.float8e5.name}")
+
+
 def install(hooks: Hooks) -> None:
     for name in ("binary_op", "unary_op", "create_clampf"):
         hooks.wrap(Builder, name, _elementwise)

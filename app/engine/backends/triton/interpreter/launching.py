@@ -22,7 +22,7 @@ from triton.runtime.jit import JITFunction
 
 from kernelscope.engine.backends import recorder
 from kernelscope.engine.backends.hooks import Hooks
-from kernelscope.engine.backends.triton import launches
+from kernelscope.engine.backends.triton import editing, launches
 from kernelscope.engine.backends.triton.float64.arguments import on_shadows
 from kernelscope.engine.backends.triton.float64.interpreted import widened
 from kernelscope.engine.backends.triton.interpreter.accesses import checking
@@ -51,7 +51,9 @@ _numpy_dtypes: dict[str, Any] = {}
 def _launch(original: Any, kernel: Any, /, *arguments: Any, grid: Any, warmup: bool, **named: Any) -> Any:
     if warmup:
         not_emulated("Compiling a kernel ahead of its launch (warmup)")
-    if (seen := recorder.current()) and (reason := _would_not_compile(kernel.fn)):
+    if (seen := recorder.current()) and seen.catch:
+        return launches.catch(seen.catch, kernel, arguments, named | {"grid": grid})
+    if seen and (reason := _would_not_compile(kernel.fn)):
         seen.warn(f"{kernel.fn.__name__} {reason}, so it will probably not compile for a GPU.")
     launch = launches.describe(kernel, launches.bound(kernel, arguments, named), grid)
     if not (seen and seen.shadows):
@@ -128,6 +130,7 @@ def _numpy_dtype(original: Any, dtype: Any) -> Any:
 def install(hooks: Hooks) -> None:
     hooks.wrap(interpreter.InterpretedFunction, "run", _launch)
     hooks.wrap(interpreter.InterpretedFunction, "run", launches.outside_compiler)
+    hooks.wrap(interpreter.InterpretedFunction, "rewrite", editing.rewrite)
     # The check for integer overflow triples the cost of each index, and only a debugging build acts on it.
     builder = interpreter.interpreter_builder
     hooks.set(builder, "options", replace(builder.options, sanitize_overflow=builder.options.debug))

@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -57,16 +57,23 @@ def _emulated(name: str) -> Callable[..., Any]:
         dtype = given[0].dtype
         if dtype.is_floating() and dtype.primitive_bitwidth < 32:
             raise TypeError(f"libdevice.{name} takes fp32 or fp64, not {dtype}; it would not compile for a GPU")
-        result = function(*(torch.from_numpy(np.array(each.handle.data, np.float64)) for each in given))
-        # In a float64 run a value is held in more bits than its dtype has.
-        dtype, held = (_RESULT_TYPES.get(result.dtype, each) for each in (dtype, given[0].handle.dtype.scalar))
-        data = result.numpy().astype(np.bool_ if held == tl.int1 else interpreter._get_np_dtype(held))
+        compute, handles = partial(_computed, function), [each.handle for each in given]
+        # A builder that keeps a tape must see this as one of its ops.
+        traced = getattr(interpreter.interpreter_semantic.builder, "create_external", None)
+        made = traced(compute, *handles) if traced else compute(*handles)
+        dtype = dtype if made.dtype == handles[0].dtype.scalar else made.dtype
         shaped = any(each.type.is_block() for each in given)
-        return tl.tensor(
-            interpreter.TensorHandle(data, held), tl.block_type(dtype, list(data.shape)) if shaped else dtype
-        )
+        return tl.tensor(made, tl.block_type(dtype, list(made.data.shape)) if shaped else dtype)
 
     return call
+
+
+def _computed(function: Callable[..., torch.Tensor], *handles: Any) -> Any:
+    result = function(*(torch.from_numpy(np.array(each.data, np.float64)) for each in handles))
+    # In a float64 run a value is held in more bits than its dtype has.
+    held = _RESULT_TYPES.get(result.dtype, handles[0].dtype.scalar)
+    data = result.numpy().astype(np.bool_ if held == tl.int1 else interpreter._get_np_dtype(held))
+    return interpreter.TensorHandle(data, held)
 
 
 @cache
@@ -82,19 +89,30 @@ def _stand_ins() -> dict[Any, dict[str, tuple[Any, Any]]]:
     }
 
 
-def install(hooks: Hooks) -> None:
-    emulations = {id(real): emulated for functions in _stand_ins().values() for real, emulated in functions.values()}
+def modules() -> list[Any]:
+    return list(_stand_ins())
 
+
+@cache
+def _emulations() -> dict[int, Any]:
+    return {id(real): emulated for functions in _stand_ins().values() for real, emulated in functions.values()}
+
+
+def emulation_of(function: Any) -> Any:
+    return _emulations().get(id(function))
+
+
+def install(hooks: Hooks) -> None:
     def rebind(original: Any, kernel: Any, /, *arguments: Any, **named: Any) -> Any:
         """Replaces the functions that a kernel's module imported by name before our hooks were installed."""
         names = kernel.fn.__globals__
         for name in kernel.fn.__code__.co_names:
-            if emulated := emulations.get(id(names.get(name))):
+            if emulated := emulation_of(names.get(name)):
                 hooks.callback(names.__setitem__, name, names[name])
                 names[name] = emulated
         return original(kernel, *arguments, **named)
 
     for module, functions in _stand_ins().items():
+        hooks.callback(vars(module).update, {name: vars(module)[name] for name in functions})
         vars(module).update({name: emulated for name, (_, emulated) in functions.items()})
-        hooks.callback(vars(module).update, {name: real for name, (real, _) in functions.items()})
     hooks.wrap(interpreter.InterpretedFunction, "rewrite", rebind)

@@ -1,0 +1,101 @@
+"""A launch that was caught before it began, whose programs can then be run at will."""
+
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, lru_cache, partial
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+import torch
+import triton.language as tl
+from triton.runtime import interpreter
+from triton.runtime.jit import TensorWrapper
+
+from kernelscope.engine.backends.interpretation import Interpretation, KernelValue
+from kernelscope.engine.backends.program_tape import ProgramId, ProgramTape
+from kernelscope.engine.backends.triton.float64.arguments import map_arguments
+from kernelscope.engine.backends.triton.tracing.builder import Handle
+from kernelscope.engine.backends.triton.tracing.language import Language
+from kernelscope.engine.backends.virtual_memory import VirtualMemory
+
+language = cache(Language)
+
+
+class _Pointer(TensorWrapper):
+    def __init__(self, tensor: torch.Tensor, address: int) -> None:
+        super().__init__(tensor, tensor.dtype)
+        self._address = address
+
+    def data_ptr(self) -> int:
+        return self._address
+
+
+class CaughtLaunch:
+    def __init__(self, function: FunctionType, given: Mapping[str, Any], grid: Sequence[int]) -> None:
+        self.function = function
+        x, y, z = (*grid, 1, 1)[:3]
+        self.grid = x, y, z
+        self._given = {name: given[name] for name in _parameters(function)}
+        self.tensors: list[torch.Tensor] = []
+        self.names: list[str] = []
+        scalars = []
+        for name, value in self._given.items():
+            scalars.append(map_arguments(value, partial(self._note, name)))
+        self.scalars = repr(scalars)
+        self._converted: dict[tuple[int, ...], dict[str, Any]] = {}
+
+    def run(
+        self, addresses: Sequence[int], memory: VirtualMemory, programs: Iterable[ProgramId], how: Interpretation
+    ) -> None:
+        patches = language(how.roundings.by_line)
+        builder, front_end = patches.builder, patches.front_end
+        builder.memory, builder.tape, builder.grid_dim, front_end.tick = memory, None, self.grid, how.tick
+        with patches.patched(how):
+            function, arguments = patches.function(self.function), self._arguments(tuple(addresses))
+            for program in programs:
+                how.tick()
+                builder.grid_idx, front_end.operations, front_end.most_operations = program, 0, how.most_operations
+                if how.observer:
+                    builder.tape, builder.site = ProgramTape(program), how.observer.site
+                    how.observer.begin(builder.tape, partial(_described, memory))
+                function(**arguments)
+                how.operations += front_end.operations
+                if builder.tape:
+                    builder.tape.operations, builder.tape = front_end.operations, None
+
+    def _note(self, name: str, tensor: torch.Tensor) -> str:
+        self.tensors.append(tensor)
+        self.names.append(name)
+        return str(tensor.dtype)
+
+    def _arguments(self, addresses: tuple[int, ...]) -> dict[str, Any]:
+        if addresses not in self._converted:
+            left, constant = iter(addresses), _parameters(self.function)
+            given = {
+                name: map_arguments(each, lambda tensor: _Pointer(tensor, next(left)))
+                for name, each in self._given.items()
+            }
+            self._converted[addresses] = {
+                name: each if constant[name] else interpreter._implicit_cvt(each) for name, each in given.items()
+            }
+        return self._converted[addresses]
+
+
+@lru_cache(256)
+def _parameters(function: FunctionType) -> dict[str, bool]:
+    """Returns for each parameter whether it is a constexpr."""
+    return {name: "constexpr" in str(each.annotation) for name, each in inspect.signature(function).parameters.items()}
+
+
+def _described(memory: VirtualMemory, value: Any) -> KernelValue | None:
+    value = value.value if isinstance(value, tl.constexpr) else value
+    if type(value) in (bool, int, float):
+        return KernelValue({bool: "int1", int: "int32", float: "fp32"}[type(value)], np.array(value), constant=True)
+    if not (isinstance(value, tl.tensor) and type(value.handle) is Handle):
+        return None
+    data = value.handle.data if value.type.is_block() else value.handle.data.reshape(())
+    if not value.dtype.is_ptr():
+        return KernelValue(value.dtype.name, data)
+    slot, offsets = memory.locate(data, interpreter._get_np_dtype(value.handle.get_element_ty()))
+    return KernelValue(f"*{value.dtype.element_ty.name}", offsets, slot)

@@ -1,0 +1,1 @@
+"""Searches small edits for one that makes a kernel right, and proves it."""

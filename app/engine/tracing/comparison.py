@@ -1,0 +1,73 @@
+"""Tells which elements of a float64 run are wrong."""
+
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelscope.engine.backends.virtual_memory import Array
+from kernelscope.engine.tracing.subject import Subject
+
+Values = Mapping[str, Array]
+# Constants that are written with few digits, or held in fp32, leave this much of a right result.
+_LEAST_TOLERANCE = 2e-6
+_MOST_TOLERANCE = 1e-4
+_SHARE_OF_FAULT = 1e-3  # A fault must shrink to this share of itself to count as gone.
+
+
+class Element(NamedTuple):
+    output: str
+    index: tuple[int, ...]
+
+
+class Comparison:
+    def __init__(self, subject: Subject, failing: Collection[str], baseline: Values | None = None) -> None:
+        """An output that differs though it is not among the `failing` has ties or padding, and does not count."""
+        self.truth = {name: each.astype(np.float64) for name, each in subject.truth.values().items()}
+        self.baseline = baseline or subject.baseline.values()
+        self.truth = {
+            name: each
+            for name, each in self.truth.items()
+            if name in self.baseline and self.baseline[name].shape == each.shape and each.size
+        }
+        self._counted = {name: ~np.isnan(each) for name, each in self.truth.items()}
+        for name, mask in subject.reference.padding.items():
+            if name in self._counted and mask.shape == self._counted[name].shape:
+                self._counted[name] = self._counted[name] & ~mask.cpu().numpy()
+        self._sizes = {name: _sizes(each) for name, each in self.truth.items()}
+        self._tolerances = dict.fromkeys(self.truth, _LEAST_TOLERANCE)
+        for name, wrong in self.wrong_in(self.baseline).items():
+            if wrong.any() and name not in failing:
+                del self.truth[name]
+            elif not subject.truth.outputs[name].buffer.dtype.is_floating_point:
+                self._tolerances[name] = 0.0
+            elif wrong.any():
+                typical = float(np.quantile(np.minimum(self.errors(name, self.baseline)[wrong], 1), 0.9))
+                self._tolerances[name] = min(max(_SHARE_OF_FAULT * typical, _LEAST_TOLERANCE), _MOST_TOLERANCE)
+        self.wrong = self.wrong_in(self.baseline)
+
+    def errors(self, name: str, values: Values) -> Array:
+        """Returns each element's error, as a share of its size or of the usual size, whichever is greater."""
+        truth = self.truth[name]
+        if name not in values or values[name].shape != truth.shape:
+            return np.full(truth.shape, np.inf)
+        with np.errstate(all="ignore"):
+            errors = np.abs(values[name] - truth) / self._sizes[name]
+        return np.where((values[name] == truth) | ~self._counted[name], 0.0, np.where(errors >= 0, errors, np.inf))
+
+    def wrong_in(self, values: Values) -> dict[str, Array]:
+        return {name: self.errors(name, values) > self._tolerances[name] for name in self.truth}
+
+    def count(self, values: Values) -> int:
+        return sum(int(each.sum()) for each in self.wrong_in(values).values())
+
+    def distance(self, values: Values, where: Mapping[str, Array] | None = None) -> float:
+        """Returns the sum of the errors, each of which counts as one at most."""
+        capped = {name: np.minimum(self.errors(name, values), 1) for name in self.truth}
+        return float(sum((each[where[name]] if where else each).sum() for name, each in capped.items()))
+
+
+def _sizes(truth: Array) -> Array:
+    magnitudes = np.nan_to_num(np.abs(truth), nan=0, posinf=0)
+    nonzero = magnitudes[magnitudes > 0]
+    return np.maximum(magnitudes, np.median(nonzero) if nonzero.size else 1.0)
