@@ -1,5 +1,6 @@
 """Why a kernel is wrong: findings, and the experiments behind them."""
 
+import hashlib
 from typing import Literal
 
 from msgspec import Struct
@@ -43,6 +44,46 @@ class Experiment(Struct, frozen=True):
     outcome: str
 
 
+class Suspect(Struct, frozen=True):
+    """A line that the wrong result may come from."""
+
+    location: Location
+    reason: str
+
+
+class Hunk(Struct, frozen=True):
+    """Other lines for some of a file's. None has its line ending."""
+
+    line: int  # the first of the old ones
+    old: tuple[str, ...]
+    new: tuple[str, ...]
+
+
+class Fix(Struct, frozen=True):
+    """An edit with which the candidate passes."""
+
+    file: str
+    digest: str  # of the text to which the hunks apply
+    hunks: tuple[Hunk, ...]
+    diff: str  # the same, as a unified diff
+    proven: tuple[str, ...]  # what it has passed, in words
+
+
+def digest_of(text: str) -> str:
+    """Identifies a file's text as Python reads it, whatever its encoding and its line endings."""
+    return hashlib.sha256(text.removesuffix("\n").encode()).hexdigest()
+
+
+class Localisation(Struct, frozen=True):
+    """What looking inside a candidate's kernels has shown."""
+
+    suspects: tuple[Suspect, ...] = ()  # ranked
+    note: str = ""  # why there are none, or on which smaller case they were found
+    fix: Fix | None = None
+    tried: int = 0  # edits
+    more_to_try: bool = False  # The time ran out before the edits did.
+
+
 class Diagnosis(Struct, frozen=True, tag=True):
     """All that is known of why one candidate fails the op's own rule."""
 
@@ -51,3 +92,4 @@ class Diagnosis(Struct, frozen=True, tag=True):
     unfinished: str | None = None  # why not every experiment was tried
     running: str | None = None  # the experiment in hand
     preliminary: bool = False  # experiments have yet to be run
+    localisation: Localisation = Localisation()

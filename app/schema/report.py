@@ -224,6 +224,7 @@ class Check(Struct, frozen=True):
     bits: tuple[float, float] | None = None  # that the candidate and the reference get right
     growth: Growth | None = None
     actual: str | None = None  # the result that was judged in the candidate's place: its float64 run
+    of_gradient: bool = False
 
     @property
     def failed(self) -> bool:
@@ -246,9 +247,16 @@ class Judgement(Struct, frozen=True):
         return next((check for check in self.checks if check.output == output), None)
 
     def worst_check(self) -> Check | None:
-        """Returns the first stage that diverges, since what follows is a symptom, or else the worst output."""
-        first = self.check(self.first_stage) if self.first_stage else None
-        return first or max(self.checks, key=lambda check: (check.failed, check.metrics.worst_ratio), default=None)
+        return next(iter(self.worst_first()), None)
+
+    def worst_first(self) -> list[Check]:
+        """Puts a fault before its symptoms: the first stage that diverges, and a wrong output before any gradient."""
+
+        def rank(check: Check) -> tuple[bool, bool, bool, float]:
+            is_first = check.output == self.first_stage
+            return is_first, check.failed, check.failed and not check.of_gradient, check.metrics.worst_ratio
+
+        return sorted(self.checks, key=rank, reverse=True)
 
     def output_to_show(self, current: str) -> str:
         """Returns the output that a view should show: its current one, unless the fault is in another."""

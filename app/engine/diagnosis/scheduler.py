@@ -1,11 +1,13 @@
-"""Diagnoses a failing candidate: first from its result alone, and then by the tests in the table of causes.
+"""Diagnoses a failing candidate: from its result alone, from inside its kernels, and by the table of causes.
 
 The verdict is settled before this begins. Whatever goes wrong here is ours, and only ends the diagnosis early.
 """
 
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -15,15 +17,17 @@ from kernelscope.engine.diagnosis import evidence
 from kernelscope.engine.diagnosis.causes import CAUSES, Test
 from kernelscope.engine.diagnosis.context import ExperimentContext, NotRunnable
 from kernelscope.engine.diagnosis.investigation import Investigation
+from kernelscope.engine.diagnosis.localising import Localiser
 from kernelscope.engine.diagnosis.mismatches import worst_sample
 from kernelscope.engine.diagnosis.ranking import ranked
 from kernelscope.engine.pipeline import Execution
 from kernelscope.engine.verdict.judge import judge_candidate
 from kernelscope.schema.errors import STOPPED, RunError
-from kernelscope.schema.findings import OUT_OF_TIME, Diagnosis, Experiment, Finding
+from kernelscope.schema.findings import OUT_OF_TIME, Diagnosis, Experiment, Finding, Localisation
 from kernelscope.schema.progress import Progress
 
-_USUAL_COUNT = 9  # of experiments, for the progress bar
+_SUSPECTS, _FIX = "Suspect lines", "A search for a fix"
+_FIRST_SHARE = 0.6  # of the time, after which the search for a fix waits for the other experiments
 _log = logging.getLogger(__name__)
 
 
@@ -50,11 +54,17 @@ def preliminary_diagnoses(execution: Execution) -> dict[str, Diagnosis]:
 
 
 def run_experiments(
-    execution: Execution, candidate: str, known: Diagnosis, budget: float, fatal: tuple[Experiment, ...] = ()
+    execution: Execution,
+    candidate: str,
+    known: Diagnosis,
+    budget: float,
+    fatal: tuple[Experiment, ...] = (),
+    looks_inside: bool = True,
 ) -> Diagnosis:
     """Carries a preliminary diagnosis on. `fatal` experiments have ended an engine, and are left out."""
     try:
-        scheduler = _Scheduler(ExperimentContext(execution, candidate), known, time.monotonic() + budget, fatal)
+        localiser = Localiser(execution, candidate) if looks_inside else None
+        scheduler = _Scheduler(ExperimentContext(execution, candidate), localiser, known, budget, fatal)
         try:
             scheduler.run()
         except Stopped as stop:
@@ -68,9 +78,15 @@ def run_experiments(
 
 class _Scheduler:
     def __init__(
-        self, context: ExperimentContext, known: Diagnosis, deadline: float, fatal: tuple[Experiment, ...]
+        self,
+        context: ExperimentContext,
+        localiser: Localiser | None,
+        known: Diagnosis,
+        budget: float,
+        fatal: tuple[Experiment, ...],
     ) -> None:
-        self._first, self._deadline, self._done = context, deadline, list(fatal)
+        self._first, self._localiser, self._done = context, localiser, list(fatal)
+        self._began, self._budget = time.monotonic(), budget
         suspected = [each for each in known.findings if each.source == "diagnosis"]
         self._known = Investigation(context, _observed(context.implementation.findings), suspected)
         if context.plan.depth != "once":
@@ -81,35 +97,51 @@ class _Scheduler:
             )
 
     def run(self) -> None:
-        if self._first.judgement.verdict != "fail" or any(each.source == "contract" for each in self._known.observed):
+        if self._first.judgement.verdict != "fail":
             return
-        tests = [(name, test) for name, cause in CAUSES.items() for test in cause.tests]
-        for cause, test in sorted(tests, key=lambda each: each[1].order):
-            if all(each.name != test.title for each in self._done) and (outcome := self._try(cause, test)):
-                self._done.append(Experiment(test.title, outcome))
-        self._known.close()
+        if self._localiser:
+            self._try(_SUSPECTS, self._localiser.find_suspects)
+        self._search(_FIRST_SHARE)
+        if all(each.source != "contract" for each in self._known.observed):
+            tests = [(name, test) for name, cause in CAUSES.items() for test in cause.tests]
+            for cause, test in sorted(tests, key=lambda each: each[1].order):
+                self._try(test.title, partial(self._test, cause, test), partial(test.applies, self._known))
+            self._known.close()
+        with suppress(OutOfTime):  # The search never runs out of edits, and says itself that it could go on.
+            self._search(1.0)
 
     def so_far(self, unfinished: str | None = None) -> Diagnosis:
         first, found = self._first, self._known.observed + self._known.suspected
         if first.judgement.verdict != "fail":
             return Diagnosis((), tuple(self._done), "It passed when it was run again.")
         found = found or ([evidence.unknown(first.sample)] if first.sample else [])
-        return Diagnosis(ranked(first.run, first.judgement, first.sample, found), tuple(self._done), unfinished)
+        findings = ranked(first.run, first.judgement, first.sample, found)
+        localisation = self._localiser.result() if self._localiser else Localisation()
+        return Diagnosis(findings, tuple(self._done), unfinished, localisation=localisation)
 
-    def _try(self, cause: str, test: Test) -> str | None:
-        """Returns the outcome in words, or None if the test does not apply."""
+    def _search(self, share: float) -> None:
+        if self._localiser and self._localiser.can_search:
+            self._try(_FIX, partial(self._localiser.find_fix, self._began + share * self._budget))
+
+    def _test(self, cause: str, test: Test) -> str:
+        return test.conclude(self._known, cause, test.experiment(self._known.context))
+
+    def _try(self, title: str, work: Callable[[], str | None], applies: Callable[[], object] = lambda: True) -> None:
+        """Does an experiment that has not been tried, and notes the outcome that it returns."""
         try:
-            if not test.applies(self._known):
-                return None
-            so_far = replace(self.so_far(), running=test.title)
-            progress = Progress(test.title, min(1.0, len(self._done) / _USUAL_COUNT), diagnosis=so_far)
-            with self._first.harness.monitor.holding(progress, self._deadline):
-                return test.conclude(self._known, cause, test.experiment(self._known.context))
+            if any(each.name == title for each in self._done) or not applies():
+                return
+            spent = (time.monotonic() - self._began) / self._budget if self._budget else 1.0
+            progress = Progress(title, min(1.0, spent), diagnosis=replace(self.so_far(), running=title))
+            with self._first.harness.monitor.holding(progress, self._began + self._budget):
+                outcome = work()
         except NotRunnable as reason:
-            return f"could not be tried: {reason}"
+            outcome = f"could not be tried: {reason}"
         except Exception as error:
             exceptions.raise_if_fatal(error)
-            return _ours(error)
+            outcome = _ours(error)
+        if outcome:
+            self._done.append(Experiment(title, outcome))
 
 
 def _observed(findings: Iterable[Finding]) -> list[Finding]:
@@ -117,5 +149,6 @@ def _observed(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _ours(error: Exception) -> str:
+    import traceback; traceback.print_exception(error, limit=-4)  # DEBUG
     _log.debug("The diagnosis failed.", exc_info=error)
     return f"failed inside Kernelscope, which changes no verdict ({exceptions.in_brief(error)})"

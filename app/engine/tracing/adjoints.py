@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from kernelscope.engine.backends.program_tape import Node, ProgramTape
+from kernelscope.engine.backends.program_tape import Node, ProgramId, ProgramTape
 from kernelscope.engine.backends.shadow_launch import NoFloat64
 from kernelscope.engine.backends.virtual_memory import Array
 from kernelscope.engine.tracing.tape import Buffer, HostOp, LaunchStep, Tape, View
@@ -36,6 +36,12 @@ class Slice:
     ops: list[tuple[HostOp, Adjoints]] = field(default_factory=list)  # with the adjoints of what each wrote
     initial: Adjoints = field(default_factory=dict)  # of the buffers as they were given or allocated
     exact: bool = True  # No op was taken to depend on all of its operands for want of a derivative.
+
+    def programs(self) -> dict[LaunchStep, set[ProgramId]]:
+        found: dict[LaunchStep, set[ProgramId]] = {}
+        for used in self.nodes:
+            found.setdefault(used.step, set()).add(used.program.id)
+        return found
 
     def sites(self) -> set[Any]:
         return {each.node.site for each in self.nodes} | {op.site for op, _ in self.ops}

@@ -1,7 +1,7 @@
 """Tells which elements of a float64 run are wrong."""
 
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,17 @@ class Element(NamedTuple):
 
 
 class Comparison:
-    def __init__(self, subject: Subject, failing: Collection[str], baseline: Values | None = None) -> None:
-        """An output that differs though it is not among the `failing` has ties or padding, and does not count."""
+    def __init__(
+        self,
+        subject: Subject,
+        failing: Collection[str],
+        baseline: Values | None = None,
+        least: Mapping[str, float] | None = None,
+    ) -> None:
+        """An output that differs though it is not among the `failing` has ties or padding, and does not count.
+
+        `least` has the tolerances of the case that this one is a variant of.
+        """
         self.truth = {name: each.astype(np.float64) for name, each in subject.truth.values().items()}
         self.baseline = baseline or subject.baseline.values()
         self.truth = {
@@ -35,36 +44,39 @@ class Comparison:
             if name in self._counted and mask.shape == self._counted[name].shape:
                 self._counted[name] = self._counted[name] & ~mask.cpu().numpy()
         self._sizes = {name: _sizes(each) for name, each in self.truth.items()}
-        self._tolerances = dict.fromkeys(self.truth, _LEAST_TOLERANCE)
+        self.tolerances = dict.fromkeys(self.truth, _LEAST_TOLERANCE)
         for name, wrong in self.wrong_in(self.baseline).items():
             if wrong.any() and name not in failing:
                 del self.truth[name]
             elif not subject.truth.outputs[name].buffer.dtype.is_floating_point:
-                self._tolerances[name] = 0.0
+                self.tolerances[name] = 0.0
             elif wrong.any():
                 typical = float(np.quantile(np.minimum(self.errors(name, self.baseline)[wrong], 1), 0.9))
-                self._tolerances[name] = min(max(_SHARE_OF_FAULT * typical, _LEAST_TOLERANCE), _MOST_TOLERANCE)
+                self.tolerances[name] = min(max(_SHARE_OF_FAULT * typical, _LEAST_TOLERANCE), _MOST_TOLERANCE)
+        self.tolerances = {name: max(each, (least or {}).get(name, 0)) for name, each in self.tolerances.items()}
         self.wrong = self.wrong_in(self.baseline)
 
     def errors(self, name: str, values: Values) -> Array:
-        """Returns each element's error, as a share of its size or of the usual size, whichever is greater."""
-        truth = self.truth[name]
-        if name not in values or values[name].shape != truth.shape:
-            return np.full(truth.shape, np.inf)
+        if name not in values or values[name].shape != self.truth[name].shape:
+            return np.full(self.truth[name].shape, np.inf)
+        return self.errors_at(name, values[name], ...)
+
+    def errors_at(self, name: str, values: Array, where: Any) -> Array:
+        """Returns some elements' errors, each as a share of its size or of the usual size, whichever is greater."""
+        values, truth = values[where], self.truth[name][where]
         with np.errstate(all="ignore"):
-            errors = np.abs(values[name] - truth) / self._sizes[name]
-        return np.where((values[name] == truth) | ~self._counted[name], 0.0, np.where(errors >= 0, errors, np.inf))
+            errors = np.abs(values - truth) / self._sizes[name][where]
+        return np.where((values == truth) | ~self._counted[name][where], 0.0, np.where(errors >= 0, errors, np.inf))
 
     def wrong_in(self, values: Values) -> dict[str, Array]:
-        return {name: self.errors(name, values) > self._tolerances[name] for name in self.truth}
+        return {name: self.errors(name, values) > self.tolerances[name] for name in self.truth}
 
     def count(self, values: Values) -> int:
         return sum(int(each.sum()) for each in self.wrong_in(values).values())
 
-    def distance(self, values: Values, where: Mapping[str, Array] | None = None) -> float:
+    def distance(self, values: Values) -> float:
         """Returns the sum of the errors, each of which counts as one at most."""
-        capped = {name: np.minimum(self.errors(name, values), 1) for name in self.truth}
-        return float(sum((each[where[name]] if where else each).sum() for name, each in capped.items()))
+        return float(sum(np.minimum(self.errors(name, values), 1).sum() for name in self.truth))
 
 
 def _sizes(truth: Array) -> Array:

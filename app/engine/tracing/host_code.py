@@ -18,22 +18,22 @@ Called = dict[CodeType, str]  # each with the name of its module
 
 @contextmanager
 def noting_calls(called: Called) -> Iterator[None]:
-    def note(frame: FrameType, event: str, _: Any) -> None:
-        if event == "call" and frame.f_code not in called and is_kernel_source(frame.f_code.co_filename):
+    def note(frame: FrameType, *_: Any) -> None:
+        if frame.f_code not in called and is_kernel_source(frame.f_code.co_filename):
             called[frame.f_code] = str(frame.f_globals.get("__name__"))
 
-    with profiling(note):
+    with trace_function(note):
         yield
 
 
 @contextmanager
-def profiling(function: Any) -> Iterator[None]:
-    before = sys.getprofile()
-    sys.setprofile(function)
+def trace_function(function: Any) -> Iterator[None]:
+    before = sys.gettrace()
+    sys.settrace(function)
     try:
         yield
     finally:
-        sys.setprofile(before)
+        sys.settrace(before)
 
 
 class HostCode:

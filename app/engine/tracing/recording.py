@@ -19,7 +19,7 @@ from kernelscope.engine.float64.jitter import Jitter
 from kernelscope.engine.float64.ops import ALLOCATIONS
 from kernelscope.engine.float64.shadow_memory import has_shadow
 from kernelscope.engine.float64.shadows import Shadows
-from kernelscope.engine.tracing.host_code import profiling
+from kernelscope.engine.tracing.host_code import trace_function
 from kernelscope.engine.tracing.source import Syntax
 from kernelscope.engine.tracing.tape import Buffer, HostOp, LaunchStep, Tape, View
 
@@ -74,7 +74,7 @@ class TapedShadows(Shadows):
         return view
 
     def catch(self, launch: InterpretedLaunch) -> None:
-        with profiling(None), self.launching(launch.tensors) as shadows:
+        with trace_function(None), self.launching(launch.tensors) as shadows:
             views = [self.view(each.detach()) for each in launch.tensors]
             buffers = list(dict.fromkeys(each.buffer for each in views))
             addresses = [

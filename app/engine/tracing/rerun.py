@@ -1,5 +1,7 @@
 """Runs a recorded call again under edits, but only the programs behind a few elements."""
 
+import math
+import time
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -11,19 +13,22 @@ import torch
 from kernelscope.engine.backends.definitions import Replacements, key_of
 from kernelscope.engine.backends.interpretation import Interpretation
 from kernelscope.engine.backends.program_tape import ProgramId
-from kernelscope.engine.backends.shadow_launch import NoFloat64, Roundings
-from kernelscope.engine.backends.virtual_memory import Array
+from kernelscope.engine.backends.shadow_launch import Line, NoFloat64, Roundings
+from kernelscope.engine.backends.virtual_memory import Abandoned, Array
 from kernelscope.engine.tracing.subject import Subject, run_programs, run_whole
 from kernelscope.engine.tracing.tape import Buffer, HostOp, LaunchStep, Memory, Tape
 
 Chosen = Mapping[LaunchStep, Collection[ProgramId]]
 _MOST_OPERATIONS = 4  # times those of the longest program, after which an edited one is taken to loop for ever
 _LEAST_OPERATIONS = 2048
+_MOST_TIME = 16  # times that of the whole call, which rounding by line can take
+_LEAST_SECONDS = 0.5
 
 
 class Outcome(NamedTuple):
     values: dict[str, Array]
     strays: int
+    lines: dict[Line, str]  # those that were seen to round
 
 
 class _Writes(NamedTuple):
@@ -39,19 +44,28 @@ class Rerun:
         self._subject, self._tape, self._chosen, self._roundings = subject, tape, chosen, roundings or Roundings()
         self._launches = tape.launches
         programs = [program for step in self._launches for program in step.programs]
-        self._most = max([_LEAST_OPERATIONS, *(_MOST_OPERATIONS * each.operations for each in programs)])
+        self._most = _LEAST_OPERATIONS + _MOST_OPERATIONS * max(
+            (each.operations for each in programs), default=math.inf
+        )
         self._others = {step: _writes_of_others(step, each) for step, each in (chosen or {}).items()}
         self._kernels = {key for step in self._launches for key in step.functions}
 
     def run(self, replacements: Replacements, roundings: Roundings | None = None) -> Outcome:
-        how = Interpretation(replacements, roundings or self._roundings, None, self._subject.monitor.tick, self._most)
+        deadline = time.thread_time() + _LEAST_SECONDS + _MOST_TIME * self._subject.seconds
+
+        def tick() -> None:
+            self._subject.monitor.tick()
+            if replacements and time.thread_time() > deadline:  # An edit may have made the grid or the tiles vast.
+                raise Abandoned
+
+        how = Interpretation(replacements, roundings or self._roundings, None, tick, self._most)
         if replacements.keys() <= self._kernels and not how.roundings.by_line and self._chosen and self._can_replay:
             return self._replay(how, replacements.keys())
         earlier = iter(self._launches)
         tape = self._subject.record(
             self._subject.call, how, lambda step, how: self._launch(step, next(earlier, None), how, replacements.keys())
         )
-        return Outcome(tape.values(), tape.strays)
+        return Outcome(tape.values(), tape.strays, how.lines)
 
     @cached_property
     def _can_replay(self) -> bool:
@@ -77,7 +91,7 @@ class Rerun:
                 self._launch(again := replace(step, before=before, after={}, strays=0), step, how, edited)
                 changed |= {each: again.after.get(each, before[each]) for each in (*step.after, *again.after)}
                 strays += again.strays
-        return Outcome(self._tape.values(changed), strays)
+        return Outcome(self._tape.values(changed), strays, how.lines)
 
     def _launch(
         self, step: LaunchStep, earlier: LaunchStep | None, how: Interpretation, edited: Collection[tuple[str, int]]

@@ -3,6 +3,7 @@
 import ast
 import itertools
 import linecache
+import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from types import CodeType
@@ -12,6 +13,7 @@ from kernelscope.engine.backends.definitions import FunctionKey, key_of
 from kernelscope.schema.errors import Location
 
 Syntax = Any  # a node of a syntax tree that has a position
+_CLOSING = re.compile(rb"\s*\)")
 
 
 class Splice(NamedTuple):
@@ -39,6 +41,13 @@ class SourceFile:
     def text(self, node: Syntax) -> str:
         return self.between(*self.span(node))
 
+    def is_bracketed(self, node: Syntax) -> bool:
+        start, stop = self.span(node)
+        return (
+            self._data[max(0, start - 200) : start].rstrip().endswith(b"(")
+            and _CLOSING.match(self._data, stop) is not None
+        )
+
     def between(self, start: int, stop: int) -> str:
         return self._data[start:stop].decode()
 
@@ -54,6 +63,7 @@ class Function:
     def __init__(self, file: SourceFile, tree: ast.FunctionDef, code: CodeType, is_kernel: bool) -> None:
         self.file, self.tree, self.code, self.is_kernel = file, tree, code, is_kernel
         self.key: FunctionKey = key_of(code)
+        self.lines = range(tree.lineno, (tree.end_lineno or 0) + 1)
         arguments = tree.args
         self.parameters = [*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs]
         self.parents: dict[Syntax, Syntax] = {
@@ -78,8 +88,8 @@ class Function:
 
     def edited(self, splices: Iterable[Splice]) -> ast.FunctionDef:
         """Returns the tree after these edits. It shares with the original the statements that they leave alone."""
-        file, last = self.file, self.tree.end_lineno or 0
-        text = file.spliced(splices, file.line_start(self.tree.lineno), file.line_start(last + 1))
+        file = self.file
+        text = file.spliced(splices, file.line_start(self.tree.lineno), file.line_start(self.lines.stop))
         nested = bool(self.tree.col_offset)
         text = "if 1:" * nested + "\n" * (self.tree.lineno - 1) + text
         parsed: Any = ast.parse(text).body[0]
@@ -112,7 +122,7 @@ class Sources:
     def add(self, code: CodeType, is_kernel: bool) -> None:
         """Leaves out lambdas, and what is defined within a function that is here already."""
         path, first = key_of(code)
-        if any(each.key[0] == path and each.key[1] <= first <= (each.tree.end_lineno or 0) for each in self):
+        if any(each.key[0] == path and (first == each.key[1] or first in each.lines) for each in self):
             return
         if path not in self._files:
             self._files[path] = SourceFile(path)

@@ -73,12 +73,12 @@ class Subject:
 
     def traced(self, probes: Probes, roundings: Roundings | None = None, interpret: Interpret | None = None) -> Tape:
         """Runs the candidate with each of its programs on a tape."""
-        how = Interpretation(probes.replacements, roundings or Roundings(), probes)
+        how = Interpretation(probes.replacements, roundings or Roundings(), probes, self.monitor.tick)
         return self.record(self.call, how, interpret, probes=probes)
 
     def traced_reference(self) -> Tape:
         probes = Probes(self.reference_sources)
-        how = Interpretation(probes.replacements, observer=probes)
+        how = Interpretation(probes.replacements, observer=probes, tick=self.monitor.tick)
         return self.record(self.reference.call, how, probes=probes)
 
     def record(
@@ -99,9 +99,11 @@ class Subject:
                 step.programs, probes.programs = probes.programs, []
                 probes.end()
 
-        how.tick, edited = self.monitor.tick, bool(how.replacements) and not probes
+        edited = bool(how.replacements) and not probes
         how.roundings = how.roundings._replace(tf32=not self.plan.full_precision)
-        shadows = TapedShadows(how.tick, how.roundings, launch, probes.site if probes else lambda: None, edited)
+        shadows = TapedShadows(
+            self.monitor.tick, how.roundings, launch, probes.site if probes else lambda: None, edited
+        )
         how.lines = shadows.lines
         call = call.with_inputs(copy_inputs(call.inputs))
         inputs, parameters = tensors_by_name(call.inputs), call.parameters()
@@ -159,7 +161,7 @@ def run_whole(step: LaunchStep, how: Interpretation, strict: bool = False) -> No
 
 
 def run_programs(
-    step: LaunchStep, start: Memory, programs: "Iterator[ProgramId]", how: Interpretation, strict: bool = False
+    step: LaunchStep, start: Memory, programs: Iterator[ProgramId], how: Interpretation, strict: bool = False
 ) -> None:
     """Fills in what a launch leaves behind, if these programs run on that memory."""
     memory = VirtualMemory([start[each] for each in step.buffers], strict)

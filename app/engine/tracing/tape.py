@@ -79,7 +79,7 @@ class HostOp:
     def name(self) -> str:
         return str(self.op.overloadpacket.__name__).rstrip("_")
 
-    def call(self, storages: Mapping[Buffer, torch.Tensor]) -> list[torch.Tensor]:
+    def call(self, storages: Mapping[Buffer, torch.Tensor], decomposition: Any = None) -> list[torch.Tensor]:
         """Does the op again on the CPU, on these flat tensors."""
 
         def argument(value: Any) -> Any:
@@ -91,7 +91,11 @@ class HostOp:
                 return float64(value)
             return torch.device("cpu") if isinstance(value, torch.device) else value
 
-        result = in_float64(self.op, {name: argument(each) for name, each in self.arguments.items()}, self.positional)
+        named = {name: argument(each) for name, each in self.arguments.items()}
+        if decomposition:
+            result = decomposition(*(named.pop(name) for name in list(named)[: self.positional]), **named)
+        else:
+            result = in_float64(self.op, named, self.positional)
         return [each for each in (result if isinstance(result, tuple | list) else [result]) if torch.is_tensor(each)]
 
 

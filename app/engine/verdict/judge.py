@@ -104,7 +104,7 @@ def _check(run: Run, criterion: Criterion, candidate: str, output: str) -> Check
     check = Check(
         output, criterion.against, criterion.limit, criterion.basis, metrics, picture, *criterion.decide(metrics)
     )
-    return replace(check, actual=criterion.actual)
+    return replace(check, actual=criterion.actual, of_gradient=run.info.output(output).kind == "gradient")
 
 
 def _detailed(run: Run, candidate: str, check: Check) -> Check:

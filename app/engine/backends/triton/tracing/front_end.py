@@ -71,9 +71,9 @@ class FrontEnd:
         member = getattr(self.builder, name)
         return partial(self._build, name) if name.startswith(("create_", "get_")) else member
 
-    def depends_on_data(self) -> None:
-        """Is told that Python has read a tensor's value, and may therefore branch on it."""
-        if self._recording:
+    def is_read(self, handle: Any) -> None:
+        """Is told that Python has read a tensor's value, and may therefore branch on it. Any block counts as true."""
+        if self._recording and handle.data.size == 1 and id(handle) not in self._recording.constants:
             self._recording.valid = False
 
     def cached(self, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -155,7 +155,7 @@ class Language:
             )
 
     def _reading(self, real: Any, tensor: Any) -> Any:
-        self.front_end.depends_on_data()
+        self.front_end.is_read(tensor.handle)
         return real(tensor)
 
     def _fold(self, real: Any, ops: Any, inputs: Any) -> Any:

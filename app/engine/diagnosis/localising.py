@@ -1,0 +1,111 @@
+"""Looks inside a failing candidate's kernels: first for suspect lines, and then for a fix."""
+
+import ast
+import textwrap
+
+from kernelscope.engine.backends.shadow_launch import Line
+from kernelscope.engine.localisation.failing_case import NotTraceable, traced
+from kernelscope.engine.localisation.suspects import weigh
+from kernelscope.engine.pipeline import Execution
+from kernelscope.engine.repair.edits import Edit
+from kernelscope.engine.repair.patches import as_fix
+from kernelscope.engine.repair.proof import Proof, Refuted
+from kernelscope.engine.repair.search import Partial, Search
+from kernelscope.engine.tracing.source import names_in
+from kernelscope.schema.findings import Fix, Localisation, Suspect
+from kernelscope.schema.formatting import percent
+
+_MOST_SUSPECTS = 5
+_LEAST_SHARE = 0.12  # of the first suspect's weight, for another to be listed
+_BEST_PARTIALS = 2
+_LONGEST_QUOTE = 60  # characters
+
+
+class Localiser:
+    def __init__(self, execution: Execution, candidate: str) -> None:
+        self._execution, self._candidate = execution, candidate
+        self._note = ""
+        self._ranked: dict[Line, str] = {}
+        self._search: Search | None = None
+        self._unproven: Edit | None = None  # The time ran out while it was being proven.
+        self._refuted: dict[Edit, str] = {}
+        self._fix: tuple[Edit, Fix] | None = None
+
+    @property
+    def can_search(self) -> bool:
+        return bool(self._search and not (self._fix or self._search.exhausted))
+
+    def find_suspects(self) -> str:
+        """Returns the outcome in words."""
+        try:
+            self._trace, sizes = traced(self._execution, self._candidate)
+        except NotTraceable as reason:
+            self._note = f"There are no suspect lines, since {reason}."
+            return f"could not be tried: {reason}"
+        self._sizes, self._note = (
+            sizes,
+            sizes and f"They were found on a smaller case that fails the same way: {sizes}.",
+        )
+        suspicion = weigh(self._trace, self._execution.run.info.implementations[self._candidate].findings)
+        lines = {line: each for line, each in suspicion.lines().items() if each.reason}
+        least = _LEAST_SHARE * max((each.weight for each in lines.values()), default=0)
+        self._ranked = {line: each.reason for line, each in lines.items() if each.weight >= least}
+        self._search, self._proof = Search(self._trace, suspicion), Proof(self._trace)
+        return "see the suspects" if self._ranked else "explains nothing"
+
+    def find_fix(self, deadline: float) -> None:
+        """Searches until a fix is proven, or the edits run out. A proof that has begun goes on past the deadline."""
+        assert self._search
+        while not self._fix and (edit := self._unproven or self._search.next_candidate(deadline)):
+            self._unproven = edit
+            try:
+                proven = self._proof.prove(edit.replacements())
+                self._fix = edit, as_fix(edit, (*proven, *([f"all of that from {self._sizes}"] if self._sizes else [])))
+            except Refuted as reason:
+                self._refuted[edit] = str(reason)
+                self._search.note_partial(Partial(0.0, edit, 0))
+            self._unproven = None
+
+    def result(self) -> Localisation:
+        if not self._search:
+            return Localisation(note=self._note)
+        reasons: dict[Line, str] = {}
+        partials = [each.edit for each in self._search.partials[:_BEST_PARTIALS]]
+        edits = [self._fix[0]] if self._fix else [*filter(None, [self._unproven]), *partials]
+        for edit in edits:
+            for change in edit.changes:
+                line = self._trace.sources.line_of(change.node)
+                reasons.setdefault(line, f"{self._ranked.get(line, '')} {self._effect(edit)}".strip())
+        for edit in edits[:1]:  # An edit may land where a value is used, when the fault is where it is set.
+            reasons |= {line: reason for line, reason in self._definitions(edit).items() if line not in reasons}
+        reasons |= {line: reason for line, reason in self._ranked.items() if line not in reasons}
+        suspects = tuple(Suspect(self._trace.sources.location(line), reason) for line, reason in reasons.items())
+        fix = self._fix[1] if self._fix else None
+        return Localisation(suspects[:_MOST_SUSPECTS], self._note, fix, self._search.tried, self.can_search)
+
+    def _effect(self, edit: Edit) -> str:
+        assert self._search
+        if self._fix:
+            return "The fix changes this line."
+        splices = edit.changes[0].splices
+        old, new = edit.changes[0].function.file.between(*splices[0][:2]), splices[0].text
+        what = (
+            f"With `{_quoted(new)}` for `{_quoted(old)}`" if len(splices) == 1 and old and new else "With an edit here"
+        )
+        what += " and more" * (len(edit.changes) > 1)
+        partial = next((each for each in self._search.partials if each.edit is edit), None)
+        if not (partial and partial.wrong):
+            return f"{what} this case is right, but {self._refuted.get(edit, 'that is not proven yet')}."
+        return f"{what}, {percent(1 - partial.left)} of the error goes."
+
+    def _definitions(self, edit: Edit) -> dict[Line, str]:
+        trace, found = self._trace, {}
+        for change in edit.changes:
+            for name in () if isinstance(change.node, ast.stmt) else names_in(change.node):
+                for line in map(trace.sources.line_of, trace.slicer.definitions(name)):
+                    found[line] = f"`{name.id}` is set here, and the edit of line {change.node.lineno} may belong here."
+        return {line: found[line] for line in [each for each in self._ranked if each in found][:1]}
+
+
+def _quoted(text: str) -> str:
+    return textwrap.shorten(text, _LONGEST_QUOTE, placeholder=" …")

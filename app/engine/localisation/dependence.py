@@ -1,0 +1,203 @@
+"""Evidence from which elements of the inputs a wrong element depends on, against those that the reference's does."""
+
+import ast
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelscope.engine.backends.virtual_memory import Array
+from kernelscope.engine.localisation import weights
+from kernelscope.engine.localisation.memory_faults import is_masked_out
+from kernelscope.engine.localisation.slicing import address_of, grid_of, mask_of
+from kernelscope.engine.localisation.suspicion import Suspicion
+from kernelscope.engine.localisation.trace import Target, Trace
+from kernelscope.engine.tracing.adjoints import Used
+from kernelscope.engine.tracing.source import Syntax, argument, names_in
+from kernelscope.engine.tracing.tape import Buffer
+
+
+class Difference(NamedTuple):
+    buffer: Buffer
+    extra: Array  # positions that only the candidate's element depends on
+    missing: Array  # and those that only the reference's does
+    shared: int
+
+    @property
+    def weight(self) -> float:
+        if not (len(self.extra) and len(self.missing)):
+            return weights.ONE_SIDED if len(self.extra) or len(self.missing) else 0.0
+        differing = max(len(self.extra), len(self.missing))
+        return weights.MISREAD * (differing / (differing + self.shared)) ** 0.5
+
+
+def wrong_reads(trace: Trace, target: Target, suspicion: Suspicion) -> float:
+    """Blames the loads, masks and bounds that differ from the reference's. Returns the greatest weight."""
+    differences = _differences(trace, target) if target.own.exact and target.theirs.exact else []
+    loads = {each.buffer: _loads(target, each.buffer) for each in differences}
+    right = {used.node.site for each in differences if not each.weight and each.shared for used in loads[each.buffer]}
+    right -= {used.node.site for each in differences if each.weight for used in loads[each.buffer]}
+    clean = trace.slicer.slice(part for site in right for part in (*address_of(site), mask_of(site)))
+    for difference in (each for each in differences if each.weight):
+        _Blamer(trace, target, suspicion, difference, loads[difference.buffer], set(clean)).blame()
+    return max((each.weight for each in differences), default=0.0)
+
+
+def unused_names(trace: Trace, suspicion: Suspicion) -> None:
+    for function in trace.sources:
+        read = {each.id for each in names_in(function.tree)}
+        for name in (*function.parameters, *names_in(function.tree, ast.Store)):
+            text = getattr(name, "arg", None) or name.id
+            if text not in read and not text.startswith("_") and name in trace.probes.kinds:
+                suspicion.hints.add(text)
+                statement = function.statement_of(name)
+                if isinstance(statement, ast.Assign) and name in statement.targets:
+                    suspicion.blame("unused", [statement], weights.UNUSED, f"`{text}` is set here, and never read.")
+
+
+class _Blamer(NamedTuple):
+    trace: Trace
+    target: Target
+    suspicion: Suspicion
+    difference: Difference
+    loads: list[Used]
+    clean: set[Syntax]
+
+    def blame(self) -> None:
+        trace, (buffer, extra, missing, shared) = self.trace, self.difference
+        sites = list({each.node.site: None for each in self.loads})
+        addresses, masks = [part for each in sites for part in address_of(each)], [mask_of(each) for each in sites]
+        bounds = [header for each in sites for header in trace.slicer.controls(each)]
+        selects = {each.node.site for each in self.target.own.nodes if each.node.kind == "select" and each.node.site}
+        conditions = [argument(each, 0, "condition") if isinstance(each, ast.Call) else each for each in selects]
+        on_host = [op.site for op, _ in self.target.own.ops if buffer in op.before]
+        if len(extra) and len(missing):
+            reads, needs = (trace.elements(buffer, each) for each in (extra, missing))
+            reason = f"For {self.target} it reads {reads}, where the reference needs {needs}."
+            self._add(addresses + on_host, 1, reason, "the address")
+            self._add(conditions + bounds, weights.LONG_SHOT, reason, "the choice of elements")
+        elif len(extra):
+            reason = f"{self.target} depends on {trace.elements(buffer, extra)}, and the reference's does not."
+            self._add(conditions, 1, reason, "the condition")
+            self._add(masks, weights.ALTERNATIVE if conditions else 1, reason, "the mask")
+            self._add(bounds, weights.ALTERNATIVE, reason, "the bounds")
+            self._add(sites, weights.ALTERNATIVE, reason, "")
+            self._add(addresses + on_host, weights.LONG_SHOT, reason, "the address")
+            if not shared:  # The input has no part in the right result at all.
+                self._add(self._first_uses(), 1, reason, "")
+        elif not shared:
+            self._blame_ignored()
+        else:
+            reason = f"For {self.target} the reference also needs {trace.elements(buffer, missing)}"
+            self._blame_missing(reason, addresses + on_host, conditions, bounds)
+
+    def _blame_missing(
+        self, reason: str, addresses: list[Syntax], conditions: list[Syntax], bounds: list[Syntax]
+    ) -> None:
+        buffer, _, missing, _ = self.difference
+        programs = {(each.step, each.program) for each in self.loads}
+        every = (
+            node
+            for step, program in programs
+            for node in program.nodes
+            if node.kind == "load" and node.access and step.buffers[node.access.slot] is buffer
+        )
+        loads = [each for each in every if each.site]
+        if any(each.access and np.isin(each.access.index[each.access.active], missing).any() for each in loads):
+            reason += ", which is loaded but has no effect."
+            self._add(conditions, 1, reason, "the condition")
+            self._add(
+                [mask_of(each.node.site) for each in self.target.own.nodes if each.node.access],
+                weights.LONG_SHOT,
+                reason,
+                "the mask",
+            )
+            self._add(self._accumulations(), weights.ALTERNATIVE, reason, "")
+            self._add(bounds + addresses, weights.LONG_SHOT, reason, "the choice of elements")
+        elif masked := [each.site for each in loads if is_masked_out(each, missing)]:
+            self._add([mask_of(each) for each in masked], 1, f"{reason}, which the mask leaves out.", "the mask")
+        else:
+            reason += ", which is never loaded."
+            used = [each.node.access.index[each.adjoint != 0] for each in self.loads if each.node.access]
+            positions = np.concatenate([np.zeros(0, np.int64), *used])
+            repeats = len(np.unique(positions)) < len(positions)
+            self._add(addresses, 1 if repeats or not bounds else weights.ALTERNATIVE, reason, "the address")
+            self._add(bounds, weights.ALTERNATIVE if repeats else 1, reason, "the bounds")
+            self._add([grid_of(each.step.site) for each in self.loads], weights.LONG_SHOT, reason, "the grid")
+
+    def _blame_ignored(self) -> None:
+        """Blames the lines near an input that the result should depend on, and does not."""
+        trace, buffer = self.trace, self.difference.buffer
+        reason = f"The reference's {self.target} depends on `{trace.name_of(buffer)}`, and this one does not."
+        loads = {
+            node.site for step, _, node in trace.accesses() if node.access and step.buffers[node.access.slot] is buffer
+        }
+        selects = {each.node.site for each in self.target.own.nodes if each.node.kind == "select" and each.node.site}
+        self._add(list(loads), weights.LONG_SHOT, reason, "")
+        self._add([mask_of(each) for each in loads], weights.LONG_SHOT, reason, "the mask")
+        self._add(
+            [header for each in loads for header in trace.slicer.controls(each)],
+            weights.LONG_SHOT,
+            reason,
+            "the bounds",
+        )
+        self._add(
+            [argument(each, 0, "condition") for each in selects if isinstance(each, ast.Call)],
+            weights.ALTERNATIVE,
+            reason,
+            "the condition",
+        )
+        for statement in (trace.sources.owner(each).statement_of(each) for each in loads):
+            self.suspicion.hints |= {each.id for each in names_in(statement, ast.Store)}
+
+    def _first_uses(self) -> list[Syntax]:
+        """Returns where the input's values first meet those of others."""
+        own, found = {each.node for each in self.loads}, []
+        for used in reversed(self.target.own.nodes):
+            if mine := [each in own for each in used.node.operands if each]:
+                own |= {used.node} if all(mine) else set()
+                found += [used.node.site] if any(mine) and not all(mine) else []
+        return found
+
+    def _accumulations(self) -> list[Syntax]:
+        """Returns the assignments in loops, one of which may drop what earlier iterations found."""
+        slicer = self.trace.slicer
+        units = {
+            slicer.unit_of(each.node.site) for each in self.target.own.nodes if each.node.site and not each.node.access
+        }
+        return [each for each in units if isinstance(each, ast.Assign) and slicer.controls(each)]
+
+    def _add(self, roots: list[Syntax | None], share: float, reason: str, role: str) -> None:
+        weight = self.difference.weight * share / len(self.trace.targets)
+        self.suspicion.blame(f"dependence {self.target}", roots, weight, reason, role, self.clean)
+
+
+def _differences(trace: Trace, target: Target) -> list[Difference]:
+    theirs = {_key(each): each for each in trace.reference.given}
+    found = []
+    for buffer in trace.tape.given:
+        if (other := theirs.get(_key(buffer))) and other.identity == buffer.identity:
+            none = np.zeros(len(buffer.initial))
+            own, needed = (
+                np.abs(each) for each in (target.own.initial.get(buffer, none), target.theirs.initial.get(other, none))
+            )
+            largest = max(own.max(initial=0), needed.max(initial=0), weights.SIGNIFICANT)
+            (has, lacks), (needs, spares) = (
+                (each > weights.SIGNIFICANT * largest, each <= weights.NEGLIGIBLE * largest) for each in (own, needed)
+            )
+            extra, missing = np.flatnonzero(has & spares), np.flatnonzero(needs & lacks)
+            found.append(Difference(buffer, extra, missing, int((~lacks & ~spares).sum())))
+    return found
+
+
+def _key(buffer: Buffer) -> object:
+    return buffer.name or buffer.identity
+
+
+def _loads(target: Target, buffer: Buffer) -> list[Used]:
+    """Returns the loads of a buffer behind the target, and of what host code has made from it."""
+    derived = {buffer}
+    for op, _ in reversed(target.own.ops):
+        if derived.intersection(op.before):
+            derived.update(op.after)
+    loads = (each for each in target.own.nodes if each.node.kind == "load" and each.node.site)
+    return [each for each in loads if each.node.access and each.step.buffers[each.node.access.slot] in derived]

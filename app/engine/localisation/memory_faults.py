@@ -1,0 +1,196 @@
+"""Evidence from memory: stray accesses, elements that nothing wrote, overwritten inputs and the origin of a NaN."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from kernelscope.engine.backends.program_tape import Node, ProgramTape
+from kernelscope.engine.backends.virtual_memory import Array
+from kernelscope.engine.localisation import weights
+from kernelscope.engine.localisation.slicing import address_of, grid_of, mask_of
+from kernelscope.engine.localisation.suspicion import Suspicion
+from kernelscope.engine.localisation.trace import Target, Trace
+from kernelscope.engine.tracing.adjoints import Used
+from kernelscope.engine.tracing.source import Syntax
+from kernelscope.engine.tracing.tape import Buffer, HostOp, LaunchStep
+
+MEMORY = "memory"
+Write = tuple[LaunchStep, ProgramTape, Node]
+
+
+def stray_accesses(trace: Trace, suspicion: Suspicion) -> None:
+    used = (each for target in trace.targets for each in target.own.nodes if each.node.access)
+    harmful = {each.node.site for each in used if each.node.access and each.adjoint[_astray(each.node)].any()}
+    strays = {node.site: (step, node) for step, _, node in trace.accesses() if _astray(node).any()}
+    right = {node.site for _, _, node in trace.accesses()} - strays.keys()
+    clean = trace.slicer.slice(part for site in right for part in (*address_of(site), mask_of(site)))
+    for site, (step, node) in strays.items():
+        assert node.access
+        buffer, first = step.buffers[node.access.slot], int(node.access.index[_astray(node)][0])
+        where = f"element {first:,} of `{trace.name_of(buffer)}`, which has {len(buffer.values):,}"
+        reason = f"It {'reads' if node.kind == 'load' else 'writes'} {where}."
+        weight = weights.STRAY if site in harmful or node.kind != "load" else weights.HARMLESS_STRAY
+        suspicion.blame("stray", address_of(site), weight, reason, "the address", clean)
+        mask = mask_of(site)
+        suspicion.blame("stray", [mask or site], weight * weights.ALTERNATIVE, reason, "the mask" * bool(mask), clean)
+
+
+def overwritten_inputs(trace: Trace, suspicion: Suspicion) -> None:
+    """Blames a write to an input that must stay, or to a gradient that PyTorch's own backward pass reads again."""
+    kept = {
+        trace.tape.outputs[name].buffer
+        for name in trace.tape.outputs
+        if trace.tape.outputs[name].buffer.name in trace.subject.kept_inputs
+    }
+    later = {buffer: op for each in trace.targets for op, _ in each.own.ops if not op.site for buffer in op.before}
+    order = {step: at for at, step in enumerate(trace.tape.steps)}
+    for step, _, node in (each for each in trace.accesses() if each[2].kind != "load"):
+        assert node.access
+        buffer = step.buffers[node.access.slot]
+        if buffer in kept:
+            reason = f"It writes to the input `{buffer.name}`, which the reference leaves alone."
+        elif buffer in later and not (buffer.site or buffer.origin == "given") and order[later[buffer]] > order[step]:
+            reason = "It writes to the incoming gradient, which autograd hands to another branch too."
+        else:
+            continue
+        suspicion.blame(
+            MEMORY,
+            address_of(node.site),
+            weights.SEEN,
+            reason,
+            "the address",
+            ends_at=lambda unit: not _has_pointer(trace, unit),
+        )
+    for op in (each for each in trace.tape.steps if isinstance(each, HostOp) and each.site):
+        for name in (each.buffer.name for each in op.changed if each.buffer in kept):
+            suspicion.blame(MEMORY, [op.site], weights.SEEN, f"It changes the input `{name}` in place.")
+
+
+def unwritten(trace: Trace, target: Target, suspicion: Suspicion) -> bool:
+    """Blames what should have written an element that the target depends on. Returns whether there is one."""
+    found = list(never_written(trace, target))
+    for buffer, position in found:
+        element, writes = trace.elements(buffer, np.array([position])), writes_to(trace, buffer)
+        weight = weights.UNWRITTEN / len(trace.targets)
+
+        def blame(roots: list[Syntax | None], share: float, reason: str, role: str) -> None:
+            suspicion.blame(f"{MEMORY} {target}", roots, weight * share, reason, role, loads)
+
+        read = {node.site for _, _, node in trace.accesses() if node.kind == "load" and not _astray(node).any()}
+        loads = trace.slicer.slice(part for site in read for part in address_of(site)) if writes else {}
+        sites = list({node.site: None for _, _, node in writes})
+        is_zero = not trace.comparison.truth[target.element.output][target.element.index]
+        adds = any(position in _written(node) for _, _, node in writes)
+        if buffer.origin == "allocated":
+            what = "is added to, but was never set" if adds else "keeps what this allocation happened to hold"
+            blame([buffer.site], 1.2 if adds or is_zero else weights.LONG_SHOT, f"{element} {what}.", "")
+        if adds:
+            continue
+        if masked := list({node.site: None for _, _, node in writes if is_masked_out(node, position)}):
+            blame(
+                [mask_of(each) for each in masked],
+                1,
+                f"The mask leaves out {element}, and nothing else writes it.",
+                "the mask",
+            )
+        written = np.concatenate(
+            [np.zeros(0, np.int64), *(_written(node) for _, _, node in writes if node.kind == "store")]
+        )
+        repeats = len(np.unique(written)) < len(written) or any(_astray(node).any() for _, _, node in writes)
+        twice = ", while other elements are written twice" if repeats else ""
+        reason = f"No program writes {element}{twice}."
+        others = weights.LONG_SHOT if masked else 1.0
+        blame(
+            [part for each in sites for part in address_of(each)],
+            others * (1 if repeats else weights.ALTERNATIVE),
+            reason,
+            "the address",
+        )
+        counts = [
+            grid_of(step.site)
+            for step in trace.tape.launches
+            if buffer in step.buffers and (buffer in step.after or not writes)
+        ]
+        share = others * (weights.LONG_SHOT if repeats else 1)
+        blame(counts, share, reason, "the grid")
+        blame([header for each in sites for header in trace.slicer.controls(each)], share, reason, "the bounds")
+        for used in (each for each in target.own.nodes if each.node.kind == "load" and _buffer(each) is buffer):
+            reason = f"It reads {element}, which nothing has written."
+            blame([*address_of(used.node.site), mask_of(used.node.site)], weights.ALTERNATIVE, reason, "the load")
+    return bool(found)
+
+
+def never_written(trace: Trace, target: Target) -> Iterator[tuple[Buffer, int]]:
+    fresh = [(each, adjoint) for each, adjoint in target.own.initial.items() if each.origin == "allocated"]
+    if not (fresh or target.own.nodes):  # No kernel had a part in it, so it holds what the host code put there.
+        filled = [pair for _, written in target.own.ops for pair in written.items()] + list(target.own.initial.items())
+        fresh = [pair for pair in filled if any(pair[0] in step.after for step in trace.tape.launches)][:1]
+    for buffer, adjoint in fresh:
+        yield buffer, int(np.flatnonzero(adjoint)[0])
+
+
+def writes_to(trace: Trace, buffer: Buffer) -> list[Write]:
+    every = (
+        (step, program, node) for step in trace.tape.launches for program in step.programs for node in program.writes
+    )
+    return [
+        each for each in every if each[2].site and each[2].access and each[0].buffers[each[2].access.slot] is buffer
+    ]
+
+
+def is_masked_out(node: Node, positions: Array | int) -> bool:
+    return bool(node.access and np.isin(node.access.index[~node.access.active & ~_astray(node)], positions).any())
+
+
+def nan_origin(trace: Trace, target: Target, suspicion: Suspicion) -> bool:
+    """Blames where a result that is not finite first became so. Returns whether the target is one."""
+    name, index = target.element
+    value = trace.comparison.baseline[name][index]
+    if np.isfinite(value):
+        return False
+    is_bad = np.isnan if np.isnan(value) else np.isinf
+    used = [each for each in target.own.nodes if each.node.site and each.node.value.dtype.kind == "f"]
+    if not (first := next((each for each in reversed(used) if is_bad(each.node.value[each.adjoint != 0]).any()), None)):
+        return True
+    node, word = first.node, "NaN" if np.isnan(value) else "infinite"
+    # Zero times NaN is NaN, so it may come from lanes on which the result was not meant to depend.
+    while source := next((each for each in node.operands if each and each.site and is_bad(each.value).any()), None):
+        if source.kind == "select" or node.kind == "select":
+            break
+        node = source
+    weight, kind = weights.SEEN / len(trace.targets), f"{MEMORY} {target}"
+    if not node.access:
+        lanes = first.adjoint != 0 if node is first.node else is_bad(node.value)
+        given = [each.value for each in node.operands if each and each.value.shape == lanes.shape]
+        operands = " and ".join(f"{each[lanes & is_bad(node.value)][0]:.3g}" for each in given)
+        reason = f"{trace.label(node.site)} is the first value behind {target} that is {word}"
+        reason += f"; it is made from {operands}." if operands else "."
+        suspicion.blame(kind, [trace.slicer.unit_of(node.site)], weight, reason, "the value")
+    elif len(positions := np.unique(node.access.index[is_bad(node.value) & node.access.active])):
+        held = trace.elements(first.step.buffers[node.access.slot], positions)
+        reason = f"It loads {held}, which is {word} and reaches {target}."
+        suspicion.blame(kind, [node.site], weight, reason)
+        suspicion.blame(kind, [mask_of(node.site)], weight * weights.ALTERNATIVE, reason, "the mask")
+        suspicion.blame(kind, address_of(node.site), weight * weights.LONG_SHOT, reason, "the address")
+    elif not _astray(node).any():
+        suspicion.blame(kind, [node.site], weight, f"Its masked lanes are {word}, and reach {target}.")
+    return True
+
+
+def _has_pointer(trace: Trace, unit: Syntax) -> bool:
+    kind = trace.probes.kinds.get(getattr(unit, "value", unit) if hasattr(unit, "targets") else unit)
+    return kind is None or kind.category in ("pointer", "tensor")
+
+
+def _buffer(used: Used) -> Buffer | None:
+    return used.step.buffers[used.node.access.slot] if used.node.access else None
+
+
+def _astray(node: Node) -> Array:
+    return np.zeros(node.value.shape, np.bool_) if not node.access or node.access.astray is None else node.access.astray
+
+
+def _written(node: Node) -> Array:
+    assert node.access
+    written: Array = node.access.index[node.access.active]
+    return written

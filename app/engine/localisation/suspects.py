@@ -1,0 +1,75 @@
+"""Weighs all the evidence on a trace."""
+
+import ast
+from collections.abc import Iterable
+
+import numpy as np
+
+from kernelscope.engine.backends.shadow_launch import Line
+from kernelscope.engine.localisation import dependence, memory_faults, value_matching, weights
+from kernelscope.engine.localisation.rounding_shares import rounding_shares
+from kernelscope.engine.localisation.suspicion import Suspicion
+from kernelscope.engine.localisation.trace import Target, Trace
+from kernelscope.engine.tracing.source import Syntax
+from kernelscope.schema.findings import Finding
+from kernelscope.schema.formatting import percent
+
+_LEAST_SHARE = 0.02  # of the rounding error
+
+
+def weigh(trace: Trace, findings: Iterable[Finding]) -> Suspicion:
+    """`findings` are those of the guards and of the float64 run, which may know a line already."""
+    suspicion = Suspicion(trace)
+    for finding in findings:
+        if finding.location and (unit := _unit_at(trace, (finding.location.file, finding.location.line))):
+            share = weights.LONG_SHOT if finding.cause == "out-of-bounds" else 1  # That is weighed in more detail.
+            suspicion.blame("finding", [unit], weights.SEEN * share, finding.summary)
+    memory_faults.stray_accesses(trace, suspicion)
+    memory_faults.overwritten_inputs(trace, suspicion)
+    if trace.roundings.by_line:
+        _weigh_rounding(trace, suspicion)
+    else:
+        _weigh_logic(trace, suspicion)
+    for target in trace.targets:
+        reason = f"{target} is computed from it."
+        units = dict.fromkeys(trace.slicer.unit_of(each) for each in target.own.sites() if each)
+        suspicion.blame("behind", units, weights.BEHIND, reason, "the value")
+    ran = [trace.slicer.unit_of(each) for each in trace.probes.ran if not isinstance(each, ast.FunctionDef)]
+    suspicion.blame("ran", ran, weights.RAN, "")
+    return suspicion
+
+
+def _weigh_logic(trace: Trace, suspicion: Suspicion) -> None:
+    strengths = [_weigh_reads(trace, each, suspicion) for each in trace.targets]
+    if strengths and min(strengths) < weights.UNWRITTEN:
+        misreads = float(np.mean(strengths)) >= weights.ONE_SIDED * weights.ALTERNATIVE
+        value_matching.mismatches(trace, suspicion, weights.WITH_WRONG_READS if misreads else 1.0)
+    dependence.unused_names(trace, suspicion)
+    right = trace.slicer.slice(map(trace.slicer.unit_of, trace.behind_right_outputs()))
+    suspicion.discount(right, weights.SHARED_WITH_RIGHT)
+
+
+def _weigh_reads(trace: Trace, target: Target, suspicion: Suspicion) -> float:
+    if memory_faults.unwritten(trace, target, suspicion):
+        return weights.UNWRITTEN
+    if memory_faults.nan_origin(trace, target, suspicion):
+        return weights.SEEN
+    return dependence.wrong_reads(trace, target, suspicion)
+
+
+def _weigh_rounding(trace: Trace, suspicion: Suspicion) -> None:
+    if not trace.output:
+        return
+    if sum(memory_faults.nan_origin(trace, each, suspicion) for each in trace.targets):
+        return
+    for line, share in rounding_shares(trace.subject, trace.targets[0].element).items():
+        if share >= _LEAST_SHARE and (unit := _unit_at(trace, line)):
+            reason = f"It causes {percent(share)} of the rounding error in {trace.output}."
+            suspicion.blame("rounding", [unit], weights.SEEN * share, reason)
+            suspicion.blame("dtype", [unit], weights.SEEN * share * weights.LONG_SHOT, reason, "the value")
+
+
+def _unit_at(trace: Trace, line: Line) -> Syntax | None:
+    statements = (each for function in trace.sources if function.file.path == line[0] for each in function.statements)
+    within = [each for each in statements if each.lineno <= line[1] <= (each.end_lineno or 0)]
+    return trace.slicer.unit_of(within[-1]) if within else None

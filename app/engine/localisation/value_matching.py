@@ -1,0 +1,172 @@
+"""Evidence from values: one that the reference computes too is right, and so is all that it was made from."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelscope.engine.backends.virtual_memory import Array
+from kernelscope.engine.localisation import weights
+from kernelscope.engine.localisation.reference_values import ReferenceValues, informative
+from kernelscope.engine.localisation.suspicion import Suspicion
+from kernelscope.engine.localisation.trace import Target, Trace, label
+from kernelscope.engine.tracing.source import Syntax
+from kernelscope.engine.tracing.tape import Buffer, HostOp
+
+_MATCHING_SHARE = 0.9  # of a value's lanes
+_SAMPLES = 4  # from which a factor is told
+_USUAL_FACTORS = (math.log2(math.e), math.log(2))  # which go with exp2 and log2
+
+
+class _Value(NamedTuple):
+    """A result of a kernel's op, or of the host's."""
+
+    key: Any
+    site: Syntax | None
+    lanes: Array  # the informative ones on which the element depends
+    operands: list[Any]
+    computes: bool
+
+
+class _Multiple(NamedTuple):
+    factor: float
+    of: Syntax | None  # in the reference
+    steady: bool  # The factor is the same for every element.
+
+
+def mismatches(trace: Trace, suspicion: Suspicion, strength: float) -> None:
+    inner: dict[HostOp, list[Array]] = {}
+    known = [ReferenceValues(each.theirs, inner) for each in trace.targets]
+    graphs = [_values(trace, each) for each in trace.targets]
+    right = [_right(graph, each) for graph, each in zip(graphs, known, strict=True)]
+    last = [
+        {each.site: each for each in graph if each.key not in found and len(each.lanes)}
+        for graph, found in zip(graphs, right, strict=True)
+    ]
+    multiples = {
+        site: found for site in last[0] if site and (found := _multiple([each.get(site) for each in last], known))
+    }
+    on_tape = {trace.slicer.unit_of(each.site) for graph in graphs for each in graph if each.site}
+    for target, graph, found in zip(trace.targets, graphs, right, strict=True):
+        weight = strength * weights.FIRST_MISMATCH / len(trace.targets)
+        for site, (share, reason) in _blamed(trace, target, graph, found, multiples).items():
+            unit = trace.slicer.unit_of(site)
+            unit = site if unit.lineno != site.lineno else unit
+            suspicion.blame(
+                f"values {target}", [unit], weight * share, reason, "the value", ends_at=on_tape.__contains__
+            )
+
+
+def _blamed(
+    trace: Trace, target: Target, graph: list[_Value], right: set[Any], multiples: dict[Syntax, _Multiple]
+) -> dict[Syntax, tuple[float, str]]:
+    # What a multiple of a right value was made from is right too, but for a factor.
+    nearly = _with_ancestors(graph, {each.key for each in graph if each.site in multiples and each.key not in right})
+    passed: dict[Any, frozenset[Syntax]] = {}  # the statements since the first mismatch
+    found: dict[Syntax, tuple[float, str]] = {}
+    factors: dict[Any, Syntax] = {}  # for each value, where the last steady factor came in
+    for value in graph:
+        earlier = max((passed.get(each, frozenset()) for each in value.operands), key=len, default=frozenset())
+        passed[value.key] = earlier
+        scaled = next((factors[each] for each in value.operands if each in factors), None)
+        multiple = multiples.get(value.site)
+        if (
+            multiple
+            and multiple.steady
+            and not (scaled and math.isclose(multiples[scaled].factor, multiple.factor, rel_tol=1e-6))
+        ):
+            scaled = value.site
+        if scaled and value.key in nearly and value.key not in right:
+            factors[value.key] = scaled
+        if value.key in right or not (value.site and value.computes):
+            continue
+        name, unit = trace.label(value.site), trace.slicer.unit_of(value.site)
+        if value.key in nearly:
+            found.setdefault(
+                value.site, (weights.MULTIPLE, f"{name} is not among the reference's values for {target}.")
+            )
+            continue
+        passed[value.key] = earlier | {unit}
+        share = weights.EACH_LATER_MISMATCH ** len(earlier - {unit})
+        first = "the first value" if not earlier - {unit} else "a value"
+        reason = f"{name} is {first} behind {target} that the reference does not have."
+        found[value.site] = max(found.get(value.site, (0, "")), (share, reason))
+        if scaled and not earlier:
+            _blame_factor(trace, scaled, multiples[scaled], found)
+    if graph and (scaled := factors.get(graph[-1].key)):
+        _blame_factor(trace, scaled, multiples[scaled], found)
+    return found
+
+
+def _blame_factor(trace: Trace, site: Syntax, multiple: _Multiple, found: dict[Syntax, tuple[float, str]]) -> None:
+    theirs = f"`{label(trace.subject.reference_sources, multiple.of)}`" if multiple.of else "input"
+    reason = f"{trace.label(site)} is the reference's {theirs} times {multiple.factor:.6g}, and all before it is right."
+    is_usual = any(math.isclose(multiple.factor, each, rel_tol=1e-5) for each in _USUAL_FACTORS)
+    found[site] = weights.ALTERNATIVE if is_usual or not multiple.of else 1 / weights.EACH_LATER_MISMATCH, reason
+
+
+def _values(trace: Trace, target: Target) -> list[_Value]:
+    """Returns the values behind an element, first first, each with those that it was made from."""
+    by_step: dict[Any, list[Any]] = {}
+    for used in reversed(target.own.nodes):
+        by_step.setdefault(used.step, []).append(used)
+    ops, writers, values = dict(target.own.ops), dict[Buffer, list[Any]](), []
+    for step in trace.tape.steps:
+        if isinstance(step, HostOp) and step in ops:
+            lanes = np.concatenate(
+                [step.after[each][adjoint != 0].astype(np.float64) for each, adjoint in ops[step].items()]
+            )
+            operands = [key for each in step.before for key in writers.get(each, ())]
+            values.append(_Value(step, step.site, informative(lanes), operands, bool(step.before)))
+            writers |= {each: [step] for each in step.after}
+        for used in by_step.get(step, ()):
+            node, operands = used.node, [each for each in used.node.operands if each]
+            if node.access and node.kind == "load":
+                operands += writers.get(used.step.buffers[node.access.slot], [])
+            elif node.access:
+                writers.setdefault(used.step.buffers[node.access.slot], []).append(node)
+            computes = node.kind in ("compute", "select", "atomic") or (node.kind == "move" and _truncates(node))
+            values.append(_Value(node, node.site, informative(node.value[used.adjoint != 0]), operands, computes))
+    return values
+
+
+def _truncates(cast: Any) -> bool:
+    return bool(cast.value.dtype.kind in "iu" and cast.operands[0].value.dtype.kind == "f")
+
+
+def _right(graph: list[_Value], known: ReferenceValues) -> set[Any]:
+    matching = {
+        each.key for each in graph[:-1] if len(each.lanes) and known.contain(each.lanes).mean() >= _MATCHING_SHARE
+    }
+    return _with_ancestors(graph, matching)
+
+
+def _with_ancestors(graph: list[_Value], keys: set[Any]) -> set[Any]:
+    found = set(keys)
+    for value in reversed(graph):
+        if value.key in found:
+            found.update(value.operands)
+    return found
+
+
+def _multiple(values: list[_Value | None], known: list[ReferenceValues]) -> _Multiple | None:
+    """Finds a factor between one expression's values and some of the reference's."""
+    samples = [
+        (lane, each) for value, each in zip(values, known, strict=True) if value for lane in _spread(value.lanes)
+    ]
+    first = [each for each in samples if each[1] is known[0]]
+    for chosen, steady in ((samples, len(samples) > len(first)), (first, False)):
+        if len({lane for lane, _ in chosen}) < _SAMPLES - 1 or not len(known[0].sorted):
+            continue
+        factors = chosen[0][0] / known[0].sorted
+        for lane, each in chosen[1:]:
+            factors = factors[each.contain(lane / factors)]
+        if len(factors):
+            factor = float(factors[np.abs(np.log(factors)).argmin()])
+            if not math.isclose(factor, 1, rel_tol=4 * weights.MATCH):
+                return _Multiple(factor, known[0].site_of(chosen[0][0] / factor), steady)
+    return None
+
+
+def _spread(lanes: Array) -> list[float]:
+    return [float(each) for each in lanes[np.unique(np.linspace(0, len(lanes) - 1, _SAMPLES).astype(int))]]

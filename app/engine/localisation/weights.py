@@ -1,0 +1,30 @@
+"""How much each kind of evidence counts against a line. Only their ratios matter."""
+
+# What was seen directly.
+SEEN = 2.0  # a guard's line, an overwritten input, the origin of a NaN
+STRAY = 1.5  # an access outside its tensor that a wrong element depends on
+HARMLESS_STRAY = 0.5  # one that none was seen to depend on
+UNWRITTEN = 1.5
+# Which inputs an element depends on.
+MISREAD = 1.2  # times the share of the elements that differ, since a few do wherever a wrong factor is zero
+ONE_SIDED = 0.8  # only too many, or only too few
+UNUSED = 0.5  # a name that is set and never read
+# Which values the reference has too.
+FIRST_MISMATCH = 0.8
+EACH_LATER_MISMATCH = 0.7  # for each statement that a mismatch has already passed through
+MULTIPLE = 0.25  # A multiple of a right value is mostly on purpose, as in an online softmax.
+WITH_WRONG_READS = 0.35  # Values mean less once the wrong inputs have been read.
+# Only that the element depends on it.
+BEHIND = 0.06
+RAN = 0.01
+
+ALTERNATIVE = 0.6  # the second place to look, for one piece of evidence
+LONG_SHOT = 0.3  # and the third
+EACH_DEFINITION = 0.88  # between an expression and a unit that it is made from
+SHARED_WITH_RIGHT = 0.3  # for a unit that right accesses or right outputs are made from too
+FURTHER_ON_LINE = 0.3  # of the second unit of a line
+BY_OPERATORS = (0.4, 0.75, 0.9, 1.0)
+
+NEGLIGIBLE = 1e-11  # of the largest adjoint, below which terms have merely cancelled
+SIGNIFICANT = 1e-7
+MATCH = 2e-7  # relative, between two values that are the same but for constants in fp32

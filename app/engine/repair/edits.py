@@ -1,0 +1,143 @@
+"""All the edits of a candidate, likeliest first: by how suspect the place is, and how usual the slip."""
+
+import ast
+import heapq
+import itertools
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from kernelscope.engine.backends.definitions import Replacement, Replacements
+from kernelscope.engine.localisation.suspicion import Suspicion
+from kernelscope.engine.localisation.trace import Trace
+from kernelscope.engine.repair.expression_edits import Expressions
+from kernelscope.engine.repair.phrases import phrase_of, replacing
+from kernelscope.engine.repair.precision_edits import integer_alternatives, precision_alternatives
+from kernelscope.engine.repair.scope import Scope
+from kernelscope.engine.repair.statement_edits import statement_alternatives
+from kernelscope.engine.tracing.probes import Probes
+from kernelscope.engine.tracing.source import Function, Splice, Syntax
+
+_MOST_USUAL = 0.5  # of any one slip
+_EVERYWHERE = 0.3  # times as likely is the same slip wherever the same text stands
+_MOST_REPEATS = 4
+
+
+class Change(NamedTuple):
+    function: Function
+    node: Syntax
+    splices: tuple[Splice, ...]
+
+    @property
+    def added(self) -> str:
+        """Returns the new text without the old, by which the same slip is known at another place."""
+        return self.splices[0].text.replace(self.function.file.between(*self.splices[0][:2]), "", 1)
+
+
+class Edit(NamedTuple):
+    changes: tuple[Change, ...]  # all in one file
+
+    @property
+    def splices(self) -> list[Splice]:
+        return sorted(each for change in self.changes for each in change.splices)
+
+    def replacements(self) -> Replacements:
+        functions: dict[Function, list[Splice]] = {}
+        for change in self.changes:
+            functions.setdefault(change.function, []).extend(change.splices)
+        return {function.key: Replacement(function.edited(splices)) for function, splices in functions.items()}
+
+    def together_with(self, other: "Edit") -> "Edit | None":
+        both = Edit(self.changes + other.changes)
+        apart = all(
+            first.stop <= second.start and first.start != second.start
+            for first, second in itertools.pairwise(both.splices)
+        )
+        return both if apart and len({each.function.file for each in both.changes}) == 1 else None
+
+
+def edits_of(trace: Trace, suspicion: Suspicion) -> Iterator[Edit]:
+    weights, order, seen = suspicion.weights(), itertools.count(), set[tuple[Splice, ...]]()
+
+    @cache
+    def scope(function: Function, statement: Syntax) -> Scope:
+        return Scope(function, statement, trace.probes, suspicion.hints)
+
+    # A place waits at the most that any of its edits could be worth, so that few places have theirs worked out.
+    waiting: list[tuple[float, int, Syntax | Edit]] = []
+    for function in (each for each in trace.sources if _is_safe_to_edit(each, trace.probes)):
+        for node in function.parents:
+            if weight := sum(weights.get(each, 0) for each in (node, *_within_statement(function, node))):
+                waiting.append((-weight * _MOST_USUAL, next(order), node))
+    heapq.heapify(waiting)
+    while waiting:
+        priority, _, item = heapq.heappop(waiting)
+        if not isinstance(item, Edit):
+            function = trace.sources.owner(item)
+            for p, edit in _edits_at(trace, scope(function, function.statement_of(item)), item):
+                heapq.heappush(waiting, (priority * p / _MOST_USUAL, next(order), edit))
+        elif (key := tuple(item.splices)) not in seen:
+            seen.add(key)
+            yield item
+
+
+def _within_statement(function: Function, node: Syntax) -> list[Syntax]:
+    statement = function.statement_of(node)
+    return (
+        []
+        if statement is node
+        else [*itertools.takewhile(lambda each: each is not statement, function.ancestors(node)), statement]
+    )
+
+
+def _edits_at(trace: Trace, scope: Scope, node: Syntax) -> Iterator[tuple[float, Edit]]:
+    function, probes = scope.function, trace.probes
+    if isinstance(node, ast.stmt):
+        found = () if trace.roundings.by_line else statement_alternatives(scope, probes, node)
+        yield from ((p, Edit((Change(function, node, splices),))) for p, splices in found)
+        return
+    if node not in probes.kinds:
+        return
+    if trace.roundings.by_line:
+        alternatives = precision_alternatives(scope, probes, node)
+    else:
+        alternatives = itertools.chain(
+            Expressions(scope, probes, node).alternatives(), integer_alternatives(scope, probes, node)
+        )
+    own = phrase_of(function, node)
+    same = [
+        each
+        for each in function.parents
+        if each in probes.kinds
+        and type(each) is type(node)
+        and isinstance(getattr(each, "ctx", ast.Load()), ast.Load)
+        and phrase_of(function, each) == own
+    ]
+    if len(same) > _MOST_REPEATS:  # A name that is used throughout is more likely wrong in one phrase that is repeated.
+        same = [
+            each
+            for each in same
+            if function.file.text(function.parents[each]) == function.file.text(function.parents[node])
+        ]
+    for p, phrase in alternatives:
+        changes = [Change(function, each, (replacing(function, each, phrase),)) for each in (node, *same)]
+        yield p, Edit((changes[0],))
+        if 1 < len(same) <= _MOST_REPEATS and not isinstance(node, ast.Constant):
+            yield (
+                p * (1 if node is same[0] and not isinstance(node, ast.Name) else _EVERYWHERE),
+                Edit(tuple(changes[1:])),
+            )
+
+
+def _is_safe_to_edit(function: Function, probes: Probes) -> bool:
+    """Host code runs in this process, so it must keep nothing between calls, and have no loop that could go on."""
+    if function.is_kernel:
+        return True
+    for node in function.parents:
+        if isinstance(node, ast.While | ast.Global | ast.Nonlocal):
+            return False
+        if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
+            kind = probes.kinds.get(node.value)
+            if kind and not (kind.category == "tensor" or getattr(node.value, "id", "") == "ctx"):
+                return False
+    return True
