@@ -40,10 +40,10 @@ class Interpretation:
     observer: Observer | None = None  # With one, each program is put on a tape.
     tick: Callable[[], None] = lambda: None
     most_operations: float = float("inf")  # of one program, after which it is abandoned
+    reads_bits: bool = False  # A kernel may read a float's bits, which are then those of its rounded value.
     # What was seen.
     functions: dict[FunctionType, None] = field(default_factory=dict)  # kernels and device functions
-    lines: dict[Line, str] = field(default_factory=dict)  # as `ShadowLauncher.lines`
-    operations: int = 0
+    lines: dict[Line, str] | None = None  # as `ShadowLauncher.lines`, if they are wanted
 
 
 class InterpretedLaunch(Protocol):

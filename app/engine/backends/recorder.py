@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -50,7 +50,7 @@ class LaunchRecorder:
 class Edits(NamedTuple):
     replacements: Replacements
     hooks: Hooks  # undone when the edits end
-    made: dict[FunctionType, Any]  # what a back end has made of each kernel under them
+    prepared: set[FunctionType]  # the kernels that a back end has readied for them
 
 
 # These are no context variables, since a backward pass runs on a thread of PyTorch's.
@@ -94,6 +94,6 @@ def edited() -> Edits | None:
 def editing(replacements: Replacements) -> Iterator[None]:
     """Makes every launch, compiled or interpreted, use these definitions of its kernels."""
     with Hooks() as hooks:
-        _edits.append(Edits(replacements, hooks, {}))
+        _edits.append(Edits(replacements, hooks, set()))
         hooks.callback(_edits.pop)
         yield

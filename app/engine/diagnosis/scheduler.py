@@ -149,6 +149,8 @@ def _observed(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _ours(error: Exception) -> str:
-    import traceback; traceback.print_exception(error, limit=-4)  # DEBUG
+    import traceback
+
+    traceback.print_exception(error, limit=-4)  # DEBUG
     _log.debug("The diagnosis failed.", exc_info=error)
     return f"failed inside Kernelscope, which changes no verdict ({exceptions.in_brief(error)})"

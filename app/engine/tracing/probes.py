@@ -11,6 +11,7 @@ import torch
 from kernelscope.engine.backends.definitions import Replacement, Replacements
 from kernelscope.engine.backends.interpretation import KernelValue
 from kernelscope.engine.backends.program_tape import ProgramTape
+from kernelscope.engine.common.torch_internals import without_function_modes
 from kernelscope.engine.tracing.source import Function, Sources, Syntax, names_in
 
 _NAME = "_kernelscope_probe"
@@ -203,7 +204,7 @@ def _kernel_kind(described: KernelValue | None, value: Any) -> Kind:
 
 def _host_kind(value: Any) -> Kind:
     if isinstance(value, torch.Tensor):
-        with torch._C.DisableTorchFunction():
+        with without_function_modes():
             return Kind("tensor", tuple(value.shape), str(value.dtype), values={value.is_contiguous()})
     if type(value) in (bool, int, float):
         return Kind(type(value).__name__, values={value})

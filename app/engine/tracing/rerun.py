@@ -13,7 +13,7 @@ import torch
 from kernelscope.engine.backends.definitions import Replacements, key_of
 from kernelscope.engine.backends.interpretation import Interpretation
 from kernelscope.engine.backends.program_tape import ProgramId
-from kernelscope.engine.backends.shadow_launch import Line, NoFloat64, Roundings
+from kernelscope.engine.backends.shadow_launch import NoFloat64, Roundings
 from kernelscope.engine.backends.virtual_memory import Abandoned, Array
 from kernelscope.engine.tracing.subject import Subject, run_programs, run_whole
 from kernelscope.engine.tracing.tape import Buffer, HostOp, LaunchStep, Memory, Tape
@@ -28,7 +28,6 @@ _LEAST_SECONDS = 0.5
 class Outcome(NamedTuple):
     values: dict[str, Array]
     strays: int
-    lines: dict[Line, str]  # those that were seen to round
 
 
 class _Writes(NamedTuple):
@@ -65,7 +64,7 @@ class Rerun:
         tape = self._subject.record(
             self._subject.call, how, lambda step, how: self._launch(step, next(earlier, None), how, replacements.keys())
         )
-        return Outcome(tape.values(), tape.strays, how.lines)
+        return Outcome(tape.values(), tape.strays)
 
     @cached_property
     def _can_replay(self) -> bool:
@@ -91,7 +90,7 @@ class Rerun:
                 self._launch(again := replace(step, before=before, after={}, strays=0), step, how, edited)
                 changed |= {each: again.after.get(each, before[each]) for each in (*step.after, *again.after)}
                 strays += again.strays
-        return Outcome(self._tape.values(changed), strays, how.lines)
+        return Outcome(self._tape.values(changed), strays)
 
     def _launch(
         self, step: LaunchStep, earlier: LaunchStep | None, how: Interpretation, edited: Collection[tuple[str, int]]

@@ -104,7 +104,6 @@ class Subject:
         shadows = TapedShadows(
             self.monitor.tick, how.roundings, launch, probes.site if probes else lambda: None, edited
         )
-        how.lines = shadows.lines
         call = call.with_inputs(copy_inputs(call.inputs))
         inputs, parameters = tensors_by_name(call.inputs), call.parameters()
         upstream = {f"the gradient of {name}": each for name, each in self._harness.upstream.items()}

@@ -55,7 +55,9 @@ class TritonBackend:
 
     def _install(self, hooks: Hooks) -> None:
         from kernelscope.engine.backends.triton import failures, launches
+        from kernelscope.engine.backends.triton.interpreter import language
 
+        hooks.callback(language.forget_functions)
         launches.hook_autotuner(hooks)
         if not self._interprets:
             launches.hook_compiled(hooks)
@@ -64,10 +66,9 @@ class TritonBackend:
             if (usable := writable(cache, "triton")) != cache:
                 _set_variable(hooks, "TRITON_CACHE_DIR", str(usable))
             return
-        from kernelscope.engine.backends.triton.interpreter import accesses, arithmetic, launching, libdevice
+        from kernelscope.engine.backends.triton import interpreted_launches
 
-        for part in (arithmetic, accesses, launching, libdevice):
-            part.install(hooks)
+        interpreted_launches.install(hooks)
         failures.install(hooks, interprets=True)
         _set_variable(hooks, "TRITON_INTERPRET", "1")
 

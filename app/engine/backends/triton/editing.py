@@ -1,8 +1,8 @@
-"""Launches kernels with the edits that are in force in place of their source."""
+"""Compiles kernels with the edits that are in force in place of their source."""
 
 import ast
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -11,19 +11,7 @@ from triton.runtime.jit import JITFunction
 from kernelscope.engine.backends import recorder
 from kernelscope.engine.backends.definitions import key_of
 from kernelscope.engine.backends.shadow_launch import is_kernel_source
-from kernelscope.engine.backends.triton import rewriting
-
-
-def rewrite(real: Any, kernel: Any) -> Any:
-    """Is the hook for the interpreter."""
-    edits = recorder.edited()
-    if not (edits and (replacement := edits.replacements.get(key_of(kernel.fn.__code__)))):
-        return real(kernel)
-    if kernel.fn not in edits.made:
-        real(kernel)  # Other hooks put the emulations of libdevice among its globals.
-        function: Callable[..., Any] = rewriting.compiled(kernel.fn, replacement, rewriting.names_of(kernel.fn))
-        edits.made[kernel.fn] = function
-    return edits.made[kernel.fn]
+from kernelscope.engine.backends.triton.interpreter import rewriting
 
 
 def prepare_compiled(kernel: Any) -> None:
@@ -31,8 +19,8 @@ def prepare_compiled(kernel: Any) -> None:
     if not (edits := recorder.edited()):
         return
     for each in _reachable(kernel, set()):
-        if each.fn not in edits.made:
-            edits.made[each.fn] = each
+        if each.fn not in edits.prepared:
+            edits.prepared.add(each.fn)
             if replacement := edits.replacements.get(key_of(each.fn.__code__)):
                 edits.hooks.set(each, "_src", ast.unparse(replacement.tree))
             edits.hooks.set(each, "hash", None)

@@ -20,8 +20,8 @@ from kernelscope.engine.backends.hooks import Hooks
 from kernelscope.engine.backends.interpretation import InterpretedLaunch
 from kernelscope.engine.backends.triton import editing, kept_builds
 from kernelscope.engine.backends.triton.float64 import compiled as in_float64
+from kernelscope.engine.backends.triton.interpreter import language
 from kernelscope.engine.backends.triton.kept_builds import OPTIONS, Unkeepable
-from kernelscope.engine.backends.triton.tracing import language
 from kernelscope.engine.backends.triton.tracing.launch import CaughtLaunch
 from kernelscope.engine.common import progress
 from kernelscope.schema.errors import Location

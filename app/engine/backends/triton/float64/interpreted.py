@@ -1,7 +1,5 @@
 """Interprets a kernel in float64."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -9,26 +7,13 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
-from kernelscope.engine.backends.shadow_launch import ShadowLauncher, running_line
 from kernelscope.engine.backends.triton.float64.widening import Widening, as_float64, is_narrow, labelled
-
-
-@contextmanager
-def widened(launcher: ShadowLauncher) -> Iterator[None]:
-    with Widening(launcher.roundings, launcher.lines, partial(running_line, within="run")) as hooks:
-        widen(hooks)
-        hooks.hook(interpreter.InterpretedFunction, "__call__", partial(_call, hooks))
-        yield
 
 
 def widen(hooks: Widening) -> None:
     hooks.install(interpreter.InterpreterBuilder)
     hooks.hook(interpreter, "_implicit_cvt", _argument)
     hooks.hook(interpreter.ReduceScanOpInterface, "apply", partial(_fold, hooks))
-
-
-def _call(hooks: Widening, real: Any, function: Any, /, *arguments: Any, **named: Any) -> Any:
-    return hooks.call(interpreter.interpreter_semantic, function, partial(real, function, *arguments, **named))
 
 
 def _argument(real: Any, value: Any) -> Any:

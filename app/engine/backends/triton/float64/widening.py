@@ -47,11 +47,13 @@ class Widening(Hooks):
         super().__init__()
         self._roundings, self._lines, self._current_line = roundings, lines, current_line
         self._thread: int | None = threading.get_ident()
+        self._reads_bits = False
         self._unrounded: tuple[Any, Any] | None = None  # an exponential that has no dtype yet, and its builder
 
-    def reset(self, roundings: Roundings, lines: dict[Line, str]) -> None:
+    def reset(self, roundings: Roundings, lines: dict[Line, str], reads_bits: bool) -> None:
         """Readies the same hooks for another launch, on the calling thread."""
         self._roundings, self._lines, self._thread = roundings, lines, threading.get_ident()
+        self._reads_bits = reads_bits
 
     def install(self, builder: type) -> None:
         self.hook(tl.dtype, "to_ir", lambda real, dtype, at: real(tl.float64 if is_narrow(dtype) else dtype, at))
@@ -136,9 +138,16 @@ class Widening(Hooks):
         return result if widens else self.rounded_if_chosen(semantic, result, fp_downcast_rounding, narrows=True)
 
     def _bitcast(self, real: Any, semantic: Any, value: Any, dst_ty: Any) -> Any:
-        if value.type.scalar != dst_ty.scalar and (is_narrow(value.type) or is_narrow(dst_ty)):
+        if value.type.scalar == dst_ty.scalar or not (is_narrow(value.type) or is_narrow(dst_ty)):
+            return real(semantic, value, dst_ty)
+        if not self._reads_bits:  # No verdict could rest on such a run, though a search for a line can.
             _refuse("reads floats as bits, or bits as floats")
-        return real(semantic, value, dst_ty)
+        with self._suspended():
+            if is_narrow(value.type):
+                value = semantic.cast(semantic.cast(as_float64(value), tl.float32), value.dtype)
+            if not is_narrow((value := real(semantic, value, dst_ty)).dtype):
+                return value
+            return labelled(semantic.cast(semantic.cast(value, tl.float32), tl.float64), value.dtype)
 
     def _dot(
         self, real: Any, semantic: Any, a: Any, b: Any, acc: Any, precision: Any, imprecise: Any, out_dtype: Any

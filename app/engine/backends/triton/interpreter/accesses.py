@@ -19,9 +19,8 @@ from numpy.typing import NDArray
 from triton._C.libtriton import ir
 from triton.runtime import interpreter
 
-from kernelscope.engine.backends.hooks import Hooks
 from kernelscope.engine.backends.recorder import LaunchRecorder, current
-from kernelscope.engine.backends.triton.interpreter.arithmetic import Builder, Handle
+from kernelscope.engine.backends.triton.interpreter.builder import Builder, Handle
 from kernelscope.engine.common import progress
 from kernelscope.engine.common.fills import AROUND_INPUT
 from kernelscope.schema.errors import Location
@@ -240,12 +239,18 @@ def _dot(original: Any, builder: Any, a: Any, b: Any, accumulator: Any, precisio
     return original(builder, a, b, accumulator, precision, *rest)
 
 
-def install(hooks: Hooks) -> None:
-    hooks.wrap(Builder, "create_masked_load", _load)
-    hooks.wrap(Builder, "create_masked_store", _store)
-    hooks.wrap(Builder, "create_atomic_rmw", _atomic)
-    hooks.wrap(Builder, "create_atomic_cas", _noting("atomics", True))
-    hooks.wrap(Builder, "create_int_to_ptr", _noting("checked", False))  # A table of pointers may lead anywhere.
-    hooks.wrap(Builder, "set_grid_idx", _next_program)
-    hooks.wrap(Builder, "create_make_range", _range)
-    hooks.wrap(Builder, "create_dot", _dot)
+def _with_checks(name: str, hook: Any) -> Any:
+    """Looks the plain op up when it is called, since the patches of the language replace some."""
+    return lambda builder, *arguments, **named: hook(getattr(Builder, name), builder, *arguments, **named)
+
+
+class CheckedBuilder(Builder):
+    create_masked_load = _with_checks("create_masked_load", _load)
+    create_masked_store = _with_checks("create_masked_store", _store)
+    create_atomic_rmw = _with_checks("create_atomic_rmw", _atomic)
+    create_atomic_cas = _with_checks("create_atomic_cas", _noting("atomics", True))
+    # A table of pointers may lead anywhere.
+    create_int_to_ptr = _with_checks("create_int_to_ptr", _noting("checked", False))
+    set_grid_idx = _with_checks("set_grid_idx", _next_program)
+    create_make_range = _with_checks("create_make_range", _range)
+    create_dot = _with_checks("create_dot", _dot)

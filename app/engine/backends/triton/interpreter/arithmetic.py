@@ -15,6 +15,7 @@ from triton.runtime import interpreter
 
 from kernelscope.engine.backends.hooks import Hooks
 from kernelscope.engine.backends.triton.interpreter.small_floats import SmallFloat
+from kernelscope.engine.isolation.cuda_emulation import not_emulated
 
 Handle = interpreter.TensorHandle
 Builder = interpreter.InterpreterBuilder
@@ -23,6 +24,7 @@ _SMALL_FLOATS = {
     tl.float8e4nv.name: SmallFloat(torch.float8_e4m3fn),
     tl.float8e5.name: SmallFloat(torch.float8_e5m2),
 }
+_numpy_dtypes: dict[str, Any] = {}
 
 
 def _small_float(dtype: Any) -> SmallFloat | None:
@@ -120,13 +122,18 @@ def _constant(dtype: Any, value: float) -> Any:
     return _round(np.array([value]), dtype)
 
 
-def is_installed() -> bool:
-    return hasattr(Builder, f"get_{tl.float8e5.name}")
+def _numpy_dtype(original: Any, dtype: Any) -> Any:
+    """Remembers what the interpreter looks up for each value, in a table that it builds each time."""
+    if (name := dtype.scalar.name) not in _numpy_dtypes:
+        _numpy_dtypes[name] = original(dtype)
+    return _numpy_dtypes[name]
 
 
 def install(hooks: Hooks) -> None:
     for name in ("binary_op", "unary_op", "create_clampf"):
         hooks.wrap(Builder, name, _elementwise)
+    hooks.set(Builder, "create_inline_asm", lambda *_: not_emulated("Inline assembly"))
+    hooks.set(Builder, "create_extern_elementwise", lambda *_: not_emulated("An external function"))
     hooks.wrap(Builder, "create_fma", _fma)
     hooks.wrap(Builder, "cast_impl", _cast)
     hooks.wrap(Builder, "create_fp_to_fp", _convert)
@@ -140,5 +147,6 @@ def install(hooks: Hooks) -> None:
         hooks.wrap(interpreter.ReduceOps, name, _fold)
     for name in ("cumsum", "cumprod"):
         hooks.wrap(interpreter.ScanOps, name, _fold)
+    hooks.wrap(interpreter, "_get_np_dtype", _numpy_dtype)
     hooks.wrap(interpreter, "_implicit_cvt", _argument)
     hooks.wrap(interpreter, "_patch_lang_tensor", _tensor_methods)

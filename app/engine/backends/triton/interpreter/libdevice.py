@@ -58,9 +58,7 @@ def _emulated(name: str) -> Callable[..., Any]:
         if dtype.is_floating() and dtype.primitive_bitwidth < 32:
             raise TypeError(f"libdevice.{name} takes fp32 or fp64, not {dtype}; it would not compile for a GPU")
         compute, handles = partial(_computed, function), [each.handle for each in given]
-        # A builder that keeps a tape must see this as one of its ops.
-        traced = getattr(interpreter.interpreter_semantic.builder, "create_external", None)
-        made = traced(compute, *handles) if traced else compute(*handles)
+        made = interpreter.interpreter_semantic.builder.create_external(compute, *handles)
         dtype = dtype if made.dtype == handles[0].dtype.scalar else made.dtype
         shaped = any(each.type.is_block() for each in given)
         return tl.tensor(made, tl.block_type(dtype, list(made.data.shape)) if shaped else dtype)
@@ -103,16 +101,6 @@ def emulation_of(function: Any) -> Any:
 
 
 def install(hooks: Hooks) -> None:
-    def rebind(original: Any, kernel: Any, /, *arguments: Any, **named: Any) -> Any:
-        """Replaces the functions that a kernel's module imported by name before our hooks were installed."""
-        names = kernel.fn.__globals__
-        for name in kernel.fn.__code__.co_names:
-            if emulated := emulation_of(names.get(name)):
-                hooks.callback(names.__setitem__, name, names[name])
-                names[name] = emulated
-        return original(kernel, *arguments, **named)
-
     for module, functions in _stand_ins().items():
         hooks.callback(vars(module).update, {name: vars(module)[name] for name in functions})
         vars(module).update({name: emulated for name, (_, emulated) in functions.items()})
-    hooks.wrap(interpreter.InterpretedFunction, "rewrite", rebind)

@@ -1,6 +1,6 @@
 """The interpreter's builder, with its memory replaced by a virtual one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,11 @@ import triton.language as tl
 from triton._C.libtriton import ir
 from triton.runtime import interpreter
 
-from kernelscope.engine.backends.program_tape import Node, ProgramTape
+from kernelscope.engine.backends.program_tape import Node
+from kernelscope.engine.backends.triton.interpreter.builder import Builder, quick_handle
 from kernelscope.engine.backends.triton.tracing import pullbacks
 from kernelscope.engine.backends.virtual_memory import Access, Array, VirtualMemory
 
-Handle = interpreter.TensorHandle
 _ATOMICS = {
     ir.ATOMIC_OP.ADD: np.add,
     ir.ATOMIC_OP.FADD: np.add,
@@ -27,17 +27,13 @@ _ATOMICS = {
 }
 
 
-def quick_handle(data: Array, dtype: Any) -> Any:
-    """Makes a handle without the checks that take longer than a small op does."""
-    handle = object.__new__(Handle)
-    handle.data, handle.dtype, handle.attr = data, dtype, {}
-    return handle
-
-
-class Builder(interpreter.InterpreterBuilder):
+class VirtualBuilder(Builder):
     memory: VirtualMemory
-    tape: ProgramTape | None = None
     site: Callable[[], Any]
+
+    def note(self, name: str, op: Callable[..., Any], arguments: Sequence[Any], result: Any) -> None:
+        assert self.tape
+        pullbacks.note(self.tape, self.site(), name, op, arguments, result)
 
     def create_masked_load(self, pointers: Any, mask: Any, other: Any, *_: Any, **__: Any) -> Any:
         element, access = self._resolve(pointers, mask.data)
@@ -78,14 +74,6 @@ class Builder(interpreter.InterpreterBuilder):
 
     def create_print(self, *_: Any) -> None:
         """Prints nothing, since a program is run hundreds of times."""
-
-    def create_fold(self, fold: Callable[..., tuple[Any, ...]], ops: Any, *handles: Any) -> tuple[Any, ...]:
-        """Makes a reduction or a scan one op of the builder, which the interpreter does not."""
-        return fold(*handles)
-
-    def create_external(self, function: Callable[..., Any], *handles: Any) -> Any:
-        """Does the same for a function of libdevice."""
-        return function(*handles)
 
     def _resolve(self, pointers: Any, mask: Array) -> tuple[Any, Access]:
         element = pointers.get_element_ty()

@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache, lru_cache, partial
+from dataclasses import replace
+from functools import lru_cache, partial
 from types import FunctionType
 from typing import Any
 
@@ -15,11 +16,10 @@ from triton.runtime.jit import TensorWrapper
 from kernelscope.engine.backends.interpretation import Interpretation, KernelValue
 from kernelscope.engine.backends.program_tape import ProgramId, ProgramTape
 from kernelscope.engine.backends.triton.float64.arguments import map_arguments
-from kernelscope.engine.backends.triton.tracing.builder import Handle
-from kernelscope.engine.backends.triton.tracing.language import Language
+from kernelscope.engine.backends.triton.interpreter.builder import Handle
+from kernelscope.engine.backends.triton.interpreter.language import language
+from kernelscope.engine.backends.triton.tracing.builder import VirtualBuilder
 from kernelscope.engine.backends.virtual_memory import VirtualMemory
-
-language = cache(Language)
 
 
 class _Pointer(TensorWrapper):
@@ -48,19 +48,17 @@ class CaughtLaunch:
     def run(
         self, addresses: Sequence[int], memory: VirtualMemory, programs: Iterable[ProgramId], how: Interpretation
     ) -> None:
-        patches = language(how.roundings.by_line)
-        builder, front_end = patches.builder, patches.front_end
-        builder.memory, builder.tape, builder.grid_dim, front_end.tick = memory, None, self.grid, how.tick
-        with patches.patched(how):
+        patches, builder = language(widened=True), VirtualBuilder()
+        builder.memory, builder.grid_dim, front_end = memory, self.grid, patches.front_end
+        with patches.patched(builder, replace(how, reads_bits=True)):
             function, arguments = patches.function(self.function), self._arguments(tuple(addresses))
             for program in programs:
                 how.tick()
-                builder.grid_idx, front_end.operations, front_end.most_operations = program, 0, how.most_operations
+                builder.grid_idx, front_end.operations = program, 0
                 if how.observer:
                     builder.tape, builder.site = ProgramTape(program), how.observer.site
                     how.observer.begin(builder.tape, partial(_described, memory))
                 function(**arguments)
-                how.operations += front_end.operations
                 if builder.tape:
                     builder.tape.operations, builder.tape = front_end.operations, None
 

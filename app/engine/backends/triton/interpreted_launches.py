@@ -4,17 +4,12 @@ import ast
 import dis
 import inspect
 import textwrap
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
 from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 import torch
 import triton
-import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.runtime import interpreter
 from triton.runtime.autotuner import Autotuner
@@ -22,11 +17,11 @@ from triton.runtime.jit import JITFunction
 
 from kernelscope.engine.backends import recorder
 from kernelscope.engine.backends.hooks import Hooks
-from kernelscope.engine.backends.triton import editing, launches
+from kernelscope.engine.backends.interpretation import Interpretation
+from kernelscope.engine.backends.triton import launches
 from kernelscope.engine.backends.triton.float64.arguments import on_shadows
-from kernelscope.engine.backends.triton.float64.interpreted import widened
-from kernelscope.engine.backends.triton.interpreter.accesses import checking
-from kernelscope.engine.backends.triton.interpreter.arithmetic import Builder
+from kernelscope.engine.backends.triton.interpreter.accesses import CheckedBuilder, checking
+from kernelscope.engine.backends.triton.interpreter.language import language
 from kernelscope.engine.isolation.cuda_emulation import PROPERTIES, not_emulated
 from kernelscope.schema.launches import Launch
 
@@ -45,7 +40,6 @@ _DRIVER = SimpleNamespace(
         }
     ),
 )
-_numpy_dtypes: dict[str, Any] = {}
 
 
 def _launch(original: Any, kernel: Any, /, *arguments: Any, grid: Any, warmup: bool, **named: Any) -> Any:
@@ -56,36 +50,25 @@ def _launch(original: Any, kernel: Any, /, *arguments: Any, grid: Any, warmup: b
     if seen and (reason := _would_not_compile(kernel.fn)):
         seen.warn(f"{kernel.fn.__name__} {reason}, so it will probably not compile for a GPU.")
     launch = launches.describe(kernel, launches.bound(kernel, arguments, named), grid)
+    edits = recorder.edited()
+    how = Interpretation(edits.replacements if edits else {})
     if not (seen and seen.shadows):
-        return _interpret(original, kernel, launch, arguments, named)
-    with on_shadows(seen.shadows, arguments, named) as shadowed, widened(seen.shadows):
-        return _interpret(original, kernel, launch, *shadowed)
+        return _interpret(kernel, launch, arguments, named, how, widened=False)
+    how.roundings, how.lines = seen.shadows.roundings, seen.shadows.lines
+    with on_shadows(seen.shadows, arguments, named) as shadowed:
+        return _interpret(kernel, launch, *shadowed, how, widened=True)
 
 
-def _interpret(original: Any, kernel: Any, launch: Launch, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+def _interpret(
+    kernel: Any, launch: Launch, arguments: tuple[Any, ...], named: dict[str, Any], how: Interpretation, widened: bool
+) -> Any:
     given = launches.bound(kernel, arguments, named)  # These are not yet turned into Triton's tensors.
-    core = dict(vars(tl.core))
-    try:
-        # A GPU overflows silently, and masked lanes divide by zero all the time.
-        with np.errstate(all="ignore"), checking(kernel, given, launch), _patching_once():
-            return original(kernel, *arguments, grid=launch.grid, warmup=False, **named)
-    finally:
-        vars(tl.core).update(core)  # The interpreter leaves it patched after a call such as tl.sum.
-
-
-@contextmanager
-def _patching_once() -> Iterator[None]:
-    """Spares each call of a device function from patching the language again, which takes milliseconds."""
-    scopes: dict[int, Any] = {}
-
-    def patch(original: Any, function: Any) -> Any:
-        if (module := id(function.__globals__)) not in scopes:
-            scopes[module] = original(function)
-        return scopes[module]
-
-    with Hooks() as hooks:
-        hooks.wrap(interpreter, "_patch_lang", patch)
-        yield
+    patches = language(widened)
+    with checking(kernel, given, launch), patches.patched(CheckedBuilder(), how):
+        function = patches.function(kernel.fn)
+        return interpreter.GridExecutor(function, kernel.arg_names, launch.grid, kernel.pre_run_hooks)(
+            *arguments, **named
+        )
 
 
 @lru_cache(256)
@@ -111,33 +94,11 @@ def _interpreted(function: Any) -> Any:
     return interpreter.InterpretedFunction(function)
 
 
-def _interpret_compiled_kernels(hooks: Hooks) -> None:
-    """Interprets the kernels that were defined before our hooks, Triton's own among them."""
-    hooks.set(JITFunction, "run", lambda kernel, /, *given, **named: _interpreted(kernel.fn).run(*given, **named))
-    hooks.set(JITFunction, "__call__", lambda kernel, /, *given, **named: _interpreted(kernel.fn)(*given, **named))
-    for name, member in list(vars(tl.tensor).items()):
-        if isinstance(member, JITFunction):  # The compiler would bind it, as in x.sum().
-            hooks.set(tl.tensor, name, lambda *given, member=member, **named: member(*given, **named))
-
-
-def _numpy_dtype(original: Any, dtype: Any) -> Any:
-    """Remembers what the interpreter looks up for each value, in a table that it builds each time."""
-    if (name := dtype.scalar.name) not in _numpy_dtypes:
-        _numpy_dtypes[name] = original(dtype)
-    return _numpy_dtypes[name]
-
-
 def install(hooks: Hooks) -> None:
     hooks.wrap(interpreter.InterpretedFunction, "run", _launch)
     hooks.wrap(interpreter.InterpretedFunction, "run", launches.outside_compiler)
-    hooks.wrap(interpreter.InterpretedFunction, "rewrite", editing.rewrite)
-    # The check for integer overflow triples the cost of each index, and only a debugging build acts on it.
-    builder = interpreter.interpreter_builder
-    hooks.set(builder, "options", replace(builder.options, sanitize_overflow=builder.options.debug))
-    hooks.wrap(interpreter, "_get_np_dtype", _numpy_dtype)
     hooks.set(Autotuner, "_bench", _first_config_wins)
-    hooks.set(Builder, "create_inline_asm", lambda *_: not_emulated("Inline assembly"))
-    hooks.set(Builder, "create_extern_elementwise", lambda *_: not_emulated("An external function"))
     if not torch.cuda.is_available():
         hooks.set(triton.runtime.driver, "_active", _DRIVER)
-    _interpret_compiled_kernels(hooks)
+    # Kernels that were defined before our hooks are interpreted too.
+    hooks.set(JITFunction, "run", lambda kernel, /, *given, **named: _interpreted(kernel.fn).run(*given, **named))

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 
 import triton.language as tl
 
-from kernelscope.engine.backends.triton.tracing import pullbacks
-from kernelscope.engine.backends.triton.tracing.builder import Builder, Handle, quick_handle
+from kernelscope.engine.backends.triton.interpreter.builder import Builder, Handle, quick_handle
 from kernelscope.engine.backends.virtual_memory import Abandoned
 
 _PLAIN = {int, bool, str, type(None), type(...)}
+_NEVER_CONSTANT = ("create_get_", "create_make_range", "create_print")  # A launch notes the lengths of its ranges.
+_MOST_KNOWN = 2**15  # calls. Constants and launches would otherwise add to them for ever
 _BETWEEN_TICKS = 256  # calls of the language
 
 
@@ -48,7 +49,7 @@ class _Recording:
         if name.endswith("_ty") or name == "get_cache_policy":
             return
         self.valid &= all(type(each) is Handle for each in results) and "descriptor" not in name
-        if variables or name.startswith("create_get_"):
+        if variables or name.startswith(_NEVER_CONSTANT):
             self.steps.append(_Step(name, list(arguments), variables))
             self.values += results
         else:
@@ -60,7 +61,7 @@ class FrontEnd:
 
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
-        self.caching = True
+        self.variant: Callable[[], Hashable] = lambda: None
         self.operations, self.most_operations = 0, float("inf")
         self.tick: Callable[[], None] = lambda: None
         self._known: dict[Hashable, tuple[list[_Step], Any] | None] = {}
@@ -87,18 +88,26 @@ class FrontEnd:
                     raise Abandoned
             handles: list[Any] = []
             try:
-                key = function, _signature(arguments, handles), *named, _signature(tuple(named.values()), handles)
+                key = (
+                    function,
+                    self.variant(),
+                    _signature(arguments, handles),
+                    *named,
+                    _signature(tuple(named.values()), handles),
+                )
             except _Uncacheable:
                 return function(*arguments, **named)
-            if self.caching and (known := self._known.get(key)):
+            if known := self._known.get(key):
                 return self._replay(*known, handles)
             self._within = True
             try:
-                if not self.caching or key in self._known or len(set(map(id, handles))) < len(handles):
+                if key in self._known or len(set(map(id, handles))) < len(handles):
                     return function(*arguments, **named)
                 self._recording = recording = _Recording(handles)
                 result = function(*arguments, **named)
                 template = _template(result, recording)
+                if len(self._known) >= _MOST_KNOWN:
+                    self._known.clear()
                 self._known[key] = (recording.steps, template) if recording.valid else None
                 return result
             finally:
@@ -114,7 +123,7 @@ class FrontEnd:
         finally:
             self._recording = recording
         if self.builder.tape:
-            pullbacks.note(self.builder.tape, self.builder.site(), name, op, arguments, result)
+            self.builder.note(name, op, arguments, result)
         if recording:
             recording.valid &= not named
             recording.note(name, arguments, result)
@@ -128,7 +137,7 @@ class FrontEnd:
                 arguments[at] = values[place]
             result = (op := getattr(builder, name))(*arguments)
             if builder.tape:
-                pullbacks.note(builder.tape, builder.site(), name, op, arguments, result)
+                builder.note(name, op, arguments, result)
             if type(result) is tuple:
                 values += result
             elif result is not None:
