@@ -30,9 +30,10 @@ def aligned_sizes(context: ExperimentContext) -> Finding | None:
             if len(rest := {key: value for key, value in lengths.items() if key != name}) and fixes(rest):
                 lengths = rest
         # A larger size may remove the error for another reason, as a window does that covers everything.
-        for unaligned in _unaligned_sizes(context, lengths):
-            if (fixed := fixes(unaligned)) is not None:
-                return None if fixed else _finding(context, lengths, unaligned)
+        # So may another count of tiles, which is why the error must also be back within the same count.
+        again = [(each, fixed) for each in _unaligned_sizes(context, lengths) if (fixed := fixes(each)) is not None]
+        if again:
+            return None if any(fixed for _, fixed in again) else _finding(context, lengths, again[0][0])
     if all(each is None for each in known.values()):
         raise NotRunnable("no size could be made a multiple of a tile")
     return None

@@ -24,7 +24,7 @@ class Test(NamedTuple):
     order: int  # Tests run in this order: causes that hide other patterns first, and then the rest, cheapest first.
     title: str  # A test whose title has been tried is skipped.
     experiment: Callable[[ExperimentContext], Any]
-    applies: Callable[[Investigation], object] = lambda known: known.is_open
+    applies: Callable[[Investigation], object] = lambda known: known.may_be_logic
     conclude: Callable[[Investigation, str, Any], str] = Investigation.confirm
 
 
@@ -84,7 +84,7 @@ CAUSES = {
                 100,
                 "The reference with an input scaled",
                 fault_injection.scaled_inputs,
-                lambda known: known.is_open and not known.suspects("scale"),
+                lambda known: known.may_be_logic and not known.suspects("scale"),
             ),
         ),
     ),
@@ -98,7 +98,7 @@ CAUSES = {
                 ),
                 conclude=Investigation.confirm_with_out_of_bounds,
             ),
-            _ALIGNED._replace(order=70, applies=lambda known: known.is_open and known.suspects("tail")),
+            _ALIGNED._replace(order=70, applies=lambda known: known.may_be_logic and known.suspects("tail")),
             _ALIGNED._replace(order=110),
             # A wrong factor, or a lost input, may itself come from a partial tile.
             _ALIGNED._replace(
@@ -117,7 +117,7 @@ CAUSES = {
                 140,
                 "The reference with other integers",
                 fault_injection.changed_integers,
-                lambda known: known.is_open and fault_injection.integers(known.context),
+                lambda known: known.may_be_logic and fault_injection.integers(known.context),
             ),
         ),
     ),
@@ -140,7 +140,7 @@ CAUSES = {
                 50,
                 "TF32 off",
                 ablations.without_tf32,
-                lambda known: known.is_open and known.context.implementation.tf32,
+                lambda known: known.may_be_rounding and known.context.implementation.tf32,
             ),
             Test(
                 60,
@@ -150,13 +150,16 @@ CAUSES = {
                 Investigation.follow_in_fp32,
             ),
             Test(
-                90, "The reference under TF32, or with a part in 16 bits", precision_emulation.low_precision_reference
+                90,
+                "The reference under TF32, or with a part in 16 bits",
+                precision_emulation.low_precision_reference,
+                lambda known: known.may_be_rounding,
             ),
             Test(
                 170,
                 "Nearby inputs",
                 dependence.error_changes_for_nearby_inputs,
-                lambda known: known.is_open and known.is_small,
+                lambda known: known.may_be_rounding and known.is_small,
                 Investigation.weigh_nearby_inputs,
             ),
         ),

@@ -177,6 +177,10 @@ class _DependenceProbe:
 
     def _candidate_moves(self, span: tuple[int, int], only: tuple[int, int] | None = None) -> bool:
         sizes, roundings = thresholds.PERTURBATIONS, thresholds.CANDIDATE_ROUNDINGS
+        if self._sample.logic != "differs":  # Convolutions by Winograd or FFT round in what they do not depend on.
+            rounding = self._sample.rounding_at(torch.tensor([self._index], dtype=torch.int64)).item()
+            least = thresholds.LEAST_LEAK * self._sample.check.metrics.rms_expected
+            roundings = max(roundings, least / rounding if rounding else 0)
         return self._moves(self._context.candidate, self._sample.actual, span, sizes, roundings, only)
 
     def _moves(

@@ -3,6 +3,7 @@
 import math
 
 import torch
+from msgspec.structs import replace
 
 from kernelscope.engine.common.conversion import Tensors
 from kernelscope.engine.diagnosis import geometry, patterns, thresholds
@@ -17,6 +18,8 @@ def guesses(sample: MismatchSample, operands: Tensors, symptoms: bool = False) -
     if symptoms:
         return [each for each in (geometry.int32_boundary(sample), geometry.tail(sample)) if each]
     exact = geometry.int32_boundary(sample) or patterns.exact_pattern(sample, operands)
+    if exact and sample.logic == "same":  # Rounding may happen to look like it.
+        exact = replace(exact, confirmed=False)
     found = [geometry.tail(sample), exact]
     if not (exact and exact.confirmed):
         loose, rounding = patterns.loose_pattern(sample), like_rounding(sample, operands)
@@ -43,7 +46,7 @@ def unknown(sample: MismatchSample, more: str = "") -> Finding:
 
 def like_rounding(sample: MismatchSample, operands: Tensors) -> Finding | None:
     """Suspects precision if the error is small, lies everywhere, and has no more structure than rounding has."""
-    if sample.implementation.logic and sample.implementation.logic.state == "differs":
+    if sample.logic == "differs":
         return None
     total = math.prod(sample.shape)
     spread = math.prod(stop - start for start, stop in sample.region) > total * thresholds.ROUNDING_SPAN

@@ -26,6 +26,7 @@ class _InjectedFault(NamedTuple):
     description: str
     changes: Changes
     needs: float = thresholds.EXACTLY  # the share of the wrong elements that it must reproduce
+    is_ignored: bool = False  # It claims that the change has no effect on the candidate.
 
 
 def changed_inputs(context: ExperimentContext) -> Finding | None:
@@ -60,7 +61,9 @@ def changed_integers(context: ExperimentContext) -> Finding | None:
         for by, description in ((1, "more"), (-1, "less"))
     )
     zeros = (
-        _InjectedFault("missing-term", f"when {name} is all 0: it has no effect", {name: torch.zeros_like(each)})
+        _InjectedFault(
+            "missing-term", f"when {name} is all 0: it has no effect", {name: torch.zeros_like(each)}, is_ignored=True
+        )
         for name, each in integers(context).items()
     )
     return None if context.mismatches.is_constant else _best_match(context, itertools.chain(zeros, shifts))
@@ -82,7 +85,9 @@ def _best_match(context: ExperimentContext, faults: Iterator[_InjectedFault]) ->
     best: tuple[float, _InjectedFault] | None = None
     for fault in faults:
         with contextlib.suppress(NotRunnable):
-            share = sample.explains(sample.pick(context.reference(fault.changes)))
+            share = sample.explains(sample.pick(guess := context.reference(fault.changes)))
+            if share >= fault.needs and (sample.spoils_the_rest(guess) or _has_effect(context, fault)):
+                continue
             if share >= fault.needs and (best is None or share > best[0] + thresholds.BETTER_BY):
                 best = share, fault
             if share > thresholds.BEST_POSSIBLE:
@@ -92,6 +97,15 @@ def _best_match(context: ExperimentContext, faults: Iterator[_InjectedFault]) ->
     share, fault = best
     most = f" in {percent(share)} of its wrong elements" if share < thresholds.EXACTLY else ""
     return Finding(fault.cause, f"{sample.name} is what the reference gives{most} {fault.description}.", True)
+
+
+def _has_effect(context: ExperimentContext, fault: _InjectedFault) -> bool:
+    """Says whether an input that seems to be ignored moves the candidate's result after all."""
+    if not fault.is_ignored:
+        return False
+    sample = context.mismatches
+    moved = sample.pick(context.candidate(fault.changes)) - sample.actual_sample
+    return bool((moved.abs() > thresholds.CANDIDATE_ROUNDINGS * sample.rounding).any())
 
 
 def scaled_inputs(context: ExperimentContext) -> Finding | None:
@@ -124,7 +138,9 @@ def _left_out(context: ExperimentContext) -> Iterator[_InjectedFault]:
         cause = "mask" if tensor.numel() and is_mask(tensor) else "missing-term"
         for value in (0, 1) if cause == "mask" or tensor.is_floating_point() else ():
             if not same_bits(tensor, filled := torch.full_like(tensor, value)):
-                yield _InjectedFault(cause, f"when {name} is all {value}: it has no effect", {name: filled})
+                yield _InjectedFault(
+                    cause, f"when {name} is all {value}: it has no effect", {name: filled}, is_ignored=True
+                )
     for name, number in context.numbers.items():
         for neutral in {0.0, 1.0} - {number} if type(number) is float else ():
             yield _InjectedFault("missing-term", f"when {name} is {neutral:g}, and not {number:g}", {name: neutral})
@@ -148,7 +164,15 @@ def _misread(context: ExperimentContext) -> Iterator[_InjectedFault]:
             yield _InjectedFault("shift", description, {name: tensor.roll(by, axis)}, thresholds.MOSTLY)
         for axes in [*([axis] for axis in long), *([long[-2:]] if len(long) > 2 else [])]:
             description = f"when {name} is read backwards along its axis {' and '.join(map(str, axes))}"
-            yield _InjectedFault("shift", description, {name: tensor.flip(axes)})
+            yield _InjectedFault(
+                "shift",
+                description,
+                {
+                    name: tensor.view(torch.uint8).flip(axes).view(tensor.dtype)
+                    if tensor.element_size() == 1
+                    else tensor.flip(axes)
+                },
+            )
     for (name, first), (other_name, second) in itertools.combinations(context.operands.items(), 2):
         if (first.shape, first.dtype) == (second.shape, second.dtype) and first.is_floating_point():
             yield _InjectedFault(

@@ -17,6 +17,7 @@ class Investigation:
     context: ExperimentContext  # This may become the run in fp32, where patterns are sharper.
     observed: list[Finding]  # The guards saw these, so no experiment can refute them.
     suspected: list[Finding]
+    logic_differs: bool  # in the case's own dtype
     proven: bool = False  # whether an experiment has confirmed a cause
     steady: bool = False  # whether the error stays the same for nearby inputs
 
@@ -38,6 +39,14 @@ class Investigation:
     @property
     def is_open(self) -> bool:
         return self.needs_own_cause and not self.is_explained
+
+    @property
+    def may_be_logic(self) -> bool:
+        return self.is_open and self.context.mismatches.logic != "same"
+
+    @property
+    def may_be_rounding(self) -> bool:
+        return self.is_open and not self.logic_differs
 
     @property
     def is_small(self) -> bool:
@@ -88,6 +97,8 @@ class Investigation:
         """Blames 16 bits for an error that is gone in fp32, and otherwise carries the diagnosis on in fp32."""
         sample = self.context.mismatches
         if self.context.is_fixed_in(trial):
+            if self.logic_differs:
+                return "gone, so the logic depends on the dtype"
             lost = sample.looks_overflowed or sample.size > thresholds.LOST
             what = "16 bits cannot hold something inside." if lost else evidence.precision_text(sample)
             self.confirm(cause, Finding("overflow" if lost else cause, f"{what} The error is gone in fp32.", True))
@@ -111,13 +122,15 @@ class Investigation:
 
     def close(self) -> None:
         """Weighs the guesses once every experiment has been tried, if the error cannot be rounding."""
-        if not self.is_open or (self.is_small and not self.steady):
+        if not self.is_open or (self.is_small and not (self.steady or self.logic_differs)):
             return
         sample = self.context.mismatches
         self.suspected = [each for each in self.suspected if each.cause not in ("precision", OTHER)]
         loose = patterns.loose_pattern(sample)
-        if loose and loose.cause == "scale":  # Nothing deeper was found, and it does reproduce the result.
+        if (
+            loose and loose.cause == "scale" and self.may_be_logic
+        ):  # Nothing deeper was found, and it does reproduce the result.
             self.suspected = [replace(loose, confirmed=True, region=None)]
         elif self.is_small and not self.suspected:
-            steady = " The error stays the same for nearby inputs, so a formula or a constant differs."
+            steady = " A formula or a constant differs."
             self.suspected = [replace(evidence.unknown(sample, steady), region=None)]

@@ -18,6 +18,7 @@ from kernelscope.schema.formatting import percent
 _MOST_SUSPECTS = 5
 _LEAST_SHARE = 0.12  # of the first suspect's weight, for another to be listed
 _BEST_PARTIALS = 2
+_MOST_LEFT = 0.55  # of the error, by an edit that is to count against its line
 _LONGEST_QUOTE = 60  # characters
 
 
@@ -70,7 +71,7 @@ class Localiser:
         if not self._search:
             return Localisation(note=self._note)
         reasons: dict[Line, str] = {}
-        partials = [each.edit for each in self._search.partials[:_BEST_PARTIALS]]
+        partials = [each.edit for each in self._search.partials[:_BEST_PARTIALS] if each.left <= _MOST_LEFT]
         edits = [self._fix[0]] if self._fix else [*filter(None, [self._unproven]), *partials]
         for edit in edits:
             for change in edit.changes:

@@ -12,7 +12,7 @@ from kernelscope.engine.diagnosis.regions import describe_region
 from kernelscope.engine.run import Run
 from kernelscope.schema.findings import Finding
 from kernelscope.schema.queries import ErrorMap, Region
-from kernelscope.schema.report import Check, Judgement
+from kernelscope.schema.report import Check, Judgement, LogicState
 from kernelscope.schema.rules import REFERENCE
 
 Tensor = torch.Tensor
@@ -80,9 +80,29 @@ class MismatchSample:
         matched = left <= torch.maximum(within * size, excused)
         spoiled = ~self.wrong & ~(left <= thresholds.SPOILED_ROUNDINGS * rounding)
         wrong = self.wrong & where
-        if len(self._positions[wrong].unique()) < thresholds.FEWEST_MISMATCHES:
+        # Nearly any guess can come to zero or NaN, so a match must also hold without them, and on several values.
+        telling = wrong & (self.actual_sample != 0) & self.actual_sample.isfinite()
+        if len(self._positions[matched & telling].unique()) < thresholds.FEWEST_MISMATCHES:
             return 0.0
-        return int((matched & wrong).sum()) / int(wrong.sum() + (spoiled & where).sum())
+        if len(self.actual_sample[matched & telling].unique()) < thresholds.FEWEST_DISTINCT_VALUES:
+            return 0.0
+        against = int((spoiled & where).sum())
+        return min(int((matched & each).sum()) / (int(each.sum()) + against) for each in (wrong, telling))
+
+    def spoils_the_rest(self, guess: Tensor) -> bool:
+        """Says whether a guess at the whole output is wrong in much that the candidate gets right."""
+        columns = [torch.randint(size, (thresholds.REGION_SAMPLE,), generator=self._generator) for size in self.shape]
+        index = torch.stack(columns, 1) if columns else self.index
+        actual, rounding = self.pick(self.actual, index), self.rounding_at(index)
+        right = (actual - self.pick(self.expected, index)).abs() <= thresholds.WRONG_ROUNDINGS * rounding
+        spoiled = (actual - self.pick(guess, index)).abs() > thresholds.SPOILED_ROUNDINGS * rounding.clamp_min(
+            rounding.nanmedian()
+        )
+        return bool((right & spoiled).double().mean() > 1 - thresholds.MOSTLY)
+
+    @property
+    def logic(self) -> LogicState:
+        return self.implementation.logic.state if self.implementation.logic else "unknown"
 
     @cached_property
     def _positions(self) -> Tensor:

@@ -1,4 +1,4 @@
-"""Puts findings in order, and gives each its region, its source line and what to look for."""
+"""Puts findings in order, and gives each its region and what to look for."""
 
 from collections.abc import Sequence
 
@@ -7,10 +7,8 @@ from msgspec.structs import replace
 from kernelscope.engine.compare.blocks import whole
 from kernelscope.engine.diagnosis.causes import CAUSES
 from kernelscope.engine.diagnosis.mismatches import MismatchSample
-from kernelscope.engine.queries.provenance import origin
 from kernelscope.engine.run import Run
 from kernelscope.schema.findings import Finding
-from kernelscope.schema.queries import OriginRequest
 from kernelscope.schema.report import Judgement
 
 
@@ -18,7 +16,9 @@ def ranked(
     run: Run, judgement: Judgement, lead: MismatchSample | None, findings: Sequence[Finding]
 ) -> tuple[Finding, ...]:
     """Puts a wrong shape or dtype first, then confirmed causes before their symptoms, and then guesses as they came."""
-    launched = [each for each in run.info.implementations[judgement.candidate].findings if each.source == "launch"]
+    implementation = run.info.implementations[judgement.candidate]
+    differs = implementation.logic and implementation.logic.state == "differs"  # TF32 is then beside the point.
+    launched = [each for each in implementation.findings if each.source == "launch" and not differs]
     findings = [*findings, *(each for each in launched if all(other.cause != each.cause for other in findings))]
     ranks = {name: rank for rank, name in enumerate(CAUSES)}
 
@@ -39,9 +39,4 @@ def _located(run: Run, judgement: Judgement, lead: MismatchSample | None, findin
             finding = replace(finding, output=sample.name, region=sample.region, where=sample.where)
         elif check := judgement.worst_check():
             finding = replace(finding, output=check.output, region=whole(run.values(check.against, check.output)))
-    check = judgement.check(finding.output or "")
-    if finding.location or not (check and check.failed) or check.metrics.worst_index is None:
-        return finding
-    shape = run.info.output(check.output).shape
-    stores = origin(run, OriginRequest("", judgement.candidate, check.output, shape, check.metrics.worst_index)).stores
-    return replace(finding, location=stores[0].lines[-1]) if stores and stores[0].lines else finding
+    return finding

@@ -88,7 +88,8 @@ class _Scheduler:
         self._first, self._localiser, self._done = context, localiser, list(fatal)
         self._began, self._budget = time.monotonic(), budget
         suspected = [each for each in known.findings if each.source == "diagnosis"]
-        self._known = Investigation(context, _observed(context.implementation.findings), suspected)
+        logic_differs = bool(context.implementation.logic and context.implementation.logic.state == "differs")
+        self._known = Investigation(context, _observed(context.implementation.findings), suspected, logic_differs)
         if context.plan.depth != "once":
             order = ", and the programs in reverse order" if context.run.info.environment.interpreted else ""
             changed = self._known.observes("race", "unwritten", "out-of-bounds")
@@ -115,8 +116,10 @@ class _Scheduler:
         if first.judgement.verdict != "fail":
             return Diagnosis((), tuple(self._done), "It passed when it was run again.")
         found = found or ([evidence.unknown(first.sample)] if first.sample else [])
-        findings = ranked(first.run, first.judgement, first.sample, found)
         localisation = self._localiser.result() if self._localiser else Localisation()
+        findings = ranked(first.run, first.judgement, first.sample, found)
+        if findings and localisation.suspects and not findings[0].location:
+            findings = (replace(findings[0], location=localisation.suspects[0].location), *findings[1:])
         return Diagnosis(findings, tuple(self._done), unfinished, localisation=localisation)
 
     def _search(self, share: float) -> None:

@@ -166,6 +166,8 @@ FIT_STALLED, FIT_RESIDUAL = 0.97, 0.3
 DEPENDENCE_ROUNDINGS = 20
 # A kernel may move by this many roundings with no real dependence, as under a maximum that a tile shares.
 CANDIDATE_ROUNDINGS = 2
+# Unless its logic is known to differ, it must also move by this share of the output's RMS.
+LEAST_LEAK = 0.02
 # Inputs are perturbed by these multiples of their spread, both ways, since a maximum or a ReLU may hide one.
 PERTURBATIONS = (4, -4)
 # Larger and smaller ones show a dependence that saturation hid, as in a peaked softmax.

@@ -1,10 +1,12 @@
 """Evidence from which elements of the inputs a wrong element depends on, against those that the reference's does."""
 
 import ast
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from kernelscope.engine.backends.program_tape import Node
 from kernelscope.engine.backends.virtual_memory import Array
 from kernelscope.engine.localisation import weights
 from kernelscope.engine.localisation.memory_faults import is_masked_out
@@ -21,19 +23,22 @@ class Difference(NamedTuple):
     extra: Array  # positions that only the candidate's element depends on
     missing: Array  # and those that only the reference's does
     shared: int
+    is_loaded: bool = False  # All that is missing is loaded, so that no address is to blame.
 
     @property
     def weight(self) -> float:
         if not (len(self.extra) and len(self.missing)):
             return weights.ONE_SIDED if len(self.extra) or len(self.missing) else 0.0
         differing = max(len(self.extra), len(self.missing))
-        return weights.MISREAD * (differing / (differing + self.shared)) ** 0.5
+        share = (differing / (differing + self.shared)) ** 0.5
+        return float(weights.MISREAD * share * (weights.CONSEQUENCE if self.is_loaded else 1))
 
 
 def wrong_reads(trace: Trace, target: Target, suspicion: Suspicion) -> float:
     """Blames the loads, masks and bounds that differ from the reference's. Returns the greatest weight."""
     differences = _differences(trace, target) if target.own.exact and target.theirs.exact else []
     loads = {each.buffer: _loads(target, each.buffer) for each in differences}
+    differences = [each._replace(is_loaded=_is_loaded(each, loads[each.buffer])) for each in differences]
     right = {used.node.site for each in differences if not each.weight and each.shared for used in loads[each.buffer]}
     right -= {used.node.site for each in differences if each.weight for used in loads[each.buffer]}
     clean = trace.slicer.slice(part for site in right for part in (*address_of(site), mask_of(site)))
@@ -63,7 +68,7 @@ class _Blamer(NamedTuple):
     clean: set[Syntax]
 
     def blame(self) -> None:
-        trace, (buffer, extra, missing, shared) = self.trace, self.difference
+        trace, (buffer, extra, missing, shared, _) = self.trace, self.difference
         sites = list({each.node.site: None for each in self.loads})
         addresses, masks = [part for each in sites for part in address_of(each)], [mask_of(each) for each in sites]
         bounds = [header for each in sites for header in trace.slicer.controls(each)]
@@ -74,7 +79,12 @@ class _Blamer(NamedTuple):
             reads, needs = (trace.elements(buffer, each) for each in (extra, missing))
             reason = f"For {self.target} it reads {reads}, where the reference needs {needs}."
             self._add(addresses + on_host, 1, reason, "the address")
-            self._add(conditions + bounds, weights.LONG_SHOT, reason, "the choice of elements")
+            self._add(
+                conditions + bounds,
+                1 if self.difference.is_loaded else weights.LONG_SHOT,
+                reason,
+                "the choice of elements",
+            )
         elif len(extra):
             reason = f"{self.target} depends on {trace.elements(buffer, extra)}, and the reference's does not."
             self._add(conditions, 1, reason, "the condition")
@@ -93,16 +103,8 @@ class _Blamer(NamedTuple):
     def _blame_missing(
         self, reason: str, addresses: list[Syntax], conditions: list[Syntax], bounds: list[Syntax]
     ) -> None:
-        buffer, _, missing, _ = self.difference
-        programs = {(each.step, each.program) for each in self.loads}
-        every = (
-            node
-            for step, program in programs
-            for node in program.nodes
-            if node.kind == "load" and node.access and step.buffers[node.access.slot] is buffer
-        )
-        loads = [each for each in every if each.site]
-        if any(each.access and np.isin(each.access.index[each.access.active], missing).any() for each in loads):
+        buffer, missing = self.difference.buffer, self.difference.missing
+        if self.difference.is_loaded:
             reason += ", which is loaded but has no effect."
             self._add(conditions, 1, reason, "the condition")
             self._add(
@@ -113,7 +115,7 @@ class _Blamer(NamedTuple):
             )
             self._add(self._accumulations(), weights.ALTERNATIVE, reason, "")
             self._add(bounds + addresses, weights.LONG_SHOT, reason, "the choice of elements")
-        elif masked := [each.site for each in loads if is_masked_out(each, missing)]:
+        elif masked := [each.site for each in _all_loads(buffer, self.loads) if is_masked_out(each, missing)]:
             self._add([mask_of(each) for each in masked], 1, f"{reason}, which the mask leaves out.", "the mask")
         else:
             reason += ", which is never loaded."
@@ -187,6 +189,21 @@ def _differences(trace: Trace, target: Target) -> list[Difference]:
             extra, missing = np.flatnonzero(has & spares), np.flatnonzero(needs & lacks)
             found.append(Difference(buffer, extra, missing, int((~lacks & ~spares).sum())))
     return found
+
+
+def _all_loads(buffer: Buffer, used: list[Used]) -> Iterator[Node]:
+    """Yields every load of a buffer by the programs that these are from."""
+    for step, program in dict.fromkeys((each.step, each.program) for each in used):
+        loads = (each for each in program.nodes if each.kind == "load" and each.site)
+        yield from (each for each in loads if each.access and step.buffers[each.access.slot] is buffer)
+
+
+def _is_loaded(difference: Difference, used: list[Used]) -> bool:
+    """Says whether the missing elements are loaded beside those that are used: for an address, in the same tiles."""
+    nodes = [each.node for each in used] if len(difference.extra) else _all_loads(difference.buffer, used)
+    loaded = [each.access.index[each.access.active] for each in nodes if each.access]
+    is_whole = len(difference.extra) and not difference.shared
+    return bool(loaded and not is_whole and np.isin(difference.missing, np.concatenate(loaded)).all())
 
 
 def _key(buffer: Buffer) -> object:

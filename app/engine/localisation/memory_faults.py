@@ -70,54 +70,42 @@ def unwritten(trace: Trace, target: Target, suspicion: Suspicion) -> bool:
     """Blames what should have written an element that the target depends on. Returns whether there is one."""
     found = list(never_written(trace, target))
     for buffer, position in found:
-        element, writes = trace.elements(buffer, np.array([position])), writes_to(trace, buffer)
-        weight = weights.UNWRITTEN / len(trace.targets)
-
-        def blame(roots: list[Syntax | None], share: float, reason: str, role: str) -> None:
-            suspicion.blame(f"{MEMORY} {target}", roots, weight * share, reason, role, loads)
-
         read = {node.site for _, _, node in trace.accesses() if node.kind == "load" and not _astray(node).any()}
-        loads = trace.slicer.slice(part for site in read for part in address_of(site)) if writes else {}
-        sites = list({node.site: None for _, _, node in writes})
-        is_zero = not trace.comparison.truth[target.element.output][target.element.index]
-        adds = any(position in _written(node) for _, _, node in writes)
-        if buffer.origin == "allocated":
-            what = "is added to, but was never set" if adds else "keeps what this allocation happened to hold"
-            blame([buffer.site], 1.2 if adds or is_zero else weights.LONG_SHOT, f"{element} {what}.", "")
-        if adds:
-            continue
-        if masked := list({node.site: None for _, _, node in writes if is_masked_out(node, position)}):
-            blame(
-                [mask_of(each) for each in masked],
-                1,
-                f"The mask leaves out {element}, and nothing else writes it.",
-                "the mask",
-            )
-        written = np.concatenate(
-            [np.zeros(0, np.int64), *(_written(node) for _, _, node in writes if node.kind == "store")]
-        )
-        repeats = len(np.unique(written)) < len(written) or any(_astray(node).any() for _, _, node in writes)
-        twice = ", while other elements are written twice" if repeats else ""
-        reason = f"No program writes {element}{twice}."
-        others = weights.LONG_SHOT if masked else 1.0
-        blame(
-            [part for each in sites for part in address_of(each)],
-            others * (1 if repeats else weights.ALTERNATIVE),
-            reason,
-            "the address",
-        )
-        counts = [
-            grid_of(step.site)
-            for step in trace.tape.launches
-            if buffer in step.buffers and (buffer in step.after or not writes)
-        ]
-        share = others * (weights.LONG_SHOT if repeats else 1)
-        blame(counts, share, reason, "the grid")
-        blame([header for each in sites for header in trace.slicer.controls(each)], share, reason, "the bounds")
-        for used in (each for each in target.own.nodes if each.node.kind == "load" and _buffer(each) is buffer):
-            reason = f"It reads {element}, which nothing has written."
-            blame([*address_of(used.node.site), mask_of(used.node.site)], weights.ALTERNATIVE, reason, "the load")
+        clean = trace.slicer.slice(part for site in read for part in address_of(site))
+        for roots, share, reason, role in _should_have_written(trace, target, buffer, position):
+            weight = weights.UNWRITTEN * share / len(trace.targets)
+            suspicion.blame(f"{MEMORY} {target}", roots, weight, reason, role, clean)
     return bool(found)
+
+
+def _should_have_written(
+    trace: Trace, target: Target, buffer: Buffer, position: int
+) -> Iterator[tuple[list[Syntax | None], float, str, str]]:
+    """Yields expressions, each with its share of the blame, the reason, and its role."""
+    element, writes = trace.elements(buffer, np.array([position])), [node for _, _, node in writes_to(trace, buffer)]
+    is_added_to = any(position in _written(each) for each in writes)
+    if buffer.origin == "allocated":
+        is_zero = not trace.comparison.truth[target.element.output][target.element.index]
+        what = "is added to, but was never set" if is_added_to else "keeps what this allocation happened to hold"
+        yield [buffer.site], weights.UNSET if is_added_to or is_zero else weights.LONG_SHOT, f"{element} {what}.", ""
+    if is_added_to:
+        return
+    if masks := [mask_of(each.site) for each in writes if is_masked_out(each, position)]:
+        yield list(dict.fromkeys(masks)), 1, f"The mask leaves out {element}, and nothing else writes it.", "the mask"
+    stored = np.concatenate([np.zeros(0, np.int64), *(_written(each) for each in writes if each.kind == "store")])
+    repeats = len(np.unique(stored)) < len(stored)
+    reason = f"No program writes {element}{', while other elements are written twice' if repeats else ''}."
+    is_misplaced, share = repeats or any(_astray(each).any() for each in writes), weights.LONG_SHOT if masks else 1
+    sites = list(dict.fromkeys(each.site for each in writes))
+    addresses = [part for each in sites for part in address_of(each)]
+    yield addresses, share * (1 if is_misplaced else weights.ALTERNATIVE), reason, "the address"
+    share *= weights.LONG_SHOT if is_misplaced else 1
+    launches = (each for each in trace.tape.launches if buffer in (each.after if writes else each.buffers))
+    yield [grid_of(each.site) for each in launches], share, reason, "the grid"
+    yield [header for each in sites for header in trace.slicer.controls(each)], share, reason, "the bounds"
+    for site in {each.node.site for each in target.own.nodes if each.node.kind == "load" and _buffer(each) is buffer}:
+        reason = f"It reads {element}, which nothing has written."
+        yield [*address_of(site), mask_of(site)], weights.ALTERNATIVE, reason, "the load"
 
 
 def never_written(trace: Trace, target: Target) -> Iterator[tuple[Buffer, int]]:

@@ -10,6 +10,8 @@ from kernelscope.engine.tracing.source import Function, Sources, Syntax, argumen
 from kernelscope.engine.tracing.tape import Buffer, HostOp, Tape
 
 _LOOPS = (ast.For, ast.While)
+_METADATA = frozenset(["shape", "size", "numel", "ndim", "dtype", "device"])
+_HANDED_ON = 0.25  # of a definition, for a unit that only passes a value on
 _ACCESSES = {"load": 1, "store": 2}  # the position of the mask among the arguments; atomics have it as stores do
 
 
@@ -27,15 +29,15 @@ class Slicer:
 
     def slice(
         self, roots: Iterable[Syntax | None], ends_at: Callable[[Syntax], bool] = lambda _: False
-    ) -> dict[Syntax, int]:
+    ) -> dict[Syntax, float]:
         """Returns the roots and the units behind them, each with the number of definitions that lie between."""
-        depths = dict.fromkeys(filter(None, roots), 0)
+        depths = dict.fromkeys(filter(None, roots), 0.0)
         waiting = deque(depths)
         while waiting:
             unit = waiting.popleft()
             for each in self.made_from(unit):
                 if each not in depths and not ends_at(each):
-                    depths[each] = depths[unit] + 1
+                    depths[each] = depths[unit] + (1 if _computes(unit) else _HANDED_ON)
                     waiting.append(each)
         return depths
 
@@ -77,7 +79,7 @@ class Slicer:
 
     def _made_from(self, unit: Syntax) -> list[Syntax]:
         found: list[Syntax] = []
-        for node in ast.walk(unit):
+        for node in self._walk(unit):
             if isinstance(node, ast.Name) and (isinstance(node.ctx, ast.Load) or isinstance(unit, ast.AugAssign)):
                 found += self.definitions(node)
             elif isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
@@ -90,6 +92,14 @@ class Slicer:
             branches = (each for each in self._sources.owner(unit).ancestors(unit) if isinstance(each, ast.If))
             found += [each.test for each in branches]
         return found
+
+    def _walk(self, node: Syntax) -> Iterator[Syntax]:
+        """Stops at a tensor's shape and the like, which owe nothing to how its values were made."""
+        if isinstance(node, ast.Attribute) and node.attr in _METADATA:
+            return
+        yield node
+        for child in ast.iter_child_nodes(node):
+            yield from self._walk(child)
 
     def _defined(self, statement: Syntax, name: str) -> Syntax | None:
         """Returns the unit by which a statement that has run sets or changes a name."""
@@ -149,6 +159,10 @@ def mask_of(access: Syntax) -> Syntax | None:
 
 def grid_of(launch: Syntax | None) -> Syntax | None:
     return launch.func.slice if isinstance(launch, ast.Call) and isinstance(launch.func, ast.Subscript) else None
+
+
+def _computes(unit: Syntax) -> bool:
+    return any(isinstance(each, ast.BinOp | ast.Compare | ast.AugAssign) for each in ast.walk(unit))
 
 
 def _header(statement: Syntax) -> Syntax | None:

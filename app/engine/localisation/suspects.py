@@ -11,6 +11,7 @@ from kernelscope.engine.localisation.rounding_shares import rounding_shares
 from kernelscope.engine.localisation.suspicion import Suspicion
 from kernelscope.engine.localisation.trace import Target, Trace
 from kernelscope.engine.tracing.source import Syntax
+from kernelscope.schema.dtypes import short_name
 from kernelscope.schema.findings import Finding
 from kernelscope.schema.formatting import percent
 
@@ -30,6 +31,7 @@ def weigh(trace: Trace, findings: Iterable[Finding]) -> Suspicion:
         _weigh_rounding(trace, suspicion)
     else:
         _weigh_logic(trace, suspicion)
+    _blame_wrong_forms(trace, suspicion)
     for target in trace.targets:
         reason = f"{target} is computed from it."
         units = dict.fromkeys(trace.slicer.unit_of(each) for each in target.own.sites() if each)
@@ -66,7 +68,19 @@ def _weigh_rounding(trace: Trace, suspicion: Suspicion) -> None:
         if share >= _LEAST_SHARE and (unit := _unit_at(trace, line)):
             reason = f"It causes {percent(share)} of the rounding error in {trace.output}."
             suspicion.blame("rounding", [unit], weights.SEEN * share, reason)
-            suspicion.blame("dtype", [unit], weights.SEEN * share * weights.LONG_SHOT, reason, "the value")
+            dtypes = [
+                each for each in ast.walk(unit) if getattr(trace.probes.kinds.get(each), "category", "") == "dtype"
+            ]
+            suspicion.blame("dtype", dtypes, weights.SEEN * share * weights.ALTERNATIVE, reason, "the dtype")
+
+
+def _blame_wrong_forms(trace: Trace, suspicion: Suspicion) -> None:
+    for name, view in trace.tape.outputs.items():
+        if right := trace.subject.truth.outputs.get(name):
+            own, theirs = (f"{short_name(each.buffer.dtype)} {list(each.shape)}" for each in (view, right))
+            if own != theirs:
+                reason = f"It makes {name} as {own}, where the reference gives {theirs}."
+                suspicion.blame("form", [view.buffer.site], weights.SEEN, reason, "the tensor")
 
 
 def _unit_at(trace: Trace, line: Line) -> Syntax | None:

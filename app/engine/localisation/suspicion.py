@@ -10,7 +10,9 @@ from kernelscope.engine.localisation.trace import Trace
 from kernelscope.engine.tracing.source import Syntax, callee_name
 
 # What nearly every kernel has, and nearly none gets wrong.
-_BOILERPLATE = frozenset(["program_id", "num_programs", "arange", "range", "stride", "to", "zeros", "float", "len"])
+_BOILERPLATE = frozenset(
+    ["program_id", "num_programs", "arange", "range", "static_range", "to", "zeros", "float", "len", "contiguous", "empty", "empty_like"]
+)
 
 
 class Blame(NamedTuple):
@@ -84,8 +86,14 @@ def _together(blames: list[Blame]) -> Blame:
 
 def _prior(unit: Syntax) -> float:
     """Returns how much there is to get wrong in a unit, from nothing but a name to a few operators."""
-    count = isinstance(unit, ast.AugAssign) + 0
+    halves = 2 * isinstance(unit, ast.AugAssign)
     for node in ast.walk(unit):
-        count += isinstance(node, ast.BinOp | ast.Compare | ast.BoolOp | ast.IfExp)
-        count += isinstance(node, ast.Call) and callee_name(node) not in _BOILERPLATE
-    return weights.BY_OPERATORS[min(count, len(weights.BY_OPERATORS) - 1)]
+        if (
+            (isinstance(node, ast.BinOp)
+            and isinstance(node.op, ast.Add))
+            or callee_name(node) in ("load", "store", "stride")
+        ):
+            halves += 1
+        elif isinstance(node, ast.BinOp | ast.Compare | ast.BoolOp | ast.IfExp) or (isinstance(node, ast.Call) and callee_name(node) not in _BOILERPLATE):
+            halves += 2
+    return weights.BY_OPERATORS[min(halves, len(weights.BY_OPERATORS) - 1)]

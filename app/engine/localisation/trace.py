@@ -54,7 +54,8 @@ class Trace:
             return []
         errors = self.comparison.errors(self.output, self.comparison.baseline)
         wrong = self.comparison.wrong[self.output]
-        places = np.argwhere(wrong & (errors >= np.median(np.minimum(errors[wrong], 1))))
+        least = np.inf if np.isinf(errors).any() else np.median(np.minimum(errors[wrong], 1))
+        places = np.argwhere(wrong & (errors >= least))
         chosen = np.random.default_rng(0).permutation(len(places))[:_TARGETS]
         elements = [Element(self.output, tuple(places[each].tolist())) for each in sorted(chosen)]
         return [Target(each, *(_behind(tape, each) for tape in (self.tape, self.reference))) for each in elements]
@@ -77,9 +78,11 @@ class Trace:
         """Returns what the user calls a buffer."""
         if buffer.name:
             return buffer.name
-        if buffer.site and isinstance(made := self.sources.owner(buffer.site).statement_of(buffer.site), ast.Assign):
-            if isinstance(made.targets[0], ast.Name):
-                return made.targets[0].id
+        match buffer.site and self.sources.owner(buffer.site).statement_of(buffer.site):
+            case ast.Assign([ast.Name(name)]):
+                return name
+            case ast.Assign([ast.Tuple(names)], ast.Tuple(values)) if buffer.site in values:
+                return self.sources.text(names[values.index(buffer.site)])
         return next((step.parameter(buffer) for step in self.tape.launches if buffer in step.buffers), "a tensor")
 
     def elements(self, buffer: Buffer, positions: Array) -> str:

@@ -1,5 +1,6 @@
 """Evidence from values: one that the reference computes too is right, and so is all that it was made from."""
 
+import ast
 import math
 from typing import Any, NamedTuple
 
@@ -47,11 +48,19 @@ def mismatches(trace: Trace, suspicion: Suspicion, strength: float) -> None:
         site: found for site in last[0] if site and (found := _multiple([each.get(site) for each in last], known))
     }
     on_tape = {trace.slicer.unit_of(each.site) for graph in graphs for each in graph if each.site}
+    # Arithmetic on small integers tells nothing either way, so the blame is passed on to it.
+    on_tape -= {
+        trace.slicer.unit_of(each.site)
+        for graph in graphs
+        for each in graph
+        if each.site and each.computes and not len(each.lanes)
+    }
     for target, graph, found in zip(trace.targets, graphs, right, strict=True):
         weight = strength * weights.FIRST_MISMATCH / len(trace.targets)
         for site, (share, reason) in _blamed(trace, target, graph, found, multiples).items():
             unit = trace.slicer.unit_of(site)
-            unit = site if unit.lineno != site.lineno else unit
+            is_store = isinstance(unit, ast.Expr)  # Its address has no part in the value.
+            unit = site if is_store or unit.lineno != site.lineno else unit
             suspicion.blame(
                 f"values {target}", [unit], weight * share, reason, "the value", ends_at=on_tape.__contains__
             )
@@ -81,7 +90,7 @@ def _blamed(
         if value.key in right or not (value.site and value.computes):
             continue
         name, unit = trace.label(value.site), trace.slicer.unit_of(value.site)
-        if value.key in nearly:
+        if value.key in nearly or not len(value.lanes):
             found.setdefault(
                 value.site, (weights.MULTIPLE, f"{name} is not among the reference's values for {target}.")
             )

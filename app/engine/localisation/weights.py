@@ -5,8 +5,10 @@ SEEN = 2.0  # a guard's line, an overwritten input, the origin of a NaN
 STRAY = 1.5  # an access outside its tensor that a wrong element depends on
 HARMLESS_STRAY = 0.5  # one that none was seen to depend on
 UNWRITTEN = 1.5
+UNSET = 1.2  # times that, for an allocation where zeros are needed
 # Which inputs an element depends on.
 MISREAD = 1.2  # times the share of the elements that differ, since a few do wherever a wrong factor is zero
+CONSEQUENCE = 0.25  # for elements of the same tiles, among which a wrong value may choose, as in a ReLU
 ONE_SIDED = 0.8  # only too many, or only too few
 UNUSED = 0.5  # a name that is set and never read
 # Which values the reference has too.
@@ -23,7 +25,7 @@ LONG_SHOT = 0.3  # and the third
 EACH_DEFINITION = 0.88  # between an expression and a unit that it is made from
 SHARED_WITH_RIGHT = 0.3  # for a unit that right accesses or right outputs are made from too
 FURTHER_ON_LINE = 0.3  # of the second unit of a line
-BY_OPERATORS = (0.4, 0.75, 0.9, 1.0)
+BY_OPERATORS = (0.35, 0.55, 0.75, 0.85, 0.92, 1.0)  # by halves: a sum or an access is half as easy to get wrong
 
 NEGLIGIBLE = 1e-11  # of the largest adjoint, below which terms have merely cancelled
 SIGNIFICANT = 1e-7

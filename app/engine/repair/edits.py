@@ -16,10 +16,11 @@ from kernelscope.engine.repair.precision_edits import integer_alternatives, prec
 from kernelscope.engine.repair.scope import Scope
 from kernelscope.engine.repair.statement_edits import statement_alternatives
 from kernelscope.engine.tracing.probes import Probes
-from kernelscope.engine.tracing.source import Function, Splice, Syntax
+from kernelscope.engine.tracing.source import Function, Splice, Syntax, names_in
 
 _MOST_USUAL = 0.5  # of any one slip
 _EVERYWHERE = 0.3  # times as likely is the same slip wherever the same text stands
+_AT_ONLY_USE = 0.4
 _MOST_REPEATS = 4
 
 
@@ -119,10 +120,13 @@ def _edits_at(trace: Trace, scope: Scope, node: Syntax) -> Iterator[tuple[float,
             for each in same
             if function.file.text(function.parents[each]) == function.file.text(function.parents[node])
         ]
+    # A variable that is read only here is better put right where it is set.
+    is_local = isinstance(node, ast.Name) and any(each.id == node.id for each in names_in(function.tree, ast.Store))
+    share = _AT_ONLY_USE if is_local and len(same) == 1 else 1.0
     for p, phrase in alternatives:
         changes = [Change(function, each, (replacing(function, each, phrase),)) for each in (node, *same)]
-        yield p, Edit((changes[0],))
-        if 1 < len(same) <= _MOST_REPEATS and not isinstance(node, ast.Constant):
+        yield p * share, Edit((changes[0],))
+        if 1 < len(same) <= _MOST_REPEATS and not probes.kinds[node].constant:
             yield (
                 p * (1 if node is same[0] and not isinstance(node, ast.Name) else _EVERYWHERE),
                 Edit(tuple(changes[1:])),

@@ -39,6 +39,7 @@ _OTHER_FUNCTIONS += [
     ["store", "atomic_add"],
 ]
 _FACTORS = {"1.4426950408889634": 0.04, "0.6931471805599453": 0.02, "2.0": 0.01, "0.5": 0.01}  # log2(e) and ln(2) first
+_WRAPPERS = ("extra.cuda.libdevice.rint", "floor", "abs", "exp", "sqrt")
 _MINUS_INFINITY = 'float("-inf")'
 _STRUCTURAL = frozenset(["arange", "zeros", "full", "program_id", "num_programs", "reshape", "stride", "size"])
 
@@ -75,7 +76,9 @@ class Expressions:
             first, second = map(self._of, node.slice.elts)
             yield 0.04, self._of(node.value).then(f"[{second}, {first}]")
         is_lookup = not self._in_kernel and category == "int" and isinstance(node, ast.Call | ast.Subscript)
-        if category != "other" and (isinstance(node, ast.Name | ast.Attribute) or is_lookup):
+        # Another tensor in the place of one that is written to would pass, and overwrite what its owner still needs.
+        is_alias = category == "tensor" and isinstance(self._parent, ast.Assign)
+        if category != "other" and not is_alias and (isinstance(node, ast.Name | ast.Attribute) or is_lookup):
             yield from _scaled(0.1 if self._is_structural else 0.5, self._scope.substitutes(node, self._shape))
         if self._is_structural or isinstance(node, ast.Constant):
             return
@@ -211,7 +214,7 @@ class Expressions:
             yield from _scaled(
                 0.05, self._scope.substitutes(self._node, self._shape) if isinstance(self._node, ast.BinOp) else []
             )
-            yield 0.02, Phrase("0")
+            yield 0.05 if isinstance(self._node, ast.Name) else 0.02, Phrase("0")
 
     def _floats(self) -> Alternatives:
         own, shape = self._own, self._kind.shape
@@ -239,12 +242,11 @@ class Expressions:
             yield 0.1 * share * p, Phrase(f"tl.where({condition}, {own}, 0.0)")
             yield 0.05 * share * p, Phrase(f"tl.where({condition}, {own}, {_MINUS_INFINITY})")
         yield from ((0.02 * share * p, Phrase(f"tl.maximum({own}, {each})")) for p, each in floats)
-        guards = (
-            f"tl.where({own.op('==', _MINUS_INFINITY)}, 0.0, {own})",
-            f"tl.where({own.op('==', '0')}, 1.0, {own})",
-        )
-        wrapped = (f"tl.floor({own.op('+', '0.5')})", f"tl.abs({own})", f"tl.exp({own})", f"tl.sqrt({own})")
-        yield from ((0.008 * share, Phrase(each)) for each in (*guards, *wrapped))
+        if callee_name(self._node) in ("max", "maximum"):  # A row that is masked throughout has no maximum.
+            yield 0.05, Phrase(f"tl.where({own} == {_MINUS_INFINITY}, 0.0, {own})")
+        if self._is_operand_of(ast.Div) and self._node is self._parent.right:
+            yield 0.03, Phrase(f"tl.where({own.op('==', '0')}, 1.0, {own})")
+        yield from ((0.008 * share, Phrase(f"tl.{each}({own})")) for each in _WRAPPERS)
         if len(shape) == 2 and shape[0] == shape[1]:
             yield 0.02, Phrase(f"tl.trans({own})")
 

@@ -47,20 +47,15 @@ class Scope:
         ]
         # Whatever the function spells out elsewhere may be missing here.
         elsewhere: dict[str, Term] = {}
-        for node in function.parents:
+        usable = known.keys() | {"tl", "triton", "len"}
+        for node in (each for each in function.parents if each in self._kinds and each.lineno == each.end_lineno):
             is_term = isinstance(node, ast.BinOp | ast.Compare) or not (
-                function.is_kernel or isinstance(node, ast.Name)
+                function.is_kernel or isinstance(node, ast.Name | ast.Constant)
             )
-            if (
-                is_term
-                and node in self._kinds
-                and node.lineno == node.end_lineno
-                and not isinstance(node, ast.Constant)
-            ):
-                if {each.id for each in names_in(node)} <= known.keys() | {"tl", "triton", "len"}:
-                    elsewhere.setdefault(
-                        function.file.text(node), Term(phrase_of(function, node), self._kinds[node], 1, True)
-                    )
+            if is_term and {each.id for each in names_in(node)} <= usable:
+                elsewhere.setdefault(
+                    function.file.text(node), Term(phrase_of(function, node), self._kinds[node], 1, True)
+                )
         self.expressions = list(elsewhere.values())
         if not function.is_kernel:
             self.names += [each._replace(varies=False) for each in self.expressions if each.kind.category != "tensor"]

@@ -1,0 +1,80 @@
+"""Cases near a failing one, on which an edit that is right only by coincidence goes wrong."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from typing import NamedTuple
+
+from kernelscope.engine import exceptions
+from kernelscope.engine.common.tensors import copy_inputs
+from kernelscope.engine.loading import other_inputs, variants
+from kernelscope.engine.loading.plan import Plan
+from kernelscope.engine.loading.resizing import resized
+from kernelscope.engine.loading.shrinking import current_lengths
+from kernelscope.engine.tracing.subject import Subject
+
+_MOST_SECONDS = 3.0  # that the programs of one other case may take
+_IN_PLACE_OF_A_FLAG = 32  # A size under 1 mostly switches off what a usual one would do.
+
+
+class Resizing(NamedTuple):
+    name: str
+    length: int
+    is_ragged: bool = False  # Code that is right may need a multiple of its tile, and not say so.
+
+
+class OtherCases:
+    """Each is None if the reference, or the candidate as it stands, does not run it."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject, self._plan = subject, subject.plan
+        self._lengths, self._arguments = current_lengths(self._plan)
+        if not self._arguments.inputs:
+            self._lengths = {name: size for name, size in self._plan.sizes.items() if type(size) is int}
+        self.at = cache(self._at)
+
+    def doubled(self) -> list[Resizing]:
+        return [Resizing(name, 2 * size if size > 0 else _IN_PLACE_OF_A_FLAG) for name, size in self._lengths.items()]
+
+    def further(self) -> Iterator[Resizing]:
+        sizes = [(name, size) for name, size in self._lengths.items() if size > 0]
+        yield from (Resizing(name, 3 * size) for name, size in sizes)
+        if not self._arguments.inputs:  # Inputs that are cut may hold indices past their new ends.
+            yield from (Resizing(name, size // 2) for name, size in sizes if size > 1)
+        yield from (Resizing(name, size + 1, is_ragged=True) for name, size in sizes if size > 2)
+
+    def describe(self, resizing: Resizing) -> str:
+        return f"{resizing.name}{' of length ' if self._arguments.inputs else '='}{resizing.length}"
+
+    @cached_property
+    def fresh(self) -> Subject | None:
+        plan, arguments = self._plan, self._subject.calls.arguments
+        if not (plan.arguments or plan.loaded.callers_own or plan.case.inputs):
+            return self._made(lambda: replace(plan, case=plan.case.changed(seed=other_inputs.next_seed(plan))))
+        inputs = other_inputs.perturbed(arguments.inputs)
+        return self._made(lambda: replace(plan, arguments=arguments._replace(inputs=inputs))) if inputs else None
+
+    @cached_property
+    def large(self) -> Subject | None:
+        arguments = self._subject.calls.arguments
+        inputs = copy_inputs(arguments.inputs)
+        if not variants.redraw(inputs, "large", other_inputs.next_seed(self._plan)):
+            return None
+        return self._made(lambda: replace(self._plan, arguments=arguments._replace(inputs=inputs)))
+
+    def _at(self, resizing: Resizing) -> Subject | None:
+        plan, new = self._plan, {resizing.name: resizing.length}
+        if not (self._arguments.inputs or plan.loaded.info.accepts({**plan.sizes, **new})):
+            return None
+        # Another seed for each, since lengths and indices that are drawn at random make coincidences too.
+        plan = replace(plan, case=plan.case.changed(seed=other_inputs.next_seed(plan) // 2 + resizing.length))
+        return self._made(partial(resized, plan, self._arguments, self._lengths, new))
+
+    def _made(self, plan: Callable[[], Plan]) -> Subject | None:
+        try:
+            subject = Subject(plan(), self._subject.monitor, self._subject.kept_inputs)
+            subject.survey(_MOST_SECONDS)
+        except BaseException as error:
+            exceptions.raise_if_fatal(error)
+            return None
+        return subject
