@@ -30,10 +30,14 @@ def aligned_sizes(context: ExperimentContext) -> Finding | None:
             if len(rest := {key: value for key, value in lengths.items() if key != name}) and fixes(rest):
                 lengths = rest
         # A larger size may remove the error for another reason, as a window does that covers everything.
-        # So may another count of tiles, which is why the error must also be back within the same count.
+        # So may another count of tiles, which is why the error must also be back within the same count,
+        # and gone at another multiple.
         again = [(each, fixed) for each in _unaligned_sizes(context, lengths) if (fixed := fixes(each)) is not None]
         if again:
-            return None if any(fixed for _, fixed in again) else _finding(context, lengths, again[0][0])
+            is_chance = (
+                any(fixed for _, fixed in again) or fixes({name: 2 * each for name, each in lengths.items()}) is False
+            )
+            return None if is_chance else _finding(context, lengths, again[0][0])
     if all(each is None for each in known.values()):
         raise NotRunnable("no size could be made a multiple of a tile")
     return None

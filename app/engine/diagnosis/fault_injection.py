@@ -86,7 +86,7 @@ def _best_match(context: ExperimentContext, faults: Iterator[_InjectedFault]) ->
     for fault in faults:
         with contextlib.suppress(NotRunnable):
             share = sample.explains(sample.pick(guess := context.reference(fault.changes)))
-            if share >= fault.needs and (sample.spoils_the_rest(guess) or _has_effect(context, fault)):
+            if share >= fault.needs and (sample.spoils_the_rest(guess) or _is_coincidence(context, fault)):
                 continue
             if share >= fault.needs and (best is None or share > best[0] + thresholds.BETTER_BY):
                 best = share, fault
@@ -99,13 +99,20 @@ def _best_match(context: ExperimentContext, faults: Iterator[_InjectedFault]) ->
     return Finding(fault.cause, f"{sample.name} is what the reference gives{most} {fault.description}.", True)
 
 
-def _has_effect(context: ExperimentContext, fault: _InjectedFault) -> bool:
-    """Says whether an input that seems to be ignored moves the candidate's result after all."""
-    if not fault.is_ignored:
-        return False
+def _is_coincidence(context: ExperimentContext, fault: _InjectedFault) -> bool:
+    """Says whether an input that seems ignored has an effect after all, or an unrelated change would match too."""
     sample = context.mismatches
-    moved = sample.pick(context.candidate(fault.changes)) - sample.actual_sample
-    return bool((moved.abs() > thresholds.CANDIDATE_ROUNDINGS * sample.rounding).any())
+    if fault.is_ignored:
+        moved = sample.pick(context.candidate(fault.changes)) - sample.actual_sample
+        return bool((moved.abs() > thresholds.CANDIDATE_ROUNDINGS * sample.rounding).any())
+    control = {}
+    for name, changed in fault.changes.items():
+        if isinstance(changed, Tensor) and is_castable(changed):
+            moved, control[name] = changed != context.operands[name], changed.clone()
+            control[name][moved] = changed[moved].roll(int(moved.sum()) // 2 + 1)
+    if all(same_bits(each, fault.changes[name]) for name, each in control.items()):
+        return False
+    return sample.explains(sample.pick(context.reference({**fault.changes, **control}))) > thresholds.CONTROL_SHARE
 
 
 def scaled_inputs(context: ExperimentContext) -> Finding | None:

@@ -149,6 +149,8 @@ LARGE_TILE, ASSUMED_TILE = 128, 32
 BETTER_BY = 0.02
 # A fault that reproduces more than this share cannot be bettered, so the search ends.
 BEST_POSSIBLE = 0.98
+# A match says nothing of the fault if the same values, put in other places, reproduce more than this share too.
+CONTROL_SHARE = 0.3
 # This many leading elements are enough to tell a mask from data.
 MASK_SAMPLE = 2**16
 # A wrong stride is tried up to this many times the row's length, which bounds the memory that it reads.

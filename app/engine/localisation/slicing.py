@@ -72,7 +72,7 @@ class Slicer:
                     last = statement
                     break
         else:
-            found += self._arguments(function, name.id)
+            found += self.arguments(function, name.id)
         for loop in (each for each in ancestors if isinstance(each, _LOOPS) and each.lineno > last.lineno):
             found += [unit for each, unit in defining if use.lineno <= each.lineno <= (loop.end_lineno or 0)]
         return found
@@ -119,7 +119,8 @@ class Slicer:
                 return statement if _base(owner) == name else None
         return None
 
-    def _arguments(self, function: Function, name: str) -> Iterator[Syntax]:
+    def arguments(self, function: Function, name: str) -> Iterator[Syntax]:
+        """Yields what the callers of a function give for a parameter."""
         names = [each.arg for each in function.parameters]
         if name not in names:
             return

@@ -34,7 +34,9 @@ def weigh(trace: Trace, findings: Iterable[Finding]) -> Suspicion:
     _blame_wrong_forms(trace, suspicion)
     for target in trace.targets:
         reason = f"{target} is computed from it."
-        units = dict.fromkeys(trace.slicer.unit_of(each) for each in target.own.sites() if each)
+        stores = {each.node.site for each in target.own.nodes if each.node.kind == "store"}
+        units = dict.fromkeys(trace.slicer.unit_of(each) for each in target.own.sites() - stores if each)
+        suspicion.blame("behind", stores, weights.BEHIND * weights.ALTERNATIVE, reason, "the store")
         suspicion.blame("behind", units, weights.BEHIND, reason, "the value")
     ran = [trace.slicer.unit_of(each) for each in trace.probes.ran if not isinstance(each, ast.FunctionDef)]
     suspicion.blame("ran", ran, weights.RAN, "")

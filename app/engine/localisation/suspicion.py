@@ -10,9 +10,7 @@ from kernelscope.engine.localisation.trace import Trace
 from kernelscope.engine.tracing.source import Syntax, callee_name
 
 # What nearly every kernel has, and nearly none gets wrong.
-_BOILERPLATE = frozenset(
-    ["program_id", "num_programs", "arange", "range", "static_range", "to", "zeros", "float", "len", "contiguous", "empty", "empty_like"]
-)
+_BOILERPLATE = "program_id num_programs arange range static_range to zeros float len contiguous empty empty_like"
 
 
 class Blame(NamedTuple):
@@ -86,14 +84,11 @@ def _together(blames: list[Blame]) -> Blame:
 
 def _prior(unit: Syntax) -> float:
     """Returns how much there is to get wrong in a unit, from nothing but a name to a few operators."""
-    halves = 2 * isinstance(unit, ast.AugAssign)
+    halves = 2 if isinstance(unit, ast.AugAssign) else 0
     for node in ast.walk(unit):
-        if (
-            (isinstance(node, ast.BinOp)
-            and isinstance(node.op, ast.Add))
-            or callee_name(node) in ("load", "store", "stride")
-        ):
+        name = callee_name(node)
+        if isinstance(getattr(node, "op", None), ast.Add) or name in ("load", "store", "stride"):
             halves += 1
-        elif isinstance(node, ast.BinOp | ast.Compare | ast.BoolOp | ast.IfExp) or (isinstance(node, ast.Call) and callee_name(node) not in _BOILERPLATE):
-            halves += 2
+        elif isinstance(node, ast.BinOp | ast.Compare | ast.BoolOp | ast.IfExp | ast.Call):
+            halves += 0 if name in _BOILERPLATE.split() else 2
     return weights.BY_OPERATORS[min(halves, len(weights.BY_OPERATORS) - 1)]

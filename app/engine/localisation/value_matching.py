@@ -74,7 +74,9 @@ def _blamed(
     passed: dict[Any, frozenset[Syntax]] = {}  # the statements since the first mismatch
     found: dict[Syntax, tuple[float, str]] = {}
     factors: dict[Any, Syntax] = {}  # for each value, where the last steady factor came in
+    sites: dict[Any, Syntax | None] = {}  # for each value, where it was last computed
     for value in graph:
+        sites[value.key] = value.site if value.computes else next((sites.get(each) for each in value.operands), None)
         earlier = max((passed.get(each, frozenset()) for each in value.operands), key=len, default=frozenset())
         passed[value.key] = earlier
         scaled = next((factors[each] for each in value.operands if each in factors), None)
@@ -90,6 +92,10 @@ def _blamed(
         if value.key in right or not (value.site and value.computes):
             continue
         name, unit = trace.label(value.site), trace.slicer.unit_of(value.site)
+        # A step that is missing could as well be put where the last right value is set.
+        for before in (sites[each] for each in value.operands if each in right and not earlier and sites.get(each)):
+            reason = f"{trace.label(before)} is still right, but {name} on line {value.site.lineno} is not."
+            found.setdefault(before, (weights.LAST_RIGHT * (weights.MULTIPLE if value.key in nearly else 1), reason))
         if value.key in nearly or not len(value.lanes):
             found.setdefault(
                 value.site, (weights.MULTIPLE, f"{name} is not among the reference's values for {target}.")

@@ -14,6 +14,7 @@ UNUSED = 0.5  # a name that is set and never read
 # Which values the reference has too.
 FIRST_MISMATCH = 0.8
 EACH_LATER_MISMATCH = 0.7  # for each statement that a mismatch has already passed through
+LAST_RIGHT = 0.3
 MULTIPLE = 0.25  # A multiple of a right value is mostly on purpose, as in an online softmax.
 WITH_WRONG_READS = 0.35  # Values mean less once the wrong inputs have been read.
 # Only that the element depends on it.

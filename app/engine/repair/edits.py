@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
-from kernelscope.engine.backends.definitions import Replacement, Replacements
+from kernelscope.engine.backends.definitions import Replacement, Replacements, key_of
 from kernelscope.engine.localisation.suspicion import Suspicion
 from kernelscope.engine.localisation.trace import Trace
 from kernelscope.engine.repair.expression_edits import Expressions
@@ -20,6 +20,7 @@ from kernelscope.engine.tracing.source import Function, Splice, Syntax, names_in
 
 _MOST_USUAL = 0.5  # of any one slip
 _EVERYWHERE = 0.3  # times as likely is the same slip wherever the same text stands
+_EXCHANGED = 0.06  # two neighbours in a tuple
 _AT_ONLY_USE = 0.4
 _MOST_REPEATS = 4
 
@@ -60,9 +61,11 @@ class Edit(NamedTuple):
 def edits_of(trace: Trace, suspicion: Suspicion) -> Iterator[Edit]:
     weights, order, seen = suspicion.weights(), itertools.count(), set[tuple[Splice, ...]]()
 
+    written = _written_tensors(trace)
+
     @cache
     def scope(function: Function, statement: Syntax) -> Scope:
-        return Scope(function, statement, trace.probes, suspicion.hints)
+        return Scope(function, statement, trace.probes, suspicion.hints, set() if function.is_kernel else written)
 
     # A place waits at the most that any of its edits could be worth, so that few places have theirs worked out.
     waiting: list[tuple[float, int, Syntax | Edit]] = []
@@ -82,6 +85,22 @@ def edits_of(trace: Trace, suspicion: Suspicion) -> Iterator[Edit]:
             yield item
 
 
+def _written_tensors(trace: Trace) -> set[str]:
+    """Returns the names that host code has for what its kernels write."""
+    given: list[Syntax] = []
+    for step in trace.tape.launches:
+        if kernel := trace.sources.functions.get(key_of(step.launch.function.__code__)):
+            names = (
+                name for name, view in zip(step.launch.names, step.views, strict=True) if view.buffer in step.after
+            )
+            given += [each for name in names for each in trace.slicer.arguments(kernel, name)]
+    found = {name.id for each in given for name in names_in(each)}
+    aliases = (each for function in trace.sources for each in function.statements if isinstance(each, ast.Assign))
+    return found | {
+        each.value.id for each in aliases if isinstance(each.value, ast.Name) and ast.unparse(each.targets[0]) in found
+    }
+
+
 def _within_statement(function: Function, node: Syntax) -> list[Syntax]:
     statement = function.statement_of(node)
     return (
@@ -97,6 +116,12 @@ def _edits_at(trace: Trace, scope: Scope, node: Syntax) -> Iterator[tuple[float,
         found = () if trace.roundings.by_line else statement_alternatives(scope, probes, node)
         yield from ((p, Edit((Change(function, node, splices),))) for p, splices in found)
         return
+    is_index = isinstance(function.parents[node], ast.Subscript) and function.is_kernel
+    if isinstance(node, ast.Tuple | ast.List) and not (trace.roundings.by_line or is_index):
+        for first, second in itertools.pairwise(node.elts):
+            pairs = ((first, second), (second, first))
+            splices = tuple(Splice(*function.file.span(old), function.file.text(new)) for old, new in pairs)
+            yield _EXCHANGED, Edit((Change(function, node, splices),))
     if node not in probes.kinds:
         return
     if trace.roundings.by_line:

@@ -39,7 +39,7 @@ _OTHER_FUNCTIONS += [
     ["store", "atomic_add"],
 ]
 _FACTORS = {"1.4426950408889634": 0.04, "0.6931471805599453": 0.02, "2.0": 0.01, "0.5": 0.01}  # log2(e) and ln(2) first
-_WRAPPERS = ("extra.cuda.libdevice.rint", "floor", "abs", "exp", "sqrt")
+_WRAPPERS = {"extra.cuda.libdevice.rint": 0.03, "floor": 0.005, "abs": 0.01, "exp": 0.008, "sqrt": 0.008}
 _MINUS_INFINITY = 'float("-inf")'
 _STRUCTURAL = frozenset(["arange", "zeros", "full", "program_id", "num_programs", "reshape", "stride", "size"])
 
@@ -76,9 +76,7 @@ class Expressions:
             first, second = map(self._of, node.slice.elts)
             yield 0.04, self._of(node.value).then(f"[{second}, {first}]")
         is_lookup = not self._in_kernel and category == "int" and isinstance(node, ast.Call | ast.Subscript)
-        # Another tensor in the place of one that is written to would pass, and overwrite what its owner still needs.
-        is_alias = category == "tensor" and isinstance(self._parent, ast.Assign)
-        if category != "other" and not is_alias and (isinstance(node, ast.Name | ast.Attribute) or is_lookup):
+        if category != "other" and (isinstance(node, ast.Name | ast.Attribute) or is_lookup):
             yield from _scaled(0.1 if self._is_structural else 0.5, self._scope.substitutes(node, self._shape))
         if self._is_structural or isinstance(node, ast.Constant):
             return
@@ -246,7 +244,7 @@ class Expressions:
             yield 0.05, Phrase(f"tl.where({own} == {_MINUS_INFINITY}, 0.0, {own})")
         if self._is_operand_of(ast.Div) and self._node is self._parent.right:
             yield 0.03, Phrase(f"tl.where({own.op('==', '0')}, 1.0, {own})")
-        yield from ((0.008 * share, Phrase(f"tl.{each}({own})")) for each in _WRAPPERS)
+        yield from ((p * share, Phrase(f"tl.{each}({own})")) for each, p in _WRAPPERS.items())
         if len(shape) == 2 and shape[0] == shape[1]:
             yield 0.02, Phrase(f"tl.trans({own})")
 

@@ -3,9 +3,12 @@
 import time
 from functools import cached_property
 
+import numpy as np
+
 from kernelscope.engine import exceptions
 from kernelscope.engine.backends import recorder
 from kernelscope.engine.backends.definitions import Replacements
+from kernelscope.engine.backends.shadow_launch import Roundings
 from kernelscope.engine.localisation.trace import Trace
 from kernelscope.engine.pipeline import execute
 from kernelscope.engine.repair.other_cases import OtherCases, Resizing
@@ -38,21 +41,23 @@ class Proof:
             raise Refuted("there are no other inputs to prove it on")
         if others.doubled() and not passed:
             raise Refuted("there is no other size to prove it at")
+        if others.large:
+            self._require_finite(others.large, replacements)
         dtype = self._require_pass(others.fresh, replacements, "on fresh inputs")
         proven = ["the whole check on fresh inputs" + (f", in {dtype}" if dtype else "")]
         if passed:
             size, subject = next(iter(passed.items()))
             self._require_pass(subject, replacements, f"at {others.describe(size)}")
             proven.append(f"the whole check at {others.describe(size)}")
-        if others.large and self._passes_on_large_values(others.large, replacements):
-            proven.append("the whole check on large values")
+        if others.large:
+            proven.append("large values, with no new overflow")
         if len(passed) > 1 and not self._trace.roundings.by_line:
             names = ", ".join(dict.fromkeys(each.name for each in passed))
             proven.append(f"float64 at {len(passed)} other sizes, of {names}")
         return tuple(proven)
 
     def _sizes_passed(self, replacements: Replacements) -> dict[Resizing, Subject]:
-        """Returns the sizes at which the edit is right, first those at which the candidate as it stands is wrong."""
+        """Returns the sizes at which the edit is right, first the quickest of those at which the candidate fails."""
         needed, passed, deadline = [*self._decisive, *self._others.doubled()], {}, None
         for size in dict.fromkeys([*needed, *self._others.further()]):
             if size not in needed:
@@ -68,7 +73,10 @@ class Proof:
             elif was_right or not size.is_ragged:
                 self._decisive.append(size)
                 raise Refuted(f"it is wrong at {self._others.describe(size)}")
-        return {size: passed[size][1] for size in sorted(passed, key=lambda each: passed[each][0])}
+        return {
+            size: passed[size][1]
+            for size in sorted(passed, key=lambda each: (passed[each][0], passed[each][1].seconds))
+        }
 
     def _in_float64(self, subject: Subject, replacements: Replacements) -> tuple[Comparison, Outcome | None]:
         """Runs the edit on virtual memory, which also shows whether a real launch would stay within its tensors."""
@@ -94,15 +102,20 @@ class Proof:
             raise Refuted(f"it does not pass the whole check {where}")
         return dtype
 
-    def _passes_on_large_values(self, subject: Subject, replacements: Replacements) -> bool:
-        """Refutes an edit that overflows, as one does that drops a softmax's maximum. Other failures prove nothing."""
-        _, outcome = self._in_float64(subject, replacements)
-        if outcome is None or outcome.strays:
-            raise Refuted("it leaves its tensors on large values")
-        judgement, _ = _whole_check(subject, replacements)
-        if any(each.metrics.nonfinite_mismatched for each in judgement.checks if each.failed):
-            raise Refuted("it overflows on large values")
-        return judgement.verdict == "pass"
+    def _require_finite(self, subject: Subject, replacements: Replacements) -> None:
+        """Refutes an edit that brings an overflow in, as one does that drops a softmax's maximum."""
+        rerun = Rerun(subject, subject.baseline, None, Roundings(everything=True))
+        try:
+            runs = rerun.run({}).values, rerun.run(replacements).values
+        except BaseException as error:
+            exceptions.raise_if_fatal(error)
+            raise Refuted("it does not run on large values") from None
+        for name, expected in subject.reference.outputs.items():
+            finite = expected.double().isfinite().cpu().numpy()
+            if all(name in each and each[name].shape == finite.shape for each in runs):
+                before, after = ((finite & ~np.isfinite(each[name])).sum() for each in runs)
+                if after > before:
+                    raise Refuted("it overflows on large values")
 
 
 def _whole_check(subject: Subject, replacements: Replacements) -> tuple[Judgement, str | None]:

@@ -26,7 +26,11 @@ class Term(NamedTuple):
 
 
 class Scope:
-    def __init__(self, function: Function, statement: Syntax, probes: Probes, hints: Collection[str]) -> None:
+    def __init__(
+        self, function: Function, statement: Syntax, probes: Probes, hints: Collection[str], written: Collection[str]
+    ) -> None:
+        """`hints` are names that a fix is likely to use, and `written` those of tensors that a kernel writes to."""
+        self._written = written
         self.function, self._kinds = function, probes.kinds
         parameters = {each.arg: each for each in function.parameters}
         stored = sorted(names_in(function.tree, ast.Store), key=lambda each: each.lineno)
@@ -80,6 +84,10 @@ class Scope:
         for each in self.names:
             is_same = len(kind.values) == 1 and each.kind.values == kind.values and kind.category != "tensor"
             if each.kind.category != kind.category or each.phrase.text == text or (is_same and not each.varies):
+                continue
+            # A kernel that wrote to another tensor could pass, and yet overwrite what its owner still needs.
+            is_read = isinstance(self.function.parents[node], ast.Attribute)
+            if text in self._written and each.phrase.text not in self._written and not is_read:
                 continue
             weight = each.weight * (1 + _SIMILAR * _similarity(text, each.phrase.text) ** 3)
             if each.kind.shape == kind.shape:

@@ -78,9 +78,8 @@ class Search:
             left = self._comparison.distance(outcome.values) / self._distance if self._distance else 0.0
             if not outcome.strays and (left < _CLOSER if self._trace.roundings.by_line else not wrong):
                 return True
-            if outcome.strays <= self._trace.tape.strays and (
-                wrong < self.wrong * (1 - _RIGHT_SHARE) or 0 < left < _CLOSER
-            ):
+            is_better = wrong < self.wrong * (1 - _RIGHT_SHARE) or 0 < left < _CLOSER
+            if is_better and outcome.strays <= self._trace.tape.strays and self._comparison.is_telling(outcome.values):
                 self.note_partial(Partial(min(left, wrong / max(1, self.wrong)), edit, wrong))
         return False
 

@@ -74,6 +74,16 @@ class Comparison:
     def count(self, values: Values) -> int:
         return sum(int(each.sum()) for each in self.wrong_in(values).values())
 
+    def is_telling(self, values: Values) -> bool:
+        """Says whether more has become right or closer than zeros, which nearly any edit can come to."""
+        errors = (
+            (self.errors(name, values), self.errors(name, self.baseline), self.truth[name]) for name in self.truth
+        )
+        return any(
+            ((new < np.minimum(old, 1) / 2) & (old > _LEAST_TOLERANCE) & (truth != 0)).any()
+            for new, old, truth in errors
+        )
+
     def distance(self, values: Values) -> float:
         """Returns the sum of the errors, each of which counts as one at most."""
         return float(sum(np.minimum(self.errors(name, values), 1).sum() for name in self.truth))
