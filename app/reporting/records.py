@@ -13,10 +13,12 @@ from kernelscope.schema.records import (
     CaseRecord,
     CheckRecord,
     FindingRecord,
+    FixRecord,
     GrowthRecord,
     LaunchRecord,
     OutputRecord,
     PairRecord,
+    SuspectRecord,
 )
 from kernelscope.schema.report import Check, Judgement, Logic, OutputInfo, Report
 from kernelscope.schema.rules import REFERENCE
@@ -40,7 +42,7 @@ def error_record(target: str | None, error: ErrorInfo, case: Case | None = None)
 def record(target: str, report: Report, judgement: Judgement) -> CheckRecord:
     run, diagnosis = report.run, report.diagnoses.get(judgement.candidate)
     candidate = run.implementations[judgement.candidate]
-    logic = candidate.logic or Logic("unknown")
+    logic, located = candidate.logic or Logic("unknown"), report.localisation(judgement)
     outputs = [each for each in run.outputs if each.kind != "input" or judgement.check(each.name)]
     found = CheckRecord(
         target=target,
@@ -67,6 +69,10 @@ def record(target: str, report: Report, judgement: Judgement) -> CheckRecord:
         logic=logic.state,
         logic_difference=logic.difference,
         logic_reason=logic.reason or None,
+        suspects=tuple(SuspectRecord(**asdict(each.location), reason=each.reason) for each in located.suspects),
+        suspects_note=located.note or None,
+        fix=FixRecord(**_fields(FixRecord, located.fix)) if located.fix else None,
+        edits_tried=located.tried,
     )
     return _with_error(found, judgement.error) if judgement.error else found
 

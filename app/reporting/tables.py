@@ -10,6 +10,7 @@ from kernelscope.reporting import changes, wording
 from kernelscope.reporting.changes import Result
 from kernelscope.reporting.code_export import command
 from kernelscope.schema import formatting
+from kernelscope.schema.findings import Localisation
 from kernelscope.schema.report import Metrics, Report
 
 _MOST_ROWS, _MOST_DIFF = 20, 60
@@ -42,6 +43,7 @@ def as_markdown(report: Report, notes: str = "", before: Result | None = None, c
         if logic := run.implementations[judgement.candidate].logic:
             lines.append(f"- Logic: {_text(formatting.logic(logic))}.")
         lines += [f"- ⚠ {_text(each)}" for each in judgement.warnings]
+        lines += _suspects(report.localisation(judgement))
         if checks := sorted(judgement.checks, key=lambda check: not check.failed)[:_MOST_ROWS]:
             shown = [
                 each
@@ -68,6 +70,18 @@ def as_markdown(report: Report, notes: str = "", before: Result | None = None, c
     lines += [_text(f"It had to meet {report.rule}. {wording.versions(run.environment)}."), ""]
     lines += [] if run.scripted else _fenced("sh", command(run.case, report.choice))
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip() + "\n"
+
+
+def _suspects(found: Localisation) -> list[str]:
+    lines = ["", "**Suspect lines**", ""] if found.suspects else []
+    for number, each in enumerate(found.suspects, 1):
+        where = _text(f"{wording.line_name(each.location)}: {each.location.code}")
+        lines += [f"{number}. {where}  ", f"   {_text(each.reason)}"]
+    if found.suspects:
+        lines += ["", _text(f"{found.note} {wording.no_fix(found)}"), ""]
+    if found.fix:
+        lines += [f"**A fix.** {_text(wording.proof(found.fix))}", "", *_fenced("diff", found.fix.diff.rstrip("\n"))]
+    return lines
 
 
 def _fenced(language: str, code: str) -> list[str]:

@@ -14,12 +14,14 @@ from kernelscope.reporting.records import title
 from kernelscope.schema import formatting
 from kernelscope.schema.arrays import shrink
 from kernelscope.schema.errors import ErrorInfo
+from kernelscope.schema.findings import Localisation
 from kernelscope.schema.records import CheckRecord
 from kernelscope.schema.report import Check, Judgement, OutputInfo, Report, Verdict
 from kernelscope.schema.rules import REFERENCE
 
 COLOURS: dict[str, str] = {"pass": "green", "fail": "red", "error": "yellow", "unsure": "yellow"}
 _MAP_ROWS, _MAP_COLUMNS = 10, 64
+_MOST_SUSPECTS = 3
 
 
 def render(report: Report) -> Iterator[RenderableType]:
@@ -79,6 +81,7 @@ def _judgement(report: Report, judgement: Judgement) -> Iterator[RenderableType]
     yield from (
         Text(f"{each.output}: {each.growth.summary}") for each in judgement.checks if each.growth and each.failed
     )
+    yield from _suspects(report.localisation(judgement))
     yield from _findings(report, judgement)
     yield from (Text(f"Warning: {warning}", "yellow") for warning in judgement.warnings)
     implementations = report.run.implementations
@@ -99,6 +102,20 @@ def _judgement(report: Report, judgement: Judgement) -> Iterator[RenderableType]
         yield from _map(report.run.output(worst.output), worst)
 
 
+def _suspects(found: Localisation) -> Iterator[Text]:
+    for number, suspect in enumerate(found.suspects[:_MOST_SUSPECTS], 1):
+        yield Text.assemble((f"Suspect {number}:", "bold"), f" {suspect.location}")
+        yield Text(f"  {suspect.reason}")
+    if found.note:
+        yield Text(found.note, "dim")
+    if found.fix:
+        yield Text.assemble(("Fix, not applied:", "bold"), f" {wording.proof(found.fix)}")
+        for each in found.fix.diff.splitlines():
+            yield Text(f"  {each}", {"+": "green", "-": "red"}.get(each[:1], "dim"))
+    elif text := wording.no_fix(found):
+        yield Text(text + (" --explain SECONDS searches for longer." if found.more_to_try else ""), "dim")
+
+
 def _findings(report: Report, judgement: Judgement) -> Iterator[Text]:
     findings, diagnosis = report.findings(judgement), report.diagnoses.get(judgement.candidate)
     for finding in findings:
@@ -109,8 +126,8 @@ def _findings(report: Report, judgement: Judgement) -> Iterator[Text]:
         if finding is findings[0]:
             lines = (finding.where and f"Where: {finding.output}, {finding.where}.", finding.hint)
             yield from (Text(f"  {line}") for line in lines if line)
-            at = "At" if finding.source == "float64" else "Stored at"
-            yield from [Text(f"  {at} {finding.location}")] if finding.location and not said else ()
+            if finding.location and not (said or report.localisation(judgement).suspects):
+                yield Text(f"  At {finding.location}")
     if diagnosis and findings and (diagnosis.experiments or diagnosis.unfinished):
         tried = "; ".join(f"{each.name}: {each.outcome.rstrip('.')}" for each in diagnosis.experiments)
         yield Text(" ".join(filter(None, (tried and f"Tried: {tried}.", diagnosis.unfinished))), "dim")

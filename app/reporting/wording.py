@@ -1,9 +1,11 @@
 """Verdicts, findings and metrics as people read them, the same in the window and the terminal."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
-from kernelscope.schema.findings import OTHER, Finding
+from kernelscope.schema.errors import Location
+from kernelscope.schema.findings import OTHER, Finding, Fix, Localisation
 from kernelscope.schema.formatting import byte_size, number, percent, ratio
 from kernelscope.schema.machine import Device
 from kernelscope.schema.report import Environment, Judgement, Metrics, RunInfo, Verdict
@@ -58,6 +60,27 @@ def finding_headline(finding: Finding, already_said: str) -> str:
     """Returns a finding in one line, without repeating the sentence that stands above it."""
     summary = finding.summary.removeprefix(already_said).strip()
     return summary if finding.cause == OTHER else f"Cause: {finding_title(finding)}. {summary}".strip()
+
+
+def line_name(location: Location) -> str:
+    return f"{Path(location.file).name}, line {location.line}"
+
+
+def suspect_headline(found: Localisation) -> str:
+    """Returns the first suspect in one line."""
+    first = found.suspects[0]
+    return f"Suspect: {line_name(first.location)}. {first.reason}"
+
+
+def proof(fix: Fix) -> str:
+    return f"It has passed {'; '.join(fix.proven)}."
+
+
+def no_fix(found: Localisation) -> str:
+    """Returns what a search that has found no fix came to, or nothing if there was none."""
+    if found.fix or not found.tried:
+        return ""
+    return f"No fix was proven among {'the first ' if found.more_to_try else 'all '}{found.tried:,} small edits."
 
 
 class MetricColumn(NamedTuple):

@@ -82,6 +82,7 @@ class Localisation(Struct, frozen=True):
     fix: Fix | None = None
     tried: int = 0  # edits
     more_to_try: bool = False  # The time ran out before the edits did.
+    sources: dict[str, str] = {}  # the text of the suspects' files, where the run has not kept it
 
 
 class Diagnosis(Struct, frozen=True, tag=True):

@@ -90,6 +90,23 @@ class FindingRecord(Struct):
     location: Location | None = None
 
 
+class SuspectRecord(Struct):
+    """A line that the wrong result may come from."""
+
+    file: str
+    line: int
+    code: str
+    reason: str
+
+
+class FixRecord(Struct):
+    """An edit with which the candidate passes, as a unified diff, and what it was proven on."""
+
+    file: str
+    diff: str
+    proven: tuple[str, ...]
+
+
 class LaunchRecord(Struct):
     """A kernel launch, and how often it was made."""
 
@@ -139,6 +156,10 @@ class CheckRecord(Struct, kw_only=True):
     logic: LogicState = "unknown"
     logic_difference: float | None = None
     logic_reason: str | None = None
+    suspects: tuple[SuspectRecord, ...] = ()
+    suspects_note: str | None = None
+    fix: FixRecord | None = None
+    edits_tried: int = 0
 
 
 class SweepRecord(CheckRecord, kw_only=True):

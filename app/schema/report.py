@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from kernelscope.schema.arrays import Array
 from kernelscope.schema.case import Case
 from kernelscope.schema.errors import ErrorInfo, Location
-from kernelscope.schema.findings import Diagnosis, Finding
+from kernelscope.schema.findings import Diagnosis, Finding, Localisation
 from kernelscope.schema.launches import Launch
 from kernelscope.schema.machine import CPU, Place
 from kernelscope.schema.queries import ErrorMap, Metric
@@ -289,6 +289,10 @@ class Report(Struct, frozen=True, tag=True):
             return ()
         diagnosis = self.diagnoses.get(judgement.candidate)
         return (diagnosis or self.run.implementations[judgement.candidate]).findings
+
+    def localisation(self, judgement: Judgement) -> Localisation:
+        diagnosis = self.diagnoses.get(judgement.candidate)
+        return diagnosis.localisation if diagnosis and judgement.verdict == "fail" else Localisation()
 
     def awaiting_experiments(self) -> list[str]:
         """Returns the failing candidates that are due their experiments. Those need inputs to change."""

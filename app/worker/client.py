@@ -16,6 +16,7 @@ from kernelscope.schema.findings import OUT_OF_TIME, Diagnosis, Experiment
 from kernelscope.schema.launches import chosen_configs
 from kernelscope.schema.machine import CPU, Place
 from kernelscope.schema.ops import Catalog
+from kernelscope.schema.program_values import ProgramValues
 from kernelscope.schema.progress import Progress
 from kernelscope.schema.report import Report, RunInfo
 from kernelscope.schema.resolution import resolve_device
@@ -30,6 +31,7 @@ from kernelscope.worker.process import EngineProcess
 from kernelscope.worker.protocol import (
     Describe,
     Diagnose,
+    Inspect,
     Measure,
     Open,
     Pack,
@@ -155,6 +157,9 @@ class Engines(Pool):
             fatal.append(Experiment(known.running, f"ended the engine ({reply.kind})"))
             known = replace(known, running=None, experiments=(*known.experiments, fatal[-1]))
         return replace(known, running=None, unfinished=OUT_OF_TIME)
+
+    def inspect(self, job: Inspect, timeout: float, stop: threading.Event | None = None) -> ProgramValues:
+        return expect(ProgramValues, self._do(job, job.case.place, timeout, lambda _: None, stop))
 
     def replay(self, run: RunInfo, candidate: str, timeout: float, stop: threading.Event | None = None) -> Report:
         job = Replay(

@@ -15,6 +15,7 @@ from kernelscope.schema.errors import ErrorInfo
 from kernelscope.schema.findings import Diagnosis, Experiment
 from kernelscope.schema.machine import Machine
 from kernelscope.schema.ops import Catalog
+from kernelscope.schema.program_values import ProgramValues
 from kernelscope.schema.progress import Progress
 from kernelscope.schema.queries import (
     Drift,
@@ -57,6 +58,17 @@ class Diagnose(Struct, frozen=True, tag=True):
     candidate: str
     budget: float
     fatal: tuple[Experiment, ...] = ()  # those that have ended an engine
+
+
+class Inspect(Struct, frozen=True, tag=True):
+    """Reads the variables of the program behind one element. The case is run again for it."""
+
+    case: Case
+    configs: dict[str, int]  # as the autotuner chose them
+    output: str
+    shape: tuple[int, ...]
+    index: tuple[int, ...]
+    launch: int | None = None  # which of the launches behind the element, in place of the last
 
 
 class Replay(Struct, frozen=True, tag=True):
@@ -128,7 +140,7 @@ class Log(Struct, frozen=True, tag=True):
     line: str
 
 
-Job = Describe | RunCase | Measure | Diagnose | Replay  # these run the user's code, one at a time
+Job = Describe | RunCase | Measure | Diagnose | Inspect | Replay  # these run the user's code, one at a time
 # These are answered even while a job runs.
 Query = (
     Judge | TileRequest | WorstRequest | DriftRequest | StudyRequest | InjectionRequest | OriginRequest | GridRequest
@@ -146,6 +158,7 @@ Result = (
     | InjectedFaults
     | RequiredTolerance
     | Diagnosis
+    | ProgramValues
     | Origin
     | Grid
     | Packed

@@ -5,6 +5,7 @@ import threading
 import traceback
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -15,7 +16,9 @@ from kernelscope.engine.common.progress import Monitor, Stopped
 from kernelscope.engine.diagnosis.scheduler import run_experiments
 from kernelscope.engine.isolation import leftovers
 from kernelscope.engine.loading import built_in, memory_budget, user_files
+from kernelscope.engine.loading.plan import plan_case
 from kernelscope.engine.loading.targets import load
+from kernelscope.engine.localisation.inspection import program_values
 from kernelscope.engine.pipeline import Execution, execute
 from kernelscope.engine.queries import curves, elements, provenance, tiles, tolerances
 from kernelscope.engine.replay import replay
@@ -23,10 +26,12 @@ from kernelscope.engine.run import Run
 from kernelscope.engine.saving import packing
 from kernelscope.engine.saving.run_cache import RunCache
 from kernelscope.engine.verdict.judge import judge
+from kernelscope.schema.case import Case
 from kernelscope.schema.errors import STOPPED, ErrorInfo, RunError, usage_error
 from kernelscope.schema.findings import Diagnosis
 from kernelscope.schema.formatting import excerpt_note
 from kernelscope.schema.ops import Catalog
+from kernelscope.schema.program_values import ProgramValues
 from kernelscope.schema.queries import DriftRequest, GridRequest, OriginRequest, TileRequest, WorstRequest
 from kernelscope.schema.report import Report
 from kernelscope.schema.tuning import InjectionRequest, RequiredTolerance, StudyRequest
@@ -34,6 +39,7 @@ from kernelscope.worker import protocol
 from kernelscope.worker.protocol import (
     Describe,
     Diagnose,
+    Inspect,
     Job,
     Judge,
     Measure,
@@ -62,6 +68,7 @@ class Server:
         self._sending = threading.Lock()
         self._jobs: queue.SimpleQueue[tuple[int, Job] | None] = queue.SimpleQueue()
         self._monitors: dict[int, Monitor] = {}
+        self._inspections: dict[int, Inspect] = {}  # those among the jobs that wait
         self._queries, self._transfers = ThreadPoolExecutor(1, "queries"), ThreadPoolExecutor(1, "transfers")
         # A failing run is kept, with its inputs, for the experiments that follow.
         self._last: tuple[Report, Execution] | None = None
@@ -71,8 +78,10 @@ class Server:
         self._send(protocol.HELLO, machine.describe())
         while queued := self._next_job():
             job_id, job = queued
-            self._answer(job_id, partial(self._do_job, job, self._monitors[job_id]), self._monitors[job_id])
-            del self._monitors[job_id]
+            self._inspections.pop(job_id, None)
+            if monitor := self._monitors.get(job_id):  # Otherwise it was answered during a diagnosis.
+                self._answer(job_id, partial(self._do_job, job, monitor), monitor)
+                del self._monitors[job_id]
 
     def _next_job(self) -> tuple[int, Job] | None:
         try:
@@ -95,6 +104,8 @@ class Server:
                     monitor.stop.set()
             elif isinstance(message.body, Job):
                 self._monitors[message.id] = Monitor(partial(self._send, message.id))
+                if isinstance(message.body, Inspect):
+                    self._inspections[message.id] = message.body
                 self._jobs.put((message.id, message.body))
             elif isinstance(message.body, Transfer):
                 self._transfers.submit(self._answer, message.id, partial(self._transfer, message.id, message.body))
@@ -139,6 +150,8 @@ class Server:
                 case Replay():
                     run = replay(job.case, job.configs, monitor)
                     return self._keep(judge(run), run)
+                case Inspect():
+                    return _inspect(job, monitor)
                 case Diagnose():
                     return self._diagnose(job, monitor, last)
                 case RunCase():
@@ -164,9 +177,18 @@ class Server:
         if error := report.run.implementations[job.candidate].error:
             raise RunError(error)
         self._last = last
+        monitor.pause = partial(self._inspect_meanwhile, job.case)
         execution.harness.monitor.hand_over(monitor)
         known = report.diagnoses.get(job.candidate, Diagnosis(()))
         return run_experiments(execution, job.candidate, known, job.budget, job.fatal)
+
+    def _inspect_meanwhile(self, case: Case) -> None:
+        """Answers what the Source tab asks of the case in hand, which would otherwise wait for the whole search."""
+        for job_id, job in list(self._inspections.items()):
+            if job.case == case:
+                del self._inspections[job_id]
+                self._answer(job_id, partial(_inspect, job, self._monitors[job_id]), self._monitors[job_id])
+                del self._monitors[job_id]
 
     def _make_room(self, needs: Mapping[str, int]) -> None:
         if self._cache:
@@ -214,3 +236,8 @@ class Server:
         if (run := self._runs().get(run_id)).info.kept:
             raise usage_error(excerpt_note(run.info))
         return run
+
+
+def _inspect(job: Inspect, monitor: Monitor) -> ProgramValues:
+    plan = replace(plan_case(load(job.case), job.case, "verdict"), configs=job.configs or job.case.config)
+    return program_values(plan, monitor, job.output, job.shape, job.index, job.launch)

@@ -43,7 +43,7 @@ def test_a_click_leads_to_the_program_the_line_and_the_editor(user, file, line_o
     user.heatmap.panel.page.anchorClicked.emit(QUrl("source:"))
     user.settle()
     assert source.isVisible() and source.code.line == line_of(path, "store") and "program (0)" in source.origin.text()
-    assert "grid 5" in source.launches.item(0).text()
+    assert "grid 5" in source.launches.itemText(0)
     (tmp_path / "editor.py").write_text("import sys; open(sys.argv[0] + '.txt', 'w').write(sys.argv[1])")
     user.window.settings.preferences.editor = f"{sys.executable} '{tmp_path}/editor.py' {{file}}:{{line}}"
     user.click(source.edit)

@@ -1,6 +1,6 @@
 """What a back end offers for running chosen programs of a launch on virtual memory, in float64 and on the CPU."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any, Protocol
@@ -49,9 +49,9 @@ class Interpretation:
 class InterpretedLaunch(Protocol):
     function: FunctionType
     grid: ProgramId
-    tensors: Sequence[torch.Tensor]  # among the arguments
-    names: Sequence[str]  # of the parameter that each tensor is given for
-    scalars: Hashable  # equal for two launches whose other arguments are equal
+    tensors: list[torch.Tensor]  # among the arguments
+    names: list[str]  # of the parameter that each tensor is given for
+    scalars: str  # equal for two launches whose other arguments are equal
 
     def run(
         self, addresses: Sequence[int], memory: VirtualMemory, programs: Iterable[ProgramId], how: Interpretation

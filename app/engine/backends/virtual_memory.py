@@ -1,7 +1,8 @@
 """The memory of an interpreted launch. Its addresses are not the process's, so no access can do harm."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +19,8 @@ class Abandoned(BaseException):
     """Ends a trial that has gone astray, or takes too long. It is no Exception, so that no code swallows it."""
 
 
-class Access(NamedTuple):
+@dataclass(slots=True)
+class Access:
     slot: int
     index: Array  # the element that each lane addresses, whether or not it is masked
     active: Array  # the lanes that are not masked, and lie within the array

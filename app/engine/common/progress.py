@@ -29,6 +29,7 @@ class Monitor:
         self.interpreted = False
         self.stages = 1
         self.stepping = False  # While it is set, steps measure progress, and the programs of a launch do not.
+        self.pause: Callable[[], None] = lambda: None  # Long work calls this where a short job can be done meanwhile.
         self._send = send
         self._stage = -1
         self._progress = Progress("Starting")
@@ -37,7 +38,7 @@ class Monitor:
 
     def hand_over(self, other: "Monitor") -> None:
         """Reports from now on to a later job, which takes up this one's work."""
-        self.stop, self._send = other.stop, other._send
+        self.stop, self._send, self.pause = other.stop, other._send, other.pause
 
     @contextmanager
     def holding(self, progress: Progress, deadline: float) -> Iterator[None]:

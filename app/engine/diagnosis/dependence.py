@@ -176,7 +176,7 @@ class _DependenceProbe:
         return self._moves(self._context.reference, self._sample.reference, span, sizes, roundings, only)
 
     def _candidate_moves(self, span: tuple[int, int], only: tuple[int, int] | None = None) -> bool:
-        sizes, roundings = thresholds.PERTURBATIONS, thresholds.CANDIDATE_ROUNDINGS
+        sizes, roundings = thresholds.PERTURBATIONS, float(thresholds.CANDIDATE_ROUNDINGS)
         if self._sample.logic != "differs":  # Convolutions by Winograd or FFT round in what they do not depend on.
             rounding = self._sample.rounding_at(torch.tensor([self._index], dtype=torch.int64)).item()
             least = thresholds.LEAST_LEAK * self._sample.check.metrics.rms_expected

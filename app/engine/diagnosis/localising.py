@@ -4,13 +4,14 @@ import ast
 import textwrap
 
 from kernelscope.engine.backends.shadow_launch import Line
-from kernelscope.engine.localisation.failing_case import NotTraceable, traced
+from kernelscope.engine.localisation.failing_case import traced
 from kernelscope.engine.localisation.suspects import weigh
 from kernelscope.engine.pipeline import Execution
 from kernelscope.engine.repair.edits import Edit
 from kernelscope.engine.repair.patches import as_fix
 from kernelscope.engine.repair.proof import Proof, Refuted
 from kernelscope.engine.repair.search import Partial, Search
+from kernelscope.engine.tracing.small_cases import NotTraceable
 from kernelscope.engine.tracing.source import names_in
 from kernelscope.schema.findings import Fix, Localisation, Suspect
 from kernelscope.schema.formatting import percent
@@ -36,13 +37,12 @@ class Localiser:
     def can_search(self) -> bool:
         return bool(self._search and not (self._fix or self._search.exhausted))
 
-    def find_suspects(self) -> str:
-        """Returns the outcome in words."""
+    def find_suspects(self) -> None:
         try:
             self._trace, sizes = traced(self._execution, self._candidate)
         except NotTraceable as reason:
             self._note = f"There are no suspect lines, since {reason}."
-            return f"could not be tried: {reason}"
+            return
         self._sizes, self._note = (
             sizes,
             sizes and f"They were found on a smaller case that fails the same way: {sizes}.",
@@ -52,7 +52,6 @@ class Localiser:
         least = _LEAST_SHARE * max((each.weight for each in lines.values()), default=0)
         self._ranked = {line: each.reason for line, each in lines.items() if each.weight >= least}
         self._search, self._proof = Search(self._trace, suspicion), Proof(self._trace)
-        return "see the suspects" if self._ranked else "explains nothing"
 
     def find_fix(self, deadline: float) -> None:
         """Searches until a fix is proven, or the edits run out. A proof that has begun goes on past the deadline."""
@@ -61,7 +60,10 @@ class Localiser:
             self._unproven = edit
             try:
                 proven = self._proof.prove(edit.replacements())
-                self._fix = edit, as_fix(edit, (*proven, *([f"all of that from {self._sizes}"] if self._sizes else [])))
+                self._fix = (
+                    edit,
+                    as_fix(edit, (f"{proven[0]}, at {self._sizes}", *proven[1:]) if self._sizes else proven),
+                )
             except Refuted as reason:
                 self._refuted[edit] = str(reason)
                 self._search.note_partial(Partial(0.0, edit, 0))
@@ -80,9 +82,13 @@ class Localiser:
         for edit in edits[:1]:  # An edit may land where a value is used, when the fault is where it is set.
             reasons |= {line: reason for line, reason in self._definitions(edit).items() if line not in reasons}
         reasons |= {line: reason for line, reason in self._ranked.items() if line not in reasons}
-        suspects = tuple(Suspect(self._trace.sources.location(line), reason) for line, reason in reasons.items())
+        suspects = tuple(Suspect(self._trace.sources.location(line), reason) for line, reason in reasons.items())[
+            :_MOST_SUSPECTS
+        ]
         fix = self._fix[1] if self._fix else None
-        return Localisation(suspects[:_MOST_SUSPECTS], self._note, fix, self._search.tried, self.can_search)
+        files = {each.location.file for each in suspects} - self._execution.run.info.sources.keys()
+        sources = {file: text for file, text in self._trace.sources.texts().items() if file in files}
+        return Localisation(suspects, self._note, fix, self._search.tried, self.can_search, sources)
 
     def _effect(self, edit: Edit) -> str:
         assert self._search

@@ -63,7 +63,8 @@ def run_experiments(
 ) -> Diagnosis:
     """Carries a preliminary diagnosis on. `fatal` experiments have ended an engine, and are left out."""
     try:
-        localiser = Localiser(execution, candidate) if looks_inside else None
+        launches = execution.run.info.implementations[candidate].launches
+        localiser = Localiser(execution, candidate) if looks_inside and launches else None
         scheduler = _Scheduler(ExperimentContext(execution, candidate), localiser, known, budget, fatal)
         try:
             scheduler.run()
@@ -134,6 +135,7 @@ class _Scheduler:
         try:
             if any(each.name == title for each in self._done) or not applies():
                 return
+            self._first.harness.monitor.pause()
             spent = (time.monotonic() - self._began) / self._budget if self._budget else 1.0
             progress = Progress(title, min(1.0, spent), diagnosis=replace(self.so_far(), running=title))
             with self._first.harness.monitor.holding(progress, self._began + self._budget):
@@ -152,8 +154,5 @@ def _observed(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def _ours(error: Exception) -> str:
-    import traceback
-
-    traceback.print_exception(error, limit=-4)  # DEBUG
     _log.debug("The diagnosis failed.", exc_info=error)
     return f"failed inside Kernelscope, which changes no verdict ({exceptions.in_brief(error)})"

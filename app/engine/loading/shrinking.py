@@ -3,7 +3,9 @@
 import math
 from collections.abc import Collection
 
-from kernelscope.engine.common.nested import tensors_by_name
+import torch
+
+from kernelscope.engine.common.nested import tensors_by_name, tensors_in
 from kernelscope.engine.loading.call import Arguments
 from kernelscope.engine.loading.calls import Calls
 from kernelscope.engine.loading.plan import Plan
@@ -30,6 +32,12 @@ def shrunk(plan: Plan, excess: float, spared: Collection[str] = ()) -> Plan:
     own = not arguments.inputs
     # A file's other constants, such as its block sizes, must stay as they are.
     new = {name: size for name, size in old.items() if not own or name in (plan.loaded.axis_names or old)}
+    # An axis that integers index must keep its length, since on a GPU an index past it ends the process's context.
+    integers = (
+        each for each in tensors_in(arguments.inputs) if each.dtype in (torch.int32, torch.int64) and each.numel()
+    )
+    highest = [int(each.max()) for each in integers]
+    new = {name: size for name, size in new.items() if not any(1 < each <= size for each in highest)}
     for _ in range(math.ceil(math.log2(max(2.0, excess)))):
         halves = (new | {name: _half(new[name])} for name in sorted(new, key=lambda name: (name in spared, -new[name])))
         valid = (each for each in halves if not own or plan.loaded.info.accepts({**plan.sizes, **each}))

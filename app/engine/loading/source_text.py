@@ -16,12 +16,16 @@ _LONGEST = 2**19  # characters of one file
 
 def of(plan: Plan, implementations: Iterable[Implementation]) -> dict[str, str]:
     loaded, case = plan.loaded, plan.case
-    files = [launch.location.file for implementation in implementations for launch in implementation.launches]
-    files += [line.file for implementation in implementations for site in implementation.sites for line in site]
+    launched = [launch.location.file for implementation in implementations for launch in implementation.launches]
+    files = launched + [
+        line.file for implementation in implementations for site in implementation.sites for line in site
+    ]
     files += [file for file in loaded.info.files if targets.is_code(file)]
     ran = {implementation.name for implementation in implementations if not implementation.error}
     files += [_file_of(loaded.code(name)) for name in case.candidates if loaded.label(name) in ran]
-    texts = {file: "".join(linecache.getlines(file)) for file in dict.fromkeys(files) if file and is_users(file)}
+    # A kernel's own file is wanted even if it is an installed library's.
+    kept = (file for file in dict.fromkeys(files) if file and (is_users(file) or file in launched))
+    texts = {file: "".join(linecache.getlines(file)) for file in kept}
     return {file: text for file, text in texts.items() if 0 < len(text) <= _LONGEST}
 
 

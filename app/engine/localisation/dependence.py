@@ -50,8 +50,9 @@ def wrong_reads(trace: Trace, target: Target, suspicion: Suspicion) -> float:
 def unused_names(trace: Trace, suspicion: Suspicion) -> None:
     for function in trace.sources:
         read = {each.id for each in names_in(function.tree)}
-        for name in (*function.parameters, *names_in(function.tree, ast.Store)):
-            text = getattr(name, "arg", None) or name.id
+        defined: list[Syntax] = [*function.parameters, *names_in(function.tree, ast.Store)]
+        for name in defined:
+            text = name.id if isinstance(name, ast.Name) else name.arg
             if text not in read and not text.startswith("_") and name in trace.probes.kinds:
                 suspicion.hints.add(text)
                 statement = function.statement_of(name)

@@ -132,8 +132,7 @@ def is_masked_out(node: Node, positions: Array | int) -> bool:
 
 def nan_origin(trace: Trace, target: Target, suspicion: Suspicion) -> bool:
     """Blames where a result that is not finite first became so. Returns whether the target is one."""
-    name, index = target.element
-    value = trace.comparison.baseline[name][index]
+    value = trace.comparison.baseline[target.element.output][target.element.index]
     if np.isfinite(value):
         return False
     is_bad = np.isnan if np.isnan(value) else np.isinf

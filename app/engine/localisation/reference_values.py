@@ -74,8 +74,9 @@ class _Collecting(DispatchMode):
 def _inside(step: HostOp) -> list[Array]:
     if not (decomposition := private("torch._decomp:decomposition_table", {}).get(step.op)):
         return []
+    collecting = _Collecting()
     try:
-        with torch.no_grad(), _Collecting() as collecting:
+        with torch.no_grad(), collecting:
             step.call({buffer: torch.from_numpy(each.copy()) for buffer, each in step.before.items()}, decomposition)
     except (Exception, NoFloat64):  # These values only sharpen the search.
         return []

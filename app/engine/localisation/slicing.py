@@ -63,7 +63,7 @@ class Slicer:
         use, ancestors = function.statement_of(name), [function.tree, *function.ancestors(name)]
         defining = [(each, unit) for each in function.statements if (unit := self._defined(each, name.id))]
         found: list[Syntax] = []
-        last = function.tree
+        last: Syntax = function.tree
         for statement, unit in reversed(defining):
             if statement.lineno < use.lineno:
                 found.append(unit)

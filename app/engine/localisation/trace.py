@@ -29,7 +29,7 @@ class Target(NamedTuple):
     theirs: Slice  # the reference's
 
     def __str__(self) -> str:
-        name, index = self.element
+        name, index = self.element.output, self.element.index
         return f"{name}[{', '.join(map(str, index))}]" if index else name
 
 

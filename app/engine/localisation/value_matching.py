@@ -45,7 +45,7 @@ def mismatches(trace: Trace, suspicion: Suspicion, strength: float) -> None:
         for graph, found in zip(graphs, right, strict=True)
     ]
     multiples = {
-        site: found for site in last[0] if site and (found := _multiple([each.get(site) for each in last], known))
+        site: multiple for site in last[0] if site and (multiple := _multiple([each.get(site) for each in last], known))
     }
     on_tape = {trace.slicer.unit_of(each.site) for graph in graphs for each in graph if each.site}
     # Arithmetic on small integers tells nothing either way, so the blame is passed on to it.

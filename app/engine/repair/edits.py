@@ -3,15 +3,15 @@
 import ast
 import heapq
 import itertools
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import NamedTuple
 
 from kernelscope.engine.backends.definitions import Replacement, Replacements, key_of
 from kernelscope.engine.localisation.suspicion import Suspicion
 from kernelscope.engine.localisation.trace import Trace
 from kernelscope.engine.repair.expression_edits import Expressions
-from kernelscope.engine.repair.phrases import phrase_of, replacing
+from kernelscope.engine.repair.phrases import Phrase, replacing
 from kernelscope.engine.repair.precision_edits import integer_alternatives, precision_alternatives
 from kernelscope.engine.repair.scope import Scope
 from kernelscope.engine.repair.statement_edits import statement_alternatives
@@ -68,7 +68,7 @@ def edits_of(trace: Trace, suspicion: Suspicion) -> Iterator[Edit]:
         return Scope(function, statement, trace.probes, suspicion.hints, set() if function.is_kernel else written)
 
     # A place waits at the most that any of its edits could be worth, so that few places have theirs worked out.
-    waiting: list[tuple[float, int, Syntax | Edit]] = []
+    waiting: list[tuple[float, int, Syntax | Callable[[], Edit]]] = []
     for function in (each for each in trace.sources if _is_safe_to_edit(each, trace.probes)):
         for node in function.parents:
             if weight := sum(weights.get(each, 0) for each in (node, *_within_statement(function, node))):
@@ -76,13 +76,13 @@ def edits_of(trace: Trace, suspicion: Suspicion) -> Iterator[Edit]:
     heapq.heapify(waiting)
     while waiting:
         priority, _, item = heapq.heappop(waiting)
-        if not isinstance(item, Edit):
+        if isinstance(item, ast.AST):
             function = trace.sources.owner(item)
-            for p, edit in _edits_at(trace, scope(function, function.statement_of(item)), item):
-                heapq.heappush(waiting, (priority * p / _MOST_USUAL, next(order), edit))
-        elif (key := tuple(item.splices)) not in seen:
+            for p, make in _edits_at(trace, scope(function, function.statement_of(item)), item):
+                heapq.heappush(waiting, (priority * p / _MOST_USUAL, next(order), make))
+        elif (key := tuple((edit := item()).splices)) not in seen:
             seen.add(key)
-            yield item
+            yield edit
 
 
 def _written_tensors(trace: Trace) -> set[str]:
@@ -110,52 +110,57 @@ def _within_statement(function: Function, node: Syntax) -> list[Syntax]:
     )
 
 
-def _edits_at(trace: Trace, scope: Scope, node: Syntax) -> Iterator[tuple[float, Edit]]:
+def _edits_at(trace: Trace, scope: Scope, node: Syntax) -> Iterator[tuple[float, Callable[[], Edit]]]:
+    """Yields what makes each edit, since few of them are ever tried."""
     function, probes = scope.function, trace.probes
     if isinstance(node, ast.stmt):
         found = () if trace.roundings.by_line else statement_alternatives(scope, probes, node)
-        yield from ((p, Edit((Change(function, node, splices),))) for p, splices in found)
+        yield from ((p, partial(Edit, (Change(function, node, splices),))) for p, splices in found)
         return
     is_index = isinstance(function.parents[node], ast.Subscript) and function.is_kernel
     if isinstance(node, ast.Tuple | ast.List) and not (trace.roundings.by_line or is_index):
         for first, second in itertools.pairwise(node.elts):
             pairs = ((first, second), (second, first))
             splices = tuple(Splice(*function.file.span(old), function.file.text(new)) for old, new in pairs)
-            yield _EXCHANGED, Edit((Change(function, node, splices),))
-    if node not in probes.kinds:
+            yield _EXCHANGED, partial(Edit, (Change(function, node, splices),))
+    if not _is_value(node, probes):
         return
     if trace.roundings.by_line:
         alternatives = precision_alternatives(scope, probes, node)
     else:
-        alternatives = itertools.chain(
-            Expressions(scope, probes, node).alternatives(), integer_alternatives(scope, probes, node)
-        )
-    own = phrase_of(function, node)
-    same = [
-        each
-        for each in function.parents
-        if each in probes.kinds
-        and type(each) is type(node)
-        and isinstance(getattr(each, "ctx", ast.Load()), ast.Load)
-        and phrase_of(function, each) == own
-    ]
-    if len(same) > _MOST_REPEATS:  # A name that is used throughout is more likely wrong in one phrase that is repeated.
-        same = [
-            each
-            for each in same
-            if function.file.text(function.parents[each]) == function.file.text(function.parents[node])
-        ]
+        logic = Expressions(scope, probes, node).alternatives()
+        alternatives = itertools.chain(logic, integer_alternatives(scope, probes, node))
+    same = _repeats(function, node, probes)
     # A variable that is read only here is better put right where it is set.
     is_local = isinstance(node, ast.Name) and any(each.id == node.id for each in names_in(function.tree, ast.Store))
-    share = _AT_ONLY_USE if is_local and len(same) == 1 else 1.0
+    alone = _AT_ONLY_USE if is_local and len(same) == 1 else 1.0
+    is_repeated = 1 < len(same) <= _MOST_REPEATS and not probes.kinds[node].constant
+    everywhere = _EVERYWHERE if isinstance(node, ast.Name) or node is not same[0] else 1.0
     for p, phrase in alternatives:
-        changes = [Change(function, each, (replacing(function, each, phrase),)) for each in (node, *same)]
-        yield p * share, Edit((changes[0],))
-        if 1 < len(same) <= _MOST_REPEATS and not probes.kinds[node].constant:
-            yield (
-                p * (1 if node is same[0] and not isinstance(node, ast.Name) else _EVERYWHERE),
-                Edit(tuple(changes[1:])),
-            )
+        yield p * alone, partial(_replaced, function, [node], phrase)
+        if is_repeated:
+            yield p * everywhere, partial(_replaced, function, same, phrase)
+
+
+def _replaced(function: Function, nodes: list[Syntax], phrase: Phrase) -> Edit:
+    return Edit(tuple(Change(function, each, (replacing(function, each, phrase),)) for each in nodes))
+
+
+def _is_value(node: Syntax, probes: Probes) -> bool:
+    """Says whether a node was evaluated. Another target for an assignment could outlive the call."""
+    return (
+        node in probes.kinds and isinstance(node, ast.expr) and isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
+    )
+
+
+def _repeats(function: Function, node: Syntax, probes: Probes) -> list[Syntax]:
+    text, parents = function.file.text, function.parents
+    same = [
+        each for each in parents if type(each) is type(node) and _is_value(each, probes) and text(each) == text(node)
+    ]
+    if len(same) > _MOST_REPEATS:  # A name that is used throughout is more likely wrong in one phrase that recurs.
+        return [each for each in same if text(parents[each]) == text(parents[node])]
+    return same
 
 
 def _is_safe_to_edit(function: Function, probes: Probes) -> bool:

@@ -101,8 +101,8 @@ class Expressions:
             yield from ((p * rare, _number(each)) for each, p in others.items() if each != value)
             yield from _scaled(0.1 * rare, self._scope.choices("int"))
         elif isinstance(value, float):
-            others = dict.fromkeys([-value, 2 * value, value / 2, value + 1, value - 1, 1.0, 0.0], 0.03)
-            yield from ((p, _number(each)) for each, p in others.items() if each != value)
+            floats = dict.fromkeys([-value, 2 * value, value / 2, value + 1, value - 1, 1.0, 0.0], 0.03)
+            yield from ((p, _number(each)) for each, p in floats.items() if each != value)
             yield 0.15 if value == 0 else 0.01, Phrase(_MINUS_INFINITY)
             yield from _scaled(0.06, self._scope.choices("float"))
 

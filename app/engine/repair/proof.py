@@ -58,12 +58,14 @@ class Proof:
 
     def _sizes_passed(self, replacements: Replacements) -> dict[Resizing, Subject]:
         """Returns the sizes at which the edit is right, first the quickest of those at which the candidate fails."""
-        needed, passed, deadline = [*self._decisive, *self._others.doubled()], {}, None
+        needed, deadline = [*self._decisive, *self._others.doubled()], None
+        passed: dict[Resizing, tuple[bool, Subject]] = {}
         for size in dict.fromkeys([*needed, *self._others.further()]):
             if size not in needed:
                 deadline = deadline or time.monotonic() + _FURTHER_SECONDS
                 if passed and (self._trace.roundings.by_line or time.monotonic() > deadline):
                     break
+            self._trace.subject.monitor.pause()
             if not (subject := self._others.at(size)):
                 continue
             comparison, outcome = self._in_float64(subject, replacements)

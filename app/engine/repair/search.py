@@ -58,6 +58,7 @@ class Search:
         """Returns the next edit that makes this case right in float64, unless the time or the edits run out."""
         while not self.exhausted and time.monotonic() < deadline:
             self._trace.subject.monitor.tick()
+            self._trace.subject.monitor.pause()
             is_second = bool(self._seconds) and self.tried % 4 == 0
             edit = self._seconds.popleft() if is_second else next(self._edits, None)
             if edit is None and not self._seconds:
@@ -96,7 +97,7 @@ class Search:
 
     def _improves(self, rerun: Rerun, target: Target, replacements: Replacements) -> bool:
         outcome: Outcome = rerun.run(replacements)
-        comparison, (name, index) = self._comparison, target.element
+        comparison, name, index = self._comparison, target.element.output, target.element.index
         values, before = outcome.values[name], comparison.baseline[name]
         if values.shape != before.shape:
             return False

@@ -1,7 +1,8 @@
 """Tells which elements of a float64 run are wrong."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,8 @@ _MOST_TOLERANCE = 1e-4
 _SHARE_OF_FAULT = 1e-3  # A fault must shrink to this share of itself to count as gone.
 
 
-class Element(NamedTuple):
+@dataclass(frozen=True)
+class Element:
     output: str
     index: tuple[int, ...]
 
@@ -92,4 +94,4 @@ class Comparison:
 def _sizes(truth: Array) -> Array:
     magnitudes = np.nan_to_num(np.abs(truth), nan=0, posinf=0)
     nonzero = magnitudes[magnitudes > 0]
-    return np.maximum(magnitudes, np.median(nonzero) if nonzero.size else 1.0)
+    return np.asarray(np.maximum(magnitudes, np.median(nonzero) if nonzero.size else 1.0))

@@ -39,11 +39,11 @@ def trace_function(function: Any) -> Iterator[None]:
 class HostCode:
     """Swaps only code objects, so that decorators, bound methods and imported names all see the change."""
 
-    def __init__(self, keys: set[FunctionKey]) -> None:
-        self._functions: dict[FunctionKey, list[FunctionType]] = {key: [] for key in keys}
-        for each in gc.get_objects() if keys else ():
-            if type(each) is FunctionType and key_of(each.__code__) in keys:
-                self._functions[key_of(each.__code__)].append(each)
+    def __init__(self, codes: list[CodeType]) -> None:
+        self._functions: dict[FunctionKey, list[FunctionType]] = {}
+        for each in gc.get_referrers(*codes) if codes else ():
+            if type(each) is FunctionType and each.__code__ in codes:
+                self._functions.setdefault(key_of(each.__code__), []).append(each)
 
     @contextmanager
     def replaced(self, replacements: Replacements) -> Iterator[None]:

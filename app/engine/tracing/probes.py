@@ -41,8 +41,8 @@ class Assignment(NamedTuple):
 
 
 class Probes:
-    def __init__(self, sources: Sources, watched: Callable[[ProgramTape], bool] = lambda _: False) -> None:
-        """The variables of the `watched` program are kept."""
+    def __init__(self, sources: Sources, watched: int = -1) -> None:
+        """Keeps the variables of the program that has `watched` others before it, in all the launches of the call."""
         self.kinds: dict[Syntax, Kind] = {}
         self.ran: set[Syntax] = set()  # statements
         self.callers: dict[Function, dict[ast.Call, None]] = {}
@@ -65,7 +65,8 @@ class Probes:
 
     def begin(self, program: ProgramTape, describe: Callable[[Any], KernelValue | None]) -> None:
         self.programs.append(program)
-        self._describe, self._watching = describe, self._watched(program)
+        self._describe, self._watching = describe, self._watched == 0
+        self._watched -= 1
 
     def end(self) -> None:
         self._describe, self._watching = None, False

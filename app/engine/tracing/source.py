@@ -144,6 +144,9 @@ class Sources:
     def line_of(self, node: Syntax) -> tuple[str, int]:
         return self.owner(node).file.path, node.lineno
 
+    def texts(self) -> dict[str, str]:
+        return {path: "".join(file.lines) for path, file in self._files.items()}
+
     def location(self, line: tuple[str, int]) -> Location:
         return Location(*line, self._files[line[0]].lines[line[1] - 1].strip())
 

@@ -129,7 +129,9 @@ class Subject:
 
     @cached_property
     def _host_code(self) -> host_code.HostCode:
-        return host_code.HostCode({each.key for each in (*self.sources, *self.reference_sources) if not each.is_kernel})
+        return host_code.HostCode(
+            [each.code for each in (*self.sources, *self.reference_sources) if not each.is_kernel]
+        )
 
     def _in_time(self, grid: ProgramId, how: Interpretation, most_seconds: float) -> Iterator[ProgramId]:
         """Yields a grid's programs, and gives up as soon as the first show that all would take too long."""

@@ -10,6 +10,7 @@ from kernelscope.gui.form.case_form import CaseForm
 from kernelscope.gui.shell.error_page import error_page
 from kernelscope.gui.shell.verdict_bar import VerdictBar
 from kernelscope.gui.state.diagnosis import DiagnosisRunner
+from kernelscope.gui.state.fixes import Fixes
 from kernelscope.gui.state.provenance import Provenance
 from kernelscope.gui.state.session import Session
 from kernelscope.gui.state.settings import Preferences
@@ -39,8 +40,9 @@ class Results(QWidget):
         super().__init__()
         self._session, self.theme = session, theme
         self.diagnosis_runner = DiagnosisRunner(session)
-        context = ViewContext(session, form, preferences, self.diagnosis_runner, Provenance(session))
-        self.verdict = VerdictBar(session, theme, run, stop)
+        self.fixes = Fixes(session)
+        context = ViewContext(session, form, preferences, self.diagnosis_runner, Provenance(session), self.fixes)
+        self.verdict = VerdictBar(session, self.fixes, theme, run, stop)
         self.tolerance_bar = ToleranceBar(session)
         self.tabs = QTabWidget()
         self.views = {view_class.title: view_class(context) for view_class in VIEWS}
@@ -64,6 +66,10 @@ class Results(QWidget):
         self._has_result: bool | None = None
 
         self.verdict.show_requested.connect(self.show_cause)
+        self.verdict.line_requested.connect(lambda: self._show_line(session.localisation.suspects[0].location))
+        self.verdict.fix_requested.connect(lambda: self.open(self.findings))
+        self.fixes.applied.connect(lambda: self.open(self.compare))
+        self.fixes.refused.connect(session.notified)
         self.heatmap.output_changed.connect(self.tolerance_bar.follow_output)
         self.heatmap.element_chosen.connect(self.source.follow)
         self.heatmap.source_requested.connect(lambda: self.open(self.source))

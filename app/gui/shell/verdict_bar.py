@@ -4,6 +4,7 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QPushButton, QSizePolicy, QToolButton, QWidget
 
+from kernelscope.gui.state.fixes import Fixes
 from kernelscope.gui.state.session import Session
 from kernelscope.gui.widgets.basic import Dropdown, button, clear, column, label, row
 from kernelscope.reporting import wording
@@ -16,10 +17,12 @@ _MAX_WARNINGS, _MAX_NOTE_LENGTH = 2, 240
 
 class VerdictBar(QWidget):
     show_requested = Signal()
+    line_requested = Signal()
+    fix_requested = Signal()
 
-    def __init__(self, session: Session, theme: Theme, run: QAction, stop: QAction) -> None:
+    def __init__(self, session: Session, fixes: Fixes, theme: Theme, run: QAction, stop: QAction) -> None:
         super().__init__()
-        self._session, self._theme = session, theme
+        self._session, self._fixes, self._theme = session, fixes, theme
         self.badge, self.title, self.sentence = label(), label(), label(wrap=True)
         self.title.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
         self.cause = label(wrap=True)
@@ -38,6 +41,12 @@ class VerdictBar(QWidget):
             widget.setFont(font)
         self.show_me = button("Show me", "Zoom to where it is wrong (S)")
         self.show_me.clicked.connect(self.show_requested)
+        self.show_line = button("Show the line", "The first suspect, with the values inside the kernel")
+        self.show_fix = button("Show the fix", "The diff, and what it was proven on")
+        self.undo_fix = button("Undo the fix", "Put the file back as it was, and run it again")
+        self.show_line.clicked.connect(self.line_requested)
+        self.show_fix.clicked.connect(self.fix_requested)
+        self.undo_fix.clicked.connect(fixes.undo)
         self._candidates = row()
         self.candidate_buttons: dict[str, QPushButton] = {}
         self.run_button, self.stop_button = _button_for(run), _button_for(stop)
@@ -46,8 +55,9 @@ class VerdictBar(QWidget):
         self.outdated, self.warnings, self.notes = label(wrap=True), label(wrap=True), label(wrap=True)
         # A font or a style sheet of their own keeps these from following the application's font.
         self.own_fonts: tuple[QWidget, ...] = self.badge, self.title, self.sentence, self.cause, self.run_button
+        steps = column(row(self.show_me, self.show_line), self.show_fix, self.undo_fix)
         self.setLayout(
-            column(self.outdated, top, row(column(self.sentence, self.cause), self.show_me), self.warnings, self.notes)
+            column(self.outdated, top, row(column(self.sentence, self.cause), steps), self.warnings, self.notes)
         )
         session.shown_changed.connect(self._refresh)
         session.busy_changed.connect(self._refresh)
@@ -92,6 +102,13 @@ class VerdictBar(QWidget):
         judgement = self._session.judgement
         first = next(iter(self._session.findings), None)
         self.cause.setText(wording.finding_headline(first, judgement.summary) if first and judgement else "")
+        found = self._session.localisation
+        if found.suspects and not (first and first.confirmed):  # A line says more than a guess from the values does.
+            self.cause.setText(wording.suspect_headline(found))
+        self.show_line.setVisible(bool(found.suspects))
+        self.show_fix.setVisible(found.fix is not None)
+        self.undo_fix.setVisible(self._fixes.can_undo and not found.fix)
+        self.undo_fix.setEnabled(not self._session.busy)
         self.cause.setVisible(bool(self.cause.text()))
         # Two lines are reserved, so that the plots below hold still while the tolerance moves.
         self.sentence.setMinimumHeight((1 if self.cause.text() else 2) * self.sentence.fontMetrics().lineSpacing())

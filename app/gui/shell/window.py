@@ -74,6 +74,8 @@ class MainWindow(QMainWindow):
         self.results.sweep.chosen.connect(self._open_cell)
         self.results.findings.run_requested.connect(self._run_again)
         self.results.compare.fixed_requested.connect(self.compare_with_fixed)
+        self.results.fixes.applied.connect(self.loader.open)
+        self.results.fixes.undone.connect(self.loader.open)
         self.results.diagnosis_runner.changed.connect(self._show_busy)
         session.machine_changed.connect(self._show_machine)
         session.ops_changed.connect(self._refresh_op)

@@ -11,17 +11,19 @@ from kernelscope.gui.state.session import Session
 from kernelscope.schema.errors import ErrorInfo
 from kernelscope.schema.progress import Progress
 
+LONGER_BUDGET = 300.0  # seconds
+
 
 class DiagnosisRunner(QObject):
     changed = Signal()
-    _progressed = Signal(object)
+    _progressed = Signal(object, str, object)
 
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session = session
         self._stop: threading.Event | None = None
         self.entry: Entry | None = None  # the run that is being diagnosed
-        self.progress = Progress("")
+        self.progress, self.budget = Progress(""), 0.0
         session.run_finished.connect(self._start)
         session.stopping.connect(self.stop)
         session.busy_changed.connect(lambda: self.stop() if session.busy else None)
@@ -31,22 +33,30 @@ class DiagnosisRunner(QObject):
         if self._stop:
             self._stop.set()
 
-    def _start(self, entry: Entry) -> None:
-        if entry.report and entry.report.awaiting_experiments() and self._session.experiment_budget:
-            self._stop, self.entry, self.progress = threading.Event(), entry, Progress("Starting")
-            self._session.tasks.start(self._diagnose(entry, self._stop))
-            self.changed.emit()
+    def search_longer(self) -> None:
+        """Diagnoses the shown candidate again, with more time for a fix."""
+        session = self._session
+        if session.shown and session.candidate and not (session.busy or self.entry):
+            self._begin(session.shown, [session.candidate], LONGER_BUDGET)
 
-    async def _diagnose(self, entry: Entry, stop: threading.Event) -> None:
+    def _start(self, entry: Entry) -> None:
+        if entry.report and (due := entry.report.awaiting_experiments()) and self._session.experiment_budget:
+            due.sort(key=lambda name: name != self._session.candidate)
+            self._begin(entry, due, self._session.experiment_budget)
+
+    def _begin(self, entry: Entry, candidates: list[str], budget: float) -> None:
+        self._stop, self.entry, self.progress, self.budget = threading.Event(), entry, Progress("Starting"), budget
+        self._session.tasks.start(self._diagnose(entry, candidates, budget, self._stop))
+        self.changed.emit()
+
+    async def _diagnose(self, entry: Entry, candidates: list[str], budget: float, stop: threading.Event) -> None:
         session = self._session
         assert entry.report
-        for name in sorted(entry.report.awaiting_experiments(), key=lambda name: name != session.candidate):
+        for name in candidates:
             if stop.is_set():
                 break
-            work = partial(
-                session.engines.diagnose, entry.report, name, session.experiment_budget, self._progressed.emit, stop
-            )
-            found = await session.tasks.call(work)
+            note = partial(self._progressed.emit, entry, name)
+            found = await session.tasks.call(partial(session.engines.diagnose, entry.report, name, budget, note, stop))
             known = replace(entry.report.diagnoses[name], preliminary=False)
             diagnosis = replace(known, unfinished=found.message) if isinstance(found, ErrorInfo) else found
             session.update_entry(entry, entry.report.with_diagnoses({name: diagnosis}))
@@ -54,7 +64,10 @@ class DiagnosisRunner(QObject):
             self._stop = self.entry = None
             self.changed.emit()
 
-    def _take_progress(self, progress: Progress) -> None:
-        if self.entry and progress.diagnosis and progress.text != self.progress.text:
-            self.progress = progress
+    def _take_progress(self, entry: Entry, candidate: str, progress: Progress) -> None:
+        if entry is self.entry and entry.report and progress.diagnosis and progress.text != self.progress.text:
+            self.progress, known, found = progress, entry.report.diagnoses[candidate], progress.diagnosis.localisation
+            if found.suspects and found != known.localisation:  # These are shown as soon as there are any.
+                known = replace(known, localisation=found)
+                self._session.update_entry(entry, entry.report.with_diagnoses({candidate: known}))
             self.changed.emit()

@@ -15,7 +15,7 @@ from kernelscope.gui.state.tasks import LatestQuery, Tasks
 from kernelscope.reporting.changes import Result
 from kernelscope.schema.case import DEFAULT_BUDGET, DEFAULT_TIMEOUT, Case
 from kernelscope.schema.errors import STOPPED, ErrorInfo
-from kernelscope.schema.findings import Finding
+from kernelscope.schema.findings import Finding, Localisation
 from kernelscope.schema.machine import AUTO, Machine, Place
 from kernelscope.schema.ops import OpInfo, cached_catalog, without_code
 from kernelscope.schema.progress import Progress
@@ -87,6 +87,10 @@ class Session(QObject):
     @property
     def findings(self) -> tuple[Finding, ...]:
         return self.report.findings(self.judgement) if self.report and self.judgement else ()
+
+    @property
+    def localisation(self) -> Localisation:
+        return self.report.localisation(self.judgement) if self.report and self.judgement else Localisation()
 
     @property
     def error(self) -> ErrorInfo | None:

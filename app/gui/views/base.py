@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QWidget
 
 from kernelscope.gui.form.case_form import CaseForm
 from kernelscope.gui.state.diagnosis import DiagnosisRunner
+from kernelscope.gui.state.fixes import Fixes
 from kernelscope.gui.state.provenance import Provenance
 from kernelscope.gui.state.session import Session
 from kernelscope.gui.state.settings import Preferences
@@ -23,6 +24,7 @@ class ViewContext:
     preferences: Preferences
     diagnosis_runner: DiagnosisRunner
     provenance: Provenance
+    fixes: Fixes
 
 
 class View(QWidget):

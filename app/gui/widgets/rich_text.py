@@ -1,5 +1,6 @@
 """Builds the HTML that Qt's text browsers show. All text is escaped on its way in."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
@@ -8,6 +9,11 @@ from kernelscope.reporting.colours import Theme
 
 def section(title: str, body: str) -> str:
     return f"<p style='margin-top: 8px; margin-bottom: 2px'><b>{escape(title)}</b></p>{body}"
+
+
+def with_code(text: str) -> str:
+    """Sets what stands between backticks as code."""
+    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
 
 
 def preformatted(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The Source tab shows the candidate's launches and code, with the line that stored the chosen element."""
+"""The Source tab shows the candidate's code, its suspect lines, and the values in the chosen element's program."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -6,19 +6,21 @@ from os.path import isfile
 from pathlib import Path
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QListWidget
+from PySide6.QtWidgets import QSplitter
 
 from kernelscope.gui.state.provenance import ProvenanceRun
 from kernelscope.gui.views.base import View, ViewContext
 from kernelscope.gui.views.source.code import CodeView, lex
 from kernelscope.gui.views.source.editor import open_in_editor
+from kernelscope.gui.views.source.program_bar import ProgramBar
+from kernelscope.gui.views.source.tile_panel import TilePanel
 from kernelscope.gui.widgets.basic import DIM, Dropdown, button, column, label, row, tip
 from kernelscope.reporting.colours import Theme
 from kernelscope.schema import formatting
 from kernelscope.schema.errors import Location
+from kernelscope.schema.program_values import Variable
 from kernelscope.schema.queries import Origin
 
-_MAX_ROWS = 3
 _MAX_LAUNCHES = 200
 
 
@@ -34,21 +36,34 @@ class SourceView(View):
         self._lines: Sequence[Location] = ()
         self._sources: dict[str, str] = {}
         self._shown: tuple[object, ...] = ()
-        self.origin, self.launches, self.code = label(wrap=True), QListWidget(), CodeView(self.theme)
+        self._is_pinned = False  # The user has asked for a line, which no answer that is on its way may move.
+        self.origin, self.launches, self.code = label(wrap=True), Dropdown("Launches"), CodeView(self.theme)
         self.origin.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-        self.launches.setAccessibleName("Launches")
-        self.launches.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.launches.setSizeAdjustPolicy(Dropdown.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.file, self.edit = Dropdown("File"), button("Open in editor", "At the line that the cursor is on")
-        controls = row(self.file, label("as it was when this ran", DIM), None, self.edit)
-        self.setLayout(column(self.origin, self.launches, controls, self.code, margin=6, grow=self.code))
+        self.program, self.tile, self.reason = ProgramBar(session), TilePanel(self.theme), label(wrap=True)
+        self.tile.hide()
+        self._splitter = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False)
+        for each in (self.code, self.tile):
+            self._splitter.addWidget(each)
+        controls = row(self.file, label("as it ran", DIM), self.launches, self.edit, grow=self.launches)
+        parts = self.origin, controls, self.program, self._splitter, self.reason
+        self.setLayout(column(*parts, margin=6, grow=self._splitter))
+        self.program.changed.connect(self._take_values)
+        self.program.stepped.connect(self._annotate)
+        self.code.values.chosen.connect(self._show_tile)
+        self.code.word_chosen.connect(self._choose_word)
+        self.code.cursorPositionChanged.connect(self._show_reason)
+        self.tile.closed.connect(lambda: self._show_tile(None))
         self.setFocusProxy(self.code)
         self.file.activated.connect(lambda: self._show_file(self.file.value))
         self.edit.clicked.connect(lambda: open_in_editor(self, context.preferences, self.file.value, self.code.line))
-        self.launches.currentRowChanged.connect(self._show_launch)
+        self.launches.activated.connect(self._show_launch)
         self._provenance.changed.connect(partial(self.refresh, force=True))
 
     def set_theme(self, theme: Theme) -> None:
         self.code.set_theme(theme)
+        self.tile.set_theme(theme)
         super().set_theme(theme)
 
     def follow(self, output: str, index: tuple[int, ...] | None) -> None:
@@ -56,8 +71,8 @@ class SourceView(View):
         self.refresh()
 
     def show_line(self, line: Location) -> None:
-        self._origin_query.discard()
-        self.origin.setText(f"Line {line.line} of {Path(line.file).name}: {line.code}")
+        self._is_pinned = True
+        self._list_files()
         self._mark([line])
 
     def refresh(self, force: bool = False) -> None:
@@ -66,29 +81,97 @@ class SourceView(View):
             return
         shown, self._shown = self._shown, (report.run.id, candidate, self._element)
         if shown == self._shown and not force:
+            self._list_files()
+            self._annotate()
             return
-        recorded, launches = self._provenance.find_run(), report.run.implementations[candidate].launches
-        self._sources = (recorded.run.sources if isinstance(recorded, ProvenanceRun) else {}) | report.run.sources
-        self.launches.clear()
-        for launch in launches[:_MAX_LAUNCHES]:
-            self.launches.addItem(str(launch))
-            self.launches.item(self.launches.count() - 1).setToolTip(tip(str(launch)))
-        self.launches.setFixedHeight(min(len(launches), _MAX_ROWS) * max(0, self.launches.sizeHintForRow(0)) + 4)
-        self.launches.setVisible(bool(launches))
-        self.file.set_options(
-            {file: Path(file).name for file in self._sources}, launches[0].location.file if launches else None
+        self._is_pinned &= shown == self._shown
+        launches = report.run.implementations[candidate].launches
+        self.launches.set_options(dict(enumerate(map(str, launches[:_MAX_LAUNCHES]))))
+        self.launches.setToolTip(tip(str(launches[0])) if launches else "")
+        self.launches.setEnabled(bool(launches))
+        self._list_files(launches[0].location.file if launches else None)
+        self._mark(self._lines if self._is_pinned else [])
+        self.origin.setText("Click an element of the heatmap to see the program that stored it, and its values.")
+        element = self._element
+        if element and all(
+            (each.name, len(each.shape)) != (element[0], len(element[1])) for each in report.run.outputs
+        ):
+            element = None
+        if shown != self._shown:
+            self.program.fetch(element)
+        if element:
+            name = formatting.place(report.run.output(element[0]), element[1])
+            self._provenance.query_origin(self._origin_query, *element, partial(self._show_origin, name))
+
+    def _list_files(self, chosen: str | None = None) -> None:
+        report, recorded, values = self.session.report, self._provenance.find_run(), self.program.values
+        sources = (recorded.run.sources if isinstance(recorded, ProvenanceRun) else {}) | (
+            values.sources if values else {}
         )
-        self._mark([])
-        self.origin.setText("Click an element of the heatmap to see the program and the line that stored it.")
-        if self._element and any(each.name == self._element[0] for each in report.run.outputs):
-            output, index = self._element
-            if len(index) == len(report.run.output(output).shape):
-                name = formatting.place(report.run.output(output), index)
-                self._provenance.query_origin(self._origin_query, output, index, partial(self._show_origin, name))
+        sources |= self.session.localisation.sources | (report.run.sources if report else {})
+        if chosen or sources != self._sources:
+            self._sources = sources
+            self.file.set_options({file: Path(file).name for file in sources}, chosen or self.file.value)
+
+    def _take_values(self) -> None:
+        self._list_files()
+        values = self.program.values
+        shown = {each.line for each in values.variables if each.file == self.file.value} if values else set()
+        if (
+            values
+            and values.variables
+            and not self._is_pinned
+            and not shown & {line for line, _, _ in self.code.visible_lines()}
+        ):
+            last = values.variables[-1]
+            self._mark([Location(last.file, last.line)])
+        self._annotate()
+
+    def _annotate(self) -> None:
+        """Fills the margins of the file that is shown."""
+        file, values, code = self.file.value, self.program.values, self.code
+        suspects = enumerate(self.session.localisation.suspects, 1)
+        code.marks.suspects = {
+            each.location.line: (rank, each.reason) for rank, each in suspects if each.location.file == file
+        }
+        code.marks.shares = {
+            each.location.line: each.share for each in (values.shares if values else ()) if each.location.file == file
+        }
+        code.values.by_line, code.values.step = values.at(file, self.program.step) if values else {}, self.program.step
+        code.lay_out_margins()
+        self._show_reason()
+        if selected := code.values.selected:
+            self._show_tile(
+                next((each for each in code.values.by_line.get(selected[0], ()) if each.name == selected[1]), None),
+                selected,
+            )
+
+    def _show_reason(self) -> None:
+        self.reason.setText(self.code.marks.tooltip_at(self.code.line))
+        self.reason.setVisible(bool(self.code.marks.suspects or self.code.marks.shares))
+
+    def _choose_word(self, line: int, word: str) -> None:
+        """Shows a variable as it was last set on this line or above it."""
+        earlier = (each for at, found in self.code.values.by_line.items() if at <= line for each in found)
+        if variable := max((each for each in earlier if each.name == word), key=lambda each: each.line, default=None):
+            self._show_tile(variable)
+
+    def _show_tile(self, variable: Variable | None, awaited: tuple[int, str] | None = None) -> None:
+        """An `awaited` variable is shown again as soon as other values have it."""
+        values = self.program.values
+        self.code.values.selected = (variable.line, variable.name) if variable else awaited
+        self.code.values.update()
+        if variable and values:
+            self.tile.show_variable(variable, values.steps[variable.step])
+        if self.tile.isVisible() != bool(variable):
+            self.tile.setVisible(bool(variable))
+            self._splitter.setSizes([1000, 1000])
+            self.code.ensureCursorVisible()
 
     def _show_origin(self, name: str, sentence: str, origin: Origin | None) -> None:
         self.origin.setText(f"{name}. {sentence}")
-        self._mark([line for store in origin.stores for line in reversed(store.lines)] if origin else [])
+        if not self._is_pinned:
+            self._mark([line for store in origin.stores for line in reversed(store.lines)] if origin else [])
 
     def _show_launch(self, place: int) -> None:
         report, candidate = self.session.report, self.session.candidate
@@ -111,3 +194,4 @@ class SourceView(View):
         launches = report.run.implementations[candidate].launches if report and candidate else ()
         first = next((each.location.line for each in launches if each.location.file == file), 1)
         self.code.mark([line.line for line in self._lines if line.file == file], first)
+        self._annotate()

@@ -147,7 +147,7 @@ class FrontEnd:
 
 def _signature(values: Sequence[Any], handles: list[Any]) -> Hashable:
     """Returns all that the front end can see of some arguments, and adds their handles to the list."""
-    parts: list[Hashable] = []
+    parts: list[Any] = []
     for value in values:
         kind = type(value)
         if kind is tl.tensor:

@@ -210,7 +210,8 @@ def _range(arg1: Any, arg2: Any = None, step: Any = None, **_: Any) -> Iterator[
     """Counts in tensors, as compiled code does."""
     wide = any(isinstance(each, tl.tensor) and each.dtype.primitive_bitwidth == 64 for each in (arg1, arg2, step))
     dtype, held = (tl.int64, np.int64) if wide else (tl.int32, np.int32)
-    for index in range(*((0, arg1) if arg2 is None else (arg1, arg2)), 1 if step is None else step):
+    start, stop = (0, arg1) if arg2 is None else (arg1, arg2)
+    for index in range(start, stop, 1 if step is None else step):
         yield tl.tensor(quick_handle(np.array([index], held), dtype), dtype)
 
 

@@ -39,10 +39,7 @@ class CaughtLaunch:
         self._given = {name: given[name] for name in _parameters(function)}
         self.tensors: list[torch.Tensor] = []
         self.names: list[str] = []
-        scalars = []
-        for name, value in self._given.items():
-            scalars.append(map_arguments(value, partial(self._note, name)))
-        self.scalars = repr(scalars)
+        self.scalars = repr([map_arguments(value, partial(self._note, name)) for name, value in self._given.items()])
         self._converted: dict[tuple[int, ...], dict[str, Any]] = {}
 
     def run(
