@@ -125,7 +125,7 @@ class _Pipeline:
             candidate = run_candidate(self._harness, calls, reference, expected, name)
             if isinstance(truth, Truth) and truth.first.seen.work.random:
                 warnings = (*candidate.observed.warnings_if_failing, _RANDOM)
-                candidate.observed = replace(candidate.observed, warnings_if_failing=warnings)
+                candidate.observed = replace(candidate.observed, warnings_if_failing=warnings, is_random=True)
             if plan.depth != "once":
                 coarser = (
                     {} if isinstance(truth, str) else truth.noise_in_dtypes_of(candidate.outputs, reference.outputs)

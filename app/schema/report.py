@@ -137,6 +137,7 @@ class Implementation(Struct, frozen=True):
     sites: tuple[tuple[Location, ...], ...] = ()  # of its stores, in the interpreter
     tf32: bool = False  # it used TF32, and did not declare that
     logic: Logic | None = None  # of a candidate that is code
+    is_random: bool = False  # Its reference draws random numbers, so that no pattern in its errors proves anything.
 
     @property
     def violations(self) -> tuple[Finding, ...]:

@@ -10,6 +10,7 @@ from kernelscope.engine.diagnosis.evidence import strided
 from kernelscope.engine.execution.candidate import TF32_ADVICE
 from kernelscope.schema.findings import Finding
 from kernelscope.schema.formatting import number
+from kernelscope.schema.rules import REFERENCE
 
 
 def contiguous_inputs(context: ExperimentContext) -> Finding | None:
@@ -79,9 +80,9 @@ def smaller_inputs(context: ExperimentContext) -> Finding | None:
         raise NotRunnable("no input is large")
     # Powers of two change no other rounding.
     factors = {name: 2.0 ** -math.ceil(math.log2(peaks[name] / thresholds.SCALED_PEAK)) for name in large}
-    if not context.is_fixed_in(
-        context.trial(context.changed_inputs({name: floats[name] * factors[name] for name in large}))
-    ):
+    trial = context.trial(context.changed_inputs({name: floats[name] * factors[name] for name in large}))
+    # Where the right result has become all zeros, any kernel that gives zeros would pass.
+    if not (context.is_fixed_in(trial) and trial.run.values(REFERENCE, context.mismatches.name).any()):
         return None
     name = max(large, key=peaks.__getitem__)
     assert context.sample

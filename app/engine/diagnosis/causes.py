@@ -71,7 +71,7 @@ CAUSES = {
                 40,
                 "Smaller inputs",
                 ablations.smaller_inputs,
-                lambda known: known.is_open and known.context.mismatches.looks_overflowed,
+                lambda known: known.is_open and known.context.mismatches.may_overflow,
                 Investigation.confirm_or_refute,
             ),
         ),

@@ -18,7 +18,7 @@ def guesses(sample: MismatchSample, operands: Tensors, symptoms: bool = False) -
     if symptoms:
         return [each for each in (geometry.int32_boundary(sample), geometry.tail(sample)) if each]
     exact = geometry.int32_boundary(sample) or patterns.exact_pattern(sample, operands)
-    if exact and sample.logic == "same":  # Rounding may happen to look like it.
+    if exact and (sample.logic == "same" or sample.implementation.is_random):  # It may look so by chance.
         exact = replace(exact, confirmed=False)
     found = [geometry.tail(sample), exact]
     if not (exact and exact.confirmed):

@@ -42,7 +42,7 @@ class Investigation:
 
     @property
     def may_be_logic(self) -> bool:
-        return self.is_open and self.context.mismatches.logic != "same"
+        return self.is_open and self.context.mismatches.logic != "same" and not self.context.implementation.is_random
 
     @property
     def may_be_rounding(self) -> bool:

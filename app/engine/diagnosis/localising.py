@@ -20,6 +20,7 @@ _MOST_SUSPECTS = 5
 _LEAST_SHARE = 0.12  # of the first suspect's weight, for another to be listed
 _BEST_PARTIALS = 2
 _MOST_LEFT = 0.55  # of the error, by an edit that is to count against its line
+_FEW_NAMES = 3  # in an edited expression, for their definitions to be suspects too
 _LONGEST_QUOTE = 60  # characters
 
 
@@ -103,12 +104,15 @@ class Localiser:
         partial = next((each for each in self._search.partials if each.edit is edit), None)
         if not (partial and partial.wrong):
             return f"{what} this case is right, but {self._refuted.get(edit, 'that is not proven yet')}."
+        if partial.mends:
+            return f"{what}, {partial.mends} is right, though other outputs are not."
         return f"{what}, {percent(1 - partial.left)} of the error goes."
 
     def _definitions(self, edit: Edit) -> dict[Line, str]:
         trace, found = self._trace, {}
         for change in edit.changes:
-            for name in () if isinstance(change.node, ast.stmt) else names_in(change.node):
+            names = [] if isinstance(change.node, ast.stmt) else names_in(change.node)
+            for name in names if len(names) <= _FEW_NAMES else ():
                 for line in map(trace.sources.line_of, trace.slicer.definitions(name)):
                     found[line] = f"`{name.id}` is set here, and the edit of line {change.node.lineno} may belong here."
         return {line: found[line] for line in [each for each in self._ranked if each in found][:1]}

@@ -118,6 +118,11 @@ class MismatchSample:
         return bool(len(values)) and bool(lost.double().mean() > thresholds.OVERFLOWED_SHARE)
 
     @property
+    def may_overflow(self) -> bool:
+        """Zeros that float64 gives too come from the logic, as of a threshold, however the inputs' size moves them."""
+        return self.looks_overflowed and (self.logic != "differs" or bool(self.check.metrics.nonfinite_mismatched))
+
+    @property
     def is_constant(self) -> bool:
         """Says whether all wrong elements are equal, so that they tell nothing of what they were made from."""
         return len(self.actual_sample[self.wrong].nan_to_num().unique()) == 1

@@ -95,7 +95,10 @@ def _shifted(sample: MismatchSample) -> Finding | None:
             inside = (at - by >= 0) & (at - by < length)
             guess = sample.pick(expected, _with_positions(index, axis, (at - by) % length))
             enough = (inside & sample.wrong).sum() > sample.wrong.sum() / thresholds.SHIFT_ONE_INSIDE_IN
-            if enough and sample.explains(guess, inside) >= thresholds.EXACTLY:
+            # A result that never changes along the axis holds its first, right value at every distance.
+            own = sample.pick(sample.actual.view(expected.shape), _with_positions(index, axis, (at - by) % length))
+            is_stuck = sample.explains(own, inside) >= thresholds.EXACTLY
+            if enough and not is_stuck and sample.explains(guess, inside) >= thresholds.EXACTLY:
                 moved = f"{abs(by):,} {'later' if by > 0 else 'earlier'} {words}"
                 return sample.finding("shift", f"{sample.name} holds the right values, but {moved}.", confirmed=True)
         if sample.explains(sample.pick(expected, _with_positions(index, axis, length - 1 - at))) >= thresholds.EXACTLY:

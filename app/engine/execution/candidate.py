@@ -84,6 +84,12 @@ def run_candidate(harness: Harness, calls: Calls, reference: Reference, expected
         varying = determinism.explain_variation(
             lambda each: again(each).tensors, first.tensors, second.tensors, ignored, on_gpu
         )
+        if (
+            varying
+            and varying.cause == "race"
+            and footprints[0].shows_state(footprints[1], _harmless(harness, reference, call))
+        ):
+            varying = determinism.despite_state(varying, on_gpu)
         findings += filter(None, [varying])
     steady = bool(second.tensors) and not findings
     if tf32 := recorder.tf32 and not plan.case.precision:

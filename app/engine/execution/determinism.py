@@ -8,12 +8,14 @@ from kernelscope.engine.common.conversion import Tensors
 from kernelscope.engine.common.tensors import same_bits
 from kernelscope.engine.compare import compare
 from kernelscope.engine.compare.dtype_tolerance import by_dtype
+from kernelscope.engine.execution.contract import STATE
 from kernelscope.engine.execution.guards.memory import holds_fill
 from kernelscope.engine.execution.guards.padding import with_values
 from kernelscope.engine.execution.harness import Conditions
 from kernelscope.schema.findings import Finding
 from kernelscope.schema.rules import Limit
 
+_RUN_TO_RUN = "differs from run to run, by more than rounding"
 FIRST, SECOND = Conditions(), Conditions(fill=1, beside=1, backwards=True, delayed=True)
 # A NaN that was read keeps its bits, and among many of those a few meet the second fill by chance.
 _UNWRITTEN_AMONG_NANS = 1 / 20
@@ -52,7 +54,7 @@ def explain_variation(
         return None
     previous = second
     for conditions, cause, reason in (
-        (SECOND, "race", "differs from run to run, by more than rounding"),
+        (SECOND, "race", _RUN_TO_RUN),
         (Conditions(1, 1), "race", "depends on timing" if on_gpu else "depends on the order in which programs run"),
         (Conditions(1, 0), "out-of-bounds", "depends on what lies in memory beside a tensor, so a load is unmasked"),
         (FIRST, "unwritten", "depends on what fresh memory held, so something is read before it is written"),
@@ -64,6 +66,14 @@ def explain_variation(
     summary = f"{key} is different on the first call than on later ones."
     summary += " Autotuning runs a kernel many times over the same buffers; otherwise look for state that it keeps."
     return Finding("race", summary, confirmed=True, source="repetition")
+
+
+def despite_state(race: Finding, on_gpu: bool) -> Finding:
+    """Weighs a result that varies, of a candidate that keeps memory between calls. On a CPU nothing runs at once."""
+    if _RUN_TO_RUN not in race.summary:
+        return race
+    summary = f"{race.summary} Each call uses memory that the one before it has used."
+    return Finding("race" if on_gpu else STATE, summary, confirmed=not on_gpu, source="repetition")
 
 
 def worse(one: torch.Tensor, other: torch.Tensor, expected: torch.Tensor) -> torch.Tensor:

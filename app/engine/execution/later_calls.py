@@ -115,7 +115,8 @@ def _explain(
     """Fails a later result that is wrong because of an earlier call. The inputs alone may also be to blame."""
     agreement, called = trial.agreement, f"Called again {how}"
     if name := _old_answer(trial, expected, actual):
-        trial.fail(STATE, f"{called}, it gives its earlier answer for {name}, while the reference's changes.")
+        summary = f"{called}, it gives its earlier answer for {name}, while the reference's changes."
+        trial.fail(STATE, summary, confirmed=trial.keeps_state)  # It may also ignore its inputs.
         return
     if not (mismatches := agreement.mismatches(expected, actual)):
         return

@@ -18,7 +18,7 @@ def traced(execution: Execution, candidate: str) -> tuple[Trace, str]:
     """Returns the trace, and the sizes at which it was made if they are not the case's."""
     run, implementation = execution.run, execution.run.info.implementations[candidate]
     judgement = judge_candidate(run, None, candidate)
-    failing = [each.output for each in judgement.worst_first() if each.failed]
+    failing = {each.output: each.metrics.worst_index for each in judgement.worst_first() if each.failed}
     is_rounding = bool(implementation.logic and implementation.logic.state == "same" and not implementation.violations)
     for subject in _subjects(execution, candidate):
         trace = Trace(subject, failing, Roundings(everything=is_rounding))
@@ -28,7 +28,7 @@ def traced(execution: Execution, candidate: str) -> tuple[Trace, str]:
             trace, is_rounding = Trace(subject, failing, Roundings(everything=True)), True
         if not (sizes := changed_sizes(execution.harness.plan, subject.plan)):
             return trace, ""
-        if _fails_likewise(trace, failing):
+        if _fails_likewise(trace, list(failing)):
             return trace, sizes
     raise NotTraceable(
         "the case is too large for the interpreter, and no smaller one that was tried fails the same way"

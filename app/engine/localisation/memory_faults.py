@@ -146,7 +146,7 @@ def nan_origin(trace: Trace, target: Target, suspicion: Suspicion) -> bool:
             break
         node = source
     weight, kind = weights.SEEN / len(trace.targets), f"{MEMORY} {target}"
-    if not node.access:
+    if not (node.access and node.kind == "load"):
         lanes = first.adjoint != 0 if node is first.node else is_bad(node.value)
         given = [each.value for each in node.operands if each and each.value.shape == lanes.shape]
         operands = " and ".join(f"{each[lanes & is_bad(node.value)][0]:.3g}" for each in given)

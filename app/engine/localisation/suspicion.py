@@ -65,7 +65,9 @@ class Suspicion:
         """Returns the lines, most suspect first."""
         found: dict[Line, list[Blame]] = {}
         for unit, weight in self.weights().items():
-            blame = Blame(weight * _prior(unit), max(self._blames[unit].values()).reason)
+            # Of equal evidence the first is told, which is that of the worst element.
+            reason = max(self._blames[unit].values(), key=lambda each: round(each.weight, 3)).reason
+            blame = Blame(weight * _prior(unit), reason)
             found.setdefault(self._trace.sources.line_of(unit), []).append(blame)
         totals = {line: _together(blames) for line, blames in found.items()}
         return dict(sorted(totals.items(), key=lambda each: (-each[1].weight, each[0])))

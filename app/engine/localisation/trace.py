@@ -1,8 +1,9 @@
 """A failing call on tape, with the few wrong elements from which the search for its fault starts."""
 
 import ast
+import operator
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -34,9 +35,10 @@ class Target(NamedTuple):
 
 
 class Trace:
-    def __init__(self, subject: Subject, failing: Sequence[str], roundings: Roundings | None = None) -> None:
-        """`failing` has the outputs that fail, in the order in which they are to be looked at."""
-        self.subject, self.sources, self.roundings = subject, subject.sources, roundings or Roundings()
+    def __init__(self, subject: Subject, failing: Mapping[str, tuple[int, ...] | None], roundings: Roundings) -> None:
+        """`failing` has the outputs that fail, in the order in which to look at them, each with its worst element."""
+        self._worst = failing
+        self.subject, self.sources, self.roundings = subject, subject.sources, roundings
         self.probes = Probes(subject.sources)
         self.tape: Tape = subject.traced(self.probes, roundings)
         self.comparison = Comparison(subject, failing, self.tape.values())
@@ -57,7 +59,10 @@ class Trace:
         least = np.inf if np.isinf(errors).any() else np.median(np.minimum(errors[wrong], 1))
         places = np.argwhere(wrong & (errors >= least))
         chosen = np.random.default_rng(0).permutation(len(places))[:_TARGETS]
-        elements = [Element(self.output, tuple(places[each].tolist())) for each in sorted(chosen)]
+        indices = [tuple(places[each].tolist()) for each in chosen]
+        if (worst := self._worst[self.output]) and all(map(operator.lt, worst, wrong.shape)) and wrong[worst]:
+            indices = list(dict.fromkeys([worst, *indices]))[:_TARGETS]  # The verdict names this one.
+        elements = [Element(self.output, each) for each in indices]
         return [Target(each, *(_behind(tape, each) for tape in (self.tape, self.reference))) for each in elements]
 
     def behind_right_outputs(self) -> set[Syntax]:

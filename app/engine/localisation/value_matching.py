@@ -16,6 +16,7 @@ from kernelscope.engine.tracing.tape import Buffer, HostOp
 
 _MATCHING_SHARE = 0.9  # of a value's lanes
 _SAMPLES = 4  # from which a factor is told
+_POWERS, _POWER_MARGIN = (1, -1, 0.5, -0.5, 2), 1e-3  # The margin allows for an epsilon.
 _USUAL_FACTORS = (math.log2(math.e), math.log(2))  # which go with exp2 and log2
 
 
@@ -55,6 +56,7 @@ def mismatches(trace: Trace, suspicion: Suspicion, strength: float) -> None:
         for each in graph
         if each.site and each.computes and not len(each.lanes)
     }
+    incidental = _incidental(trace)
     for target, graph, found in zip(trace.targets, graphs, right, strict=True):
         weight = strength * weights.FIRST_MISMATCH / len(trace.targets)
         for site, (share, reason) in _blamed(trace, target, graph, found, multiples).items():
@@ -62,8 +64,18 @@ def mismatches(trace: Trace, suspicion: Suspicion, strength: float) -> None:
             is_store = isinstance(unit, ast.Expr)  # Its address has no part in the value.
             unit = site if is_store or unit.lineno != site.lineno else unit
             suspicion.blame(
-                f"values {target}", [unit], weight * share, reason, "the value", ends_at=on_tape.__contains__
+                f"values {target}", [unit], weight * share, reason, "the value", incidental, on_tape.__contains__
             )
+
+
+def _incidental(trace: Trace) -> set[Syntax]:
+    """Returns the units that give pointers, tensors and sizes, which go into every value and say little of it."""
+    found = set()
+    for node, kind in trace.probes.kinds.items():
+        is_size = kind.category == "int" and (kind.constant or not trace.sources.owner(node).is_kernel)
+        if is_size or kind.category in ("pointer", "tensor"):
+            found.add(trace.slicer.unit_of(node) if isinstance(getattr(node, "ctx", None), ast.Store) else node)
+    return found
 
 
 def _blamed(
@@ -81,11 +93,7 @@ def _blamed(
         passed[value.key] = earlier
         scaled = next((factors[each] for each in value.operands if each in factors), None)
         multiple = multiples.get(value.site)
-        if (
-            multiple
-            and multiple.steady
-            and not (scaled and math.isclose(multiples[scaled].factor, multiple.factor, rel_tol=1e-6))
-        ):
+        if multiple and multiple.steady and not (scaled and _follows(multiple.factor, multiples[scaled].factor)):
             scaled = value.site
         if scaled and value.key in nearly and value.key not in right:
             factors[value.key] = scaled
@@ -111,6 +119,11 @@ def _blamed(
     if graph and (scaled := factors.get(graph[-1].key)):
         _blame_factor(trace, scaled, multiples[scaled], found)
     return found
+
+
+def _follows(factor: float, earlier: float) -> bool:
+    """Says whether a factor is only an earlier one, carried on through a product, a quotient or a root."""
+    return any(math.isclose(math.log(factor), power * math.log(earlier), rel_tol=_POWER_MARGIN) for power in _POWERS)
 
 
 def _blame_factor(trace: Trace, site: Syntax, multiple: _Multiple, found: dict[Syntax, tuple[float, str]]) -> None:

@@ -3,6 +3,8 @@
 import ast
 import heapq
 import itertools
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from typing import NamedTuple
@@ -23,6 +25,7 @@ _EVERYWHERE = 0.3  # times as likely is the same slip wherever the same text sta
 _EXCHANGED = 0.06  # two neighbours in a tuple
 _AT_ONLY_USE = 0.4
 _MOST_REPEATS = 4
+_TOKEN = r"\w+|\S"
 
 
 class Change(NamedTuple):
@@ -32,8 +35,9 @@ class Change(NamedTuple):
 
     @property
     def added(self) -> str:
-        """Returns the new text without the old, by which the same slip is known at another place."""
-        return self.splices[0].text.replace(self.function.file.between(*self.splices[0][:2]), "", 1)
+        """Returns the tokens that it brings in, by which the same slip is known at another place."""
+        old = re.findall(_TOKEN, self.function.file.between(*self.splices[0][:2]))
+        return " ".join(sorted((Counter(re.findall(_TOKEN, self.splices[0].text)) - Counter(old)).elements()))
 
 
 class Edit(NamedTuple):

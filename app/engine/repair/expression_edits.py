@@ -122,6 +122,9 @@ class Expressions:
             yield 0.03, right.op(operator, left)
         if operator == "//":
             yield 0.2, Phrase(f"{'tl' if self._in_kernel else 'triton'}.cdiv({left}, {right})")
+        if isinstance(node.left, ast.Call) and len(node.left.args) == 1 and not node.left.keywords:
+            inside = self._of(node.left.args[0]).op(operator, right)  # as an epsilon that belongs under a root
+            yield 0.05, self._of(node.left.func).then(f"({inside})")
         # The same operands and operators, done in another order.
         if isinstance(inner := node.left, ast.BinOp):
             a, first, b = self._of(inner.left), OPERATORS[type(inner.op)][0], self._of(inner.right)
@@ -147,6 +150,9 @@ class Expressions:
                     0.04,
                     self._call(arguments=[*arguments[:at], arguments[at + 1], arguments[at], *arguments[at + 2 :]]),
                 )
+        if len(node.args) == 1 and isinstance(inside := node.args[0], ast.BinOp) and not node.keywords:
+            outside = self._of(node.func).then(f"({self._of(inside.left)})")
+            yield 0.03, outside.op(OPERATORS[type(inside.op)][0], self._of(inside.right))
         inner = [getattr(node.func, "value", None), *node.args]  # The call may be one too many.
         for each in (each for each in inner if each in self._kinds and name != "load"):
             if (self._kinds[each].category, self._kinds[each].shape) == (self._kind.category, self._kind.shape):

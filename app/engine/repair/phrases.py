@@ -57,8 +57,11 @@ def phrase_of(function: Function, node: Syntax) -> Phrase:
 
 
 def replacing(function: Function, node: Syntax, phrase: Phrase) -> Splice:
-    start, stop = function.file.span(node)
-    return Splice(start, stop, phrase.at(CONDITIONAL if function.file.is_bracketed(node) else _needed(function, node)))
+    file, (start, stop) = function.file, function.file.span(node)
+    is_operand = isinstance(function.parents[node], ast.BinOp | ast.UnaryOp | ast.Compare)
+    if is_operand and phrase.level == ATOM and file.between(start - 1, start) + file.between(stop, stop + 1) == "()":
+        return Splice(start - 1, stop + 1, phrase.text)  # The brackets are no longer needed.
+    return Splice(start, stop, phrase.at(CONDITIONAL if file.is_bracketed(node) else _needed(function, node)))
 
 
 def _level(node: Syntax) -> int:

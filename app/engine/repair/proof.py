@@ -106,6 +106,8 @@ class Proof:
 
     def _require_finite(self, subject: Subject, replacements: Replacements) -> None:
         """Refutes an edit that brings an overflow in, as one does that drops a softmax's maximum."""
+        if not self._is_right(*self._in_float64(subject, replacements)):
+            raise Refuted("it is wrong on large values")
         rerun = Rerun(subject, subject.baseline, None, Roundings(everything=True))
         try:
             runs = rerun.run({}).values, rerun.run(replacements).values

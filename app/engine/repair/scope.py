@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kernelscope.engine.repair.phrases import Phrase, phrase_of
 from kernelscope.engine.tracing.probes import Kind, Probes
-from kernelscope.engine.tracing.source import Function, Syntax, names_in
+from kernelscope.engine.tracing.source import Function, Splice, Syntax, callee_name, names_in
 
 Choices = list[tuple[float, Phrase]]  # with probabilities that add up to one
 _HINTED = 8.0  # times as likely is a name that nothing reads
@@ -61,6 +61,7 @@ class Scope:
                     function.file.text(node), Term(phrase_of(function, node), self._kinds[node], 1, True)
                 )
         self.expressions = list(elsewhere.values())
+        self.names += self._never_loaded(parameters, usable, hints)
         if not function.is_kernel:
             self.names += [each._replace(varies=False) for each in self.expressions if each.kind.category != "tensor"]
             self.names += [each for each in self._derived() if each.phrase.text not in elsewhere]
@@ -97,6 +98,23 @@ class Scope:
             else:
                 found += [(weight * _DERIVED, form) for form in _forms(each, shape)]
         return normalised(found)
+
+    def _never_loaded(self, parameters: dict[str, Syntax], usable: set[str], hints: Collection[str]) -> list[Term]:
+        """Returns loads through each pointer that nothing reads, written as those of the others are."""
+        file, found = self.function.file, {}
+        pointers = {
+            name for name, each in parameters.items() if each in self._kinds and self._kinds[each].category == "pointer"
+        }
+        for call in (each for each in self.function.parents if isinstance(each, ast.Call) and each in self._kinds):
+            names = [each for each in names_in(call) if each.id in pointers]
+            if (
+                len(names) == 1
+                and self._kinds[call].category == "float"
+                and {each.id for each in names_in(call)} - usable <= {callee_name(call)}
+            ):
+                for other in sorted(pointers.intersection(hints)):
+                    found[file.spliced([Splice(*file.span(names[0]), other)], *file.span(call))] = self._kinds[call]
+        return [Term(Phrase(text), kind, _HINTED, True) for text, kind in found.items()]
 
     def _derived(self) -> Iterator[Term]:
         for name in (each for each in self.names if each.kind.category == "tensor"):

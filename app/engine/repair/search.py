@@ -24,7 +24,9 @@ _RIGHT_SHARE = 0.3  # of the wrong elements that an edit changes, for it to be t
 _CLOSER = 0.3  # of the error, that an edit may leave and still count as progress
 _BEST_PARTIALS = 3  # that are tried with a second edit
 _SECOND_EDITS = 150  # for each of those
-_ALIKE_AMONG = 4000  # edits, in which the same slip is looked for at other places
+_ONE_OUTPUT = 0.3  # of what is left counts, where an edit makes one output right throughout
+_MOST_ALIKE = 24
+_ALIKE_AMONG = 3000  # edits, in which the same slip is looked for at other places
 
 
 class Partial(NamedTuple):
@@ -33,6 +35,7 @@ class Partial(NamedTuple):
     left: float  # the share of the error
     edit: Edit
     wrong: int  # elements that are left
+    mends: str = ""  # the output that it makes right throughout
 
 
 class Search:
@@ -79,20 +82,32 @@ class Search:
             left = self._comparison.distance(outcome.values) / self._distance if self._distance else 0.0
             if not outcome.strays and (left < _CLOSER if self._trace.roundings.by_line else not wrong):
                 return True
-            is_better = wrong < self.wrong * (1 - _RIGHT_SHARE) or 0 < left < _CLOSER
-            if is_better and outcome.strays <= self._trace.tape.strays and self._comparison.is_telling(outcome.values):
-                self.note_partial(Partial(min(left, wrong / max(1, self.wrong)), edit, wrong))
+            self._note_if_partial(edit, outcome, wrong, left)
         return False
 
+    def _note_if_partial(self, edit: Edit, outcome: Outcome, wrong: int, left: float) -> None:
+        comparison, name = self._comparison, self._trace.output
+        if outcome.strays > self._trace.tape.strays or not comparison.is_telling(outcome.values):
+            return
+        if name and wrong < self.wrong and not comparison.wrong_in(outcome.values)[name].any():
+            self.note_partial(
+                Partial(_ONE_OUTPUT * wrong / self.wrong, edit, wrong, name)
+            )  # The rest is another fault.
+        elif wrong < self.wrong * (1 - _RIGHT_SHARE) or 0 < left < _CLOSER:
+            self.note_partial(Partial(min(left, wrong / max(1, self.wrong)), edit, wrong))
+
     def note_partial(self, partial: Partial) -> None:
+        """Ranks an edit and, if it is the best so far, tries it together with others."""
         is_best = not self.partials or partial.left < self.partials[0].left
         self.partials = sorted([*self.partials, partial], key=lambda each: each.left)
-        if is_best and partial.wrong and len(partial.edit.changes) <= 2 and self._combined < _BEST_PARTIALS:
+        if is_best and len(partial.edit.changes) <= 2 and self._combined < _BEST_PARTIALS:
             self._combined += 1
             others = list(itertools.islice(edits_of(self._trace, self._suspicion), _ALIKE_AMONG))
-            alike = [each for each in others if each.changes[0].added == partial.edit.changes[0].added]
-            earlier = [each.edit for each in self.partials[1:]]
-            pairs = (partial.edit.together_with(each) for each in (*earlier, *alike, *others[:_SECOND_EDITS]))
+            added = partial.edit.changes[0].added
+            seconds = [each for each in others if added and each.changes[0].added == added][:_MOST_ALIKE]
+            if partial.wrong:  # Beside one that leaves nothing wrong here, any harmless edit would seem right.
+                seconds = [*(each.edit for each in self.partials[1:]), *seconds, *others[:_SECOND_EDITS]]
+            pairs = (partial.edit.together_with(each) for each in seconds)
             self._seconds.extendleft(reversed([each for each in pairs if each]))
 
     def _improves(self, rerun: Rerun, target: Target, replacements: Replacements) -> bool:

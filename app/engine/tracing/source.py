@@ -49,7 +49,7 @@ class SourceFile:
         )
 
     def between(self, start: int, stop: int) -> str:
-        return self._data[start:stop].decode()
+        return self._data[start:stop].decode(errors="ignore")
 
     def spliced(self, splices: Iterable[Splice], start: int = 0, stop: int | None = None) -> str:
         parts = []

@@ -93,7 +93,8 @@ class HostOp:
 
         named = {name: argument(each) for name, each in self.arguments.items()}
         if decomposition:
-            result = decomposition(*(named.pop(name) for name in list(named)[: self.positional]), **named)
+            positional = [named.pop(name) for name in list(named)[: self.positional]]
+            result = decomposition(*positional, **named)
         else:
             result = in_float64(self.op, named, self.positional)
         return [each for each in (result if isinstance(result, tuple | list) else [result]) if torch.is_tensor(each)]

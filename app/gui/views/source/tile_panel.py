@@ -16,7 +16,7 @@ from kernelscope.reporting.colours import ColourScale, Theme
 from kernelscope.schema.formatting import number
 from kernelscope.schema.program_values import Variable
 
-_HINT = "Point at a lane to read it. Blue is negative, brown positive, green infinite and pink NaN."
+_HINT = "Blue is negative, brown positive, green infinite, pink NaN. Point to read."
 
 
 class TilePanel(QWidget):
@@ -34,6 +34,7 @@ class TilePanel(QWidget):
         self.canvas = pg.GraphicsLayoutWidget()
         self.canvas.setAccessibleName("The variable's tile, in its dtype, in float64, and their difference")
         self.canvas.setMinimumHeight(7 * self.fontMetrics().height())
+        self.canvas.ci.setContentsMargins(2, 0, 8, 0)
         self.plots, self.images = list[pg.PlotItem](), list[pg.ImageItem]()
         for place in range(3):
             plot = self.canvas.addPlot(0, place, axisItems={side: IndexAxis(side) for side in ("left", "bottom")})
@@ -47,7 +48,10 @@ class TilePanel(QWidget):
             self.plots.append(plot)
             self.images.append(image)
         self.canvas.scene().sigMouseMoved.connect(self._point_at)
-        self.setLayout(column(row(self.heading, close, grow=self.heading), self.canvas, self.readout, grow=self.canvas))
+        top = row(self.heading, self.readout, close)
+        top.setStretch(0, 1)
+        top.setStretch(1, 1)
+        self.setLayout(column(top, self.canvas, grow=self.canvas))
 
     def set_theme(self, theme: Theme) -> None:
         self._theme = theme
@@ -89,6 +93,8 @@ class TilePanel(QWidget):
             plot.setTitle(
                 escape(f"{titles[place]}: {size}"), color=self._theme.text, size=f"{self.font().pointSize()}pt"
             )
+            plot.titleLabel.setMaximumHeight(self.fontMetrics().height())  # It would take twice that.
+            plot.layout.setRowFixedHeight(0, self.fontMetrics().height() + 6)
             plot.setLimits(xMin=-0.5, xMax=columns - 0.5, yMin=-0.5, yMax=rows - 0.5)
             if not earlier or earlier.shape != variable.shape:
                 plot.setRange(QRectF(-0.5, -0.5, columns, rows), padding=0)
@@ -96,7 +102,7 @@ class TilePanel(QWidget):
     def read(self, row: int, column: int) -> None:
         if self.variable and self._tiles and 0 <= row < len(self._tiles[0]) and 0 <= column < self._tiles[0].shape[1]:
             index = np.unravel_index(row * self._tiles[0].shape[1] + column, self.variable.shape or (1,))
-            values = (f"{each[row, column]:.9g}" for each in self._tiles)
+            values = (f"{each[row, column]:.8g}" for each in self._tiles)
             texts = (f"{name}{each}" for name, each in zip(("", "in float64 ", "difference "), values, strict=False))
             self.readout.setText(f"{self.variable.name}[{', '.join(map(str, index))}] = {'; '.join(texts)}")
 

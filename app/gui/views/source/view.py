@@ -148,7 +148,7 @@ class SourceView(View):
 
     def _show_reason(self) -> None:
         self.reason.setText(self.code.marks.tooltip_at(self.code.line))
-        self.reason.setVisible(bool(self.code.marks.suspects or self.code.marks.shares))
+        self.reason.setVisible(bool(self.code.marks.suspects or self.code.marks.shares) and self.tile.isHidden())
 
     def _choose_word(self, line: int, word: str) -> None:
         """Shows a variable as it was last set on this line or above it."""
@@ -163,9 +163,10 @@ class SourceView(View):
         self.code.values.update()
         if variable and values:
             self.tile.show_variable(variable, values.steps[variable.step])
-        if self.tile.isVisible() != bool(variable):
+        if self.tile.isHidden() == bool(variable):
             self.tile.setVisible(bool(variable))
-            self._splitter.setSizes([1000, 1000])
+            self._splitter.setSizes([1000, 1100])
+            self._show_reason()
             self.code.ensureCursorVisible()
 
     def _show_origin(self, name: str, sentence: str, origin: Origin | None) -> None:

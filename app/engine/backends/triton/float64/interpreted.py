@@ -11,6 +11,7 @@ from kernelscope.engine.backends.triton.float64.widening import Widening, as_flo
 
 
 def widen(hooks: Widening) -> None:
+    hooks.semantic_of = lambda _: interpreter.interpreter_semantic
     hooks.install(interpreter.InterpreterBuilder)
     hooks.hook(interpreter, "_implicit_cvt", _argument)
     hooks.hook(interpreter.ReduceScanOpInterface, "apply", partial(_fold, hooks))

@@ -48,6 +48,7 @@ class Widening(Hooks):
         self._roundings, self._lines, self._current_line = roundings, lines, current_line
         self._thread: int | None = threading.get_ident()
         self._reads_bits = False
+        self.semantic_of: Callable[[Any], Any] = TritonSemantic  # for a builder
         self._unrounded: tuple[Any, Any] | None = None  # an exponential that has no dtype yet, and its builder
 
     def reset(self, roundings: Roundings, lines: dict[Line, str], reads_bits: bool) -> None:
@@ -184,7 +185,7 @@ class Widening(Hooks):
     def _new_value(self, real: Any, value: Any, handle: Any, type: Any) -> None:
         real(value, handle, type)
         if self._unrounded and self._unrounded[0] is handle:
-            semantic, self._unrounded = TritonSemantic(self._unrounded[1]), None
+            semantic, self._unrounded = self.semantic_of(self._unrounded[1]), None
             value.handle = self.rounded_if_chosen(semantic, value).handle
 
 
