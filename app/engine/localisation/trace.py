@@ -20,7 +20,7 @@ from kernelscope.engine.tracing.source import Sources, Syntax
 from kernelscope.engine.tracing.subject import Subject
 from kernelscope.engine.tracing.tape import Buffer, LaunchStep, Tape
 
-_TARGETS = 3
+_TARGETS, _DRAWN = 3, 24
 _LONGEST_LABEL = 48  # characters
 
 
@@ -58,10 +58,13 @@ class Trace:
         wrong = self.comparison.wrong[self.output]
         least = np.inf if np.isinf(errors).any() else np.median(np.minimum(errors[wrong], 1))
         places = np.argwhere(wrong & (errors >= least))
-        chosen = np.random.default_rng(0).permutation(len(places))[:_TARGETS]
+        chosen = np.random.default_rng(0).permutation(len(places))[:_DRAWN]
         indices = [tuple(places[each].tolist()) for each in chosen]
         if (worst := self._worst[self.output]) and all(map(operator.lt, worst, wrong.shape)) and wrong[worst]:
-            indices = list(dict.fromkeys([worst, *indices]))[:_TARGETS]  # The verdict names this one.
+            indices = list(dict.fromkeys([worst, *indices]))  # The verdict names this one.
+        # Elements of one row share most of what they come from, and so tell less than those of several.
+        rows = [each[:-1] for each in indices]
+        indices = sorted(indices, key=lambda each: indices[rows.index(each[:-1])] != each)[:_TARGETS]
         elements = [Element(self.output, each) for each in indices]
         return [Target(each, *(_behind(tape, each) for tape in (self.tape, self.reference))) for each in elements]
 

@@ -1,6 +1,7 @@
 """What one expression could have been meant to be. Each alternative comes with how often such a slip is the fault."""
 
 import ast
+import itertools
 from collections.abc import Iterator
 
 from kernelscope.engine.localisation.slicing import mask_of
@@ -62,14 +63,19 @@ class Expressions:
 
     def alternatives(self) -> Alternatives:
         node, category = self._node, self._kind.category
+        if self._is_in_switch():
+            bounds = isinstance(node, ast.Compare) and OPERATORS.get(type(node.ops[0]), ("",))[0].rstrip("=") in (
+                "<",
+                ">",
+            )
+            yield from itertools.islice(self._operators(), 1) if bounds else ()
+            return
         if isinstance(node, ast.Constant):
             yield from self._constants()
         elif isinstance(node, ast.BinOp | ast.Compare):
             yield from self._operators()
         elif isinstance(node, ast.UnaryOp):
             yield 0.05, self._of(node.operand)
-        elif isinstance(node, ast.IfExp):
-            yield from ((0.05, self._of(each)) for each in (node.body, node.orelse))
         elif isinstance(node, ast.Call):
             yield from self._calls()
         elif isinstance(node, ast.Subscript) and isinstance(node.slice, ast.Tuple) and len(node.slice.elts) == 2:
@@ -284,6 +290,12 @@ class Expressions:
 
     def _sizes(self) -> Choices:
         return normalised(self._scope.choices("int", (), lambda each: not each.varies and each.kind.values != {1}))
+
+    def _is_in_switch(self) -> bool:
+        """Says whether the node chooses a path for a whole launch. The other path would only go round the fault."""
+        chain = [self._node, *self._function.ancestors(self._node)]
+        tests = [child for child, parent in itertools.pairwise(chain) if child is getattr(parent, "test", None)]
+        return any(not self._in_kernel or self._kinds.get(each, self._kind).constant for each in tests)
 
     def _is_operand_of(self, *operators: type) -> bool:
         return isinstance(self._parent, ast.BinOp) and isinstance(self._parent.op, operators)

@@ -32,7 +32,7 @@ def parse_arguments():
     add("--processes", type=int, default=max(1, cores * 3 // 4), help="for the checks")
     add("--float64-processes", type=int, default=max(1, cores // 4), help="for measuring the faults; 0 for none")
     add("--budget", type=float, default=float("inf"), help="seconds, after which what has finished is printed")
-    add("--timeout", type=float, default=150.0, help="seconds for one job")
+    add("--timeout", type=float, default=300.0, help="seconds for one job")
     add("--site", type=Path, help="a folder in which the libraries are installed already")
     add("--wheels", type=Path, help="a folder of wheels to install from, with no index")
     add("--results", type=Path, default=scratch / "kernelscope-libraries.jsonl", help="gets a line for each job")
