@@ -16,6 +16,7 @@ from kernelscope.schema.case import Case
 from kernelscope.schema.rules import Tolerance
 
 ONE_WRONG = Path(__file__).resolve().parents[1] / "tests/files/one_wrong.py"
+EXAMPLE = Path(__file__).resolve().parents[1] / "examples/grouped_matmul.py"
 
 
 async def take_screenshots(window: MainWindow, folder: Path) -> None:
@@ -51,11 +52,13 @@ async def take_screenshots(window: MainWindow, folder: Path) -> None:
     window.presentation.set_enabled(True)
     await save("compare")
     window.presentation.set_enabled(False)
-    await run(Case("peeking_attention"), results.findings)
-    await save("findings")
-    await run(Case("racing_splits"), results.source)
-    await save("source")
     results.heatmap.controls.tiles.click()
+    await run(Case(str(EXAMPLE)), results.findings)
+    await save("fix")
+    results.verdict.show_line.click()
+    await save("source")
+    results.source.code.word_chosen.emit(session.localisation.suspects[0].location.line + 1, "scales")
+    await save("tile")
     await run(Case("ttt_infer_step", "published-bf16" if gpu() else "small"), results.views["Metrics"])
     await save("metrics")
     await run(Case("tanh_gelu", dtype="fp16"), results.tolerance)

@@ -110,13 +110,18 @@ def run():
 
 @pytest.fixture(scope="session")
 def checked():
-    """A case's report and run, from this process. Experiments are run for up to `explain` seconds."""
+    """A case's report and run, from this process. Experiments take up to `explain` seconds.
 
-    def checked(target, explain=0, depth="full", **case):
+    They look `inside` the kernels only if asked to, since a search that finds no fix takes all the time that it has.
+    """
+
+    def checked(target, explain=0, depth="full", inside=False, **case):
         with checking.engine_scope(case := Case(target, **case)):
             report, execution = checking.check(checking.prepare(case, Monitor(), depth), Monitor())
             due = report.awaiting_experiments() if explain else ()
-            diagnoses = {name: run_experiments(execution, name, report.diagnoses[name], explain) for name in due}
+            diagnoses = {
+                name: run_experiments(execution, name, report.diagnoses[name], explain, (), inside) for name in due
+            }
             return report.with_diagnoses(diagnoses), execution.run
 
     return checked
@@ -187,6 +192,21 @@ def source(tmp_path, monkeypatch):
         return str(path)
 
     return source
+
+
+@pytest.fixture
+def planted(source):
+    """A copy of a right layer norm with each old text changed to the new one after it, and the first one's line."""
+
+    def planted(*texts):
+        text = (FILES / "row_norm.py").read_text()
+        line = text[: text.index(texts[0])].count("\n") + 1
+        for old, new in zip(texts[::2], texts[1::2], strict=True):
+            assert text.count(old) == 1
+            text = text.replace(old, new)
+        return source(text, head=""), line
+
+    return planted
 
 
 @pytest.fixture

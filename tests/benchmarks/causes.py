@@ -34,7 +34,9 @@ def findings_of(case):
     with checking.engine_scope(case):
         report, execution = checking.check(checking.prepare(case, Monitor()), Monitor())
         due = report.awaiting_experiments()
-        diagnoses = {name: run_experiments(execution, name, report.diagnoses[name], DEFAULT_BUDGET) for name in due}
+        diagnoses = {
+            name: run_experiments(execution, name, report.diagnoses[name], DEFAULT_BUDGET, (), False) for name in due
+        }
     return report.with_diagnoses(diagnoses), report.findings(report.judgements[0])
 
 

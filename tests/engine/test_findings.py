@@ -227,3 +227,43 @@ def test_offsets_that_overflow_an_int32(findings, explained, file):
     (finding,) = findings(explained(file("int32_offsets.py")))
     assert (finding.cause, finding.confirmed, finding.where) == ("overflow", True, "from rows 32,768 on")
     assert "2^31" in finding.summary
+
+
+def with_own_mask(x):
+    return x * (torch.rand(x.shape, generator=torch.Generator().manual_seed(1)) > 0.1) / 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("reference", "candidate", "inputs"),
+    [
+        (lambda x: (x - 2).relu(), torch.zeros_like, [X]),
+        (lambda x: x.softmax(1), lambda x: (p := x.softmax(1)) * (p > 1e-5), [8 * X]),
+        (F.mse_loss, lambda a, b: (a + b).square().mean(), [randn(512, 512), randn(512, 512, seed=1)]),
+        (F.mse_loss, lambda a, b: a.new_tensor(2.0), [randn(512, 512), randn(512, 512, seed=1)]),
+        (lambda x: F.dropout(x, 0.1), with_own_mask, [X]),
+        (lambda x: x.cumsum(0), lambda x: x[:1].expand_as(x).clone(), [X[:4]]),
+    ],
+    ids=["zeros", "a threshold", "a wrong sign", "a constant", "another mask", "a state that never moves"],
+)
+def test_a_match_that_zeros_or_one_element_can_satisfy_confirms_nothing(reference, candidate, inputs):
+    findings = kernelscope.check(reference, candidate, *inputs).to_dict()["findings"]
+    confirmed = [each["cause"] for each in findings if each["confirmed"]]
+    assert findings and not {"shift", "overflow", "mask", "state"}.intersection(confirmed), findings
+    assert "precision" not in [each["cause"] for each in findings]
+
+
+@pytest.mark.slow
+def test_a_workspace_that_is_never_cleared_is_no_race_on_a_cpu():
+    total = torch.zeros_like(X)
+    assert first(kernelscope.check(torch.exp, lambda x: total.add_(x.exp()).clone(), X)) == ("state", True)
+
+
+@pytest.mark.slow
+def test_tf32_is_not_mentioned_where_the_logic_differs(source, explained, findings):
+    path = source(
+        MATMUL.replace(', input_precision="ieee"', "").replace("tl.load(b + n)", "tl.load(b + n // 2)"), head=""
+    )
+    report = explained(path)
+    assert report.run.implementations["ModelNew"].tf32
+    assert not any(each.cause == "precision" or "TF32" in each.summary for each in findings(report))

@@ -26,6 +26,7 @@ class ReferenceValues:
 
     def __init__(self, behind: Slice, inner: dict[HostOp, list[Array]]) -> None:
         """`inner` keeps the values inside composite ops, which are the same for every element."""
+        self.composite: set[Syntax] = set()  # the expressions whose inner values are among these
         parts: list[tuple[Array, Syntax | None]] = [(each.initial[a != 0], None) for each, a in behind.initial.items()]
         parts += [(each.node.value[each.adjoint != 0], each.node.site) for each in behind.nodes]
         for op, written in behind.ops:
@@ -33,6 +34,7 @@ class ReferenceValues:
             if any(each in op.name for each in _COMPOSITE) and (op in inner or len(inner) < _MOST_DECOMPOSED):
                 inner[op] = inner[op] if op in inner else _inside(op)
                 parts += [(each, op.site) for each in _near(op, written, inner[op])]
+                self.composite.add(op.site)
         parts = [(informative(values)[:_MOST_VALUES], site) for values, site in parts]
         values = np.concatenate([np.zeros(0), *(each for each, _ in parts)])
         owners = np.repeat(np.arange(len(parts)), [len(each) for each, _ in parts])

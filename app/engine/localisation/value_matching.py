@@ -34,6 +34,7 @@ class _Multiple(NamedTuple):
     factor: float
     of: Syntax | None  # in the reference
     steady: bool  # The factor is the same for every element.
+    is_inner: bool  # The value may be one within that expression, as the variance is of a layer norm.
 
 
 def mismatches(trace: Trace, suspicion: Suspicion, strength: float) -> None:
@@ -128,7 +129,8 @@ def _follows(factor: float, earlier: float) -> bool:
 
 def _blame_factor(trace: Trace, site: Syntax, multiple: _Multiple, found: dict[Syntax, tuple[float, str]]) -> None:
     theirs = f"`{label(trace.subject.reference_sources, multiple.of)}`" if multiple.of else "input"
-    reason = f"{trace.label(site)} is the reference's {theirs} times {multiple.factor:.6g}, and all before it is right."
+    theirs = f"a value in the reference's {theirs}" if multiple.is_inner else f"the reference's {theirs}"
+    reason = f"{trace.label(site)} is {theirs} times {multiple.factor:.6g}, and all before it is right."
     is_usual = any(math.isclose(multiple.factor, each, rel_tol=1e-5) for each in _USUAL_FACTORS)
     found[site] = weights.ALTERNATIVE if is_usual or not multiple.of else 1 / weights.EACH_LATER_MISMATCH, reason
 
@@ -192,7 +194,8 @@ def _multiple(values: list[_Value | None], known: list[ReferenceValues]) -> _Mul
         if len(factors):
             factor = float(factors[np.abs(np.log(factors)).argmin()])
             if not math.isclose(factor, 1, rel_tol=4 * weights.MATCH):
-                return _Multiple(factor, known[0].site_of(chosen[0][0] / factor), steady)
+                site = known[0].site_of(chosen[0][0] / factor)
+                return _Multiple(factor, site, steady, site in known[0].composite)
     return None
 
 

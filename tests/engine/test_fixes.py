@@ -1,0 +1,125 @@
+"""A fix is offered only if it is proven, and trying edits does no harm."""
+
+import ast
+import itertools
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kernelscope.engine import checking
+from kernelscope.engine.backends import virtual_memory
+from kernelscope.engine.common.progress import Monitor
+from kernelscope.engine.loading import user_files
+from kernelscope.engine.localisation.failing_case import traced
+from kernelscope.engine.localisation.suspects import weigh
+from kernelscope.engine.repair.edits import Change, Edit, edits_of
+from kernelscope.engine.repair.proof import Proof, Refuted
+from kernelscope.engine.tracing.rerun import Rerun
+from kernelscope.engine.tracing.source import Splice
+from kernelscope.schema.case import Case
+from kernelscope.storage.patching import apply_fix
+
+
+@contextmanager
+def trace_of(path, **options):
+    user_files.forget()
+    with checking.engine_scope(case := Case(path, **options)):
+        report, execution = checking.check(checking.prepare(case, Monitor()), Monitor())
+        yield traced(execution, report.run.candidates[0])[0]
+
+
+def edit(trace, old, new):
+    function = next(each for each in trace.sources if old in each.file.text(each.tree))
+    start = function.file.span(function.tree)[0] + function.file.text(function.tree).index(old)
+    return Edit((Change(function, function.tree, (Splice(start, start + len(old), new),)),)).replacements()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("(0) * stride + at, at", "(0) * width + at, at"),
+        ("step = x.stride(0)", "step = x.shape[1]"),
+        ("zeros_like(gain", "empty_like(gain"),
+        ("tl.sum(x) / width", "(tl.sum(x) / width).to(tl.bfloat16)"),
+    ],
+    ids=["a name in a device function", "a host's argument", "an allocation in the backward pass", "a cast"],
+)
+def test_a_proven_fix_makes_the_file_pass_at_sizes_that_it_has_not_seen(planted, check, old, new):
+    path, line = planted(old, new)
+    before, report = Path(path).read_bytes(), check(path, explain=100, inside=True, backward=True)
+    found = report.localisation(report.judgements[0])
+    assert Path(path).read_bytes() == before
+    assert "fresh inputs, in fp32" in found.fix.proven[0] and found.fix.proven[1].startswith("the whole check at ")
+    assert found.suspects[0].location.line == found.fix.hunks[0].line and line in [
+        e.location.line for e in found.suspects
+    ]
+    apply_fix(found.fix, Path(path))
+    user_files.forget()
+    assert check(path, backward=True, seed=7, sizes={"ROWS": 5, "WIDTH": 71}).verdict == "pass"
+
+
+@pytest.mark.slow
+def test_an_edit_that_is_right_by_coincidence_is_refuted(planted):
+    path, _ = planted("centred) / width", "centred) / (width - 1)")
+    with trace_of(path) as trace:
+        proof = Proof(trace)
+        with pytest.raises(Refuted, match="it is wrong at WIDTH=80"):
+            proof.prove(edit(trace, "(width - 1)", "40"))
+        with pytest.raises(Refuted, match="it is wrong at WIDTH=80"):
+            proof.prove(edit(trace, "(width - 1)", "(BLOCK - 24)"))
+
+
+@pytest.mark.slow
+def test_an_edit_that_drops_a_softmaxs_maximum_is_refuted():
+    with trace_of("unscaled_total") as trace, pytest.raises(Refuted, match="on large values"):
+        Proof(trace).prove(edit(trace, "tl.maximum(largest, tl.max(x))", "0.0"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("y_ptr + tl.program_id(0) * width", "y_ptr + tl.program_id(0) * width * 99999"),
+        ("forward_kernel[(rows,)]", "forward_kernel[(rows * 10**6,)]"),
+        ("new_empty(rows, width)", "new_empty(rows * 10**5, width * 10**5)"),
+        ("    gain = tl", "    while at == at:\n        at += 0\n    gain = tl"),
+    ],
+    ids=["a stray store", "a vast grid", "a vast tensor", "an endless loop"],
+)
+def test_an_edit_that_goes_astray_is_abandoned(planted, old, new):
+    with trace_of(planted("centred) / width", "centred) / 41")[0]) as trace:
+        rerun = Rerun(trace.subject, trace.tape, None)
+        with pytest.raises(virtual_memory.Abandoned):
+            rerun.run(edit(trace, old, new))
+        assert np.array_equal(rerun.run({}).values["out"], trace.tape.values()["out"])
+
+
+@pytest.mark.slow
+def test_every_edit_parses_and_sets_nothing_that_outlives_the_call(planted):
+    path, _ = planted("step = x.stride(0)", "step = x.shape[1]")
+
+    def attributes_set(tree):
+        return [each.attr for each in ast.walk(tree) if isinstance(each, ast.Attribute) and type(each.ctx) is ast.Store]
+
+    with trace_of(path, backward=True) as trace:
+        edits = list(itertools.islice(edits_of(trace, weigh(trace, ())), 0, 6000, 7))
+        trees = [each.tree for one in edits for each in one.replacements().values()]
+    assert len(edits) > 300 and not any(map(attributes_set, trees))
+
+
+@given(st.lists(st.integers(-(2**34), 2**34) | st.integers(-3, 12), min_size=1, max_size=8))
+def test_no_address_reaches_outside_its_own_array(offsets):
+    arrays = [np.zeros(8), np.ones(8), np.zeros(8)]
+    memory, dtype = virtual_memory.VirtualMemory(arrays), np.dtype(np.float64)
+    addresses = np.array([virtual_memory.address(1, 8 * each) for each in offsets], np.uint64)
+    access = memory.resolve(addresses, np.ones(len(offsets), bool), dtype)
+    inside = [0 <= each < 8 for each in offsets]
+    assert access.active.tolist() == inside and memory.strays == (not all(inside))
+    assert (memory.load(access, None, dtype) == 1).tolist() == inside
+    memory.writable(access.slot, dtype)[access.index[access.active]] = 5
+    assert [each.sum() for each in arrays] == [0, 8, 0]
