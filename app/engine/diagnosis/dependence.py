@@ -118,7 +118,7 @@ class _DependenceProbe:
         edges = sorted({start, stop - 1} if start < stop else ())
         missed = [at for at in edges if not self._candidate_moves((at, at + 1))]
         if extra and start == stop:
-            return Finding("mask", f"{element} depends on {self._name}, and the reference's does not.", True)
+            return Finding("mask", f"{element} depends on {self._name}, and the reference's does not.")
         theirs = f"only {span_text(start, stop)}"
         along = f"of {self._name} along its axis {self._axis}"
         if extra and not missed and self._sees_all_of((start, stop)):
@@ -127,7 +127,10 @@ class _DependenceProbe:
             further = rest[0] < rest[1] and self._candidate_moves(rest)
             seen = f"positions {'after' if late else 'before'} {stop - 1 if late else start:,}"
             seen = seen if further else f"position {nearest:,}"
-            return Finding("mask", f"{element} depends on {seen} {along}, where the reference sees {theirs}.", True)
+            # A wrong index or a wrong reduction reaches beyond a single position as well as a wrong mask does.
+            is_mask_edge = stop - start > 1 or (start == 0 and not further)
+            summary = f"{element} depends on {seen} {along}, where the reference sees {theirs}."
+            return Finding("mask", summary, is_mask_edge)
         if extra or len(missed) != 1 or len(edges) != 2:
             return None
         # Only an off-by-one counts. A longer stretch may as well be a lost carry, or a loop that ends early.

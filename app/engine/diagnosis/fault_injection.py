@@ -240,4 +240,5 @@ def _best_factor(context: ExperimentContext, sample: MismatchSample, name: str, 
         if not math.isfinite(step) or (closer := residual(log + step)).norm() > thresholds.FIT_STALLED * left.norm():
             break
         log, left = log + step, closer
-    return math.exp(log) if left.norm() < thresholds.FIT_RESIDUAL * first else None
+    is_factor = math.exp(log) >= thresholds.SMALLEST_FACTOR
+    return math.exp(log) if is_factor and left.norm() < thresholds.FIT_RESIDUAL * first else None

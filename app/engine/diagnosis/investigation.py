@@ -69,6 +69,9 @@ class Investigation:
         """Replaces the guesses by the confirmed finding, if there is one, since they are its symptoms."""
         if finding is None:
             return _NOTHING
+        if not finding.confirmed:
+            self.suspected = [finding, *(each for each in self.suspected if each.cause != OTHER)]
+            return f"suggests {finding.cause}"
         self.suspected, self.proven = [finding], True
         return f"confirms {finding.cause}"
 

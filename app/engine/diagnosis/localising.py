@@ -20,6 +20,7 @@ _MOST_SUSPECTS = 5
 _LEAST_SHARE = 0.12  # of the first suspect's weight, for another to be listed
 _BEST_PARTIALS = 2
 _MOST_LEFT = 0.55  # of the error, by an edit that is to count against its line
+_WELL_RANKED = 4
 _FEW_NAMES = 3  # in an edited expression, for their definitions to be suspects too
 _LONGEST_QUOTE = 60  # characters
 
@@ -74,7 +75,7 @@ class Localiser:
         if not self._search:
             return Localisation(note=self._note)
         reasons: dict[Line, str] = {}
-        partials = [each.edit for each in self._search.partials[:_BEST_PARTIALS] if each.left <= _MOST_LEFT]
+        partials = [each.edit for each in self._search.partials[:_BEST_PARTIALS] if self._counts(each)]
         edits = [self._fix[0]] if self._fix else [*filter(None, [self._unproven]), *partials]
         for edit in edits:
             for change in edit.changes:
@@ -90,6 +91,12 @@ class Localiser:
         files = {each.location.file for each in suspects} - self._execution.run.info.sources.keys()
         sources = {file: text for file, text in self._trace.sources.texts().items() if file in files}
         return Localisation(suspects, self._note, fix, self._search.tried, self.can_search, sources)
+
+    def _counts(self, partial: Partial) -> bool:
+        """An edit that is right at one size only may be so by coincidence, and needs other evidence too."""
+        lines = {self._trace.sources.line_of(each.node) for each in partial.edit.changes}
+        is_backed = partial.edit not in self._refuted or not lines.isdisjoint(list(self._ranked)[:_WELL_RANKED])
+        return partial.left <= _MOST_LEFT and is_backed
 
     def _effect(self, edit: Edit) -> str:
         assert self._search

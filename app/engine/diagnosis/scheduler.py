@@ -4,6 +4,7 @@ The verdict is settled before this begins. Whatever goes wrong here is ours, and
 """
 
 import logging
+import re
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -23,11 +24,14 @@ from kernelscope.engine.diagnosis.ranking import ranked
 from kernelscope.engine.pipeline import Execution
 from kernelscope.engine.verdict.judge import judge_candidate
 from kernelscope.schema.errors import STOPPED, RunError
-from kernelscope.schema.findings import OUT_OF_TIME, Diagnosis, Experiment, Finding, Localisation
+from kernelscope.schema.findings import OUT_OF_TIME, Diagnosis, Experiment, Finding, Localisation, Suspect
 from kernelscope.schema.progress import Progress
 
 _SUSPECTS, _FIX = "Suspect lines", "A search for a fix"
 _FIRST_SHARE = 0.6  # of the time, after which the search for a fix waits for the other experiments
+_SELECTS = re.compile(
+    r"(?<![<>])[<>](?![<>])|//|mask|\b(where|range|cdiv|min|minimum)\("
+)  # what bounds a loop or a tile
 _log = logging.getLogger(__name__)
 
 
@@ -118,6 +122,8 @@ class _Scheduler:
             return Diagnosis((), tuple(self._done), "It passed when it was run again.")
         found = found or ([evidence.unknown(first.sample)] if first.sample else [])
         localisation = self._localiser.result() if self._localiser else Localisation()
+        if localisation.suspects:
+            found = [_held_against(localisation.suspects[0], each, self._known) for each in found]
         findings = ranked(first.run, first.judgement, first.sample, found)
         if findings and localisation.suspects and not findings[0].location:
             findings = (replace(findings[0], location=localisation.suspects[0].location), *findings[1:])
@@ -147,6 +153,14 @@ class _Scheduler:
             outcome = _ours(error)
         if outcome:
             self._done.append(Experiment(title, outcome))
+
+
+def _held_against(suspect: Suspect, finding: Finding, known: Investigation) -> Finding:
+    """A result that a wrong mask or a lost tail would give has other causes too, which only the code tells apart."""
+    if finding.source != "diagnosis" or finding.cause not in ("mask", "tail"):
+        return finding
+    agrees = _SELECTS.search(suspect.location.code) or known.observes("unwritten", "out-of-bounds")
+    return finding if agrees else replace(finding, confirmed=False)
 
 
 def _observed(findings: Iterable[Finding]) -> list[Finding]:

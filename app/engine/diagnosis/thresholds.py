@@ -161,6 +161,8 @@ FIT_STEPS, FIT_LONGEST_STEP = 10, 1
 FIT_DIFFERENCE = 1 / 32
 # The fit has stalled if a step leaves more than the first share of the error. It must end under the second.
 FIT_STALLED, FIT_RESIDUAL = 0.97, 0.3
+# A smaller factor cannot be told from zero, which an input that is misread or left out fits too.
+SMALLEST_FACTOR = 1 / 512
 
 # dependence.py
 

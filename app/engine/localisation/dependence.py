@@ -9,6 +9,7 @@ import numpy as np
 from kernelscope.engine.backends.program_tape import Node
 from kernelscope.engine.backends.virtual_memory import Array
 from kernelscope.engine.localisation import weights
+from kernelscope.engine.localisation.derivatives import own_branch
 from kernelscope.engine.localisation.memory_faults import is_masked_out
 from kernelscope.engine.localisation.slicing import address_of, grid_of, mask_of
 from kernelscope.engine.localisation.suspicion import Suspicion
@@ -26,6 +27,10 @@ class Difference(NamedTuple):
     is_loaded: bool = False  # All that is missing is loaded, so that no address is to blame.
 
     @property
+    def is_ignored(self) -> bool:
+        return bool(len(self.missing) and not (self.shared or len(self.extra)))
+
+    @property
     def weight(self) -> float:
         if not (len(self.extra) and len(self.missing)):
             return weights.ONE_SIDED if len(self.extra) or len(self.missing) else 0.0
@@ -34,17 +39,23 @@ class Difference(NamedTuple):
         return float(weights.MISREAD * share * (weights.CONSEQUENCE if self.is_loaded else 1))
 
 
-def wrong_reads(trace: Trace, target: Target, suspicion: Suspicion) -> float:
-    """Blames the loads, masks and bounds that differ from the reference's. Returns the greatest weight."""
-    differences = _differences(trace, target) if target.own.exact and target.theirs.exact else []
-    loads = {each.buffer: _loads(target, each.buffer) for each in differences}
+def wrong_reads(trace: Trace, target: Target, suspicion: Suspicion, strength: float) -> float:
+    """Blames the loads, masks and bounds that differ from the reference's. Returns the weight of a misread."""
+    differences = [_difference(*each) for each in trace.derivatives(target)]
+    loads = {each.buffer: target.loads_of(each.buffer) for each in differences}
     differences = [each._replace(is_loaded=_is_loaded(each, loads[each.buffer])) for each in differences]
     right = {used.node.site for each in differences if not each.weight and each.shared for used in loads[each.buffer]}
     right -= {used.node.site for each in differences if each.weight for used in loads[each.buffer]}
     clean = trace.slicer.slice(part for site in right for part in (*address_of(site), mask_of(site)))
-    for difference in (each for each in differences if each.weight):
-        _Blamer(trace, target, suspicion, difference, loads[difference.buffer], set(clean)).blame()
-    return max((each.weight for each in differences), default=0.0)
+    differing = [each for each in differences if each.weight]
+    # An input that is ignored altogether changes the weights of others, down to nothing where a softmax saturates.
+    ignores = any(each.is_ignored for each in differing)
+    for each in differing:
+        share = weights.CONSEQUENCE if ignores and each.is_loaded and not each.is_ignored else 1
+        weight = strength * each.weight * share / len(trace.targets) / len(differing) ** weights.OVER_INPUTS
+        _Blamer(trace, target, suspicion, each, loads[each.buffer], set(clean), weight).blame()
+    misread = (each for each in differing if each.shared or (len(each.extra) and len(each.missing)))
+    return max((each.weight for each in misread), default=0.0)
 
 
 def unused_names(trace: Trace, suspicion: Suspicion) -> None:
@@ -67,6 +78,7 @@ class _Blamer(NamedTuple):
     difference: Difference
     loads: list[Used]
     clean: set[Syntax]
+    weight: float
 
     def blame(self) -> None:
         trace, (buffer, extra, missing, shared, _) = self.trace, self.difference
@@ -91,10 +103,11 @@ class _Blamer(NamedTuple):
             self._add(conditions, 1, reason, "the condition")
             self._add(masks, weights.ALTERNATIVE if conditions else 1, reason, "the mask")
             self._add(bounds, weights.ALTERNATIVE, reason, "the bounds")
-            self._add(sites, weights.ALTERNATIVE, reason, "")
+            self._add(sites, weights.LONG_SHOT, reason, "")
+            self._add(self._whole_reductions(), 1, reason, "")
             self._add(addresses + on_host, weights.LONG_SHOT, reason, "the address")
             if not shared:  # The input has no part in the right result at all.
-                self._add(self._first_uses(), 1, reason, "")
+                self._add(own_branch(self.target, {buffer})[1], 1, reason, "")
         elif not shared:
             self._blame_ignored()
         else:
@@ -127,6 +140,11 @@ class _Blamer(NamedTuple):
             self._add(bounds, weights.ALTERNATIVE if repeats else 1, reason, "the bounds")
             self._add([grid_of(each.step.site) for each in self.loads], weights.LONG_SHOT, reason, "the grid")
 
+    def _whole_reductions(self) -> list[Syntax]:
+        """Returns the reductions that make one number of a whole matrix, and so mix its rows."""
+        nodes = (each.node for each in self.target.own.nodes if each.node.value.size == 1 and each.node.operands)
+        return [each.site for each in nodes if each.operands[0] and np.squeeze(each.operands[0].value).ndim > 1]
+
     def _blame_ignored(self) -> None:
         """Blames the lines near an input that the result should depend on, and does not."""
         trace, buffer = self.trace, self.difference.buffer
@@ -149,17 +167,21 @@ class _Blamer(NamedTuple):
             reason,
             "the condition",
         )
+        self._add(self._instead_of_loading(), 1, reason, "")
         for statement in (trace.sources.owner(each).statement_of(each) for each in loads):
             self.suspicion.hints |= {each.id for each in names_in(statement, ast.Store)}
 
-    def _first_uses(self) -> list[Syntax]:
-        """Returns where the input's values first meet those of others."""
-        own, found = {each.node for each in self.loads}, []
-        for used in reversed(self.target.own.nodes):
-            if mine := [each in own for each in used.node.operands if each]:
-                own |= {used.node} if all(mine) else set()
-                found += [used.node.site] if any(mine) and not all(mine) else []
-        return found
+    def _instead_of_loading(self) -> list[Syntax]:
+        """Returns the statements that ran in place of a branch which reads the input."""
+        trace, found = self.trace, []
+        for function in (each for each in trace.sources if each.is_kernel):
+            kinds = ((each.arg, trace.probes.kinds.get(each)) for each in function.parameters)
+            unread = {name for name, kind in kinds if kind and kind.category == "pointer"}
+            unread -= {each.id for each in names_in(function.tree) if each in trace.probes.kinds}
+            for branch in (each for each in function.statements if isinstance(each, ast.If)):
+                if unread.intersection(each.id for each in names_in(branch)) and branch in trace.probes.ran:
+                    found += [each for each in (*branch.body, *branch.orelse) if each in trace.probes.ran] or [branch]
+        return [trace.slicer.unit_of(each) for each in found]
 
     def _accumulations(self) -> list[Syntax]:
         """Returns the assignments in loops, one of which may drop what earlier iterations found."""
@@ -170,26 +192,18 @@ class _Blamer(NamedTuple):
         return [each for each in units if isinstance(each, ast.Assign) and slicer.controls(each)]
 
     def _add(self, roots: list[Syntax | None], share: float, reason: str, role: str) -> None:
-        weight = self.difference.weight * share / len(self.trace.targets)
-        self.suspicion.blame(f"dependence {self.target}", roots, weight, reason, role, self.clean)
+        kind = f"dependence of {self.target} on {id(self.difference.buffer)}"
+        self.suspicion.blame(kind, roots, self.weight * share, reason, role, self.clean)
 
 
-def _differences(trace: Trace, target: Target) -> list[Difference]:
-    theirs = {_key(each): each for each in trace.reference.given}
-    found = []
-    for buffer in trace.tape.given:
-        if (other := theirs.get(_key(buffer))) and other.identity == buffer.identity:
-            none = np.zeros(len(buffer.initial))
-            own, needed = (
-                np.abs(each) for each in (target.own.initial.get(buffer, none), target.theirs.initial.get(other, none))
-            )
-            largest = max(own.max(initial=0), needed.max(initial=0), weights.SIGNIFICANT)
-            (has, lacks), (needs, spares) = (
-                (each > weights.SIGNIFICANT * largest, each <= weights.NEGLIGIBLE * largest) for each in (own, needed)
-            )
-            extra, missing = np.flatnonzero(has & spares), np.flatnonzero(needs & lacks)
-            found.append(Difference(buffer, extra, missing, int((~lacks & ~spares).sum())))
-    return found
+def _difference(buffer: Buffer, own: Array, needed: Array) -> Difference:
+    own, needed = np.abs(own), np.abs(needed)
+    largest = max(own.max(initial=0), needed.max(initial=0), weights.SIGNIFICANT)
+    extra, missing = (
+        np.flatnonzero((one > weights.SIGNIFICANT * largest) & (other <= weights.NEGLIGIBLE * one))
+        for one, other in ((own, needed), (needed, own))
+    )
+    return Difference(buffer, extra, missing, int((np.minimum(own, needed) > weights.NEGLIGIBLE * largest).sum()))
 
 
 def _all_loads(buffer: Buffer, used: list[Used]) -> Iterator[Node]:
@@ -205,17 +219,3 @@ def _is_loaded(difference: Difference, used: list[Used]) -> bool:
     loaded = [each.access.index[each.access.active] for each in nodes if each.access]
     is_whole = len(difference.extra) and not difference.shared
     return bool(loaded and not is_whole and np.isin(difference.missing, np.concatenate(loaded)).all())
-
-
-def _key(buffer: Buffer) -> object:
-    return buffer.name or buffer.identity
-
-
-def _loads(target: Target, buffer: Buffer) -> list[Used]:
-    """Returns the loads of a buffer behind the target, and of what host code has made from it."""
-    derived = {buffer}
-    for op, _ in reversed(target.own.ops):
-        if derived.intersection(op.before):
-            derived.update(op.after)
-    loads = (each for each in target.own.nodes if each.node.kind == "load" and each.node.site)
-    return [each for each in loads if each.node.access and each.step.buffers[each.node.access.slot] in derived]

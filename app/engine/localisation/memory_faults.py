@@ -11,7 +11,7 @@ from kernelscope.engine.localisation.slicing import address_of, grid_of, mask_of
 from kernelscope.engine.localisation.suspicion import Suspicion
 from kernelscope.engine.localisation.trace import Target, Trace
 from kernelscope.engine.tracing.adjoints import Used
-from kernelscope.engine.tracing.source import Syntax
+from kernelscope.engine.tracing.source import Syntax, callee_name
 from kernelscope.engine.tracing.tape import Buffer, HostOp, LaunchStep
 
 MEMORY = "memory"
@@ -64,6 +64,14 @@ def overwritten_inputs(trace: Trace, suspicion: Suspicion) -> None:
     for op in (each for each in trace.tape.steps if isinstance(each, HostOp) and each.site):
         for name in (each.buffer.name for each in op.changed if each.buffer in kept):
             suspicion.blame(MEMORY, [op.site], weights.SEEN, f"It changes the input `{name}` in place.")
+
+
+def negative_indices(trace: Trace, suspicion: Suspicion) -> None:
+    for op in (each for each in trace.tape.steps if isinstance(each, HostOp) and each.site and each.name == "index"):
+        for view in filter(None, op.arguments["indices"]):
+            if (values := op.before[view.buffer]).dtype.kind == "i" and (least := values.min(initial=0)) < 0:
+                reason = f"It looks up the index {least}, which PyTorch counts from the end."
+                suspicion.blame("negative", [trace.slicer.unit_of(op.site)], weights.NEGATIVE_INDEX, reason)
 
 
 def unwritten(trace: Trace, target: Target, suspicion: Suspicion) -> bool:
@@ -153,6 +161,9 @@ def nan_origin(trace: Trace, target: Target, suspicion: Suspicion) -> bool:
         reason = f"{trace.label(node.site)} is the first value behind {target} that is {word}"
         reason += f"; it is made from {operands}." if operands else "."
         suspicion.blame(kind, [trace.slicer.unit_of(node.site)], weight, reason, "the value")
+        for maximum in (each.site for each in node.operands if each and _is_infinite_maximum(each)):
+            reason = f"{trace.label(maximum)} is -inf where all is masked, and line {node.site.lineno} subtracts it."
+            suspicion.blame("maximum", [trace.slicer.unit_of(maximum)], weight * weights.LONG_SHOT, reason)
     elif len(positions := np.unique(node.access.index[is_bad(node.value) & node.access.active])):
         held = trace.elements(first.step.buffers[node.access.slot], positions)
         reason = f"It loads {held}, which is {word} and reaches {target}."
@@ -162,6 +173,10 @@ def nan_origin(trace: Trace, target: Target, suspicion: Suspicion) -> bool:
     elif not _astray(node).any():
         suspicion.blame(kind, [node.site], weight, f"Its masked lanes are {word}, and reach {target}.")
     return True
+
+
+def _is_infinite_maximum(node: Node) -> bool:
+    return bool(node.site and callee_name(node.site) in ("max", "maximum") and np.isneginf(node.value).any())
 
 
 def _has_pointer(trace: Trace, unit: Syntax) -> bool:

@@ -6,7 +6,14 @@ from collections.abc import Iterable
 import numpy as np
 
 from kernelscope.engine.backends.shadow_launch import Line
-from kernelscope.engine.localisation import dependence, memory_faults, value_matching, weights
+from kernelscope.engine.localisation import (
+    dependence,
+    derivatives,
+    intermediates,
+    memory_faults,
+    value_matching,
+    weights,
+)
 from kernelscope.engine.localisation.rounding_shares import rounding_shares
 from kernelscope.engine.localisation.suspicion import Suspicion
 from kernelscope.engine.localisation.trace import Target, Trace
@@ -44,21 +51,27 @@ def weigh(trace: Trace, findings: Iterable[Finding]) -> Suspicion:
 
 
 def _weigh_logic(trace: Trace, suspicion: Suspicion) -> None:
-    strengths = [_weigh_reads(trace, each, suspicion) for each in trace.targets]
-    if strengths and min(strengths) < weights.UNWRITTEN:
-        misreads = float(np.mean(strengths)) >= weights.ONE_SIDED * weights.ALTERNATIVE
-        value_matching.mismatches(trace, suspicion, weights.WITH_WRONG_READS if misreads else 1.0)
+    computed = [each for each in trace.targets if not _blame_if_lost(trace, each, suspicion)]
+    everywhere, misread = intermediates.all_values(trace), []
+    right = [set[Syntax]() for _ in computed]
+    for target, shown in zip(computed, right, strict=True):
+        is_misplaced = intermediates.misplaced_loads(trace, target, suspicion, everywhere)
+        weight = dependence.wrong_reads(trace, target, suspicion, weights.CONSEQUENCE if is_misplaced else 1)
+        misread.append(is_misplaced or weight >= weights.ONE_SIDED * weights.ALTERNATIVE)
+        if not misread[-1]:
+            shown |= derivatives.wrong_derivatives(trace, target, suspicion)
+    if computed:
+        value_matching.mismatches(trace, suspicion, weights.WITH_WRONG_READS if np.mean(misread) >= 0.5 else 1.0)
+        suspicion.discount(map(trace.slicer.unit_of, set.intersection(*right)), weights.SHARED_WITH_RIGHT)
     dependence.unused_names(trace, suspicion)
-    right = trace.slicer.slice(map(trace.slicer.unit_of, trace.behind_right_outputs()))
-    suspicion.discount(right, weights.SHARED_WITH_RIGHT)
+    memory_faults.negative_indices(trace, suspicion)
+    behind_right = trace.slicer.slice(map(trace.slicer.unit_of, trace.behind_right_outputs()))
+    suspicion.discount(behind_right, weights.SHARED_WITH_RIGHT)
 
 
-def _weigh_reads(trace: Trace, target: Target, suspicion: Suspicion) -> float:
-    if memory_faults.unwritten(trace, target, suspicion):
-        return weights.UNWRITTEN
-    if memory_faults.nan_origin(trace, target, suspicion):
-        return weights.SEEN
-    return dependence.wrong_reads(trace, target, suspicion)
+def _blame_if_lost(trace: Trace, target: Target, suspicion: Suspicion) -> bool:
+    """An element that is unwritten or not finite has no derivatives or values to compare."""
+    return memory_faults.unwritten(trace, target, suspicion) or memory_faults.nan_origin(trace, target, suspicion)
 
 
 def _weigh_rounding(trace: Trace, suspicion: Suspicion) -> None:

@@ -13,7 +13,7 @@ from kernelscope.engine.backends.program_tape import Node, ProgramTape
 from kernelscope.engine.backends.shadow_launch import Roundings
 from kernelscope.engine.backends.virtual_memory import Array
 from kernelscope.engine.localisation.slicing import Slicer
-from kernelscope.engine.tracing.adjoints import Slice, sweep
+from kernelscope.engine.tracing.adjoints import Slice, Used, sweep
 from kernelscope.engine.tracing.comparison import Comparison, Element
 from kernelscope.engine.tracing.probes import Probes
 from kernelscope.engine.tracing.source import Sources, Syntax
@@ -28,6 +28,15 @@ class Target(NamedTuple):
     element: Element
     own: Slice
     theirs: Slice  # the reference's
+
+    def loads_of(self, buffer: Buffer) -> list[Used]:
+        """Returns the loads of a buffer behind the element, and of what host code has made from it."""
+        derived = {buffer}
+        for op, _ in reversed(self.own.ops):
+            if derived.intersection(op.before):
+                derived.update(op.after)
+        loads = (each for each in self.own.nodes if each.node.kind == "load" and each.node.site)
+        return [each for each in loads if each.node.access and each.step.buffers[each.node.access.slot] in derived]
 
     def __str__(self) -> str:
         name, index = self.element.output, self.element.index
@@ -67,6 +76,14 @@ class Trace:
         indices = sorted(indices, key=lambda each: indices[rows.index(each[:-1])] != each)[:_TARGETS]
         elements = [Element(self.output, each) for each in indices]
         return [Target(each, *(_behind(tape, each) for tape in (self.tape, self.reference))) for each in elements]
+
+    def derivatives(self, target: Target) -> Iterator[tuple[Buffer, Array, Array]]:
+        """Yields each input that both are given, with the element's derivatives by it: its own, and the reference's."""
+        theirs = {each.name or each.identity: each for each in self.reference.given}
+        for buffer in self.tape.given if target.own.exact and target.theirs.exact else ():
+            if (other := theirs.get(buffer.name or buffer.identity)) and other.identity == buffer.identity:
+                none = np.zeros(len(buffer.initial))
+                yield buffer, target.own.initial.get(buffer, none), target.theirs.initial.get(other, none)
 
     def behind_right_outputs(self) -> set[Syntax]:
         """Returns the expressions from which outputs come that are right throughout."""

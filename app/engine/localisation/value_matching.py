@@ -119,6 +119,8 @@ def _blamed(
             _blame_factor(trace, scaled, multiples[scaled], found)
     if graph and (scaled := factors.get(graph[-1].key)):
         _blame_factor(trace, scaled, multiples[scaled], found)
+    if graph and (last := graph[-1]).site and not last.computes and right.issuperset(last.operands):
+        found[last.site] = 1, f"It stores a value that the reference has only on its way to {target}."
     return found
 
 

@@ -5,11 +5,14 @@ SEEN = 2.0  # a guard's line, an overwritten input, the origin of a NaN
 STRAY = 1.5  # an access outside its tensor that a wrong element depends on
 HARMLESS_STRAY = 0.5  # one that none was seen to depend on
 UNWRITTEN = 1.5
+NEGATIVE_INDEX = 1.2  # PyTorch counts it from the end, where it mostly marks padding.
 UNSET = 1.2  # times that, for an allocation where zeros are needed
 # Which inputs an element depends on.
 MISREAD = 1.2  # times the share of the elements that differ, since a few do wherever a wrong factor is zero
 CONSEQUENCE = 0.25  # for elements of the same tiles, among which a wrong value may choose, as in a ReLU
 ONE_SIDED = 0.8  # only too many, or only too few
+OVER_INPUTS = 0.5  # the power of their number by which several misread inputs share the blame
+DERIVATIVE = 0.7  # The same elements are read, but count differently.
 UNUSED = 0.5  # a name that is set and never read
 # Which values the reference has too.
 FIRST_MISMATCH = 0.8
@@ -31,3 +34,4 @@ BY_OPERATORS = (0.35, 0.55, 0.75, 0.85, 0.92, 1.0)  # by halves: a sum or an acc
 NEGLIGIBLE = 1e-11  # of the largest adjoint, below which terms have merely cancelled
 SIGNIFICANT = 1e-7
 MATCH = 2e-7  # relative, between two values that are the same but for constants in fp32
+SAME_DERIVATIVE = 1e-5  # of the largest

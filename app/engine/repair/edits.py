@@ -25,6 +25,7 @@ _EVERYWHERE = 0.3  # times as likely is the same slip wherever the same text sta
 _EXCHANGED = 0.06  # two neighbours in a tuple
 _AT_ONLY_USE = 0.4
 _MOST_REPEATS = 4
+_LOOKUP = r"[A-Za-z_][\w.]*([(\[]-?\d+[)\]])?"  # a name, or a size or stride of one
 _TOKEN = r"\w+|\S"
 
 
@@ -32,6 +33,10 @@ class Change(NamedTuple):
     function: Function
     node: Syntax
     splices: tuple[Splice, ...]
+
+    @property
+    def is_substitution(self) -> bool:
+        return isinstance(self.node, ast.Name) and bool(re.fullmatch(_LOOKUP, self.splices[0].text))
 
     @property
     def added(self) -> str:

@@ -41,6 +41,7 @@ _OTHER_FUNCTIONS += [
 ]
 _FACTORS = {"1.4426950408889634": 0.04, "0.6931471805599453": 0.02, "2.0": 0.01, "0.5": 0.01}  # log2(e) and ln(2) first
 _WRAPPERS = {"extra.cuda.libdevice.rint": 0.03, "floor": 0.005, "abs": 0.01, "exp": 0.008, "sqrt": 0.008}
+_REDUCTIONS = ("sum", "max", "min")
 _MINUS_INFINITY = 'float("-inf")'
 _STRUCTURAL = frozenset(["arange", "zeros", "full", "program_id", "num_programs", "reshape", "stride", "size"])
 
@@ -145,6 +146,10 @@ class Expressions:
         arguments = [*map(self._of, node.args)]
         for new in (new for old, new in _OTHER_FUNCTIONS if old == name):
             yield 0.15 if "zeros" in new else 0.06, self._call(callee=self._of(node.func).text.removesuffix(name) + new)
+        if self._in_kernel and name in _REDUCTIONS and len(node.args) == 1 and not node.keywords:
+            yield 0.1, self._call(more="axis=1")
+            yield 0.1, self._call(more="axis=1").then("[:, None]")
+            yield 0.05, self._call(more="axis=0")
         if name == "cdiv" and len(arguments) == 2:
             yield 0.03, arguments[0].op("//", arguments[1])
         if name == "float" and self._own.text.endswith(('inf")', "inf')")):
@@ -268,6 +273,9 @@ class Expressions:
             yield 0.05, own.then(".clone()")
             if isinstance(self._parent, ast.Assign):
                 yield 0.2, Phrase(f"torch.empty_like({own})")
+        if isinstance(node := self._node, ast.Subscript) and self._kinds.get(node.slice, Kind("")).category == "tensor":
+            is_real = self._of(node.slice).op(">=", "0")  # A negative index often marks padding.
+            yield from ((0.1, Phrase(f"torch.where({is_real}, {own}, {fill})")) for fill in (-1, 0))
         if len(self._kind.shape) > 1:
             yield 0.02, own.then(".transpose(-1, -2)")
             yield 0.02, own.then(".transpose(-1, -2).contiguous()")

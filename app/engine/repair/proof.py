@@ -58,7 +58,10 @@ class Proof:
 
     def _sizes_passed(self, replacements: Replacements) -> dict[Resizing, Subject]:
         """Returns the sizes at which the edit is right, first the quickest of those at which the candidate fails."""
-        needed, deadline = [*self._decisive, *self._others.doubled()], None
+        # Sizes are the host code's own business, so there an edit must not leave a fault at any of them.
+        is_strict = not all(self._trace.sources.functions[each].is_kernel for each in replacements)
+        ragged = (each for each in self._others.further() if is_strict and each.is_ragged)
+        needed, deadline = [*self._decisive, *self._others.doubled(), *ragged], None
         passed: dict[Resizing, tuple[bool, Subject]] = {}
         for size in dict.fromkeys([*needed, *self._others.further()]):
             if size not in needed:
@@ -72,7 +75,7 @@ class Proof:
             was_right = not (subject.baseline.strays or comparison.count(comparison.baseline))
             if self._is_right(comparison, outcome):
                 passed[size] = was_right, subject
-            elif was_right or not size.is_ragged:
+            elif was_right or is_strict or not size.is_ragged:
                 self._decisive.append(size)
                 raise Refuted(f"it is wrong at {self._others.describe(size)}")
         return {

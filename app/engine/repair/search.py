@@ -81,8 +81,24 @@ class Search:
             wrong = self._comparison.count(outcome.values)
             left = self._comparison.distance(outcome.values) / self._distance if self._distance else 0.0
             if not outcome.strays and (left < _CLOSER if self._trace.roundings.by_line else not wrong):
-                return True
+                return not self._is_loose(edit)
             self._note_if_partial(edit, outcome, wrong, left)
+        return False
+
+    def _is_loose(self, edit: Edit) -> bool:
+        """Says whether a size that the edit brings in could as well be half as large, and so is not what was meant."""
+        kind = self._trace.probes.kinds.get(edit.changes[0].node)
+        if not (
+            kind and kind.category == "int" and not kind.shape and all(each.is_substitution for each in edit.changes)
+        ):
+            return False
+        halved = tuple(
+            each._replace(splices=tuple(splice._replace(text=f"({splice.text} // 2)") for splice in each.splices))
+            for each in edit.changes
+        )
+        with _given_up_if_raising():
+            outcome = self._whole.run(Edit(halved).replacements())
+            return not (outcome.strays or self._comparison.count(outcome.values))
         return False
 
     def _note_if_partial(self, edit: Edit, outcome: Outcome, wrong: int, left: float) -> None:

@@ -26,8 +26,9 @@ def statement_alternatives(scope: Scope, probes: Probes, statement: Syntax) -> A
     yield from _assignments(function, statement)
     for distance in range(1, _FARTHEST_MOVE + 1):
         for other, end in ((at + distance, 1), (at - distance, 0)):
-            # Exchanging two neighbours is found from the first of them.
-            if 0 <= other < len(block) and other != at - 1 and _interact(statement, block[other]):
+            # Exchanging two neighbours is found from the first of them, unless that one is a block.
+            is_new = 0 <= other < len(block) and (other != at - 1 or hasattr(block[other], "body"))
+            if is_new and _interact(statement, block[other]):
                 yield 0.1 / distance, (removal, _inserted(function, statement, block[other], end))
     for loop in (each for each in block[max(at - 2, 0) : at + 3] if isinstance(each, ast.For)):
         end = int(loop.lineno < statement.lineno)
