@@ -145,7 +145,9 @@ class Language:
         libdevice.install(hooks)
         members = ((each, *member) for each in (tl, tl.core, tl.math, tl.tensor) for member in vars(each).items())
         builtins = [(owner, name) for owner, name, member in members if tl.core.is_builtin(member)]
-        hooks.callback(interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core})).restore)
+        with Hooks() as shared:  # Triton 3.6 gives each function a semantic of its own, with the first builder.
+            shared.set(interpreter, "TritonSemantic", lambda _: interpreter.interpreter_semantic)
+            hooks.callback(interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core})).restore)
         hooks.set(interpreter, "_patch_lang", lambda _: interpreter._LangPatchScope())
         for owner, name in builtins:
             if isinstance(member := vars(owner)[name], FunctionType) and name not in ("static_assert", "device_print"):
