@@ -114,7 +114,11 @@ def _finding(context: ExperimentContext, aligned: Lengths, unaligned: Lengths) -
         partial = [tile for tile in tiles if aligned[name] % tile == 0 and context.lengths[name] % tile]
         which = f" ({tile_name(tiles, partial[-1], name)})" if partial else ""
         lead = f"It is wrong when {text(context.lengths)}, which leaves a partial tile{which}."
-    return Finding("tail", f"{lead} The error is gone when {text(aligned)}, and back when {text(unaligned)}.", True)
+    # A size that is no tensor's length, such as a group's or a window's, has no last tile to lose.
+    shapes = [*context.run.info.input_shapes.values(), *(each.shape for each in context.run.info.outputs)]
+    is_length = bool(seen) or any(context.lengths[name] in shape for name in aligned for shape in shapes)
+    summary = f"{lead} The error is gone when {text(aligned)}, and back when {text(unaligned)}."
+    return Finding("tail", summary, is_length)
 
 
 def _next_power_of_two(size: int) -> int:

@@ -48,13 +48,14 @@ def wrong_offsets(context: ExperimentContext) -> Finding | None:
 def changed_integers(context: ExperimentContext) -> Finding | None:
     """Tries each integer input at zero, and off by one.
 
-    Off by one, it stays within the values that it holds, since an index out of range would ruin a GPU's context.
+    Off by one, it stays within the values that it holds, and a negative one stays as the marker that it is, since an
+    index out of range would ruin a GPU's context.
     """
     shifts = (
         _InjectedFault(
             "shift",
             f"when {name} is 1 {description}",
-            {name: (each + by).clamp(each.min(), each.max())},
+            {name: _shifted(each, by)},
             thresholds.MOSTLY,
         )
         for name, each in integers(context).items()
@@ -67,6 +68,11 @@ def changed_integers(context: ExperimentContext) -> Finding | None:
         for name, each in integers(context).items()
     )
     return None if context.mismatches.is_constant else _best_match(context, itertools.chain(zeros, shifts))
+
+
+def _shifted(indices: Tensor, by: int) -> Tensor:
+    least = indices.where(indices >= 0, indices.max()).min()
+    return indices.where(indices < 0, (indices + by).clamp(least, indices.max()))
 
 
 def floats(context: ExperimentContext) -> Tensors:

@@ -71,6 +71,17 @@ def unused_names(trace: Trace, suspicion: Suspicion) -> None:
                     suspicion.blame("unused", [statement], weights.UNUSED, f"`{text}` is set here, and never read.")
 
 
+def omitted_arguments(trace: Trace, suspicion: Suspicion) -> None:
+    for function, calls in trace.probes.callers.items():
+        for call, name in ((each, name) for each in calls for name in function.left_to_default(each)):
+            reason = f"It leaves `{name}` of `{function.tree.name}` at its default."
+            caller = trace.sources.owner(call)
+            known = {getattr(each, "attr", None) or getattr(each, "arg", None) for each in ast.walk(caller.tree)}
+            is_given_elsewhere = any(name not in function.left_to_default(each) for each in calls)
+            weight = weights.OMITTED * (1 if is_given_elsewhere or name in known else weights.ALTERNATIVE)
+            suspicion.blame("omitted", [trace.slicer.unit_of(call)], weight, reason)
+
+
 class _Blamer(NamedTuple):
     trace: Trace
     target: Target
@@ -105,6 +116,9 @@ class _Blamer(NamedTuple):
             self._add(bounds, weights.ALTERNATIVE, reason, "the bounds")
             self._add(sites, weights.LONG_SHOT, reason, "")
             self._add(self._whole_reductions(), 1, reason, "")
+            if shared and not (conditions or any(masks)):  # Nothing leaves any lane out, so a mask may be missing.
+                meetings = own_branch(self.target, {buffer})[1]
+                self._add(list(map(trace.slicer.unit_of, meetings)), weights.ALTERNATIVE, reason, "")
             self._add(addresses + on_host, weights.LONG_SHOT, reason, "the address")
             if not shared:  # The input has no part in the right result at all.
                 self._add(own_branch(self.target, {buffer})[1], 1, reason, "")

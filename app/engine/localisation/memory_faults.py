@@ -30,9 +30,11 @@ def stray_accesses(trace: Trace, suspicion: Suspicion) -> None:
         where = f"element {first:,} of `{trace.name_of(buffer)}`, which has {len(buffer.values):,}"
         reason = f"It {'reads' if node.kind == 'load' else 'writes'} {where}."
         weight = weights.STRAY if site in harmful or node.kind != "load" else weights.HARMLESS_STRAY
-        suspicion.blame("stray", address_of(site), weight, reason, "the address", clean)
+        # What several stray accesses have in common is more suspect than any one of them.
+        kind, weight = f"stray {id(site)}", weight / len(strays) ** weights.OVER_INPUTS
+        suspicion.blame(kind, address_of(site), weight, reason, "the address", clean)
         mask = mask_of(site)
-        suspicion.blame("stray", [mask or site], weight * weights.ALTERNATIVE, reason, "the mask" * bool(mask), clean)
+        suspicion.blame(kind, [mask or site], weight * weights.ALTERNATIVE, reason, "the mask" * bool(mask), clean)
 
 
 def overwritten_inputs(trace: Trace, suspicion: Suspicion) -> None:

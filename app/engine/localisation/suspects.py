@@ -64,6 +64,7 @@ def _weigh_logic(trace: Trace, suspicion: Suspicion) -> None:
         value_matching.mismatches(trace, suspicion, weights.WITH_WRONG_READS if np.mean(misread) >= 0.5 else 1.0)
         suspicion.discount(map(trace.slicer.unit_of, set.intersection(*right)), weights.SHARED_WITH_RIGHT)
     dependence.unused_names(trace, suspicion)
+    dependence.omitted_arguments(trace, suspicion)
     memory_faults.negative_indices(trace, suspicion)
     behind_right = trace.slicer.slice(map(trace.slicer.unit_of, trace.behind_right_outputs()))
     suspicion.discount(behind_right, weights.SHARED_WITH_RIGHT)

@@ -91,6 +91,8 @@ def _prior(unit: Syntax) -> float:
         name = callee_name(node)
         if isinstance(getattr(node, "op", None), ast.Add) or name in ("load", "store", "stride"):
             halves += 1
+        elif isinstance(node, ast.Compare) and not isinstance(node.comparators[0], ast.Name | ast.Constant):
+            halves += 5  # Two indices are easier to misalign than an index and its bound.
         elif isinstance(node, ast.BinOp | ast.Compare | ast.BoolOp | ast.IfExp | ast.Call):
             halves += 0 if name in _BOILERPLATE.split() else 2
     return weights.BY_OPERATORS[min(halves, len(weights.BY_OPERATORS) - 1)]

@@ -2,6 +2,7 @@
 
 import ast
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +12,14 @@ from kernelscope.engine.localisation import weights
 from kernelscope.engine.localisation.reference_values import ReferenceValues, informative
 from kernelscope.engine.localisation.suspicion import Suspicion
 from kernelscope.engine.localisation.trace import Target, Trace, label
-from kernelscope.engine.tracing.source import Syntax
+from kernelscope.engine.tracing.source import Syntax, argument, callee_name
 from kernelscope.engine.tracing.tape import Buffer, HostOp
 
 _MATCHING_SHARE = 0.9  # of a value's lanes
 _SAMPLES = 4  # from which a factor is told
 _POWERS, _POWER_MARGIN = (1, -1, 0.5, -0.5, 2), 1e-3  # The margin allows for an epsilon.
+_REDUCTIONS = ("dot", "sum", "max", "min")
+_NEAR_STEPS = 5  # of arithmetic, between a condition and a reduction
 _USUAL_FACTORS = (math.log2(math.e), math.log(2))  # which go with exp2 and log2
 
 
@@ -63,6 +66,7 @@ def mismatches(trace: Trace, suspicion: Suspicion, strength: float) -> None:
         for site, (share, reason) in _blamed(trace, target, graph, found, multiples).items():
             unit = trace.slicer.unit_of(site)
             is_store = isinstance(unit, ast.Expr)  # Its address has no part in the value.
+            is_store |= getattr(trace.probes.kinds.get(site), "category", "") == "bool"
             unit = site if is_store or unit.lineno != site.lineno else unit
             suspicion.blame(
                 f"values {target}", [unit], weight * share, reason, "the value", incidental, on_tape.__contains__
@@ -115,6 +119,10 @@ def _blamed(
         first = "the first value" if not earlier - {unit} else "a value"
         reason = f"{name} is {first} behind {target} that the reference does not have."
         found[value.site] = max(found.get(value.site, (0, "")), (share, reason))
+        if not earlier and callee_name(value.site) in _REDUCTIONS and right.issuperset(value.operands):
+            for condition in _conditions_before(value.key):
+                reason = f"It chooses the lanes that go into {name} on line {value.site.lineno}, which is wrong."
+                found.setdefault(condition, (weights.LOST_LANES, reason))
         if scaled and not earlier:
             _blame_factor(trace, scaled, multiples[scaled], found)
     if graph and (scaled := factors.get(graph[-1].key)):
@@ -122,6 +130,14 @@ def _blamed(
     if graph and (last := graph[-1]).site and not last.computes and right.issuperset(last.operands):
         found[last.site] = 1, f"It stores a value that the reference has only on its way to {target}."
     return found
+
+
+def _conditions_before(node: Any, steps: int = _NEAR_STEPS) -> Iterator[Syntax]:
+    for each in filter(None, getattr(node, "operands", ()) if steps else ()):
+        if each.kind == "select" and isinstance(each.site, ast.Call):
+            yield from filter(None, [argument(each.site, 0, "condition")])
+        elif callee_name(each.site) not in _REDUCTIONS:
+            yield from _conditions_before(each, steps - (each.kind == "compute"))
 
 
 def _follows(factor: float, earlier: float) -> bool:

@@ -14,10 +14,12 @@ ONE_SIDED = 0.8  # only too many, or only too few
 OVER_INPUTS = 0.5  # the power of their number by which several misread inputs share the blame
 DERIVATIVE = 0.7  # The same elements are read, but count differently.
 UNUSED = 0.5  # a name that is set and never read
+OMITTED = 0.7  # an argument that is left at its default
 # Which values the reference has too.
 FIRST_MISMATCH = 0.8
 EACH_LATER_MISMATCH = 0.7  # for each statement that a mismatch has already passed through
 LAST_RIGHT = 0.3
+LOST_LANES = 0.9  # for a condition before a reduction of right values
 MULTIPLE = 0.25  # A multiple of a right value is mostly on purpose, as in an online softmax.
 WITH_WRONG_READS = 0.35  # Values mean less once the wrong inputs have been read.
 # Only that the element depends on it.

@@ -147,7 +147,7 @@ def _edits_at(trace: Trace, scope: Scope, node: Syntax) -> Iterator[tuple[float,
     everywhere = _EVERYWHERE if isinstance(node, ast.Name) or node is not same[0] else 1.0
     for p, phrase in alternatives:
         yield p * alone, partial(_replaced, function, [node], phrase)
-        if is_repeated:
+        if is_repeated and ("stride" in phrase.text) <= ("stride" in function.file.text(node)):
             yield p * everywhere, partial(_replaced, function, same, phrase)
 
 

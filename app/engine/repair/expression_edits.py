@@ -51,7 +51,7 @@ class Expressions:
         self._scope, self._kinds, self._node, self._function = scope, probes.kinds, node, scope.function
         self._parent, self._own = scope.function.parents[node], phrase_of(scope.function, node)
         self._kind = probes.kinds.get(node, Kind("other"))
-        self._in_kernel = scope.function.is_kernel
+        self._in_kernel, self._callers = scope.function.is_kernel, probes.callers
         chain = [node]
         for each in scope.function.ancestors(node):
             if not isinstance(each, ast.BinOp | ast.Compare | ast.UnaryOp):
@@ -96,6 +96,13 @@ class Expressions:
         elif category == "bool" and self._in_kernel and not self._is_operand_of(ast.BitAnd):
             yield from ((0.25 * p, self._own.op("&", each)) for p, each in self._conditions())
             yield 0.01, self._own.prefixed("~")
+        elif category == "bool" and not self._in_kernel and isinstance(self._parent, ast.Call | ast.keyword):
+            yield (
+                0.2,
+                Phrase(f"not {self._own.at(CONDITIONAL)}")
+                if isinstance(node, ast.Name)
+                else Phrase(f"not ({self._own})"),
+            )
         elif category == "tensor" and not isinstance(self._parent, ast.Attribute):
             yield from self._tensors()
 
@@ -150,6 +157,8 @@ class Expressions:
             yield 0.1, self._call(more="axis=1")
             yield 0.1, self._call(more="axis=1").then("[:, None]")
             yield 0.05, self._call(more="axis=0")
+        for parameter in self._omitted():
+            yield from ((0.5 * p, self._call(more=f"{parameter}={each}")) for p, each in self._scope.like(parameter))
         if name == "cdiv" and len(arguments) == 2:
             yield 0.03, arguments[0].op("//", arguments[1])
         if name == "float" and self._own.text.endswith(('inf")', "inf')")):
@@ -213,6 +222,9 @@ class Expressions:
         own, sizes = self._own, self._sizes()
         if isinstance(self._parent, ast.Subscript | ast.Attribute) and self._node is self._parent.value:
             return
+        if self._in_kernel and not self._shape and isinstance(self._node, ast.Name):
+            for lanes in self._scope.blocks_from(self._node.id):  # A tile's start may stand for each lane's index.
+                yield from ((0.1, lanes.then(each)) for each in ("", "[:, None]", "[None, :]"))
         if not self._is_operand_of(ast.Mult):
             yield from ((0.12 * p, own.op("*", each)) for p, each in sizes)
             yield 0.01, own.op("*", "2")
@@ -229,7 +241,8 @@ class Expressions:
             yield from _scaled(
                 0.05, self._scope.substitutes(self._node, self._shape) if isinstance(self._node, ast.BinOp) else []
             )
-            yield 0.05 if isinstance(self._node, ast.Name) else 0.02, Phrase("0")
+            if self._in_kernel or not self._own.text.isupper():  # A size of the case is never meant to be zero.
+                yield 0.05 if isinstance(self._node, ast.Name) else 0.02, Phrase("0")
 
     def _floats(self) -> Alternatives:
         own, shape = self._own, self._kind.shape
@@ -295,6 +308,10 @@ class Expressions:
             found += [(0.25 * p * q, index.op("<", bound)) for q, bound in bounds if bound != index]
             found.append((0.05 * p, index.op(">=", "0")))
         return [(p, each) for p, each in found if each.text not in self._own.text or self._kind.category != "bool"]
+
+    def _omitted(self) -> list[str]:
+        callees = (function for function, calls in self._callers.items() if self._node in calls)
+        return [name for function in callees for name in function.left_to_default(self._node)]
 
     def _sizes(self) -> Choices:
         return normalised(self._scope.choices("int", (), lambda each: not each.varies and each.kind.values != {1}))

@@ -99,6 +99,21 @@ class Scope:
                 found += [(weight * _DERIVED, form) for form in _forms(each, shape)]
         return normalised(found)
 
+    def blocks_from(self, name: str) -> list[Phrase]:
+        """Returns the blocks of indices that are computed from a scalar."""
+        assignments = (each for each in self.function.statements if isinstance(each, ast.Assign))
+        made = {ast.unparse(each.targets[0]) for each in assignments if name in (one.id for one in names_in(each))}
+        blocks = (each for each in self.names if each.kind.category == "int" and each.kind.shape)
+        return [each.phrase for each in blocks if each.phrase.text in made]
+
+    def like(self, parameter: str) -> Choices:
+        """Returns what could be given for a parameter, also as an attribute of its name, by how alike it is spelt."""
+        names = {each.phrase.text for each in self.names} | {each.arg for each in self.function.parameters}
+        for node in (each for each in self.function.parents if isinstance(each, ast.Attribute)):
+            names.add(f"{self.function.file.text(node.value)}.{parameter.lower()}")
+        alike = ((_similarity(parameter.lower(), each.rpartition(".")[2].lower()), each) for each in sorted(names))
+        return normalised((0.01 + similarity**3, Phrase(each)) for similarity, each in alike)
+
     def _never_loaded(self, parameters: dict[str, Syntax], usable: set[str], hints: Collection[str]) -> list[Term]:
         """Returns loads through each pointer that nothing reads, written as those of the others are."""
         file, found = self.function.file, {}

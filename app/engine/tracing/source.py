@@ -86,6 +86,21 @@ class Function:
     def statement_of(self, node: Syntax) -> Syntax:
         return next((each for each in (node, *self.ancestors(node)) if isinstance(each, ast.stmt)), node)
 
+    def left_to_default(self, call: Syntax) -> list[str]:
+        """Returns the parameters for which a call gives no argument."""
+        given = self.tree.args
+        if not isinstance(call, ast.Call) or any(each.arg is None for each in call.keywords):
+            return []
+        names = [each.arg for each in given.args]
+        is_bound = not self.is_kernel and names[:1] in (["self"], ["cls"], ["ctx"])
+        # What is unpacked is taken to fill the parameters that have no default, which it must.
+        count = len(call.args) + is_bound
+        if any(isinstance(each, ast.Starred) for each in call.args):
+            count = max(count, len(names) - len(given.defaults))
+        left = names[max(count, len(names) - len(given.defaults)) :]
+        left += [each.arg for each, default in zip(given.kwonlyargs, given.kw_defaults, strict=True) if default]
+        return [name for name in left if name not in {each.arg for each in call.keywords}]
+
     def edited(self, splices: Iterable[Splice]) -> ast.FunctionDef:
         """Returns the tree after these edits. It shares with the original the statements that they leave alone."""
         file = self.file
