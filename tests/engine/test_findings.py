@@ -267,3 +267,17 @@ def test_tf32_is_not_mentioned_where_the_logic_differs(source, explained, findin
     report = explained(path)
     assert report.run.implementations["ModelNew"].tf32
     assert not any(each.cause == "precision" or "TF32" in each.summary for each in findings(report))
+
+
+def test_no_experiment_turns_a_negative_marker_into_an_index_out_of_range():
+    seen = set()
+
+    def reference(x, labels):
+        seen.update(labels.tolist())
+        return torch.nn.functional.cross_entropy(x, labels, reduction="none")
+
+    def candidate(x, labels):
+        return torch.nn.functional.cross_entropy(x.sin(), labels, reduction="none")
+
+    assert not kernelscope.check(reference, candidate, X[:4], torch.tensor([-100, 0, 2, 5]))
+    assert {-100, 1, 3, 4} <= seen <= {-100, *range(6)}

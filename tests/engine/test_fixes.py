@@ -43,7 +43,7 @@ def edit(trace, old, new):
     ("old", "new"),
     [
         ("(0) * stride + at, at", "(0) * width + at, at"),
-        ("step = x.stride(0)", "step = x.shape[1]"),
+        ("step = x.stride(0)", "step = x.stride(1)"),
         ("zeros_like(gain", "empty_like(gain"),
         ("tl.sum(x) / width", "(tl.sum(x) / width).to(tl.bfloat16)"),
     ],
@@ -55,9 +55,8 @@ def test_a_proven_fix_makes_the_file_pass_at_sizes_that_it_has_not_seen(planted,
     found = report.localisation(report.judgements[0])
     assert Path(path).read_bytes() == before
     assert "fresh inputs, in fp32" in found.fix.proven[0] and found.fix.proven[1].startswith("the whole check at ")
-    assert found.suspects[0].location.line == found.fix.hunks[0].line and line in [
-        e.location.line for e in found.suspects
-    ]
+    assert found.suspects[0].location.line == found.fix.hunks[0].line
+    assert line in [each.location.line for each in found.suspects]
     apply_fix(found.fix, Path(path))
     user_files.forget()
     assert check(path, backward=True, seed=7, sizes={"ROWS": 5, "WIDTH": 71}).verdict == "pass"
@@ -123,3 +122,16 @@ def test_no_address_reaches_outside_its_own_array(offsets):
     assert (memory.load(access, None, dtype) == 1).tolist() == inside
     memory.writable(access.slot, dtype)[access.index[access.active]] = 5
     assert [each.sum() for each in arrays] == [0, 8, 0]
+
+
+@pytest.mark.slow
+def test_an_argument_that_was_left_at_its_default_is_given(planted, check):
+    path, _ = planted(
+        "def normalised(x_ptr, stride, width, BLOCK: tl.constexpr)",
+        "def normalised(x_ptr, width, BLOCK: tl.constexpr, stride=0)",
+        "_ = normalised(x_ptr, stride, width, BLOCK)",
+        "_ = normalised(x_ptr, width, BLOCK)",
+    )
+    report = check(path, explain=100, inside=True)
+    (hunk,) = report.localisation(report.judgements[0]).fix.hunks
+    assert hunk.new == ("    unit, _ = normalised(x_ptr, width, BLOCK, stride=stride)",)

@@ -99,7 +99,8 @@ def _unaligned_sizes(context: ExperimentContext, aligned: Lengths) -> Iterator[L
         for name, size in aligned.items()
     }
     yield {name: size + remainders[name] for name, size in aligned.items()}
-    yield {name: size - (size - context.lengths[name] + 1) // 2 for name, size in aligned.items()}
+    # An odd step back cannot land on a multiple of a smaller tile.
+    yield {name: size - ((size - context.lengths[name] + 1) // 2 | 1) for name, size in aligned.items()}
 
 
 def _finding(context: ExperimentContext, aligned: Lengths, unaligned: Lengths) -> Finding:

@@ -71,20 +71,19 @@ def error_changes_for_nearby_inputs(context: ExperimentContext) -> bool:
 
 def wrong_dependence(context: ExperimentContext) -> Finding | None:
     """Looks for a wrong mask: an element that reads more of an input than the reference's does, or less."""
-    without_position = None
+    suggested = None
     for index in _elements_to_probe(context.mismatches):
         for name, tensor in floats(context).items():
             for axis in (axis for axis, size in enumerate(tensor.shape) if size > 1):
                 with contextlib.suppress(NotRunnable):
                     start, stop = (probe := _DependenceProbe(context, index, name, axis)).reference_span()
                     if start == stop:  # Another input may tell the position.
-                        without_position = without_position or probe.finding(start, stop)
+                        suggested = suggested or probe.finding(start, stop)
                         break
-                    if found := probe.finding(start, stop):
+                    if (found := probe.finding(start, stop)) and found.confirmed:
                         return found
-        if without_position:
-            return without_position
-    return None
+                    suggested = suggested or found
+    return suggested
 
 
 def _elements_to_probe(sample: MismatchSample) -> Iterator[tuple[int, ...]]:

@@ -116,7 +116,7 @@ def _is_coincidence(context: ExperimentContext, fault: _InjectedFault) -> bool:
         if isinstance(changed, Tensor) and is_castable(changed):
             moved, control[name] = changed != context.operands[name], changed.clone()
             control[name][moved] = changed[moved].roll(int(moved.sum()) // 2 + 1)
-    if all(same_bits(each, fault.changes[name]) for name, each in control.items()):
+    if all(torch.equal(each, fault.changes[name]) for name, each in control.items()):  # Zeros have no other order.
         return False
     return sample.explains(sample.pick(context.reference({**fault.changes, **control}))) > thresholds.CONTROL_SHARE
 

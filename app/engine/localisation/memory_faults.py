@@ -100,9 +100,12 @@ def _should_have_written(
         yield [buffer.site], weights.UNSET if is_added_to or is_zero else weights.LONG_SHOT, f"{element} {what}.", ""
     if is_added_to:
         return
-    if masks := [mask_of(each.site) for each in writes if is_masked_out(each, position)]:
-        yield list(dict.fromkeys(masks)), 1, f"The mask leaves out {element}, and nothing else writes it.", "the mask"
     stored = np.concatenate([np.zeros(0, np.int64), *(_written(each) for each in writes if each.kind == "store")])
+    # The lanes past the end of one row lie over the next, but seldom over the whole of a gap.
+    ends = stored[stored < position].max(initial=-1) + 1, stored[stored > position].min(initial=len(buffer.values)) - 1
+    is_covered = all(any(is_masked_out(each, end) for each in writes) for end in ends)
+    if masks := [mask_of(each.site) for each in writes if is_covered and is_masked_out(each, position)]:
+        yield list(dict.fromkeys(masks)), 1, f"The mask leaves out {element}, and nothing else writes it.", "the mask"
     repeats = len(np.unique(stored)) < len(stored)
     reason = f"No program writes {element}{', while other elements are written twice' if repeats else ''}."
     is_misplaced, share = repeats or any(_astray(each).any() for each in writes), weights.LONG_SHOT if masks else 1
@@ -163,7 +166,10 @@ def nan_origin(trace: Trace, target: Target, suspicion: Suspicion) -> bool:
         reason = f"{trace.label(node.site)} is the first value behind {target} that is {word}"
         reason += f"; it is made from {operands}." if operands else "."
         suspicion.blame(kind, [trace.slicer.unit_of(node.site)], weight, reason, "the value")
-        for maximum in (each.site for each in node.operands if each and _is_infinite_maximum(each)):
+        maxima = [each.site for each in node.operands if each and _is_infinite_maximum(each)]
+        if not maxima:
+            suspicion.blame(f"origin {target}", [trace.slicer.unit_of(node.site)], weight * weights.LONG_SHOT, reason)
+        for maximum in maxima:
             reason = f"{trace.label(maximum)} is -inf where all is masked, and line {node.site.lineno} subtracts it."
             suspicion.blame("maximum", [trace.slicer.unit_of(maximum)], weight * weights.LONG_SHOT, reason)
     elif len(positions := np.unique(node.access.index[is_bad(node.value) & node.access.active])):
