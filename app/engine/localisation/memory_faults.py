@@ -104,11 +104,12 @@ def _should_have_written(
     # The lanes past the end of one row lie over the next, but seldom over the whole of a gap.
     ends = stored[stored < position].max(initial=-1) + 1, stored[stored > position].min(initial=len(buffer.values)) - 1
     is_covered = all(any(is_masked_out(each, end) for each in writes) for end in ends)
-    if masks := [mask_of(each.site) for each in writes if is_covered and is_masked_out(each, position)]:
-        yield list(dict.fromkeys(masks)), 1, f"The mask leaves out {element}, and nothing else writes it.", "the mask"
+    if masks := list(dict.fromkeys(mask_of(each.site) for each in writes if is_masked_out(each, position))):
+        reason = f"The mask leaves out {element}, and nothing else writes it."
+        yield masks, 1 if is_covered else weights.LONG_SHOT, reason, "the mask"
     repeats = len(np.unique(stored)) < len(stored)
     reason = f"No program writes {element}{', while other elements are written twice' if repeats else ''}."
-    is_misplaced, share = repeats or any(_astray(each).any() for each in writes), weights.LONG_SHOT if masks else 1
+    is_misplaced, share = repeats or any(_astray(each).any() for each in writes), weights.LONG_SHOT if is_covered else 1
     sites = list(dict.fromkeys(each.site for each in writes))
     addresses = [part for each in sites for part in address_of(each)]
     yield addresses, share * (1 if is_misplaced else weights.ALTERNATIVE), reason, "the address"
@@ -168,7 +169,7 @@ def nan_origin(trace: Trace, target: Target, suspicion: Suspicion) -> bool:
         suspicion.blame(kind, [trace.slicer.unit_of(node.site)], weight, reason, "the value")
         maxima = [each.site for each in node.operands if each and _is_infinite_maximum(each)]
         if not maxima:
-            suspicion.blame(f"origin {target}", [trace.slicer.unit_of(node.site)], weight * weights.LONG_SHOT, reason)
+            suspicion.blame(f"origin {target}", [trace.slicer.unit_of(node.site)], weight * weights.ALTERNATIVE, reason)
         for maximum in maxima:
             reason = f"{trace.label(maximum)} is -inf where all is masked, and line {node.site.lineno} subtracts it."
             suspicion.blame("maximum", [trace.slicer.unit_of(maximum)], weight * weights.LONG_SHOT, reason)
