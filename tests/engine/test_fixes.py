@@ -135,3 +135,23 @@ def test_an_argument_that_was_left_at_its_default_is_given(planted, check):
     report = check(path, explain=100, inside=True)
     (hunk,) = report.localisation(report.judgements[0]).fix.hunks
     assert hunk.new == ("    unit, _ = normalised(x_ptr, width, BLOCK, stride=stride)",)
+
+
+@pytest.mark.slow
+def test_long_strides_are_not_taken_for_a_vast_tensor(planted):
+    path, _ = planted(
+        "y = x.new_empty(rows, width)",
+        "y = x.new_empty_strided((rows, width, 1, 1), (width, 1, 2**20, 2**20))[..., 0, 0]",
+        "unit * gain, at",
+        "unit * gain * 2, at",
+    )
+    with trace_of(path) as trace:
+        outcome = Rerun(trace.subject, trace.tape, None).run(edit(trace, "gain * 2", "gain"))
+        assert trace.comparison.count(outcome.values) == 0
+
+
+@pytest.mark.slow
+def test_an_edit_that_trades_one_mask_for_another_is_refuted_at_a_ragged_size():
+    path = Path(__file__).parents[1] / "benchmarks/blind/third/quantised_matmul_05.py"
+    with trace_of(str(path)) as trace, pytest.raises(Refuted, match="wrong at N=33"):
+        Proof(trace).prove(edit(trace, "acc, mask=col_ok", "acc, mask=row_ok"))

@@ -127,3 +127,10 @@ def test_a_kernel_of_an_installed_package_is_looked_into_and_left_as_it_was(plan
 def test_code_with_no_kernel_has_no_suspects():
     record = kernelscope.check(torch.sin, torch.tanh, torch.randn(8, 8), explain=1).to_dict()
     assert (record["suspects"], record["fix"], record["edits_tried"]) == ([], None, 0)
+
+
+@pytest.mark.slow
+def test_a_race_is_traced_to_the_store_that_several_programs_make(planted):
+    racy = "tl.store(dgain_ptr + at, tl.load(dgain_ptr + at, at < width) + dy * unit,"
+    path, line = planted("tl.atomic_add(dgain_ptr + at, dy * unit,", racy)
+    assert located(path, backward=True).suspects[0].location.line == line

@@ -53,6 +53,8 @@ class Localiser:
         lines = {line: each for line, each in suspicion.lines().items() if each.reason}
         least = _LEAST_SHARE * max((each.weight for each in lines.values()), default=0)
         self._ranked = {line: each.reason for line, each in lines.items() if each.weight >= least}
+        if not self._ranked:
+            self._note = "There are no suspect lines, since the interpreter does not show the fault."
         self._search, self._proof = Search(self._trace, suspicion), Proof(self._trace)
 
     def find_fix(self, deadline: float) -> None:

@@ -74,6 +74,8 @@ def unused_names(trace: Trace, suspicion: Suspicion) -> None:
 def omitted_arguments(trace: Trace, suspicion: Suspicion) -> None:
     for function, calls in trace.probes.callers.items():
         for call, name in ((each, name) for each in calls for name in function.left_to_default(each)):
+            if name not in {each.id for each in names_in(function.tree)}:
+                continue
             reason = f"It leaves `{name}` of `{function.tree.name}` at its default."
             caller = trace.sources.owner(call)
             known = {getattr(each, "attr", None) or getattr(each, "arg", None) for each in ast.walk(caller.tree)}

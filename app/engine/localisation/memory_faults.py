@@ -68,6 +68,25 @@ def overwritten_inputs(trace: Trace, suspicion: Suspicion) -> None:
             suspicion.blame(MEMORY, [op.site], weights.SEEN, f"It changes the input `{name}` in place.")
 
 
+def conflicting_stores(trace: Trace, suspicion: Suspicion) -> None:
+    """Blames a store to the same element by two programs, which the interpreter runs one by one."""
+    for step in trace.tape.launches:
+        stores: dict[Syntax, list[Node]] = {}
+        for program in step.programs:
+            last = {each.site: each for each in program.writes if each.kind == "store" and each.site}
+            for site, node in last.items():
+                stores.setdefault(site, []).append(node)
+        for site, nodes in stores.items():
+            positions, counts = np.unique(
+                np.concatenate([np.unique(_written(each)) for each in nodes]), return_counts=True
+            )
+            if (counts > 1).any() and (access := nodes[0].access):
+                element = trace.elements(step.buffers[access.slot], positions[counts > 1][:1])
+                reason = f"{counts[counts > 1][0]} programs store to {element} here, in no fixed order."
+                suspicion.blame("race", [site], weights.STRAY, reason)
+                suspicion.blame("race", [*address_of(site), mask_of(site)], weights.HARMLESS_STRAY, reason, "the store")
+
+
 def negative_indices(trace: Trace, suspicion: Suspicion) -> None:
     for op in (each for each in trace.tape.steps if isinstance(each, HostOp) and each.site and each.name == "index"):
         for view in filter(None, op.arguments["indices"]):

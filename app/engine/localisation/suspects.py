@@ -1,7 +1,7 @@
 """Weighs all the evidence on a trace."""
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -25,13 +25,15 @@ from kernelscope.schema.formatting import percent
 _LEAST_SHARE = 0.02  # of the rounding error
 
 
-def weigh(trace: Trace, findings: Iterable[Finding]) -> Suspicion:
+def weigh(trace: Trace, findings: Sequence[Finding]) -> Suspicion:
     """`findings` are those of the guards and of the float64 run, which may know a line already."""
     suspicion = Suspicion(trace)
     for finding in findings:
         if finding.location and (unit := _unit_at(trace, (finding.location.file, finding.location.line))):
             share = weights.LONG_SHOT if finding.cause == "out-of-bounds" else 1  # That is weighed in more detail.
             suspicion.blame("finding", [unit], weights.SEEN * share, finding.summary)
+    if any(each.cause == "race" for each in findings) or not (trace.targets or trace.tape.strays):
+        memory_faults.conflicting_stores(trace, suspicion)
     memory_faults.stray_accesses(trace, suspicion)
     memory_faults.overwritten_inputs(trace, suspicion)
     if trace.roundings.by_line:

@@ -60,7 +60,7 @@ class Proof:
         """Returns the sizes at which the edit is right, first the quickest of those at which the candidate fails."""
         # Sizes are the host code's own business, so there an edit must not leave a fault at any of them.
         is_strict = not all(self._trace.sources.functions[each].is_kernel for each in replacements)
-        ragged = (each for each in self._others.further() if is_strict and each.is_ragged)
+        ragged = (each for each in self._others.further() if each.is_ragged)
         needed, deadline = [*self._decisive, *self._others.doubled(), *ragged], None
         passed: dict[Resizing, tuple[bool, Subject]] = {}
         for size in dict.fromkeys([*needed, *self._others.further()]):
@@ -75,7 +75,7 @@ class Proof:
             was_right = not (subject.baseline.strays or comparison.count(comparison.baseline))
             if self._is_right(comparison, outcome):
                 passed[size] = was_right, subject
-            elif was_right or is_strict or not size.is_ragged:
+            elif was_right or is_strict or not size.is_ragged or _is_worse(subject, comparison, outcome):
                 self._decisive.append(size)
                 raise Refuted(f"it is wrong at {self._others.describe(size)}")
         return {
@@ -123,6 +123,13 @@ class Proof:
                 before, after = ((finite & ~np.isfinite(each[name])).sum() for each in runs)
                 if after > before:
                     raise Refuted("it overflows on large values")
+
+
+def _is_worse(subject: Subject, comparison: Comparison, outcome: Outcome | None) -> bool:
+    """Says whether an edit has brought a fault of its own, at a size at which the candidate was wrong anyway."""
+    if outcome is None or outcome.strays > subject.baseline.strays:
+        return True
+    return any((wrong & ~comparison.wrong[name]).any() for name, wrong in comparison.wrong_in(outcome.values).items())
 
 
 def _whole_check(subject: Subject, replacements: Replacements) -> tuple[Judgement, str | None]:

@@ -91,7 +91,10 @@ class TapedShadows(Shadows):
                     whole_storage(shadow, shadow.dtype).copy_(torch.from_numpy(buffer.values))
 
     def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        if self._edited and any(_elements(each) > _MOST_ELEMENTS for each in args):
+        sizes = (
+            each for parameter, each in zip(op._schema.arguments, args, strict=False) if parameter.name != "stride"
+        )
+        if self._edited and any(_elements(each) > _MOST_ELEMENTS for each in sizes):
             raise Abandoned
         made = super().__torch_dispatch__(op, types, args, kwargs)
         if op.overloadpacket.__name__ in ALLOCATIONS and _is_taped(made):

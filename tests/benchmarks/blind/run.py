@@ -21,6 +21,7 @@ from kernelscope.engine.common.progress import Monitor
 from kernelscope.engine.diagnosis.scheduler import run_experiments
 from kernelscope.engine.loading import user_files
 from kernelscope.schema.case import DEFAULT_BUDGET, Case
+from kernelscope.schema.findings import Diagnosis
 from kernelscope.storage.patching import apply_fix
 
 
@@ -37,6 +38,9 @@ def diagnosis_of(case, budget):
         monitor = Monitor(note)
         report, execution = checking.check(checking.prepare(case, monitor), monitor)
         began, name = time.monotonic(), report.run.candidates[0]
+        if report.verdict != "fail":  # A race may not show on every device.
+            print(f"{Path(case.target).name} does not fail: {report.to_dict()['summary']}", flush=True)
+            return Diagnosis(()), report.run.case.sizes, 0.0
         diagnosis = run_experiments(execution, name, report.diagnoses[name], budget)
     user_files.forget()
     return diagnosis, report.run.case.sizes, (seen or [time.monotonic()])[0] - began
