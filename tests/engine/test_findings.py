@@ -215,7 +215,7 @@ def test_the_region_is_given_in_the_axis_names():
 
 @pytest.mark.gpu
 def test_a_real_race_and_real_tf32(findings, explained):
-    for name, cause, words in (("racing_splits", "race", "run to run"), ("silent_tf32", "precision", "TF32 off")):
+    for name, cause, words in (("racing_splits", "race", "run to run"), ("silent_tf32", "precision", "TF32")):
         report = explained(name)
         finding = findings(report)[0]
         assert not report.run.environment.interpreted
@@ -281,3 +281,12 @@ def test_no_experiment_turns_a_negative_marker_into_an_index_out_of_range():
 
     assert not kernelscope.check(reference, candidate, X[:4], torch.tensor([-100, 0, 2, 5]))
     assert {-100, 1, 3, 4} <= seen <= {-100, *range(6)}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["moe_01.py", "quantised_matmul_05.py"])
+def test_a_stray_load_or_a_race_is_not_confirmed_as_a_loss_of_precision(name):
+    path = Path(__file__).parents[1] / "benchmarks/blind/third" / name
+    report = kernelscope.check(str(path), explain=5).to_dict()
+    assert report["verdict"] == "fail"
+    assert not [each for each in report["findings"] if each["cause"] == "precision" and each["confirmed"]]

@@ -29,6 +29,7 @@ class Localiser:
     def __init__(self, execution: Execution, candidate: str) -> None:
         self._execution, self._candidate = execution, candidate
         self._note = ""
+        self.saw_memory_fault = False  # a stray access or a race, which a GPU's guards can miss
         self._ranked: dict[Line, str] = {}
         self._search: Search | None = None
         self._unproven: Edit | None = None  # The time ran out while it was being proven.
@@ -50,6 +51,7 @@ class Localiser:
             sizes and f"They were found on a smaller case that fails the same way: {sizes}.",
         )
         suspicion = weigh(self._trace, self._execution.run.info.implementations[self._candidate].findings)
+        self.saw_memory_fault = bool(self._trace.tape.strays or suspicion.strongest("race"))
         lines = {line: each for line, each in suspicion.lines().items() if each.reason}
         least = _LEAST_SHARE * max((each.weight for each in lines.values()), default=0)
         self._ranked = {line: each.reason for line, each in lines.items() if each.weight >= least}

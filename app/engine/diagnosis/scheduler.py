@@ -6,7 +6,7 @@ The verdict is settled before this begins. Whatever goes wrong here is ours, and
 import logging
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -32,6 +32,7 @@ _FIRST_SHARE = 0.6  # of the time, after which the search for a fix waits for th
 _SELECTS = re.compile(
     r"(?<![<>])[<>](?![<>])|//|mask|\b(where|range|cdiv|min|minimum)\("
 )  # what bounds a loop or a tile
+_ROUNDING = ("precision", "overflow")
 _log = logging.getLogger(__name__)
 
 
@@ -124,6 +125,8 @@ class _Scheduler:
         localisation = self._localiser.result() if self._localiser else Localisation()
         if localisation.suspects:
             found = [_held_against(localisation.suspects[0], each, self._known) for each in found]
+        if self._localiser and self._localiser.saw_memory_fault:
+            found = [replace(each, confirmed=False) if each.cause in _ROUNDING else each for each in found]
         findings = ranked(first.run, first.judgement, first.sample, found)
         if findings and localisation.suspects and not findings[0].location:
             findings = (replace(findings[0], location=localisation.suspects[0].location), *findings[1:])
@@ -163,8 +166,14 @@ def _held_against(suspect: Suspect, finding: Finding, known: Investigation) -> F
     return finding if agrees else replace(finding, confirmed=False)
 
 
-def _observed(findings: Iterable[Finding]) -> list[Finding]:
-    return [each for each in findings if each.source != "launch"]
+def _observed(findings: Sequence[Finding]) -> list[Finding]:
+    """What looks like a loss of precision is a symptom, if the result depends on memory or on timing."""
+    is_unsteady = any(each.cause in ("race", "out-of-bounds", "unwritten") for each in findings)
+    return [
+        each
+        for each in findings
+        if each.source != "launch" and not (is_unsteady and each.source == "float64" and each.cause in _ROUNDING)
+    ]
 
 
 def _ours(error: Exception) -> str:

@@ -72,6 +72,13 @@ class OwnRounding:
                 self._widen(name, moved[name])
             elif size >= thresholds.EXPLAINING_SHARE * self._errors[name]:
                 lost[name] = size
+        if lost:  # A race or a stray load changes a second run too, with nothing rounded.
+            unsteady, _ = self._errors_under(Roundings(), lost)
+            lost = {
+                name: size
+                for name, size in lost.items()
+                if self._rms(name, unsteady[name]) < thresholds.EXPLAINING_SHARE * size
+            }
         worst = max(lost, key=lambda name: lost[name] / needed[name] if needed[name] else math.inf, default=None)
         return [
             self._loss(name, size, needed[name], lines if find_line and name == worst else {})
@@ -138,6 +145,8 @@ class OwnRounding:
         if self._is_strained(name):
             truth, noise = self._truth, self.noise.get(name, self._truth.noise[name])
             spread = pooled_spread(errors.square().nan_to_num(0, 0), truth.values[name])
+            # Where all terms cancel, a row's error comes from one rounding, which in this run may be small by chance.
+            spread = torch.where(truth.values[name].abs() <= noise, spread.max(), spread)
             own = spread * (thresholds.OWN_ROUNDING_FACTOR / truth.info[name].slack)
             self.noise[name] = torch.maximum(noise, own.to(noise.dtype))
 
