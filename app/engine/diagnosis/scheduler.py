@@ -21,6 +21,7 @@ from kernelscope.engine.diagnosis.investigation import Investigation
 from kernelscope.engine.diagnosis.localising import Localiser
 from kernelscope.engine.diagnosis.mismatches import worst_sample
 from kernelscope.engine.diagnosis.ranking import ranked
+from kernelscope.engine.execution.contract import STATE
 from kernelscope.engine.pipeline import Execution
 from kernelscope.engine.verdict.judge import judge_candidate
 from kernelscope.schema.errors import STOPPED, RunError
@@ -126,7 +127,7 @@ class _Scheduler:
         if localisation.suspects:
             found = [_held_against(localisation.suspects[0], each, self._known) for each in found]
         if self._localiser and self._localiser.saw_memory_fault:
-            found = [replace(each, confirmed=False) if each.cause in _ROUNDING else each for each in found]
+            found = [replace(each, confirmed=False) if each.cause in (*_ROUNDING, STATE) else each for each in found]
         findings = ranked(first.run, first.judgement, first.sample, found)
         if findings and localisation.suspects and not findings[0].location:
             findings = (replace(findings[0], location=localisation.suspects[0].location), *findings[1:])

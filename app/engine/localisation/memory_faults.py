@@ -29,7 +29,9 @@ def stray_accesses(trace: Trace, suspicion: Suspicion) -> None:
         buffer, first = step.buffers[node.access.slot], int(node.access.index[_astray(node)][0])
         where = f"element {first:,} of `{trace.name_of(buffer)}`, which has {len(buffer.values):,}"
         reason = f"It {'reads' if node.kind == 'load' else 'writes'} {where}."
-        weight = weights.STRAY if site in harmful or node.kind != "load" else weights.HARMLESS_STRAY
+        is_index = node.value.dtype in (np.int32, np.int64)  # It has no derivative to show that it is harmless.
+        is_harmless = node.kind == "load" and not (site in harmful or is_index)
+        weight = weights.HARMLESS_STRAY if is_harmless else weights.STRAY
         # What several stray accesses have in common is more suspect than any one of them.
         kind, weight = f"stray {id(site)}", weight / len(strays) ** weights.OVER_INPUTS
         suspicion.blame(kind, address_of(site), weight, reason, "the address", clean)
