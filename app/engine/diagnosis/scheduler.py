@@ -168,8 +168,9 @@ def _held_against(suspect: Suspect, finding: Finding, known: Investigation) -> F
 
 
 def _observed(findings: Sequence[Finding]) -> list[Finding]:
-    """What looks like a loss of precision is a symptom, if the result depends on memory or on timing."""
-    is_unsteady = any(each.cause in ("race", "out-of-bounds", "unwritten") for each in findings)
+    """What looks like a loss of precision is a symptom, if the result depends on memory that is not its own."""
+    # A race does not count, since the order of atomic sums in 16 bits matters only through their rounding.
+    is_unsteady = any(each.cause in ("out-of-bounds", "unwritten") for each in findings)
     return [
         each
         for each in findings
