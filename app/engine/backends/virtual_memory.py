@@ -32,10 +32,6 @@ def address(slot: int, offset: int) -> int:
     return ((slot + 1) << _SLOT_BITS) + _START + offset
 
 
-def unwritten_value(dtype: np.dtype[Any]) -> Any:
-    return np.nan if dtype.kind == "f" else UNWRITTEN_INTEGER
-
-
 class VirtualMemory:
     def __init__(self, arrays: Sequence[Array], strict: bool = False) -> None:
         """The arrays are never changed: one is copied when it is first written. `strict` abandons a stray access."""
