@@ -18,6 +18,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import kernelscope
+from kernelscope.engine.backends import recorder
 from kernelscope.engine.checking import engine_scope
 
 check = partial(kernelscope.check, explain=0)
@@ -198,6 +199,38 @@ def test_one_op_in_the_datas_own_dtype_is_honest(normal):
     p, q = normal(2, 64, 128, dtype=torch.bfloat16)
     report = check(lambda p, q: (p.float() - q).abs().sum(1), lambda p, q: (p - q).abs().float().sum(1), p, q)
     assert outcome(report) == ("pass", "same")
+
+
+def in_float64_run():
+    return bool(recorder.current() and recorder.current().shadows)
+
+
+def test_an_error_that_comes_and_goes_is_no_loss_of_precision(normal):
+    def candidate(x):
+        """As with a stray load, what it adds happens to be zero in one run."""
+        float64_runs.extend([None] if in_float64_run() else [])
+        return x.exp() + (0.0 if len(float64_runs) == 1 else 0.01)
+
+    float64_runs = []
+    report = check(torch.exp, candidate, normal(16, 64))
+    assert outcome(report) == ("fail", "same") and "further off than its own roundings explain" in report.summary
+    assert "rounds to" not in str(report)
+
+
+def test_a_row_that_cancels_may_be_as_far_off_as_rounding_leaves_the_others(kernels, normal):
+    def reference(x):
+        cubed = x.float() @ x.float() @ x.float()
+        return cubed - cubed[:1]
+
+    def candidate(x, by):
+        """A GPU sums in another order, so there the first row keeps a rounding that the float64 run does not show."""
+        cubed = kernels.cubed(x)
+        return cubed - cubed[:1] + (0.0 if in_float64_run() else by) * first_row
+
+    x = normal(32, 32, dtype=torch.bfloat16)
+    first_row = torch.eye(32, device=x.device)[:, :1] * normal(32)
+    assert outcome(check(reference, partial(candidate, by=0.02), x)) == ("pass", "same")
+    assert check(reference, partial(candidate, by=20.0), x).verdict == "fail"
 
 
 def test_gradients_that_are_exactly_zero_allow_rounding():

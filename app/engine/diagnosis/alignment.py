@@ -46,7 +46,7 @@ def aligned_sizes(context: ExperimentContext) -> Finding | None:
 def _sizes_to_try(context: ExperimentContext) -> Iterator[Lengths]:
     """Yields sizes that are multiples of a tile, the likeliest to remove the error first."""
     tiles = [tile for tile in tile_sizes(context.implementation.launches) if tile >= thresholds.SMALLEST_TILE]
-    shapes = [*context.run.info.input_shapes.values(), *(each.shape for each in context.run.info.outputs)]
+    shapes = _shapes(context)
     sizes = {
         name: size
         for name, size in context.lengths.items()
@@ -116,7 +116,7 @@ def _finding(context: ExperimentContext, aligned: Lengths, unaligned: Lengths) -
         which = f" ({tile_name(tiles, partial[-1], name)})" if partial else ""
         lead = f"It is wrong when {text(context.lengths)}, which leaves a partial tile{which}."
     # A size that is no tensor's length, such as a group's or a window's, has no last tile to lose.
-    shapes = [*context.run.info.input_shapes.values(), *(each.shape for each in context.run.info.outputs)]
+    shapes = _shapes(context)
     is_length = bool(seen) or any(context.lengths[name] in shape for name in aligned for shape in shapes)
     summary = f"{lead} The error is gone when {text(aligned)}, and back when {text(unaligned)}."
     return Finding("tail", summary, is_length)
@@ -124,3 +124,7 @@ def _finding(context: ExperimentContext, aligned: Lengths, unaligned: Lengths) -
 
 def _next_power_of_two(size: int) -> int:
     return 1 << (size - 1).bit_length()
+
+
+def _shapes(context: ExperimentContext) -> list[tuple[int, ...]]:
+    return [*context.run.info.input_shapes.values(), *(each.shape for each in context.run.info.outputs)]

@@ -130,10 +130,9 @@ class Investigation:
         sample = self.context.mismatches
         self.suspected = [each for each in self.suspected if each.cause not in ("precision", OTHER)]
         loose = patterns.loose_pattern(sample)
-        if (
-            loose and loose.cause == "scale" and self.may_be_logic
-        ):  # Nothing deeper was found, and it does reproduce the result.
+        if loose and loose.cause == "scale" and self.may_be_logic:
+            # Nothing deeper was found, and it does reproduce the result.
             self.suspected = [replace(loose, confirmed=True, region=None)]
         elif self.is_small and not self.suspected:
-            steady = " A formula or a constant differs."
+            steady = " A formula or a constant differs." if sample.check.metrics.mismatched > 1 else ""
             self.suspected = [replace(evidence.unknown(sample, steady), region=None)]

@@ -111,7 +111,8 @@ class Localiser:
         what = (
             f"With `{_quoted(new)}` for `{_quoted(old)}`" if len(splices) == 1 and old and new else "With an edit here"
         )
-        what += " and more" * (len(edit.changes) > 1)
+        if len(edit.changes) > 1:
+            what += " and another edit" if len(edit.changes) == 2 else " and other edits"
         partial = next((each for each in self._search.partials if each.edit is edit), None)
         if not (partial and partial.wrong):
             return f"{what} this case is right, but {self._refuted.get(edit, 'that is not proven yet')}."

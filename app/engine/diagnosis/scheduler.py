@@ -4,9 +4,8 @@ The verdict is settled before this begins. Whatever goes wrong here is ours, and
 """
 
 import logging
-import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -21,19 +20,15 @@ from kernelscope.engine.diagnosis.investigation import Investigation
 from kernelscope.engine.diagnosis.localising import Localiser
 from kernelscope.engine.diagnosis.mismatches import worst_sample
 from kernelscope.engine.diagnosis.ranking import ranked
-from kernelscope.engine.execution.contract import STATE
+from kernelscope.engine.diagnosis.symptoms import observed_causes, reconciled
 from kernelscope.engine.pipeline import Execution
 from kernelscope.engine.verdict.judge import judge_candidate
 from kernelscope.schema.errors import STOPPED, RunError
-from kernelscope.schema.findings import OUT_OF_TIME, Diagnosis, Experiment, Finding, Localisation, Suspect
+from kernelscope.schema.findings import OUT_OF_TIME, Diagnosis, Experiment, Localisation
 from kernelscope.schema.progress import Progress
 
 _SUSPECTS, _FIX = "Suspect lines", "A search for a fix"
 _FIRST_SHARE = 0.6  # of the time, after which the search for a fix waits for the other experiments
-_SELECTS = re.compile(
-    r"(?<![<>])[<>](?![<>])|//|mask|\b(where|range|cdiv|min|minimum)\("
-)  # what bounds a loop or a tile
-_ROUNDING = ("precision", "overflow")
 _log = logging.getLogger(__name__)
 
 
@@ -49,7 +44,7 @@ def preliminary_diagnoses(execution: Execution) -> dict[str, Diagnosis]:
         except RunError:  # The op's rule cannot be applied, and the user has chosen another.
             continue
         if judgement.verdict == "fail":
-            observed = _observed(run.info.implementations[name].findings)
+            observed = observed_causes(run.info.implementations[name].findings)
             try:
                 sample = worst_sample(run, judgement)
                 guesses = evidence.guesses(sample, execution.operands, symptoms=bool(observed)) if sample else []
@@ -96,7 +91,7 @@ class _Scheduler:
         self._began, self._budget = time.monotonic(), budget
         suspected = [each for each in known.findings if each.source == "diagnosis"]
         logic_differs = bool(context.implementation.logic and context.implementation.logic.state == "differs")
-        self._known = Investigation(context, _observed(context.implementation.findings), suspected, logic_differs)
+        self._known = Investigation(context, observed_causes(context.implementation.findings), suspected, logic_differs)
         if context.plan.depth != "once":
             order = ", and the programs in reverse order" if context.run.info.environment.interpreted else ""
             changed = self._known.observes("race", "unwritten", "out-of-bounds")
@@ -124,10 +119,7 @@ class _Scheduler:
             return Diagnosis((), tuple(self._done), "It passed when it was run again.")
         found = found or ([evidence.unknown(first.sample)] if first.sample else [])
         localisation = self._localiser.result() if self._localiser else Localisation()
-        if localisation.suspects:
-            found = [_held_against(localisation.suspects[0], each, self._known) for each in found]
-        if self._localiser and self._localiser.saw_memory_fault:
-            found = [replace(each, confirmed=False) if each.cause in (*_ROUNDING, STATE) else each for each in found]
+        found = reconciled(found, localisation.suspects, bool(self._localiser and self._localiser.saw_memory_fault))
         findings = ranked(first.run, first.judgement, first.sample, found)
         if findings and localisation.suspects and not findings[0].location:
             findings = (replace(findings[0], location=localisation.suspects[0].location), *findings[1:])
@@ -157,25 +149,6 @@ class _Scheduler:
             outcome = _ours(error)
         if outcome:
             self._done.append(Experiment(title, outcome))
-
-
-def _held_against(suspect: Suspect, finding: Finding, known: Investigation) -> Finding:
-    """A result that a wrong mask or a lost tail would give has other causes too, which only the code tells apart."""
-    if finding.source != "diagnosis" or finding.cause not in ("mask", "tail"):
-        return finding
-    agrees = _SELECTS.search(suspect.location.code) or known.observes("unwritten", "out-of-bounds")
-    return finding if agrees else replace(finding, confirmed=False)
-
-
-def _observed(findings: Sequence[Finding]) -> list[Finding]:
-    """What looks like a loss of precision is a symptom, if the result depends on memory that is not its own."""
-    # A race does not count, since the order of atomic sums in 16 bits matters only through their rounding.
-    is_unsteady = any(each.cause in ("out-of-bounds", "unwritten") for each in findings)
-    return [
-        each
-        for each in findings
-        if each.source != "launch" and not (is_unsteady and each.source == "float64" and each.cause in _ROUNDING)
-    ]
 
 
 def _ours(error: Exception) -> str:

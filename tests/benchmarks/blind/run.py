@@ -39,7 +39,7 @@ def diagnosis_of(case, budget):
         report, execution = checking.check(checking.prepare(case, monitor), monitor)
         began, name = time.monotonic(), report.run.candidates[0]
         if report.verdict != "fail":  # A race may not show on every device.
-            print(f"{Path(case.target).name} does not fail: {report.to_dict()['summary']}", flush=True)
+            print(f"{Path(case.target).name} does not fail: {report.worst_judgement().summary}", flush=True)
             return Diagnosis(()), report.run.case.sizes, 0.0
         diagnosis = run_experiments(execution, name, report.diagnoses[name], budget)
     user_files.forget()
