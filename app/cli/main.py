@@ -9,6 +9,7 @@ import typer
 
 from kernelscope.cli import streams
 from kernelscope.cli.case_options import takes_case_options
+from kernelscope.schema.assertions import DEFAULT_FOLDER
 from kernelscope.schema.case import DEFAULT_BUDGET, DEFAULT_TIMEOUT, HUNT_BUDGET
 from kernelscope.schema.errors import RunError
 from kernelscope.schema.machine import CPU
@@ -141,6 +142,24 @@ def sweep(
     return sweeping.sweep(targets, options, sweeping.Plan(over or [], budget, script), as_json=json)
 
 
+@app.command(context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
+def run(
+    script: Annotated[str, typer.Argument(metavar="SCRIPT", help="A Python file. Our options go before it.")],
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="For the script.")] = None,
+    folder: Annotated[Path, typer.Option(metavar="DIR", help="Gets the saved runs.")] = Path(DEFAULT_FOLDER),
+    audit: Annotated[
+        bool, typer.Option("--audit", help="Also report passing assertions that hide wrong logic, or accept zeros.")
+    ] = False,
+    explain: Annotated[
+        float, typer.Option(metavar="SECONDS", min=0, help="For the suspects and the fix of each; 0 for none.")
+    ] = DEFAULT_BUDGET,
+) -> int:
+    """Run a script, and say of each failing assertion whether it is logic or rounding. The status is the script's."""
+    from kernelscope.cli import running
+
+    return running.run(script, arguments or [], folder, audit, explain)
+
+
 @app.command()
 def report(
     run: Annotated[str, typer.Argument(metavar="RUN.ksrun", help="A saved run. None of its code is run.")],
@@ -199,7 +218,20 @@ def doctor(json: Json = False) -> int:
 
 def main() -> NoReturn:
     arguments = sys.argv[1:]
-    commands = {"window", "list", "check", "diff", "sweep", "report", "workers", "worker", "doctor", "-h", "--help"}
+    commands = {
+        "window",
+        "list",
+        "check",
+        "diff",
+        "sweep",
+        "run",
+        "report",
+        "workers",
+        "worker",
+        "doctor",
+        "-h",
+        "--help",
+    }
     if not arguments or arguments[0] not in commands:
         arguments = ["window", *arguments]
     if arguments[0] != "worker":  # A worker's streams are its connection, and it must notice when they close.

@@ -21,6 +21,7 @@ from kernelscope.engine.execution.candidate import Candidate, run_candidate
 from kernelscope.engine.execution.harness import Harness
 from kernelscope.engine.execution.reference import Reference, run_reference
 from kernelscope.engine.float64.candidate_run import Float64Result, examine, unknown
+from kernelscope.engine.float64.given_truth import with_candidates_noise
 from kernelscope.engine.float64.not_upcast import not_upcast_errors
 from kernelscope.engine.float64.truth import Truth, find_truth, run_own_truth
 from kernelscope.engine.loading import source_text, user_files
@@ -87,6 +88,8 @@ class _Pipeline:
             reference = self._attempt(REFERENCE, partial(run_reference, harness, calls))
             monitor.begin("Working out the truth and its noise", timed=False)
             found = "there are only the two results" if plan.depth == "once" else find_truth(harness, calls, reference)
+            if plan.loaded.captured and isinstance(found, Truth) and not found.first.seen.work.computed:
+                found = with_candidates_noise(harness, calls, reference, found)
             truth = None if isinstance(found, str) else found
             truths = {TRUTH: truth.values} if truth else {}
             not_upcast = not_upcast_errors(truth, reference.outputs) if truth else {}

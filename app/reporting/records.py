@@ -1,15 +1,18 @@
 """Turns a report into the records that `--json` prints."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 from msgspec.structs import asdict, replace
 
+from kernelscope.schema.assertions import Assertion, Conclusion, Origin
 from kernelscope.schema.case import Case
 from kernelscope.schema.encoding import as_json
 from kernelscope.schema.errors import ErrorInfo
 from kernelscope.schema.launches import Launch
 from kernelscope.schema.records import (
+    AssertionRecord,
     CaseRecord,
     CheckRecord,
     FindingRecord,
@@ -19,6 +22,7 @@ from kernelscope.schema.records import (
     OutputRecord,
     PairRecord,
     SuspectRecord,
+    ToleranceRecord,
 )
 from kernelscope.schema.report import Check, Judgement, Logic, OutputInfo, Report
 from kernelscope.schema.rules import REFERENCE
@@ -75,6 +79,37 @@ def record(target: str, report: Report, judgement: Judgement) -> CheckRecord:
         edits_tried=located.tried,
     )
     return _with_error(found, judgement.error) if judgement.error else found
+
+
+def assertion_record(
+    assertion: Assertion, result: Report | ErrorInfo, origin: Origin, files: Iterable[str] = (), run: str | None = None
+) -> AssertionRecord:
+    (found,) = records_of(assertion.test, result)
+    conclusion: Conclusion = "unknown"
+    if isinstance(result, Report):
+        assertion, conclusion = result.run.assertion or assertion, result.run.conclusion(result.judgements[0])
+    own, suggested = (
+        ToleranceRecord(each.atol, each.rtol) if each else None for each in (assertion.tolerance, assertion.suggested)
+    )
+    sources = [
+        assertion.location.file,
+        *files,
+        *(each.location.file for each in found.launches),
+        *(each.file for each in found.suspects),
+    ]
+    return AssertionRecord(
+        **asdict(found),
+        test=assertion.test,
+        assertion=assertion.location,
+        passed=assertion.passed,
+        conclusion=conclusion,
+        accepts_zeros=assertion.accepts_zeros,
+        tolerance=own,
+        suggested_tolerance=suggested if conclusion in ("rounding", "precision") and not assertion.passed else None,
+        run=run,
+        files=tuple(dict.fromkeys(sources)),
+        origin=origin,
+    )
 
 
 def title(record: CheckRecord) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 from msgspec import Struct
 
+from kernelscope.schema.assertions import Conclusion, Origin
 from kernelscope.schema.case import OPTIONS, Case
 from kernelscope.schema.errors import ErrorKind, Location
 from kernelscope.schema.findings import Experiment
@@ -177,6 +178,28 @@ class ReportRecord(CheckRecord, kw_only=True):
     notes: str
 
 
+class ToleranceRecord(Struct):
+    """The two numbers of `allclose`."""
+
+    atol: float
+    rtol: float
+
+
+class AssertionRecord(CheckRecord, kw_only=True):
+    """A line of assertions.jsonl: an assertion that has failed, or that an audit has found fault with."""
+
+    test: str
+    assertion: Location
+    passed: bool = False
+    conclusion: Conclusion = "unknown"
+    accepts_zeros: bool = False
+    tolerance: ToleranceRecord | None = None
+    suggested_tolerance: ToleranceRecord | None = None
+    run: str | None = None  # the saved run's name, in the same folder
+    files: tuple[str, ...] = ()  # the source that it has come from
+    origin: Origin | None = None
+
+
 class CandidateRecord(Struct):
     """A candidate of a built-in kernel, and why it cannot run on this machine, if it cannot."""
 
@@ -219,7 +242,7 @@ class WorkerRecord(Struct):
 
 def json_schema() -> dict[str, Any]:
     """Returns the JSON Schema of one line of output."""
-    kinds = CheckRecord, SweepRecord, ReportRecord, ListRecord, DoctorRecord, WorkerRecord
+    kinds = CheckRecord, SweepRecord, ReportRecord, AssertionRecord, ListRecord, DoctorRecord, WorkerRecord
     references, definitions = msgspec.json.schema_components(kinds)
     for definition in definitions.values():
         definition["required"] = list(definition["properties"])

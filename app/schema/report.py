@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from kernelscope.schema.arrays import Array
+from kernelscope.schema.assertions import Assertion, Conclusion
 from kernelscope.schema.case import Case
 from kernelscope.schema.errors import ErrorInfo, Location
 from kernelscope.schema.findings import Diagnosis, Finding, Localisation
@@ -177,6 +178,7 @@ class RunInfo(Struct, frozen=True):
     scripted: bool = False  # of a script's own functions, which no command can name
     file: str | None = None  # the saved run that it was opened from
     kept: dict[str, int] = {}  # how many elements that has of each output that was too large to save whole
+    assertion: Assertion | None = None  # that it was made from
 
     def output(self, name: str) -> OutputInfo:
         return next(output for output in self.outputs if output.name == name)
@@ -192,6 +194,17 @@ class RunInfo(Struct, frozen=True):
 
     def case_of(self, candidate: str) -> Case:
         return self.case.changed(candidates=(self.case.candidates[self.candidates.index(candidate)],))
+
+    def conclusion(self, judgement: "Judgement") -> Conclusion:
+        """Returns what a judgement under the default rule says of an assertion's two operands."""
+        candidate = self.implementations[judgement.candidate]
+        if judgement.verdict == "fail" and candidate.logic and candidate.logic.state == "differs":
+            return "logic"
+        if judgement.verdict == "fail" and (candidate.violations or not self.no_truth):
+            return "precision" if candidate.logic and candidate.logic.losses and not candidate.violations else "fault"
+        if self.assertion and self.assertion.within_tolerance and not self.assertion.passed:
+            return "other"
+        return "rounding" if judgement.verdict == "pass" and not self.no_truth else "unknown"
 
     def implementations_with(self, output: str) -> list[str]:
         return [

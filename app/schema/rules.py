@@ -22,6 +22,8 @@ RULES = {
     "flash-attention": "FlashAttention: the largest error is at most twice plain PyTorch's, plus two roundings",
     "fla": "flash-linear-attention: the RMS error is under 0.005 of the reference's RMS, or no error exceeds 1e-6",
 }
+# The atol and the rtol of torch.testing.assert_close. A complex dtype has those of its parts.
+TORCH_DEFAULTS = {"fp64": (1e-7, 1e-7), "fp32": (1e-5, 1.3e-6), "fp16": (1e-5, 1e-3), "bf16": (1e-5, 1.6e-2)}
 
 
 def in_float64(candidate: str) -> str:

@@ -1,10 +1,14 @@
 """What the engine asks of each kernel language."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from kernelscope.schema.errors import Location
 from kernelscope.schema.machine import Need
+
+# Is given a kernel's name, a function that launches it, and the launch's positional and named arguments.
+LaunchReceiver = Callable[[str, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 
 
 class CompileError(NamedTuple):
@@ -23,6 +27,9 @@ class Backend(Protocol):
 
     def hooks(self, runs_files: bool) -> AbstractContextManager[object]:
         """Installs, until the block ends, the hooks through which it fills in the current `LaunchRecorder`."""
+
+    def launches_passed_to(self, receiver: LaunchReceiver) -> AbstractContextManager[object]:
+        """Leaves it to the receiver to make each launch, as the host code asks for it, until the block ends."""
 
     def is_wrapper(self, error: BaseException) -> bool:
         """Says whether this is an exception of its own that only wraps its cause."""

@@ -6,7 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from filelock import FileLock
 
-from kernelscope.engine.backends.backend import CompileError
+from kernelscope.engine.backends.backend import CompileError, LaunchReceiver
 from kernelscope.engine.backends.hooks import Hooks
 from kernelscope.engine.isolation import leftovers
 from kernelscope.engine.isolation.cuda_emulation import not_emulated
@@ -53,6 +53,9 @@ class CudaCppBackend:
                 for name in ("load", "load_inline"):
                     hooks.wrap(builder, name, _build)
             yield
+
+    def launches_passed_to(self, receiver: LaunchReceiver) -> AbstractContextManager[object]:
+        return nullcontext()  # They are made outside Python.
 
     def is_wrapper(self, error: BaseException) -> bool:
         return False

@@ -10,7 +10,7 @@ from typing import Any
 import psutil
 import torch
 
-from kernelscope.engine.backends.backend import Backend
+from kernelscope.engine.backends.backend import Backend, LaunchReceiver
 from kernelscope.engine.backends.cuda_cpp import CudaCppBackend
 from kernelscope.engine.backends.triton.backend import TritonBackend
 from kernelscope.engine.isolation.torch_flags import TorchFlags
@@ -40,6 +40,14 @@ def hooks_installed(runs_files: bool = False) -> Iterator[None]:
     with ExitStack() as stack:
         for backend in BACKENDS:
             stack.enter_context(backend.hooks(runs_files))
+        yield
+
+
+@contextmanager
+def launches_passed_to(receiver: LaunchReceiver) -> Iterator[None]:
+    with ExitStack() as stack:
+        for backend in BACKENDS:
+            stack.enter_context(backend.launches_passed_to(receiver))
         yield
 
 

@@ -61,6 +61,7 @@ def run_experiments(
     budget: float,
     fatal: tuple[Experiment, ...] = (),
     looks_inside: bool = True,
+    tests_causes: bool = True,
 ) -> Diagnosis:
     """Carries a preliminary diagnosis on. `fatal` experiments have ended an engine, and are left out."""
     try:
@@ -68,7 +69,7 @@ def run_experiments(
         localiser = Localiser(execution, candidate) if looks_inside and launches else None
         scheduler = _Scheduler(ExperimentContext(execution, candidate), localiser, known, budget, fatal)
         try:
-            scheduler.run()
+            scheduler.run(tests_causes)
         except Stopped as stop:
             return scheduler.so_far(OUT_OF_TIME if isinstance(stop, OutOfTime) else STOPPED.message)
         return scheduler.so_far()
@@ -99,13 +100,13 @@ class _Scheduler:
                 0, Experiment(f"Another memory fill{order}", "see the findings" if changed else "no change")
             )
 
-    def run(self) -> None:
+    def run(self, tests_causes: bool) -> None:
         if self._first.judgement.verdict != "fail":
             return
         if self._localiser:
             self._try(_SUSPECTS, self._localiser.find_suspects)
         self._search(_FIRST_SHARE)
-        if all(each.source != "contract" for each in self._known.observed):
+        if tests_causes and all(each.source != "contract" for each in self._known.observed):
             tests = [(name, test) for name, cause in CAUSES.items() for test in cause.tests]
             for cause, test in sorted(tests, key=lambda each: each[1].order):
                 self._try(test.title, partial(self._test, cause, test), partial(test.applies, self._known))

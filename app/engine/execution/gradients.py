@@ -72,7 +72,7 @@ def backward(
 
     def find_leaves(roots: Iterable[torch.Tensor]) -> list[torch.Tensor]:
         seen = {id(each) for each in (*known.values(), *closed_over.values())}
-        return [node.variable for node in _nodes(roots) if hasattr(node, "variable") and id(node.variable) not in seen]
+        return [each for each in leaves_behind(roots) if id(each) not in seen]
 
     closed_over.update((name_of(each), each) for each in find_leaves(outputs.values()))
     sources = {name: each for name, each in (known | closed_over).items() if each.requires_grad}
@@ -109,6 +109,10 @@ def backward(
     finally:
         for name, gradient in earlier.items():
             (sources | closed_over)[name].grad = gradient
+
+
+def leaves_behind(roots: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    return [node.variable for node in _nodes(roots) if hasattr(node, "variable")]
 
 
 def _nodes(roots: Iterable[torch.Tensor]) -> Iterator[Any]:

@@ -33,7 +33,7 @@ def allowed_rounding(plan: Plan, reference: Float64Run, dtypes: Mapping[str, tor
             work.longest_sum,
             work.computed,
             max(floor, convolution_error(work, dtype), thresholds.APPROXIMATION if precision == APPROXIMATE else 0.0),
-            cancels=bool(work.matmuls and plan.case.backward and name.endswith(".grad")),
+            cancels=bool(work.matmuls and name.endswith(".grad")),
         )
     return allowed
 

@@ -42,7 +42,8 @@ def compare_logic(
     def differing() -> list[str]:
         return [name for name in floats if _is_off(differences[name], units[name]).any()]
 
-    if suspects := {name: floats[name] for name in differing()}:
+    units |= {name: torch.maximum(units[name], each) for name, each in truth.given_error.items() if name in units}
+    if suspects := {name: floats[name] for name in differing() if not truth.given_error}:
         runs = (truth.again(jitter, kept_casts="none") for jitter in in_opposite_pairs(_FP32_EPS / 2))
         for name, squares in mean_squared_changes(runs if truth.first.seen.work.computed else (), suspects).items():
             spread = pooled_spread(without_artefacts(squares, exact[name], reference.outputs[name], 1), exact[name])
@@ -50,7 +51,7 @@ def compare_logic(
     wrong = differing()
     for name in wrong:
         _refuse_if_inconsistent(name, _is_off(differences[name], units[name]), differences[name], real[name], truth)
-    if wrong:
+    if wrong and not truth.given_error:
         _refuse_if_tables_explain({name: differences[name] for name in wrong}, units, own, again, truth)
     integers = [name for name in names if not (real[name].is_floating_point() or exact[name].is_floating_point())]
     wrong += [
@@ -58,6 +59,8 @@ def compare_logic(
     ]
     if wrong and (doubt := _doubt(own, truth.first)):
         raise NoFloat64(doubt)
+    if truth.given_in_16_bits and not wrong:
+        raise NoFloat64("the expected values are known only to 16 bits")
     if own.seen.replaced and not wrong:
         raise NoFloat64(own.seen.replaced)
     sizes = {name: _relative(each, floats[name]) for name, each in differences.items()}

@@ -30,6 +30,26 @@ def is_product(name: str) -> bool:
     return name in MATMULS or name.startswith("convolution")
 
 
+def takes_only_a_shape(name: str) -> bool:
+    return name.endswith("_like") or name.startswith("new_")
+
+
+def named_arguments(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    return dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | kwargs
+
+
+def written_arguments(op: Any, named: dict[str, Any]) -> list[str]:
+    names = [each.name for each in op._schema.arguments if each.is_write and each.name in named]
+    if named.get("training") and "backward" not in op.name():  # Batch norm does not declare that it updates these.
+        names += [key for key in ("running_mean", "running_var") if key in named]
+    return names
+
+
+def draws_numbers(op: Any, named: dict[str, Any]) -> bool:
+    """Fused attention can drop elements at random, but mostly has that switched off."""
+    return torch.Tag.nondeterministic_seeded in op.tags and not ("query" in named and not named.get("dropout_p"))
+
+
 @dataclass
 class Workload:
     """What a call has computed."""

@@ -21,7 +21,16 @@ from kernelscope.engine.common.torch_internals import (
     without_modes,
 )
 from kernelscope.engine.float64.jitter import Jitter
-from kernelscope.engine.float64.ops import ALLOCATIONS, MOVES, Workload, is_product
+from kernelscope.engine.float64.ops import (
+    ALLOCATIONS,
+    MOVES,
+    Workload,
+    draws_numbers,
+    is_product,
+    named_arguments,
+    takes_only_a_shape,
+    written_arguments,
+)
 from kernelscope.engine.float64.shadow_memory import ShadowMemory, float64, has_shadow
 from kernelscope.schema.dtypes import short_name
 
@@ -102,18 +111,16 @@ class Shadows(DispatchMode):
         self.memory.keep(real, shadow, sources, in_place=True)
 
     def _twice(self, op: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        named = dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | kwargs
-        changes = [each.name for each in op._schema.arguments if each.is_write and each.name in named]
-        if named.get("training") and "backward" not in name:  # Batch norm does not declare that it updates these.
-            changes += [key for key in ("running_mean", "running_var") if key in named]
+        named = named_arguments(op, args, kwargs)
+        changes = written_arguments(op, named)
         written = tensors_in([named[key] for key in changes])
-        shape_only = name.endswith("_like") or name.startswith("new_")
+        shape_only = takes_only_a_shape(name)
         for tensor in written:
             self.memory.about_to_write(tensor)
         shadowed = {key: self._to_float64(value, name, shape_only) for key, value in named.items()}
         sources = 0 if shape_only else self.memory.sources_of(tensors_in(list(named.values())))
         real = op(*args, **kwargs)
-        if torch.Tag.nondeterministic_seeded in op.tags and not _draws_nothing(named):
+        if draws_numbers(op, named):
             self.work.random = True
             for tensor in filter(has_shadow, written):
                 self.memory.keep(tensor, self.memory.shadow_of(tensor).copy_(tensor), sources, in_place=True)
@@ -178,11 +185,6 @@ class Shadows(DispatchMode):
             return False
         note_rounding(self.lines, line := running_line(within="call_under"), short_name(dtype))
         return self.roundings.everything or line in self.roundings.lines
-
-
-def _draws_nothing(named: dict[str, Any]) -> bool:
-    """Says whether an op that can drop elements at random, such as fused attention, has that switched off."""
-    return "query" in named and not named.get("dropout_p")
 
 
 @contextmanager

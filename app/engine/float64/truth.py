@@ -40,6 +40,9 @@ class Truth:
     rounding: dict[str, Rounding] = field(default_factory=dict)
     high_rms: dict[str, float] = field(default_factory=dict)  # the RMS error that fp32 arithmetic explains
     cancelled: dict[str, float] = field(default_factory=dict)  # for a sum that is exactly zero, the size of its terms
+    # These are for values that were only handed over.
+    given_error: Tensors = field(default_factory=dict)  # how far their own rounding may have moved them
+    given_in_16_bits: bool = False
 
     def noise_in_dtypes_of(self, results: Tensors, reference: Tensors) -> Tensors:
         """Returns the noise of those results whose dtype is coarser than the reference's."""

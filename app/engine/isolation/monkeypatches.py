@@ -96,6 +96,19 @@ def apply(patches: Iterable[Monkeypatch]) -> None:
         _set(each.owner, each.attribute, each.replacement)
 
 
+@contextmanager
+def switched(patches: Iterable[Monkeypatch], on: bool) -> Iterator[None]:
+    """Puts known patches, or their originals, in force for a while. Unlike a sandbox it searches for no others."""
+    before = [(each, vars(each.owner).get(each.attribute, _ABSENT)) for each in patches]
+    try:
+        for each, _ in before:
+            _set(each.owner, each.attribute, each.replacement if on else each.original)
+        yield
+    finally:
+        for each, value in reversed(before):
+            _set(each.owner, each.attribute, value)
+
+
 def in_force() -> dict[str, Monkeypatch]:
     return {str(each): each for changed in _namespaces.changed() for each in _patches(*changed)}
 

@@ -29,6 +29,7 @@ class Loaded:
     saved: bool = False  # the results come from files: nothing is timed, and the two may differ in dtype
     callers_own: bool = False  # the caller's own tensors and modules, which stay on their devices
     scripted: bool = False  # some of it was handed over as Python objects
+    captured: bool = False  # its calls were taken from a running test or model
     axis_names: tuple[str, ...] = ()  # sizes after which an output's axis of that length is named
     argument_names: tuple[str, ...] = ()  # for replayed inputs, where the op makes none
     keyword_only: tuple[str, ...] = ()  # arguments that the reference takes only by name
@@ -47,7 +48,8 @@ class Loaded:
             loaded = self.file_sandbox(name or REFERENCE)
             self._sandboxes[name] = loaded.without_overrides() if name in (REFERENCE, None) else loaded.copy()
             built_in = not (self.scripted or self.info.files)
-            if built_in or (self.callers_own and name is None):  # None of the user's code runs in it.
+            # None of the user's code runs in it, or what runs is part of a larger call that has its own.
+            if built_in or (self.callers_own and name is None) or self.captured:
                 self._sandboxes[name].searches_left = 0
         return self._sandboxes[name]
 

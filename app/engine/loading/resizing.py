@@ -30,14 +30,14 @@ def lengths_of(plan: Plan, shapes: Mapping[str, tuple[int, ...]]) -> Lengths:
 def resized(plan: Plan, arguments: Arguments, old: Lengths, new: Lengths) -> Plan:
     """Returns the plan with some of the `old` lengths changed. `arguments` are those that it has now."""
     if not new.keys() <= plan.sizes.keys():
-        inputs = _cut_or_repeated(arguments.inputs, {old[name]: length for name, length in new.items()})
+        inputs = cut_or_repeated(arguments.inputs, {old[name]: length for name, length in new.items()})
         return replace(plan, arguments=arguments._replace(inputs=inputs))
     case = plan.case.resized(new)
     loaded = load(case) if targets.is_code(case.target) else plan.loaded  # A file's constants are part of its code.
     return replace(plan_case(loaded, case, plan.depth), configs=plan.configs, full_precision=plan.full_precision)
 
 
-def _cut_or_repeated(inputs: Inputs, lengths: dict[int, int]) -> Inputs:
+def cut_or_repeated(inputs: Inputs, lengths: dict[int, int]) -> Inputs:
     """Gives every axis of an old length the new one, and so too an integer argument."""
 
     def resize(tensor: torch.Tensor) -> torch.Tensor:

@@ -54,6 +54,8 @@ def weigh(trace: Trace, findings: Sequence[Finding]) -> Suspicion:
 
 def _weigh_logic(trace: Trace, suspicion: Suspicion) -> None:
     computed = [each for each in trace.targets if not _blame_if_lost(trace, each, suspicion)]
+    if trace.subject.plan.loaded.captured and not any(each.theirs.ops or each.theirs.nodes for each in computed):
+        computed = []  # The expected values were only handed over, so nothing shows what they depend on.
     everywhere, misread = intermediates.all_values(trace), []
     right = [set[Syntax]() for _ in computed]
     for target, shown in zip(computed, right, strict=True):
@@ -96,7 +98,7 @@ def _blame_wrong_forms(trace: Trace, suspicion: Suspicion) -> None:
     for name, view in trace.tape.outputs.items():
         if right := trace.subject.truth.outputs.get(name):
             own, theirs = (f"{short_name(each.buffer.dtype)} {list(each.shape)}" for each in (view, right))
-            if own != theirs:
+            if view.shape != right.shape or (own != theirs and not trace.subject.plan.case.any_dtype):
                 reason = f"It makes {name} as {own}, where the reference gives {theirs}."
                 suspicion.blame("form", [view.buffer.site], weights.SEEN, reason, "the tensor")
 

@@ -16,7 +16,7 @@ from kernelscope.engine.common.nested import tensors_in
 from kernelscope.engine.common.tensors import whole_storage
 from kernelscope.engine.common.torch_internals import without_modes
 from kernelscope.engine.float64.jitter import Jitter
-from kernelscope.engine.float64.ops import ALLOCATIONS
+from kernelscope.engine.float64.ops import ALLOCATIONS, named_arguments
 from kernelscope.engine.float64.shadow_memory import has_shadow
 from kernelscope.engine.float64.shadows import Shadows
 from kernelscope.engine.tracing.host_code import trace_function
@@ -106,7 +106,7 @@ class TapedShadows(Shadows):
         return made
 
     def _twice(self, op: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        named = dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | kwargs
+        named = named_arguments(op, args, kwargs)
         operands = tensors_in(list(named.values()))
         written = tensors_in([named.get(each.name) for each in op._schema.arguments if each.is_write])
         views = {id(each): self.view(each) for each in operands}

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from kernelscope.engine.compare import compare
 from kernelscope.engine.run import Run
-from kernelscope.engine.verdict import summaries, thresholds
+from kernelscope.engine.verdict import assertions, summaries, thresholds
 from kernelscope.engine.verdict.criterion import Criterion
 from kernelscope.engine.verdict.growth import first_wrong_step, growth
 from kernelscope.engine.verdict.noise_rule import bits
@@ -19,6 +19,8 @@ from kernelscope.schema.rules import NOISE, OWN_TRUTH, REFERENCE, TRUTH, Choice,
 
 def judge(run: Run, choice: Choice = None) -> Report:
     judgements = tuple(judge_candidate(run, choice, candidate) for candidate in run.info.candidates)
+    if run.info.assertion and not choice:
+        judgements = tuple(assertions.explained(run.info, run.info.assertion, each) for each in judgements)
     return Report(run.info, choice, judgements, _pairs(run))
 
 

@@ -16,12 +16,10 @@ from kernelscope.schema.dtypes import short_name
 from kernelscope.schema.errors import usage_error
 from kernelscope.schema.formatting import number
 from kernelscope.schema.report import Metrics, Verdict
-from kernelscope.schema.rules import REFERENCE, TRUTH, Limit, Tolerance
+from kernelscope.schema.rules import REFERENCE, TORCH_DEFAULTS, TRUTH, Limit, Tolerance
 
 Outcome = tuple[Verdict, str]
 
-# Each dtype has an atol and an rtol. A complex dtype has those of its parts.
-_TORCH = {"fp64": (1e-7, 1e-7), "fp32": (1e-5, 1.3e-6), "fp16": (1e-5, 1e-3), "bf16": (1e-5, 1.6e-2)}
 # One number is both the relative error and the share of outliers.
 _AKG = {"fp16": 0.004, "bf16": 0.03, "int8": 0.01}
 _AKG_OTHERWISE, _AKG_ZERO = 0.02, 1e-8
@@ -78,7 +76,9 @@ def _close(run: Run, candidate: str, output: str, tolerance: Tolerance) -> list[
 
 def _torch(run: Run, candidate: str, output: str) -> list[Criterion]:
     # Of two dtypes, the looser tolerance counts.
-    own = (_TORCH.get(short_name(run.values(each, output).dtype), (0.0, 0.0)) for each in (candidate, REFERENCE))
+    own = (
+        TORCH_DEFAULTS.get(short_name(run.values(each, output).dtype), (0.0, 0.0)) for each in (candidate, REFERENCE)
+    )
     return _close(run, candidate, output, Tolerance(*max(own)))
 
 

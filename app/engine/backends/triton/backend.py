@@ -9,7 +9,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-from kernelscope.engine.backends.backend import CompileError
+from kernelscope.engine.backends.backend import CompileError, LaunchReceiver
 from kernelscope.engine.backends.hooks import Hooks
 from kernelscope.engine.backends.triton import compile_errors
 from kernelscope.engine.isolation import settings
@@ -45,6 +45,15 @@ class TritonBackend:
         with Hooks() as hooks:
             if self._usable:
                 self._install(hooks)
+            yield
+
+    @contextmanager
+    def launches_passed_to(self, receiver: LaunchReceiver) -> Iterator[None]:
+        with Hooks() as hooks:
+            if self._usable:
+                from kernelscope.engine.backends.triton import launches
+
+                launches.pass_on(hooks, receiver)
             yield
 
     def is_wrapper(self, error: BaseException) -> bool:

@@ -13,9 +13,10 @@ from unittest.mock import patch
 import torch
 from msgspec.structs import replace
 from triton.runtime.autotuner import Autotuner
-from triton.runtime.jit import JITFunction
+from triton.runtime.jit import JITFunction, KernelInterface
 
 from kernelscope.engine.backends import recorder
+from kernelscope.engine.backends.backend import LaunchReceiver
 from kernelscope.engine.backends.hooks import Hooks
 from kernelscope.engine.backends.interpretation import InterpretedLaunch
 from kernelscope.engine.backends.triton import editing, kept_builds
@@ -72,6 +73,16 @@ def hook_compiled(hooks: Hooks) -> None:
 def hook_autotuner(hooks: Hooks) -> None:
     hooks.wrap(Autotuner, "run", _tune)
     hooks.wrap(Autotuner, "run", outside_compiler)
+
+
+def pass_on(hooks: Hooks, receiver: LaunchReceiver) -> None:
+    """Hooks the outermost of a kernel's decorators, so that a launch which is made again is autotuned again."""
+
+    def with_grid(original: Any, kernel: Any, grid: Any) -> Callable[..., Any]:
+        name = getattr(getattr(kernel, "base_fn", kernel.fn), "__name__", "a kernel")
+        return lambda *arguments, **named: receiver(name, original(kernel, grid), arguments, named)
+
+    hooks.wrap(KernelInterface, "__getitem__", with_grid)
 
 
 def _launch(launch: Any, kernel: Any, /, *arguments: Any, **named: Any) -> Any:
