@@ -74,4 +74,5 @@ OP = Op(
     reference=append_block_ids_kernel,
     candidates=in_triton("append_block_ids_kernel"),
     outputs={"tables": ("G", "Q", "MB"), "num_blocks": ("G", "Q")},
+    aliases={"block_table_ptrs": "tables"},
 )

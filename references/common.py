@@ -20,6 +20,15 @@ def upcast(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
+def require_distinct(name: str, slots: torch.Tensor) -> None:
+    """Refuses two writes to one slot, for which no result is the right one."""
+    values, counts = slots.unique(return_counts=True)
+    if len(repeated := values[counts > 1]):
+        raise ValueError(
+            f"The inputs break the op's contract: {name} holds the slot {int(repeated[0])} more than once."
+        )
+
+
 def in_triton(name: str) -> dict[str, Candidate]:
     return {"triton": Candidate(f"kernelscope.kernels.{name}:{name}", needs=("triton",))}
 

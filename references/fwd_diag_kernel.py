@@ -47,4 +47,5 @@ OP = Op(
     reference=fwd_diag_kernel,
     candidates=in_triton("fwd_diag_kernel"),
     outputs={"o": ("B", "H", "N", "E")},
+    aliases=lightning.ALIASES,
 )

@@ -46,4 +46,5 @@ OP = Op(
     candidates=in_triton("fwd_kv_reduce"),
     steps=Steps("block", "cdiv(N, C)"),
     outputs={"kv_history": ("B", "H", "D", "E"), "kv": {"B": "B", "H": "H", "block": "cdiv(N, C)", "D": "D", "E": "E"}},
+    aliases=lightning.ALIASES,
 )

@@ -41,4 +41,5 @@ OP = Op(
     reference=fwd_none_diag_kernel,
     candidates=in_triton("fwd_none_diag_kernel"),
     outputs={"output": ("B", "H", "N", "E")},
+    aliases=lightning.ALIASES,
 )

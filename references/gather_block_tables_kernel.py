@@ -57,4 +57,5 @@ OP = Op(
     reference=gather_block_tables_kernel,
     candidates=in_triton("gather_block_tables_kernel"),
     outputs={"destination": ("G", "Q", "MB")},
+    aliases={"src_block_table_ptrs": "source", "dst_block_table_ptrs": "destination"},
 )

@@ -109,4 +109,5 @@ OP = Op(
     candidates=in_triton("gumbel_sample_kernel"),
     outputs={"sampled": ("R",), "scores": ("R", "V")},
     ties={"sampled": _tie_score},
+    optional_outputs=("scores",),
 )

@@ -5,6 +5,7 @@ import torch
 from kernelscope import Draw, Size
 from kernelscope.references.common import Inputs
 
+ALIASES = {"block_size": "C"}
 SIZES = {
     "B": Size("Batch"),
     "H": Size("Heads"),

@@ -6,7 +6,7 @@ import torch
 
 from kernelscope import Candidate, Draw, Op, Require, Size, Stepped, Steps
 from kernelscope.references import lightning
-from kernelscope.references.common import HALF_FIRST, Inputs, fill, presets, upcast
+from kernelscope.references.common import HALF_FIRST, Inputs, fill, presets, require_distinct, upcast
 
 Tensor = torch.Tensor
 
@@ -14,6 +14,7 @@ Tensor = torch.Tensor
 def decode(q: Tensor, k: Tensor, v: Tensor, kv_caches: Tensor, slope_rate: Tensor, slot_idx: Tensor) -> Tensor:
     real = slot_idx >= 0
     slots = slot_idx[real]
+    require_distinct("slot_idx", slots)
     state = (-slope_rate[:, None, None]).exp() * upcast(kv_caches[slots]) + upcast(k[real]).mT * upcast(v[real])
     kv_caches[slots] = state.to(kv_caches.dtype)
     out = torch.zeros_like(q)
@@ -73,4 +74,5 @@ OP = Op(
         "out": {"step": "T", "B": "B", "H": "H", "token": "1", "D": "D"},
         "kv_caches": {"step": "T", "slot": "S", "H": "H", "key": "D", "value": "D"},
     },
+    one_step=decode,
 )

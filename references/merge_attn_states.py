@@ -60,4 +60,5 @@ OP = Op(
     reference=merge_attn_states,
     candidates=in_triton("merge_attn_states"),
     outputs={"output": ("T", "H", "D"), "output_lse": ("H", "T")},
+    optional_outputs=("output_lse",),
 )

@@ -3,7 +3,7 @@
 import torch
 
 from kernelscope import Draw, Op, Require, Size
-from kernelscope.references.common import Inputs, fill, in_triton, presets, upcast
+from kernelscope.references.common import Inputs, fill, in_triton, presets, require_distinct, upcast
 
 Tensor = torch.Tensor
 
@@ -19,6 +19,7 @@ def reshape_and_cache_flash(
 ) -> tuple[Tensor, Tensor]:
     real = slot_mapping >= 0
     slots, block_size = slot_mapping[real], key_cache.shape[1]
+    require_distinct("slot_mapping", slots)
     for new, cache, scale in ((key, key_cache, k_scale), (value, value_cache, v_scale)):
         stored = new[real] if cache.dtype == new.dtype else (upcast(new[real]) / scale).to(cache.dtype)
         cache[slots // block_size, slots % block_size] = stored

@@ -23,7 +23,7 @@ def triton_mrope(
     mrope_section: tuple[int, int, int],
     head_size: int,
     rotary_dim: int,
-    interleaved: bool,
+    interleaved: bool = False,
 ) -> tuple[Tensor, Tensor]:
     half = rotary_dim // 2
     axes = [axis_of(j, mrope_section, interleaved) for j in range(half)]

@@ -97,6 +97,10 @@ class Op:
     family: str = "My files"
     summary: str = ""
     formula: str = ""
+    # These apply when a model file takes the op as its reference.
+    aliases: Mapping[str, str] = field(default_factory=dict)  # the reference's parameters, by the names in such files
+    optional_outputs: Sequence[str] = ()  # those that its candidate need not return
+    one_step: Callable[..., Any] | None = None  # a stepped reference's single step, as a plain function
 
     def axes(self, output: str, sizes: Mapping[str, Any]) -> Axes:
         declared = self.outputs[output]
