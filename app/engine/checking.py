@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
+from msgspec.structs import replace
 
 from kernelscope.engine.backends import machine
 from kernelscope.engine.common.progress import Monitor
 from kernelscope.engine.diagnosis.scheduler import preliminary_diagnoses
+from kernelscope.engine.execution.axis_names import with_axis_names
 from kernelscope.engine.isolation import monkeypatches
 from kernelscope.engine.isolation.torch_flags import TorchFlags, generators_restored
 from kernelscope.engine.loading import memory_budget
@@ -64,4 +66,9 @@ def check(
 ) -> tuple[Report, Execution]:
     """Runs and judges a plan. The report has what the wrong values show, and experiments may follow."""
     execution = execute(plan, monitor, known_errors)
-    return judge(execution.run, choice).with_diagnoses(preliminary_diagnoses(execution)), execution
+    run = execution.run
+    report = None if plan.depth == "full" else judge(run, choice)
+    if report is None or report.verdict != "pass":  # Nobody reads the axes of a sweep's passing cases.
+        run.info = replace(run.info, outputs=with_axis_names(run.info, execution.harness))
+        report = report if report and report.run == run.info else judge(run, choice)
+    return report.with_diagnoses(preliminary_diagnoses(execution)), execution

@@ -36,6 +36,21 @@ def test_the_hunt_finds_what_the_default_case_hides(hunted, candidate, pattern, 
     assert failure.pattern.startswith(pattern) and failure.smallest.text.endswith(smallest) and failure.minimal
 
 
+def test_a_size_inside_get_inputs_is_hunted(engines, source):
+    path = source("""
+        class Model(nn.Module):
+            forward = lambda _, x: x + 1
+        class ModelNew(nn.Module):
+            forward = lambda _, x: x + (torch.arange(x.shape[1]) < x.shape[1] // 32 * 32).to(x)
+        def get_inputs():
+            rows, width = 2, 64
+            return [torch.randn(rows, width)]
+    """)
+    op, (base,) = first_cells(engines, Case(path), None, 100)
+    (failure,) = hunt(CaseRunner(case_runner(engines, None, 100)), op, base, 600).failures
+    assert (failure.pattern, failure.smallest.case.sizes) == ("fails when width % 32 != 0", {"rows": 1, "width": 1})
+
+
 def test_a_right_kernel_has_no_failure_and_a_short_hunt_says_what_is_untried(hunted):
     found = hunted("right")
     assert not found.failures and not found.untried and found.tried > 25

@@ -1,9 +1,11 @@
 """PyTorch's private names. Any release may drop one, and then only the feature that needs it is lost."""
 
 import pkgutil
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
+from unittest.mock import patch
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -36,6 +38,23 @@ without_function_modes: Callable[[], AbstractContextManager[None]] = private(
 def without_modes() -> Iterator[None]:
     """Switches off every dispatch mode and function mode, ours among them."""
     with private("torch.utils._python_dispatch:_disable_current_modes")(), without_function_modes():
+        yield
+
+
+@contextmanager
+def without_compiler() -> Iterator[None]:
+    """Runs compiled code as it is written, and keeps ops on the meta device from importing the compiler."""
+    if "torch._dynamo" in sys.modules:
+        with torch.compiler.set_stance("force_eager"):
+            yield
+        return
+
+    # Such an op asks for a copy of itself that is hidden from the compiler, and imports that, for a second, to make it.
+    def look_up(owner: Any, name: str, *default: Any) -> Any:
+        return owner if name == "__dynamo_disable" else getattr(owner, name, *default)
+
+    wrappers = private("torch:_compile")
+    with patch.object(wrappers, "getattr", look_up, create=True) if wrappers else nullcontext():
         yield
 
 

@@ -12,7 +12,7 @@ from kernelscope.engine.common.nested import tensors_by_name
 from kernelscope.engine.common.tensors import same_bits
 from kernelscope.engine.execution import better_inputs, determinism, later_calls
 from kernelscope.engine.execution.agreement import Agreement
-from kernelscope.engine.execution.contract import Outputs, changed_input
+from kernelscope.engine.execution.contract import Outputs, changed_input, unnamed_axis
 from kernelscope.engine.execution.determinism import FIRST, SECOND
 from kernelscope.engine.execution.guards import padding
 from kernelscope.engine.execution.harness import Conditions, Harness
@@ -203,7 +203,7 @@ def _keep_changed_inputs(candidate: Candidate, call: Call, changed: Tensors, dev
     for key, after in changed.items():
         if after.shape == before[key].shape:
             name, (old, new) = changed_input(key), (comparable(each, device) for each in (before[key], after))
-            axes = tuple(f"axis {position}" for position in range(old.dim()))
+            axes = tuple(map(unnamed_axis, range(old.dim())))
             candidate.changed_inputs.append(
                 OutputInfo(name, tuple(old.shape), short_name(old.dtype), axes, kind="input")
             )

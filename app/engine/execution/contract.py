@@ -74,6 +74,9 @@ class Contract:
             raise usage_error("The reference gives no gradients: no output follows from a float input or a parameter.")
         self.weights, self._others = reference.weights, reference.returned.others
         self._returned = list(op.outputs or outputs)
+        # Every output adds to the gradients, so a backward pass needs them all.
+        self._optional = {} if plan.case.backward else plan.loaded.optional_outputs
+        self._required = [name for name in self._returned if name not in self._optional]
         # A buffer that the reference changes is an output, declared or not.
         self.changed = [name for name in reference.arguments if name in reference.changed or name in write_only]
         self._buffers = [name for name in self.changed if name not in op.outputs and not self._is_free(name)]
@@ -107,6 +110,8 @@ class Contract:
 
         An input that the reference fills may be returned or not, since the caller has it either way.
         """
+        if self._optional and len(outputs) == len(self._required):
+            return dict(zip(self._required, outputs.values(), strict=True))
         if len(outputs) != len(self._returned) and not self._loaded.op.outputs:
             filled = self._inputs_among(outputs, arguments)
             fresh = {name: each for name, each in outputs.items() if name not in filled}
@@ -128,6 +133,11 @@ class Contract:
             pairs = weights.certain_counterparts(self._own_buffers, own)
             self._pairs[key] = {name: pairs[name] for name in self.running.values() if name in pairs}
         return self._pairs[key]
+
+    def operands_like(self) -> dict[str, str]:
+        """Returns, for each output that has the axes of an input or a weight, the name of that."""
+        buffers = {self._buffer_name(name): name for name in self._buffers}
+        return self._aliases | buffers | self.running | self._sources
 
     def blanks(self, device: torch.device) -> list[torch.Tensor]:
         return [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in self._forms]
@@ -151,6 +161,10 @@ class Contract:
                 self._take(info, given[name], outputs)
             elif info.kind == "stage":
                 outputs.warnings.append(f"It did not hand over the stage {name}, so that was not compared.")
+            elif name in self._optional:
+                outputs.warnings.append(
+                    f"It does not return {name} ({self._optional[name]}), so that was not compared."
+                )
             elif name in self.running:
                 # A function that has closed over the reference's module has no buffers but those.
                 if not result.footprint.touches(self._live_buffers[self.running[name]]):
@@ -209,7 +223,7 @@ class Contract:
         if self._loaded.saved:
             if extra:
                 outputs.warnings.append(f"Only this file holds {', '.join(extra)}: not compared.")
-        elif not self._loaded.op.outputs and len(given) != len(wanted):
+        elif not self._loaded.op.outputs and len(given) not in (len(wanted), len(self._required)):
             outputs.violates(
                 f"The number of outputs differs: it returned {len(given)}, and the reference {len(wanted)}."
             )
@@ -231,7 +245,7 @@ class Contract:
             outputs.findings.append(Finding(OTHER, summary, output=info.name, source="contract"))
 
     def _changed_buffers(self, result: CallResult) -> Tensors:
-        found = {f"{key} (input)" if key in self._returned else key: result.arguments[key] for key in self._buffers}
+        found = {self._buffer_name(key): result.arguments[key] for key in self._buffers}
         for name, each in result.buffers.items():
             # Kernels seldom keep up a counter such as num_batches_tracked. If it matters, a later call shows that.
             if each.is_floating_point() or not torch.equal(each, self.weights[name].to(each.device)):
@@ -242,6 +256,9 @@ class Contract:
         """Returns, for each output that is one of the inputs which the reference changes, that input's name."""
         filled = [name for name in self.changed if name in arguments]
         return {name: key for name, each in outputs.items() for key in filled if _same_view(each, arguments[key])}
+
+    def _buffer_name(self, argument: str) -> str:
+        return f"{argument} (input)" if argument in self._returned else argument
 
     def _gradient_name(self, source: str) -> str:
         name = f"{source}.grad"
@@ -263,7 +280,7 @@ class Contract:
 
     def _describe(self, name: str, tensor: torch.Tensor, kind: Kind) -> OutputInfo:
         op = self._loaded.op
-        axes = tuple(op.axes(name, self._plan.sizes) if name in op.outputs else self._guess_axes(tensor.shape))
+        axes = tuple(op.axes(name, self._plan.sizes) if name in op.outputs else map(unnamed_axis, range(tensor.dim())))
         if len(axes) != tensor.dim():
             raise usage_error(f"{name} is declared with {len(axes)} axes, but has the shape {list(tensor.shape)}.")
         steps = step_axis(op, axes)
@@ -273,13 +290,9 @@ class Contract:
             axes += ("real, imaginary",)
         return OutputInfo(name, _shape(tensor), short_name(tensor.dtype), axes, steps, kind)
 
-    def _guess_axes(self, shape: torch.Size) -> list[str]:
-        """Names each axis after a size, where its length leaves no doubt."""
-        axes = []
-        for position, length in enumerate(shape):
-            named = [name for name in self._loaded.axis_names if length > 1 and self._plan.sizes[name] == length]
-            axes.append(named[0] if len(named) == 1 == shape.count(length) else f"axis {position}")
-        return axes
+
+def unnamed_axis(position: int) -> str:
+    return f"axis {position}"
 
 
 def changed_input(name: str) -> str:

@@ -7,6 +7,8 @@ import torch
 
 from kernelscope.engine.common.conversion import Tensors, as_tensor, named_tensors
 from kernelscope.engine.common.progress import Monitor
+from kernelscope.engine.loading import addresses
+from kernelscope.engine.loading.borrowing import BorrowedReference
 from kernelscope.engine.loading.call import Call
 from kernelscope.engine.loading.declaration import Op, Stepped
 from kernelscope.engine.loading.plan import Plan
@@ -23,6 +25,8 @@ class Returned(NamedTuple):
 def invoke(call: Call, plan: Plan, monitor: Monitor, true_states: Tensors | None = None) -> Returned:
     """Calls the function. A stepped one goes on from the `true_states` wherever its state is recorded."""
     op, inputs = plan.loaded.op, call.inputs
+    if not isinstance(call.function, BorrowedReference) and (tables := addresses.tables_among(inputs)):
+        call = call.with_inputs(inputs | {name: table.addresses() for name, table in tables.items()})
     if isinstance(call.function, Stepped):
         returned = _step_through(call.function, call, plan, monitor, true_states or {})
     elif op.outputs:

@@ -1,7 +1,11 @@
 """Finds the class or function that a case names: NAME in the target, FILE, or FILE:NAME."""
 
+import ast
 import inspect
+import sys
+import textwrap
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -61,17 +65,24 @@ def as_code(found: Any, *modules: ModuleType | None) -> Code:
         return code
     if issubclass(found, torch.autograd.Function):
         return found.apply
-    get_arguments = next((each.get_init_inputs for each in modules if hasattr(each, "get_init_inputs") and each), list)
 
     def build() -> Callable[..., Any]:
-        seed = torch.initial_seed()
-        arguments: Any = get_arguments() or []
-        seed_all(seed)
+        arguments = _init_inputs(modules)
         made: Any = found(**arguments) if isinstance(arguments, dict) else found(*arguments)
         call: Callable[..., Any] = made if callable(made) else made.forward
         return call
 
     return Built(build)
+
+
+def constructor_arguments(found: Any, *modules: ModuleType | None) -> dict[str, Any]:
+    """Returns by name what `as_code` constructs a class with, its defaults included."""
+    if not inspect.isclass(found) or issubclass(found, torch.autograd.Function):
+        return {}
+    arguments, constructor = _init_inputs(modules), inspect.signature(found.__init__)
+    bound = constructor.bind(None, **arguments) if isinstance(arguments, dict) else constructor.bind(None, *arguments)
+    bound.apply_defaults()
+    return dict(bound.arguments)
 
 
 def signature(found: Any) -> inspect.Signature:
@@ -94,6 +105,32 @@ def keyword_only_names(found: Any) -> list[str]:
 def by_name(arguments: Sequence[Any], found: Any) -> Inputs:
     names = argument_names(found)
     return {names[at] if at < len(names) else f"input {at}": each for at, each in enumerate(arguments)}
+
+
+def missing_package(found: Any) -> str | None:
+    """Returns a package that is not installed, and that a class's `forward` imports whenever it runs."""
+    try:
+        (forward,) = ast.parse(textwrap.dedent(inspect.getsource(found.forward))).body
+    except (AttributeError, OSError, TypeError, SyntaxError, ValueError):
+        return None
+    names = []
+    for statement in forward.body if isinstance(forward, ast.FunctionDef) else ():
+        match statement:
+            case ast.Import(imported):
+                names += [each.name for each in imported]
+            case ast.ImportFrom(str(name), _, 0):
+                names.append(name)
+    packages = (name.partition(".")[0] for name in names)
+    return next((each for each in packages if each not in sys.modules and not find_spec(each)), None)
+
+
+def _init_inputs(modules: Sequence[ModuleType | None]) -> Any:
+    """Calls get_init_inputs, and seeds again, so that what it draws changes no weight."""
+    get_arguments = next((each.get_init_inputs for each in modules if hasattr(each, "get_init_inputs") and each), list)
+    seed = torch.initial_seed()
+    arguments: Any = get_arguments() or []
+    seed_all(seed)
+    return arguments
 
 
 def _defined_in(module: ModuleType) -> list[str]:

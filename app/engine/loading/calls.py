@@ -11,6 +11,7 @@ from kernelscope.engine.common.conversion import Tensors
 from kernelscope.engine.isolation.sandbox import Sandbox
 from kernelscope.engine.isolation.torch_flags import TorchFlags
 from kernelscope.engine.loading import constant_weights
+from kernelscope.engine.loading.borrowing import BorrowedReference
 from kernelscope.engine.loading.call import Call, State
 from kernelscope.engine.loading.callables import as_code
 from kernelscope.engine.loading.case_inputs import prepare_inputs
@@ -35,6 +36,7 @@ class Calls:
         self._lowered = {name: loaded.flags.lowered_precision() for name in plan.candidates}
         self._constants: Tensors | None = None  # the reference's constant weights, before they were redrawn
         self._not_redrawn: dict[str, list[str]] = {}
+        self._not_taken: list[str] = []  # says which arguments a built-in reference does without
 
     def state(self, sandbox: Sandbox) -> State:
         return State(self._plan.case.seed or 0, self.flags, sandbox, self._plan.configs)
@@ -63,11 +65,13 @@ class Calls:
             self._lowered[name] = self._lowered.get(name) or TorchFlags.current().lowered_precision()
         inputs, keywords = self.arguments
         kwargs = {key: value for key, value in inputs.items() if key in keywords}
+        if isinstance(code, BorrowedReference) and (unused := code.unused([*inputs], keywords)):
+            self._not_taken = [f"The reference has no parameter for {some(unused)}, which only the candidate got."]
         return Call(code, {}, kwargs, state, self._requires_grad).with_inputs(inputs)
 
     def warnings(self, candidate: str) -> list[str]:
         """Returns how the candidate's call differs from what the user may expect."""
-        warnings = list(self._warnings)
+        warnings = [*self._plan.loaded.warnings, *self._warnings, *self._not_taken]
         if (lowered := self._lowered[candidate]) and self._plan.case.precision != "tf32":
             warnings.append(
                 f"PyTorch's flags were set to {some(lowered)}, but the reference and the candidate both ran in full "

@@ -8,7 +8,7 @@ import torch
 from kernelscope.engine.common.draw import Draw
 from kernelscope.engine.common.nested import tensors_by_name, tensors_in
 from kernelscope.engine.common.tensors import Inputs, cast_inputs, copy_inputs, is_castable, main_dtype
-from kernelscope.engine.loading import constant_weights, variants
+from kernelscope.engine.loading import addresses, constant_weights, variants
 from kernelscope.engine.loading.call import Arguments
 from kernelscope.engine.loading.callables import keyword_only_names
 from kernelscope.engine.loading.declaration import Stepped
@@ -58,6 +58,11 @@ def prepare_inputs(plan: Plan) -> CaseInputs:
             plan.arguments, dtype or (None if replayed is None else main_dtype(plan.arguments.inputs)), [], set()
         )
     (inputs, keywords), warnings = make_inputs(plan, plan.device), []
+    for name, table in addresses.tables_among(inputs).items():
+        # A kernel cannot tell a tensor's dtype or strides from its address.
+        if any(is_castable(each) and (case.layout != AS_GIVEN or dtype not in (None, each.dtype)) for each in table):
+            raise usage_error(f"{name} holds the addresses of floats, which must keep their dtype and layout.")
+        warnings.append(f"{name} holds addresses. It stands for the tensors there, which each call gets a copy of.")
     if replayed is not None and dtype is None and main_dtype(replayed) != (main_dtype(inputs) or torch.float32):
         dtype = main_dtype(replayed)
     if dtype and AS_GIVEN in loaded.info.dtypes:  # Other ops draw in the case's dtype themselves.

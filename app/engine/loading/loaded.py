@@ -1,7 +1,8 @@
 """An op that is ready to run, wherever it came from, and its description as plain data."""
 
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -29,7 +30,11 @@ class Loaded:
     saved: bool = False  # the results come from files: nothing is timed, and the two may differ in dtype
     callers_own: bool = False  # the caller's own tensors and modules, which stay on their devices
     scripted: bool = False  # some of it was handed over as Python objects
-    axis_names: tuple[str, ...] = ()  # sizes after which an output's axis of that length is named
+    input_sizes: tuple[str, ...] = ()  # those of a model file's constants from which it makes its inputs
+    resized: Callable[[Mapping[str, int]], AbstractContextManager[None]] | None = None  # changes them for a while
+    # Outputs that a candidate need not return, each with the name that its op declares for it.
+    optional_outputs: Mapping[str, str] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()  # about how its files were read
     argument_names: tuple[str, ...] = ()  # for replayed inputs, where the op makes none
     keyword_only: tuple[str, ...] = ()  # arguments that the reference takes only by name
     # What each file changed in the process while it was loaded, as the case names it. None stands for the target.

@@ -12,18 +12,18 @@ import torch
 from kernelscope.engine.common.nested import tensors_in
 from kernelscope.engine.common.tensors import Inputs
 from kernelscope.engine.isolation.cuda_emulation import emulating_cuda, measuring
-from kernelscope.engine.loading import callables
+from kernelscope.engine.loading import addresses, callables
+from kernelscope.engine.loading.borrowing import Borrowing
 from kernelscope.engine.loading.built_in import built_in
 from kernelscope.engine.loading.call import Arguments
-from kernelscope.engine.loading.declaration import Built, Code, Op, Preset
+from kernelscope.engine.loading.constants import INIT, MAKERS
+from kernelscope.engine.loading.declaration import Built, Op, Preset
 from kernelscope.engine.loading.loaded import Loaded, describe
 from kernelscope.engine.loading.user_files import UserFiles
 from kernelscope.schema import targets
 from kernelscope.schema.case import Case
 from kernelscope.schema.errors import usage_error
 from kernelscope.schema.variants import CASTS
-
-_MAKERS = ("get_inputs_dyn_list", "get_inputs")
 
 
 def load_models(case: Case, files: UserFiles, home: ModuleType) -> Loaded:
@@ -37,11 +37,18 @@ def load_models(case: Case, files: UserFiles, home: ModuleType) -> Loaded:
 
     own = [name for name in callables.classes_in(home) + callables.functions_in(home) if name != reference_name]
     usual = [named_candidate] if named_candidate else _usual_candidates(home, own, reference_name)
+    left_out: list[str] = []
+    if borrowed and not named_candidate and "Model" in own and not {"ModelNew", "ModelTorch"} & {*own}:
+        # Here Model is the kernel, and the other classes call the libraries that it was taken from.
+        with files.sandboxes[None].copy().entered():
+            missing = {name: callables.missing_package(vars(home)[name]) for name in usual if name != "Model"}
+        usual = ["Model", *(name for name, package in missing.items() if not package)]
+        left_out = [f"{name} was left out, since {each} is not installed." for name, each in missing.items() if each]
     found = {spec: callables.find(spec, files, home) for spec in dict.fromkeys([*usual, *case.candidates, *own])}
     modules = [each for each in (its_module, home, *(module for _, module in found.values())) if each]
     candidates = {spec: callables.as_code(code, *modules[:2], module) for spec, (code, module) in found.items()}
     first = next(iter(case.candidates or usual), None)
-    maker = next((getattr(module, name) for module in modules for name in _MAKERS if hasattr(module, name)), None)
+    maker = next((getattr(module, name) for module in modules for name in MAKERS if hasattr(module, name)), None)
     called = reference or (found[first][0] if first else None)
 
     problem = None
@@ -51,13 +58,16 @@ def load_models(case: Case, files: UserFiles, home: ModuleType) -> Loaded:
         problem = f"{file} has no get_inputs(). Add one, or replay saved tensors with --inputs."
     with files.sandboxes[None].copy().entered(), emulating_cuda():
         presets = _presets(maker, called, files.defaults)
+    borrowing = None
+    if borrowed:
+        settings = partial(callables.constructor_arguments, called, *modules[:2], found[first][1] if first else None)
+        borrowing = Borrowing(built_in()[str(reference_name)].op, candidates.get(first or ""), called, settings)
     op = Op(
         name=Path(file).stem,
         summary=(inspect.cleandoc(home.__doc__ or getattr(reference, "__doc__", None) or "")).partition("\n")[0],
-        inputs=lambda draw, **sizes: _by_name(maker() if maker else [], called),
-        reference=_borrow(reference_name, candidates.get(first or ""))
-        if borrowed
-        else callables.as_code(reference, *modules),
+        inputs=lambda draw, **sizes: _by_name(addresses.made_by(maker or list), called),
+        reference=Built(borrowing.build) if borrowing else callables.as_code(reference, *modules),
+        ties=borrowing.ties() if borrowing else {},
         candidates=candidates,
         sizes=files.sizes,
         presets=presets,
@@ -74,16 +84,22 @@ def load_models(case: Case, files: UserFiles, home: ModuleType) -> Loaded:
         constants=True,
         no_candidate=f"{file} has no class ModelNew. Name the candidate, or its file, with --candidate. {_has(own)}",
     )
-    used = {name for each in modules for maker in (*_MAKERS, "get_init_inputs") for name in _globals_of(each, maker)}
-    axis_names = tuple(name for name in files.sizes if name in used)
+    used = {name for each in modules for maker in (*MAKERS, INIT) for name in _globals_of(each, maker)}
     positional, keyword_only = callables.argument_names(called), callables.keyword_only_names(called)
     return Loaded(
-        op, info, axis_names=axis_names, argument_names=(*positional, *keyword_only), keyword_only=(*keyword_only,)
+        op,
+        info,
+        input_sizes=tuple(name for name in files.sizes if name in files.local_sizes or name.partition("[")[0] in used),
+        resized=files.resized,
+        optional_outputs=borrowing.optional_outputs() if borrowing else {},
+        warnings=() if case.candidates else tuple(left_out),
+        argument_names=(*positional, *keyword_only),
+        keyword_only=(*keyword_only,),
     )
 
 
 def makes_inputs(module: ModuleType) -> bool:
-    return any(hasattr(module, name) for name in _MAKERS)
+    return any(hasattr(module, name) for name in MAKERS)
 
 
 def _usual_candidates(home: ModuleType, own: list[str], reference: str | None) -> list[str]:
@@ -129,7 +145,7 @@ def _presets(maker: Callable[[], Any] | None, called: Any, sizes: Mapping[str, i
         raise usage_error("get_inputs_dyn_list() returned no cases.")
 
     def inputs(position: int, draw: Any, **_: Any) -> Arguments:
-        return _by_name(list(maker())[position], called)
+        return _by_name(addresses.made_by(lambda: list(maker())[position]), called)
 
     return {
         f"case-{position + 1}": Preset(
@@ -137,32 +153,3 @@ def _presets(maker: Callable[[], Any] | None, called: Any, sizes: Mapping[str, i
         )
         for position, arguments in enumerate(cases)
     }
-
-
-def _borrow(name: str | None, candidate: Code | None) -> Code:
-    """Returns a built-in reference for the file's inputs. Any weight that it needs is taken from the candidate."""
-    reference = built_in()[str(name)].op.reference
-    if not callable(reference):
-        raise usage_error(
-            f"{name} is a stepped op, so it needs a stepped candidate: `check {name} --candidate FILE:NAME`."
-        )
-    return Built(lambda: _Borrowed(reference, candidate.build() if isinstance(candidate, Built) else None))
-
-
-class _Borrowed(torch.nn.Module):
-    def __init__(self, reference: Callable[..., Any], owner: Any) -> None:
-        super().__init__()
-        self.reference, self.owner = reference, owner
-
-    def forward(self, *arguments: Any, **named: Any) -> Any:
-        wanted = list(inspect.signature(self.reference).parameters.values())[len(arguments) :]
-        wanted = [each for each in wanted if each.name not in named]
-        is_module = isinstance(self.owner, torch.nn.Module)
-        held = dict(self.owner.named_parameters()) | dict(self.owner.named_buffers()) if is_module else {}
-        known = getattr(self.owner, "__dict__", {}) | {path.rpartition(".")[2]: each for path, each in held.items()}
-        # Names such as l1.weight and l2.weight say nothing, so then the order decides.
-        if len(held) == len(wanted) and not all(each.name in known for each in wanted):
-            return self.reference(*arguments, *held.values(), **named)
-        return self.reference(
-            *arguments, **{each.name: known[each.name] for each in wanted if each.name in known} | named
-        )

@@ -31,7 +31,7 @@ def shrunk(plan: Plan, excess: float, spared: Collection[str] = ()) -> Plan:
     old, arguments = current_lengths(plan)
     own = not arguments.inputs
     # A file's other constants, such as its block sizes, must stay as they are.
-    new = {name: size for name, size in old.items() if not own or name in (plan.loaded.axis_names or old)}
+    new = {name: size for name, size in old.items() if not own or name in (plan.loaded.input_sizes or old)}
     # An axis that integers index must keep its length, since on a GPU an index past it ends the process's context.
     integers = (
         each for each in tensors_in(arguments.inputs) if each.dtype in (torch.int32, torch.int64) and each.numel()

@@ -24,7 +24,7 @@ def load(case: Case) -> Loaded:
         return load_saved(case)
     file = targets.split(case.target)[0]
     # Whether a file declares an op, with sizes of its own, must be known before it is run with other constants.
-    files = UserFiles(file, case.sizes if file and not targets.declares_op(file) else None)
+    files = UserFiles(file, case.sizes if file and not targets.declares_op(file) else None, case.files())
     with TorchFlags.neutral().changed(grad=True).applied(case.seed or 0):
         loaded = _load_file(case, files) if file else _load_built_in(case, files)
         flags = TorchFlags.current()

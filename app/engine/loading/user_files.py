@@ -5,16 +5,20 @@ import hashlib
 import linecache
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
 from importlib import invalidate_caches
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
 import torch
 
+from kernelscope.engine.common.nested import leaves
 from kernelscope.engine.isolation.cuda_emulation import emulating_cuda
 from kernelscope.engine.isolation.sandbox import Sandbox
 from kernelscope.engine.loading import constants
+from kernelscope.schema import targets
 from kernelscope.schema.errors import usage_error
 from kernelscope.schema.sizes import Size, Value, parse
 from kernelscope.tracebacks import is_users
@@ -30,13 +34,19 @@ _read: dict[str, None] = {}
 class UserFiles:
     """The files of one case. With `sizes`, their integer constants are offered as sizes, and take these values."""
 
-    def __init__(self, target: str | None, sizes: Mapping[str, Value | str] | None = None) -> None:
+    def __init__(
+        self, target: str | None, sizes: Mapping[str, Value | str] | None = None, case_files: Iterable[str] = ()
+    ) -> None:
         self._target, self._given = target, sizes
+        self._case_files = {Path(each).resolve() for each in case_files if targets.is_code(each)}
         self.sandboxes: dict[str | None, Sandbox] = {None: Sandbox()}  # as `Loaded.file_sandboxes`
         self._sandboxes: dict[Path, Sandbox] = {}
         self._modules: dict[Path, ModuleType] = {}
         self.sizes: dict[str, Size] = {}
         self.defaults: dict[str, int] = {}
+        self.local_sizes: set[str] = set()  # those that are set inside the functions that make the inputs
+        self._values: dict[str, int] = {}  # in which the files look their sizes up
+        self._trees: dict[Path, ast.Module] = {}
 
     def module(self, file: str) -> ModuleType:
         path = Path(file).resolve()
@@ -45,10 +55,11 @@ class UserFiles:
                 raise usage_error(f"There is no file {file}.")
             _read[str(path)] = None
             try:
-                tree = ast.parse(path.read_bytes(), str(path))
+                tree = self._trees[path] = ast.parse(path.read_bytes(), str(path))
             except (OSError, ValueError) as error:
                 raise usage_error(f"{file} cannot be read as Python: {error}.") from None
-            tree = tree if self._given is None else self._resized(path, tree, self._given)
+            if self._given is not None:
+                self._offer_sizes(path, tree, self._given)
             # Other files start from what the target has changed, and not from what each other has.
             sandbox = self._sandboxes[path] = (
                 self.sandboxes[None] if file == self._target else self.sandboxes[None].copy()
@@ -56,28 +67,71 @@ class UserFiles:
             known = set(sys.path)
             with sandbox.entered(), emulating_cuda():
                 try:
-                    self._modules[path] = _run(path, tree)
+                    self._modules[path] = _run(path, tree, self._values)
                 finally:
                     _added.update(Path(each).resolve() for each in set(sys.path) - known)
         self.sandboxes[file] = self._sandboxes[path]
         return self._modules[path]
 
-    def _resized(self, path: Path, tree: ast.Module, given: Mapping[str, Value | str]) -> ast.Module:
+    @contextmanager
+    def resized(self, sizes: Mapping[str, int]) -> Iterator[None]:
+        """Gives the loaded files other sizes for a while. Only the plain data that follows them is worked out again."""
+        namespaces = [self._values, *map(vars, self._modules.values())]
+        before = [dict(each) for each in namespaces]
+        try:
+            self._values.update(sizes)
+            for path, module in self._modules.items():
+                exec(self._derivations[path], vars(module))
+            yield
+        finally:
+            for namespace, earlier in zip(namespaces, before, strict=True):
+                namespace.update(earlier)
+                for name in namespace.keys() - earlier.keys():
+                    del namespace[name]
+
+    @cached_property
+    def _derivations(self) -> dict[Path, CodeType]:
+        found = {}
+        for path, module in self._modules.items():
+            plain = {name for name, value in vars(module).items() if _is_plain_data(value)}
+            found[path] = compile(constants.derivations(self._trees[path], plain), path, "exec", dont_inherit=True)
+        return found
+
+    def _offer_sizes(self, path: Path, tree: ast.Module, given: Mapping[str, Value | str]) -> None:
         """Substitutes the sizes. A constant that two files repeat is one size, unless they disagree about its value."""
-        values = {}
-        for name, value, node in constants.find(tree):
-            name = name if self.defaults.get(name, value) == value else f"{path.stem}.{name}"
+        at_top, names = constants.at_top(tree), {}
+        # A name at the top of any of the files keeps its meaning, whichever file is loaded first.
+        others = (_top_constants(each) for each in self._case_files - {path})
+        local = constants.in_makers(tree, {each.variable for found in (at_top, *others) for each in found})
+        for constant in (*at_top, *local):
+            name, value, node = constant
+            name = names[node] = name if self.defaults.get(name, value) == value else f"{path.stem}.{name}"
             self.defaults[name] = value
             size = Size(
                 f"Line {node.lineno}; in {path.name}", minimum=-(2**62) if value <= _LARGEST_AXIS else 0, maximum=2**63
             )
             self.sizes.setdefault(name, size)
-            if name in given:
-                try:
-                    values[node] = int(parse(name, self.sizes[name], given[name]))
-                except ValueError as error:
-                    raise usage_error(str(error)) from None
-        return constants.substitute(tree, values)
+            if constant in local:
+                self.local_sizes.add(name)
+            try:
+                self._values[name] = int(parse(name, self.sizes[name], given[name])) if name in given else value
+            except ValueError as error:
+                raise usage_error(str(error)) from None
+        constants.substitute(tree, names)
+
+
+def _top_constants(path: Path) -> list[constants.Constant]:
+    try:
+        return constants.at_top(ast.parse(path.read_bytes()))
+    except (OSError, ValueError, SyntaxError):  # It is reported when that file is loaded.
+        return []
+
+
+def _is_plain_data(value: object) -> bool:
+    """Says whether it is a size, a shape or a table of such, which costs nothing to work out again."""
+    if isinstance(value, tuple | list | dict):
+        return all(isinstance(leaf, int | float | str | torch.dtype | None) for _, leaf in leaves(value))
+    return isinstance(value, int)
 
 
 def files_read() -> tuple[str, ...]:
@@ -105,7 +159,7 @@ def forget() -> None:
     linecache.checkcache()
 
 
-def _run(path: Path, tree: ast.Module) -> ModuleType:
+def _run(path: Path, tree: ast.Module, sizes: Mapping[str, int]) -> ModuleType:
     root = path.parent
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         root = root.parent
@@ -121,6 +175,7 @@ def _run(path: Path, tree: ast.Module) -> ModuleType:
     free = path.stem.isidentifier() and path.stem not in {*sys.modules, *sys.stdlib_module_names}
     module = ModuleType(path.stem if free else f"kernelscope_file_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
     module.__file__, module.__package__ = str(path), package
+    vars(module)[constants.SIZES] = sizes
     sys.modules[module.__name__] = module
     _ours.append(module.__name__)
     exec(compile(tree, str(path), "exec", dont_inherit=True), vars(module))
