@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kernelscope.api.checks import assert_matches, check, compare
+    from kernelscope.api.checks import assert_matches, check, check_model, compare
     from kernelscope.api.report import Report
     from kernelscope.api.showing import show
     from kernelscope.engine.common.draw import Draw
@@ -31,13 +31,14 @@ __all__ = [
     "Tolerance",
     "assert_matches",
     "check",
+    "check_model",
     "compare",
     "rounded",
     "show",
     "stage",
 ]
 _HOMES = {
-    "api.checks": ("assert_matches", "check", "compare"),
+    "api.checks": ("assert_matches", "check", "check_model", "compare"),
     "api.report": ("Report",),
     "api.showing": ("show",),
     "engine.common.draw": ("Draw",),

@@ -1,4 +1,4 @@
-"""The functions compare, check and assert_matches."""
+"""The functions compare, check, check_model and assert_matches."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from kernelscope.api.report import Report
 from kernelscope.engine import checking, exceptions
 from kernelscope.engine.common.nested import tensors_in
 from kernelscope.engine.common.progress import Monitor
-from kernelscope.engine.common.weights import parameters
+from kernelscope.engine.common.weights import buffers, parameters
 from kernelscope.engine.diagnosis.scheduler import run_experiments
 from kernelscope.engine.isolation.torch_flags import TorchFlags
 from kernelscope.engine.loading import callables, user_files
@@ -98,6 +98,39 @@ def check(
     return _run(
         case.changed(candidates=tuple(named) or case.candidates), loader, given_choice(rule, atol, rtol), explain
     )
+
+
+def check_model(
+    reference: torch.nn.Module,
+    candidate: torch.nn.Module,
+    run: Callable[[Any], Any],
+    *,
+    call: str | None = None,
+    seed: int = 0,
+    precision: str | None = None,
+    config: int | None = None,
+    explain: float = DEFAULT_BUDGET,
+) -> Report:
+    """Judges each module on the reference's own inputs, while `run(model)` does a forward pass, generates or trains.
+
+    `run` is called several times, and the models are put back as they were after each. With `call`, as in
+    "layers.3.norm@5", only that module is checked, at that step.
+    """
+    if not (isinstance(reference, torch.nn.Module) and isinstance(candidate, torch.nn.Module) and callable(run)):
+        raise TypeError("check_model takes two torch.nn.Modules, and a function that runs either.")
+    if reference is candidate:
+        raise ValueError("The reference and the candidate are one object. Copy the model before you patch it.")
+    op = Op(
+        name=_name(reference),
+        inputs=lambda draw: {},
+        reference=reference,
+        candidates={"candidate": candidate},
+        dtypes=(AS_GIVEN,),
+    )
+    loaded = replace(_handed_over(op, callers_own=True, flags=TorchFlags.current()), run=run)
+    device = _device_of([parameters(reference), buffers(reference)])
+    case = Case(op.name, device=device, seed=seed, precision=precision, config=config, layers=True, call=call)
+    return _run(case, lambda: loaded, None, explain)
 
 
 def assert_matches(

@@ -34,6 +34,17 @@ class Report:
     def summary(self) -> str:
         return str(self.to_dict()["summary"])
 
+    @property
+    def first_module(self) -> str | None:
+        """Returns the first wrong module of a whole model, by its name in `named_modules()`."""
+        name: str | None = self.to_dict()["first_module"]
+        return name
+
+    @property
+    def modules(self) -> dict[str, str]:
+        """Returns each module's own verdict, for a whole model."""
+        return dict(self.to_dict()["modules"])
+
     def to_dict(self) -> dict[str, Any]:
         """Returns the fields of `kernelscope check --json`."""
         if isinstance(self._result, ErrorInfo):

@@ -16,6 +16,7 @@ from kernelscope.engine.isolation.torch_flags import TorchFlags, generators_rest
 from kernelscope.engine.loading import memory_budget
 from kernelscope.engine.loading.plan import Depth, Plan, plan_case
 from kernelscope.engine.loading.targets import load
+from kernelscope.engine.models.whole_model import execute_model, one_call
 from kernelscope.engine.pipeline import Execution, execute
 from kernelscope.engine.verdict.judge import judge
 from kernelscope.schema import targets
@@ -54,6 +55,12 @@ def prepare(
     return plan
 
 
+def plan_of_call(case: Case, monitor: Monitor, depth: Depth) -> Plan:
+    """Loads a case for a job that looks at one call. Of a whole model that is the call which its run shows."""
+    plan = plan_case(load(case), case, depth)
+    return one_call(plan, monitor).plan if case.is_of_model else plan
+
+
 def start_device(device: str, monitor: Monitor) -> None:
     """Makes a GPU's context, which on a busy host takes seconds that are not the user's code's."""
     if machine.describe().has_gpu and (device := resolve_device(device, machine.describe())) != CPU:
@@ -65,7 +72,7 @@ def check(
     plan: Plan, monitor: Monitor, choice: Choice = None, known_errors: Mapping[str, ErrorInfo] | None = None
 ) -> tuple[Report, Execution]:
     """Runs and judges a plan. The report has what the wrong values show, and experiments may follow."""
-    execution = execute(plan, monitor, known_errors)
+    execution = (execute_model if plan.case.is_of_model else execute)(plan, monitor, known_errors or {})
     run = execution.run
     report = None if plan.depth == "full" else judge(run, choice)
     if report is None or report.verdict != "pass":  # Nobody reads the axes of a sweep's passing cases.

@@ -28,6 +28,7 @@ from kernelscope.engine.loading import source_text, user_files
 from kernelscope.engine.loading.calls import Calls
 from kernelscope.engine.loading.plan import Plan
 from kernelscope.engine.run import Run
+from kernelscope.schema.case import Case
 from kernelscope.schema.dtypes import short_name
 from kernelscope.schema.errors import ErrorInfo, RunError
 from kernelscope.schema.findings import Finding
@@ -55,6 +56,11 @@ class Execution:
     calls: Calls
     operands: Tensors  # the input tensors, and the reference's weights
     raised: list[BaseException]  # by candidates, for a caller in this process whose debugger wants them
+
+    def case_of(self, candidate: str) -> Case:
+        """Returns the case as it was run. That of a call inside a model is not the one which the report names."""
+        case = self.harness.plan.case
+        return case.changed(candidates=(case.candidates[self.run.info.candidates.index(candidate)],))
 
 
 def execute(plan: Plan, monitor: Monitor, known_errors: Mapping[str, ErrorInfo] | None = None) -> Execution:
@@ -88,7 +94,7 @@ class _Pipeline:
             reference = self._attempt(REFERENCE, partial(run_reference, harness, calls))
             monitor.begin("Working out the truth and its noise", timed=False)
             found = "there are only the two results" if plan.depth == "once" else find_truth(harness, calls, reference)
-            if plan.loaded.captured and isinstance(found, Truth) and not found.first.seen.work.computed:
+            if plan.loaded.takes_expected_values and isinstance(found, Truth) and not found.first.seen.work.computed:
                 found = with_candidates_noise(harness, calls, reference, found)
             truth = None if isinstance(found, str) else found
             truths = {TRUTH: truth.values} if truth else {}

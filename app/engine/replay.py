@@ -6,12 +6,10 @@ from dataclasses import replace
 
 from kernelscope.engine.common.progress import Monitor, OutOfTime
 from kernelscope.engine.loading import memory_budget
-from kernelscope.engine.loading.plan import plan_case
+from kernelscope.engine.loading.plan import Plan
 from kernelscope.engine.loading.shrinking import MOST_BYTES, shrunk
-from kernelscope.engine.loading.targets import load
 from kernelscope.engine.pipeline import execute
 from kernelscope.engine.run import Run
-from kernelscope.schema.case import Case
 from kernelscope.schema.errors import RunError
 
 _SECONDS = 4.0  # of processor time, that the kernels of one attempt may take
@@ -49,9 +47,9 @@ class _Deadline(Monitor):
         return time.thread_time() - self._began
 
 
-def replay(case: Case, configs: Mapping[str, int], monitor: Monitor) -> Run:
+def replay(plan: Plan, configs: Mapping[str, int], monitor: Monitor) -> Run:
     monitor.note("Replaying in the interpreter")
-    plan = replace(plan_case(load(case), case, "once"), configs=configs or case.config)
+    plan = replace(plan, configs=configs or plan.case.config)
     while True:
         deadline, excess = _Deadline(monitor), sum(memory_budget.needed(plan).values()) / MOST_BYTES
         try:

@@ -11,6 +11,7 @@ from kernelscope.schema.case import Case
 from kernelscope.schema.encoding import as_json
 from kernelscope.schema.errors import ErrorInfo
 from kernelscope.schema.launches import Launch
+from kernelscope.schema.models import ModelInfo
 from kernelscope.schema.records import (
     AssertionRecord,
     CaseRecord,
@@ -19,6 +20,7 @@ from kernelscope.schema.records import (
     FixRecord,
     GrowthRecord,
     LaunchRecord,
+    ModelRecord,
     OutputRecord,
     PairRecord,
     SuspectRecord,
@@ -78,6 +80,7 @@ def record(target: str, report: Report, judgement: Judgement) -> CheckRecord:
         fix=FixRecord(**_fields(FixRecord, located.fix)) if located.fix else None,
         edits_tried=located.tried,
     )
+    found = _with_model(found, run.model) if run.model else found
     return _with_error(found, judgement.error) if judgement.error else found
 
 
@@ -131,6 +134,27 @@ def _case(case: Case | None) -> CaseRecord | None:
 
 def _launch(launch: Launch) -> LaunchRecord:
     return replace(LaunchRecord(**_fields(LaunchRecord, launch)), constants=dict(launch.constants))
+
+
+def _with_model(record: CheckRecord, model: ModelInfo) -> CheckRecord:
+    first = model.first
+    described = ModelRecord(
+        steps=model.steps,
+        shown=str(model.shown),
+        first_step=first.step if first else None,
+        first_token=model.tokens[first.step][1] if first and model.tokens else None,
+        kernels=next((each.kernels for each in model.modules if first and each.name == first.module), ()),
+        confirmed=model.confirmed,
+        unpaired=model.unpaired,
+        logits=model.logits,
+    )
+    return replace(
+        record,
+        logic=record.logic if first else model.logic,
+        first_module=first.module if first else None,
+        modules={each.name: each.verdict for each in model.modules},
+        model=described,
+    )
 
 
 def _with_error(record: CheckRecord, error: ErrorInfo) -> CheckRecord:

@@ -1,5 +1,6 @@
 """A report as terminal text."""
 
+import shlex
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from kernelscope.reporting import changes, wording
+from kernelscope.reporting import changes, models, wording
 from kernelscope.reporting.changes import Result
 from kernelscope.reporting.records import title
 from kernelscope.schema import formatting
@@ -78,6 +79,12 @@ def _judgement(report: Report, judgement: Judgement) -> Iterator[RenderableType]
         yield from _error(judgement.error)
         return
     yield Text(judgement.summary)
+    if model := report.run.model:
+        yield from map(Text, models.details(model))
+        if not model.first:
+            yield from (Text(f"Warning: {warning}", "yellow") for warning in judgement.warnings)
+            return
+        yield Text(f"The rest is about that call, which --call {shlex.quote(str(model.shown))} checks alone.", "dim")
     yield from (
         Text(f"{each.output}: {each.growth.summary}") for each in judgement.checks if each.growth and each.failed
     )

@@ -135,6 +135,23 @@ class Case(Struct, frozen=True):
     any_dtype: Annotated[
         bool, Option("Allow results in another dtype than the reference's.", label="result", unset="may have any dtype")
     ] = False
+    layers: Annotated[
+        bool,
+        Option("Judge each module of a model on the reference's inputs.", label="layers", unset="judge each module"),
+    ] = False
+    call: Annotated[
+        str | None,
+        Option(
+            "Check only this call inside a model, with its real inputs.",
+            "MODULE@STEP",
+            label="call",
+            unset="MODULE@STEP",
+        ),
+    ] = None
+
+    @property
+    def is_of_model(self) -> bool:
+        return self.layers or bool(self.call)
 
     def changed(self, **fields: Any) -> Self:
         return replace(self, **fields)

@@ -14,9 +14,10 @@ from kernelscope.schema.case import OPTIONS, Case
 from kernelscope.schema.errors import ErrorKind, Location
 from kernelscope.schema.findings import Experiment
 from kernelscope.schema.machine import Device
+from kernelscope.schema.models import LogicState, Logits, ModuleVerdict
 from kernelscope.schema.ops import PresetInfo
 from kernelscope.schema.queries import Region
-from kernelscope.schema.report import Environment, GrowthKind, Kind, LogicState, Verdict
+from kernelscope.schema.report import Environment, GrowthKind, Kind, Verdict
 
 if TYPE_CHECKING:
     CaseRecord = Case
@@ -131,6 +132,19 @@ class PairRecord(Struct):
     mean_rel: float | None
 
 
+class ModelRecord(Struct):
+    """The check of a whole model. The record's outputs, suspects and fix are those of the call that is `shown`."""
+
+    steps: int
+    shown: str  # as --call takes it
+    first_step: int | None  # of the first wrong module
+    first_token: int | None  # the last one that that step handles
+    kernels: tuple[str, ...]  # that it launches
+    confirmed: bool
+    unpaired: dict[str, str]  # modules with no counterpart, each with the one that it is judged in
+    logits: Logits | None
+
+
 class CheckRecord(Struct, kw_only=True):
     """What `check` and `diff` print for each case and candidate, and any command for an error."""
 
@@ -161,6 +175,9 @@ class CheckRecord(Struct, kw_only=True):
     suspects_note: str | None = None
     fix: FixRecord | None = None
     edits_tried: int = 0
+    first_module: str | None = None  # as in named_modules(), where the model itself is ""
+    modules: dict[str, ModuleVerdict] = {}
+    model: ModelRecord | None = None
 
 
 class SweepRecord(CheckRecord, kw_only=True):

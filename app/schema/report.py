@@ -13,6 +13,7 @@ from kernelscope.schema.errors import ErrorInfo, Location
 from kernelscope.schema.findings import Diagnosis, Finding, Localisation
 from kernelscope.schema.launches import Launch
 from kernelscope.schema.machine import CPU, Place
+from kernelscope.schema.models import LogicState, ModelInfo
 from kernelscope.schema.queries import ErrorMap, Metric
 from kernelscope.schema.rules import (
     LOGIC_LIMIT,
@@ -30,7 +31,6 @@ from kernelscope.schema.rules import (
 
 Verdict = Literal["pass", "unsure", "fail", "error"]
 Kind = Literal["stage", "output", "gradient", "input"]
-LogicState = Literal["same", "differs", "unknown"]
 GrowthKind = Literal["flat", "square-root", "linear", "faster"]
 SEVERITY: tuple[Verdict, ...] = ("pass", "unsure", "fail", "error")
 
@@ -179,6 +179,7 @@ class RunInfo(Struct, frozen=True):
     file: str | None = None  # the saved run that it was opened from
     kept: dict[str, int] = {}  # how many elements that has of each output that was too large to save whole
     assertion: Assertion | None = None  # that it was made from
+    model: ModelInfo | None = None  # the whole, if the run is that of one call in it
 
     def output(self, name: str) -> OutputInfo:
         return next(output for output in self.outputs if output.name == name)
@@ -194,6 +195,11 @@ class RunInfo(Struct, frozen=True):
 
     def case_of(self, candidate: str) -> Case:
         return self.case.changed(candidates=(self.case.candidates[self.candidates.index(candidate)],))
+
+    def call_of(self, candidate: str) -> Case:
+        """Returns the case that gives this run's tensors again. Of a whole model that is only one call."""
+        case = self.case_of(candidate)
+        return case.changed(call=str(self.model.shown)) if self.model else case
 
     def conclusion(self, judgement: "Judgement") -> Conclusion:
         """Returns what a judgement under the default rule says of an assertion's two operands."""

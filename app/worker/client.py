@@ -139,7 +139,7 @@ class Engines(Pool):
             on_progress(progress)
 
         while (left := deadline - time.monotonic()) > 0:
-            job = Diagnose(run.id, run.case_of(candidate), candidate, round(left, 1), tuple(fatal))
+            job = Diagnose(run.id, run.call_of(candidate), candidate, round(left, 1), tuple(fatal))
             reply = self._do(job, run.place, left + _OVERRUN, note, stop)
             if isinstance(reply, Diagnosis):
                 return reply
@@ -163,7 +163,7 @@ class Engines(Pool):
 
     def replay(self, run: RunInfo, candidate: str, timeout: float, stop: threading.Event | None = None) -> Report:
         job = Replay(
-            run.case_of(candidate).changed(device=CPU), chosen_configs(run.implementations[candidate].launches)
+            run.call_of(candidate).changed(device=CPU), chosen_configs(run.implementations[candidate].launches)
         )
         return expect(Report, self._do(job, job.case.place, timeout, lambda _: None, stop))
 

@@ -16,7 +16,6 @@ from kernelscope.engine.common.progress import Monitor, Stopped
 from kernelscope.engine.diagnosis.scheduler import run_experiments
 from kernelscope.engine.isolation import leftovers
 from kernelscope.engine.loading import built_in, memory_budget, user_files
-from kernelscope.engine.loading.plan import plan_case
 from kernelscope.engine.loading.targets import load
 from kernelscope.engine.localisation.inspection import program_values
 from kernelscope.engine.pipeline import Execution, execute
@@ -148,7 +147,7 @@ class Server:
                 case Measure():
                     return self._measure(job, monitor)
                 case Replay():
-                    run = replay(job.case, job.configs, monitor)
+                    run = replay(checking.plan_of_call(job.case, monitor, "once"), job.configs, monitor)
                     return self._keep(judge(run), run)
                 case Inspect():
                     return _inspect(job, monitor)
@@ -164,7 +163,8 @@ class Server:
         return report if job.light else self._keep(report, execution.run)
 
     def _measure(self, job: Measure, monitor: Monitor) -> RequiredTolerance:
-        run = execute(checking.prepare(job.case, monitor, "once"), monitor).run
+        make = checking.plan_of_call if job.case.is_of_model else checking.prepare
+        run = execute(make(job.case, monitor, "once"), monitor).run
         candidate = run.info.implementations[run.info.candidates[0]]
         if candidate.error or candidate.violations:
             raise RunError(candidate.error or ErrorInfo("exception", candidate.violations[0].summary))
@@ -239,5 +239,5 @@ class Server:
 
 
 def _inspect(job: Inspect, monitor: Monitor) -> ProgramValues:
-    plan = replace(plan_case(load(job.case), job.case, "verdict"), configs=job.configs or job.case.config)
+    plan = replace(checking.plan_of_call(job.case, monitor, "verdict"), configs=job.configs or job.case.config)
     return program_values(plan, monitor, job.output, job.shape, job.index, job.launch)

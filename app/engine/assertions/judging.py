@@ -1,5 +1,6 @@
 """Checks an assertion's operands as any reference and candidate are checked."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from contextlib import suppress
@@ -74,7 +75,9 @@ def check_operands(assertion: Assertion, operands: Operands, recording: Recordin
 def compare_operands(assertion: Assertion, operands: Operands, reason: str) -> tuple[Report, Run]:
     """Only sets the two side by side, for an assertion of which there is no recording."""
     with checking.engine_scope():
-        return _published(_check(assertion, operands, Sides(Side(), Side()), TorchFlags.neutral(), reason), assertion, operands)
+        return _published(
+            _check(assertion, operands, Sides(Side(), Side()), TorchFlags.neutral(), reason), assertion, operands
+        )
 
 
 def _check(
@@ -108,6 +111,7 @@ def _check(
         saved=saved,
         precision=_precision(sides, candidate),
     )
+    plan = dataclasses.replace(plan, loaded=dataclasses.replace(plan.loaded, takes_expected_values=True))
     report, execution = checking.check(plan, Monitor())
     if saved:
         execution.run.info = replace(execution.run.info, no_truth=no_float64)

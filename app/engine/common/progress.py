@@ -73,6 +73,11 @@ class Monitor:
         """Lets a stop request take effect within one long program, or one long run of the reference."""
         self.advance(0, 1)
 
+    def still_working(self) -> None:
+        """Starts the time limit anew, for work whose length follows from the user's own loop."""
+        for timed in (False, True):
+            self._update(replace(self._progress, timed=timed))
+
     def awaiting_gpu(self) -> None:
         """Tells the client which launch to blame if the GPU never answers."""
         self._update(replace(self._progress, launch=self.last_launch))

@@ -77,7 +77,7 @@ def counterparts(reference: Weights, own: Weights) -> dict[str, str]:
     """Pairs each of the reference's weights with one of the same name or, failing that, of the same values."""
     found = {name: name for name in reference if name in own}
     for name in (name for name in reference if name not in found):
-        free = (other for other in own if other not in found.values() and _equal(reference[name], own[other]))
+        free = (other for other in own if other not in found.values() and equal(reference[name], own[other]))
         if other := next(free, None):
             found[name] = other
     return found
@@ -88,8 +88,8 @@ def certain_counterparts(reference: Weights, own: Weights) -> dict[str, str]:
     found: dict[str, str] = {}
     tests: tuple[Callable[[str, str], bool], ...] = (
         lambda name, other: name == other and reference[name].shape == own[other].shape,
-        lambda name, other: name.split(".")[-1] == other.split(".")[-1] and _equal(reference[name], own[other]),
-        lambda name, other: _equal(reference[name], own[other]),
+        lambda name, other: name.split(".")[-1] == other.split(".")[-1] and equal(reference[name], own[other]),
+        lambda name, other: equal(reference[name], own[other]),
     )
     for alike in tests:
         free = [other for other in own if other not in found.values()]
@@ -103,7 +103,7 @@ def hold_the_same(reference: Any, candidate: Any) -> bool:
     """Says whether two modules hold equal floats, one for one, registered or not."""
     unpaired = _floats_held(candidate)
     for tensor in _floats_held(reference):
-        if (position := next((at for at, each in enumerate(unpaired) if _equal(tensor, each)), None)) is None:
+        if (position := next((at for at, each in enumerate(unpaired) if equal(tensor, each)), None)) is None:
             return False
         del unpaired[position]
     return not unpaired
@@ -118,7 +118,7 @@ def _floats_held(implementation: Any) -> list[torch.Tensor]:
 
 
 def differing(reference: Weights, own: Weights) -> str | None:
-    names = [name for name in reference if name in own and not _equal(reference[name], own[name])]
+    names = [name for name in reference if name in own and not equal(reference[name], own[name])]
     if not names:
         return None
     return (
@@ -134,7 +134,7 @@ def unmatched(reference: Weights, own: Weights) -> str | None:
     return f"None of its weights equals the reference's {some(lonely)}." if lonely and own else None
 
 
-def _equal(a: torch.Tensor, b: torch.Tensor) -> bool:
+def equal(a: torch.Tensor, b: torch.Tensor) -> bool:
     """Compares two tensors in the lower of their precisions."""
     low = min(a.dtype, b.dtype, key=lambda dtype: dtype.itemsize)
     return a.shape == b.shape and torch.equal(a.to(low).double(), b.to(a.device, low).double())

@@ -39,7 +39,7 @@ class ExperimentContext:
         self.sample = worst_sample(self.run, self.judgement) if self.judgement.verdict == "fail" else None
         self.inputs = execution.calls.arguments.inputs
         self.numbers = {name: each for name, each in self.inputs.items() if type(each) in (int, float)}
-        self.plan, self.case = self.harness.plan, self.run.info.case_of(candidate)
+        self.plan, self.case = self.harness.plan, execution.case_of(candidate)
         # Otherwise the autotuner could choose anew, and take the error away for a reason of its own.
         self._configs = chosen_configs(self.implementation.launches) or self.plan.configs
         self._builder = execution.calls

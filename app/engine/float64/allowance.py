@@ -31,7 +31,7 @@ def allowed_rounding(plan: Plan, reference: Float64Run, dtypes: Mapping[str, tor
             max(declared, _low_precision(sources, dtype, work.dtypes)),
             high,
             work.longest_sum,
-            work.computed,
+            work.computed or precision in ("fp16", "bf16"),  # Then even values that are only moved may round.
             max(floor, convolution_error(work, dtype), thresholds.APPROXIMATION if precision == APPROXIMATE else 0.0),
             cancels=bool(work.matmuls and name.endswith(".grad")),
         )

@@ -63,8 +63,13 @@ def call_under(
     """Makes a call on its very inputs, and returns the real results, whose shadows are in `shadows.memory`."""
     for tensor in tensors_in([call.inputs, call.weights()]):
         shadows.memory.watch(tensor)
-    modes = shadows.memory.watching(), _plain_ops(shadows), recording(recorder), _Calls(shadows), shadows
-    return harness.run_in_place(call, *within, *modes)
+    return harness.run_in_place(call, *within, shadowed(shadows, recorder))
+
+
+@contextmanager
+def shadowed(shadows: Shadows, recorder: LaunchRecorder) -> Iterator[None]:
+    with shadows.memory.watching(), _plain_ops(shadows), recording(recorder), _Calls(shadows), shadows:
+        yield
 
 
 class _Calls(FunctionMode):

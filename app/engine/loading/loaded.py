@@ -31,6 +31,8 @@ class Loaded:
     callers_own: bool = False  # the caller's own tensors and modules, which stay on their devices
     scripted: bool = False  # some of it was handed over as Python objects
     captured: bool = False  # its calls were taken from a running test or model
+    takes_expected_values: bool = False  # a reference that computes nothing stands for one that has
+    run: Callable[..., Any] | None = None  # what is done with a whole model, if not one call
     input_sizes: tuple[str, ...] = ()  # those of a model file's constants from which it makes its inputs
     resized: Callable[[Mapping[str, int]], AbstractContextManager[None]] | None = None  # changes them for a while
     # Outputs that a candidate need not return, each with the name that its op declares for it.

@@ -51,10 +51,11 @@ def load_models(case: Case, files: UserFiles, home: ModuleType) -> Loaded:
     maker = next((getattr(module, name) for module in modules for name in MAKERS if hasattr(module, name)), None)
     called = reference or (found[first][0] if first else None)
 
+    run = next((each.run for each in modules if case.is_of_model and inspect.isfunction(vars(each).get("run"))), None)
     problem = None
     if reference_name is None:
         problem = f"{file} has no class Model to serve as the reference. Choose one with --reference. {_has(own)}"
-    elif maker is None and not case.inputs:
+    elif maker is None and not (case.inputs or run):
         problem = f"{file} has no get_inputs(). Add one, or replay saved tensors with --inputs."
     with files.sandboxes[None].copy().entered(), emulating_cuda():
         presets = _presets(maker, called, files.defaults)
@@ -89,6 +90,7 @@ def load_models(case: Case, files: UserFiles, home: ModuleType) -> Loaded:
     return Loaded(
         op,
         info,
+        run=run,
         input_sizes=tuple(name for name in files.sizes if name in files.local_sizes or name.partition("[")[0] in used),
         resized=files.resized,
         optional_outputs=borrowing.optional_outputs() if borrowing else {},

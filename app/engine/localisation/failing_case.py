@@ -37,7 +37,7 @@ def traced(execution: Execution, candidate: str) -> tuple[Trace, str]:
 
 def _subjects(execution: Execution, candidate: str) -> Iterator[Subject]:
     info, whole = execution.run.info, execution.harness.plan
-    implementation, case = info.implementations[candidate], info.case_of(candidate)
+    implementation, case = info.implementations[candidate], execution.case_of(candidate)
     needed = tuple(each for each in whole.candidates if each in case.candidates or each not in whole.case.candidates)
     configs = chosen_configs(implementation.launches) or whole.configs
     plan = replace(whole, case=case, depth="verdict", configs=configs, candidates=needed)

@@ -54,7 +54,9 @@ def weigh(trace: Trace, findings: Sequence[Finding]) -> Suspicion:
 
 def _weigh_logic(trace: Trace, suspicion: Suspicion) -> None:
     computed = [each for each in trace.targets if not _blame_if_lost(trace, each, suspicion)]
-    if trace.subject.plan.loaded.captured and not any(each.theirs.ops or each.theirs.nodes for each in computed):
+    if trace.subject.plan.loaded.takes_expected_values and not any(
+        each.theirs.ops or each.theirs.nodes for each in computed
+    ):
         computed = []  # The expected values were only handed over, so nothing shows what they depend on.
     everywhere, misread = intermediates.all_values(trace), []
     right = [set[Syntax]() for _ in computed]

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from kernelscope.engine.compare import compare
 from kernelscope.engine.run import Run
-from kernelscope.engine.verdict import assertions, summaries, thresholds
+from kernelscope.engine.verdict import assertions, models, summaries, thresholds
 from kernelscope.engine.verdict.criterion import Criterion
 from kernelscope.engine.verdict.growth import first_wrong_step, growth
 from kernelscope.engine.verdict.noise_rule import bits
@@ -21,6 +21,8 @@ def judge(run: Run, choice: Choice = None) -> Report:
     judgements = tuple(judge_candidate(run, choice, candidate) for candidate in run.info.candidates)
     if run.info.assertion and not choice:
         judgements = tuple(assertions.explained(run.info, run.info.assertion, each) for each in judgements)
+    if run.info.model:
+        judgements = tuple(models.of_model(run.info.model, choice, each) for each in judgements)
     return Report(run.info, choice, judgements, _pairs(run))
 
 

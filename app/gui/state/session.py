@@ -165,7 +165,7 @@ class Session(QObject):
 
     def calibrate(self, seeds: int, then: Callable[[Suggestion | None], None]) -> None:
         if self.report and self.candidate and not self.busy:
-            case = self.report.run.case_of(self.candidate)
+            case = self.report.run.call_of(self.candidate)
             work = partial(self.engines.calibrate, case, seeds, self.timeout, self.progressed.emit)
             self.start_job(
                 "Calibrating",

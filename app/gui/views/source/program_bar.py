@@ -51,7 +51,7 @@ class ProgramBar(QWidget):
         else:
             self._show(None, "Reading the values inside the kernel…")
             output, index = element
-            case, shape = report.run.case_of(candidate), report.run.output(output).shape
+            case, shape = report.run.call_of(candidate), report.run.output(output).shape
             job = Inspect(case, chosen_configs(launches), output, shape, index, launch)
             self._query.submit(partial(self._inspect, job), partial(self._take, report.run, job))
 
