@@ -1,7 +1,6 @@
 """A test's second run, which is recorded, and the check of each assertion that it comes to."""
 
 import os
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
@@ -47,7 +46,7 @@ class Examination:
     ) -> None:
         self.first = first
         self._test, self._folder, self._budget, self._files = test, folder, budget, files
-        self._origin = replace(origin, interpreted=os.environ.get("TRITON_INTERPRET") == "1")
+        self._origin = replace(origin, interpreted=os.environ.get("TRITON_INTERPRET") == "1", saved_in=str(folder.path))
         self._due = {each.site: each for each in first.failures}
         self._seen: dict[Site, _Seen] = {}
         self._not_comparisons: set[Site] = set()
@@ -156,10 +155,6 @@ class Examination:
             result = error.info
         except Exception as error:
             result = ErrorInfo("exception", f"Kernelscope failed on this assertion ({exceptions.in_brief(error)}).")
-            if os.environ.get("KSDEBUG"):
-                import traceback
-
-                traceback.print_exc(file=sys.__stderr__)
         self._folder.add(assertion_record(assertion, result, self._origin, self._files, name))
 
 

@@ -3,12 +3,13 @@
 from importlib import import_module
 from pathlib import Path
 
-from kernelscope.cli import checking, reporting
+from kernelscope.cli import checking, reporting, running
 from kernelscope.cli.display import why_no_display, why_qt_fails
-from kernelscope.cli.output import err, print_usage_error
+from kernelscope.cli.output import err, out, print_usage_error
 from kernelscope.cli.planning import Options
 from kernelscope.schema.errors import RunError
 from kernelscope.schema.ops import OPENING_EXAMPLE
+from kernelscope.storage.assertion_folder import AssertionFolder, holds_assertions
 from kernelscope.storage.run_file import is_saved_run
 from kernelscope.worker.remote.registry import LOCAL, Registry
 
@@ -30,6 +31,11 @@ def open_window(targets: list[str], options: Options, handed: Path | None) -> in
             [case.changed(host=host) for case, _ in requests] if targets or host else [], requests[0][1], handed, hosts
         )
 
+    if len(targets) == 1 and holds_assertions(targets[0]):
+        err.print(f"No window can open: {reason}.\n", soft_wrap=True)
+        if not running.show(AssertionFolder(targets[0]), out):
+            out.print("No assertion has failed.")
+        return 0
     if targets and all(map(is_saved_run, targets)):
         err.print(f"No window can open: {reason}.\n", soft_wrap=True)
         before = targets[0] if len(targets) > 1 else None

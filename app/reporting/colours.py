@@ -142,6 +142,13 @@ class ColourScale:
         return str(int(value)) if whole else formatting.number(value, 4 if self.signed else 3)
 
 
+def module_colours(scale: ColourScale, errors: NDArray[Any], wrong: NDArray[np.bool_]) -> NDArray[np.uint8]:
+    """Colours a model's errors. A negative one stands for a step at which there is no call."""
+    colours = scale.colours(errors)
+    colours[errors < 0], colours[wrong] = _rgb(scale.theme.base), _rgb(_PAST_LIMIT[-1])
+    return colours
+
+
 def _rgb(colour: str) -> tuple[int, int, int]:
     red, green, blue = bytes.fromhex(colour[1:])
     return red, green, blue

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from kernelscope.schema.formatting import number, percent, some
-from kernelscope.schema.models import ModelInfo
+from kernelscope.schema.models import ModelInfo, ModuleInfo
 
 
 def details(model: ModelInfo) -> Iterator[str]:
-    yield from filter(None, (logits(model), _series(model)))
+    yield from filter(None, (logits(model), *(series(model, name) for name in list(model.series)[:1])))
     if model.unpaired:
         yield f"With no counterpart, and so judged within the module round it: {some(list(model.unpaired))}."
 
@@ -30,10 +30,17 @@ def logits(model: ModelInfo) -> str:
     )
 
 
-def _series(model: ModelInfo) -> str:
-    for name, (reference, candidate) in model.series.items():
-        last = min(len(reference), len(candidate))
-        gap = float(np.abs(np.subtract(reference[:last], candidate[:last])).max())
-        ends = f"{number(candidate[-1], 6)}, and the reference's at {number(reference[-1], 6)}"
-        return f"The run's {name} ends at {ends}; they are at most {number(gap, 2)} apart."
-    return ""
+def series(model: ModelInfo, name: str) -> str:
+    reference, candidate = model.series[name]
+    last = min(len(reference), len(candidate))
+    gap = float(np.abs(np.subtract(reference[:last], candidate[:last])).max())
+    ends = f"{number(candidate[-1], 6)}, and the reference's at {number(reference[-1], 6)}"
+    return f"The run's {name} ends at {ends}; they are at most {number(gap, 2)} apart."
+
+
+def about(module: ModuleInfo) -> str:
+    theirs, own = module.classes
+    text = theirs if theirs == own else f"{own} in place of {theirs}"
+    text += f", which the candidate calls {module.counterpart}" if module.counterpart != module.name else ""
+    text += f", launching {some(module.kernels)}" if module.kernels else ""
+    return f"{text}. {module.summary or ('It is right.' if module.changed else 'It has the code of the reference.')}"

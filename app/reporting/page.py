@@ -5,7 +5,7 @@ from importlib.resources import files
 
 import jinja2
 
-from kernelscope.reporting import changes, pictures, wording
+from kernelscope.reporting import changes, models, pictures, wording
 from kernelscope.reporting.changes import Result
 from kernelscope.reporting.code_export import command
 from kernelscope.reporting.colours import KEY
@@ -51,6 +51,7 @@ def as_html(
         report=report,
         run=report.run,
         sections=sections,
+        model_details=list(models.details(report.run.model)) if report.run.model else [],
         notes=_shortened(notes, _LONGEST_NOTES),
         comparison=before and _comparison(query, before, after),
         command=None if report.run.scripted else command(report.run.case, report.choice),

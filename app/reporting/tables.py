@@ -6,7 +6,7 @@ import re
 
 from msgspec.structs import astuple
 
-from kernelscope.reporting import changes, wording
+from kernelscope.reporting import changes, models, wording
 from kernelscope.reporting.changes import Result
 from kernelscope.reporting.code_export import command
 from kernelscope.schema import formatting
@@ -37,6 +37,7 @@ def as_markdown(report: Report, notes: str = "", before: Result | None = None, c
         about = " · ".join((run.name, judgement.candidate, wording.dtype(run), wording.device(run.environment)))
         lines += [f"### {wording.MARKS[judgement.verdict]} {judgement.verdict.upper()}: {_text(about)}", ""]
         lines += [_text(judgement.summary), ""]
+        lines += [f"- {_text(each)}" for each in models.details(run.model)] if run.model else []
         for each in report.findings(judgement):
             where = f" ({_text(each.where)})" if each.where else ""
             lines.append(f"- **{wording.finding_title(each)}**: {_text(each.summary)}{where}")

@@ -32,6 +32,7 @@ class Origin(Struct, frozen=True):
     folder: str  # pytest's root, or where a script was started
     arguments: tuple[str, ...] | None = None  # a script's. None stands for pytest
     interpreted: bool = False  # TRITON_INTERPRET was set
+    saved_in: str = ""  # the folder of assertions, where it was written
 
 
 class Assertion(Struct, frozen=True):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 from filelock import FileLock
+from msgspec.structs import replace
 
 from kernelscope.schema.encoding import as_json
 from kernelscope.schema.errors import usage_error
@@ -75,7 +76,11 @@ class AssertionFolder:
     def update(self, test: str, newer: "AssertionFolder") -> None:
         """Puts the results of running one test again in the place of its earlier ones."""
         with self._locked():
-            old, new = self.read(), newer.read()
+            old = self.read()
+            new = [
+                replace(each, test=test, origin=each.origin and replace(each.origin, saved_in=str(self.path)))
+                for each in newer.read()
+            ]
             first = next((at for at, each in enumerate(old) if each.test == test), len(old))
             self._remove_runs([each for each in old if each.test == test])
             for record in new:

@@ -11,8 +11,9 @@ from kernelscope.engine.diagnosis import thresholds
 from kernelscope.engine.diagnosis.regions import describe_region
 from kernelscope.engine.run import Run
 from kernelscope.schema.findings import Finding
+from kernelscope.schema.models import LogicState
 from kernelscope.schema.queries import ErrorMap, Region
-from kernelscope.schema.report import Check, Judgement, LogicState
+from kernelscope.schema.report import Check, Judgement
 from kernelscope.schema.rules import REFERENCE
 
 Tensor = torch.Tensor

@@ -153,7 +153,7 @@ class Investigation:
             return None
         # Once a token differs the errors say nothing, and that may come sooner in one run than in the other.
         steps = slice(min(step, *(len(each) - 1 for each in errors)), min(map(len, errors)))
-        return Replacement(*(max(each[steps]) for each in errors))
+        return Replacement(max(errors[0][steps]), max(errors[1][steps]))
 
     def _differently_split(self, run: LocalRun) -> dict[str, str]:
         """A module that has taken over its neighbour's work differs from the reference's, and yet is right."""
@@ -163,7 +163,7 @@ class Investigation:
                 groups.setdefault(
                     re.sub(r"\d+", "", name) if not name.rpartition(".")[2].isdigit() else name, []
                 ).append(name)
-        found = {}
+        found: dict[str, str] = {}
         for names in groups.values():
             step = min(first.step for name in names if (first := run.results[name].first_wrong))
             tried = self._replaced(names, step)

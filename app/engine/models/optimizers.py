@@ -1,7 +1,7 @@
 """Makes one step of an optimizer into a function of the parameters, the gradients and the state that it is given."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -58,7 +58,7 @@ class OptimizerLog:
         state = _telling_state(optimizer)[1]
         counters = {name: each for name, each in state.items() if not _is_large(each)}
         keys = tuple(name for name in state if name not in counters)
-        self.steps.append(Settings(*copied([{} if self.is_opaque else attributes, groups_now, counters]), keys))
+        self.steps.append(copied(Settings({} if self.is_opaque else attributes, groups_now, counters, keys)))
 
     def note_state(self, optimizer: Optimizer) -> None:
         """Orders the state by what it holds, so that two optimizers' can be paired though their names differ."""
@@ -86,7 +86,7 @@ def state_keys(reference: OptimizerLog, candidate: OptimizerLog) -> dict[str, st
     )
 
 
-def in_groups(parameters: Tensors) -> list[list[str]]:
+def in_groups(parameters: Mapping[str, torch.Tensor]) -> list[list[str]]:
     groups, elements = [list[str]()], 0
     for name, each in parameters.items():
         is_full = (
@@ -100,7 +100,7 @@ def in_groups(parameters: Tensors) -> list[list[str]]:
 
 
 def step_inputs(optimizer: Optimizer, parameters: Tensors, keys: Collection[str]) -> Tensors:
-    inputs = {}
+    inputs: Tensors = {}
     for name, each in parameters.items():
         assert each.grad is not None
         inputs |= {name: each.detach(), gradient_name(name): each.grad}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -51,7 +51,7 @@ class FrozenCall:
         assert self.flags
         inputs = self.inputs()
         precision = case.precision or (short_name(self.lower) if self.lower and self.lower.itemsize == 2 else None)
-        options = {"precision": precision, "seed": case.seed, "config": case.config}
+        options: dict[str, Any] = {"precision": precision, "seed": case.seed, "config": case.config}
         return captured_plan(
             name,
             self.reference,

@@ -5,13 +5,14 @@ from functools import partial
 from os.path import abspath
 
 from kernelscope.gui.form.case_form import CaseForm
-from kernelscope.gui.shell.file_watcher import FileWatcher
+from kernelscope.gui.state.file_watcher import FileWatcher
 from kernelscope.gui.state.session import Session
 from kernelscope.gui.state.settings import Preferences
 from kernelscope.schema import targets
 from kernelscope.schema.case import Case
 from kernelscope.schema.machine import Place
 from kernelscope.schema.ops import OpInfo
+from kernelscope.storage.assertion_folder import holds_assertions
 from kernelscope.storage.run_file import is_saved_run
 
 _MAX_RECENT = 10
@@ -19,8 +20,14 @@ _MAX_RECENT = 10
 
 class CaseLoader:
     def __init__(
-        self, session: Session, form: CaseForm, preferences: Preferences, show: Callable[[OpInfo, Case], None]
+        self,
+        session: Session,
+        form: CaseForm,
+        preferences: Preferences,
+        show: Callable[[OpInfo, Case], None],
+        show_assertions: Callable[[str], None],
     ) -> None:
+        self._show_assertions = show_assertions
         self._session, self._form, self._preferences, self._show = session, form, preferences, show
         self._unopened: Case | None = None  # a case that failed to load, retried when its file is saved
         self._watcher = FileWatcher()
@@ -40,6 +47,9 @@ class CaseLoader:
                 self.open(Case(spec))
 
     def open(self, case: Case, run: bool = True) -> None:
+        if holds_assertions(case.target):
+            self._show_assertions(case.target)
+            return
         saved = is_saved_run(case.target)
         case = Case(abspath(case.target)) if saved else case.with_absolute_paths()
         if self._form.place.host and case.place == Place():  # An opened file runs on the chosen worker.

@@ -11,6 +11,7 @@ from kernelscope.gui.shell.error_page import error_page
 from kernelscope.gui.shell.verdict_bar import VerdictBar
 from kernelscope.gui.state.diagnosis import DiagnosisRunner
 from kernelscope.gui.state.fixes import Fixes
+from kernelscope.gui.state.models import ModelRuns
 from kernelscope.gui.state.provenance import Provenance
 from kernelscope.gui.state.session import Session
 from kernelscope.gui.state.settings import Preferences
@@ -19,6 +20,7 @@ from kernelscope.gui.views.compare.view import CompareView
 from kernelscope.gui.views.drift.view import DriftView
 from kernelscope.gui.views.findings.view import FindingsView
 from kernelscope.gui.views.heatmap.view import HeatmapView
+from kernelscope.gui.views.model.view import ModelView
 from kernelscope.gui.views.registry import VIEWS
 from kernelscope.gui.views.source.view import SourceView
 from kernelscope.gui.views.sweep.view import SweepView
@@ -41,7 +43,10 @@ class Results(QWidget):
         self._session, self.theme = session, theme
         self.diagnosis_runner = DiagnosisRunner(session)
         self.fixes = Fixes(session)
-        context = ViewContext(session, form, preferences, self.diagnosis_runner, Provenance(session), self.fixes)
+        self.model_runs = ModelRuns(session)
+        context = ViewContext(
+            session, form, preferences, self.diagnosis_runner, Provenance(session), self.fixes, self.model_runs
+        )
         self.verdict = VerdictBar(session, self.fixes, theme, run, stop)
         self.tolerance_bar = ToleranceBar(session)
         self.tabs = QTabWidget()
@@ -63,12 +68,14 @@ class Results(QWidget):
         self.tolerance, self.findings = self._view(ToleranceView), self._view(FindingsView)
         self.source, self.compare, self.sweep = self._view(SourceView), self._view(CompareView), self._view(SweepView)
         self._wanted = self.tabs.currentWidget()
-        self._has_result: bool | None = None
+        self.model = self._view(ModelView)
+        self._offered: tuple[bool, list[View]] | None = None
 
         self.verdict.show_requested.connect(self.show_cause)
         self.verdict.line_requested.connect(lambda: self._show_line(session.localisation.suspects[0].location))
         self.verdict.fix_requested.connect(lambda: self.open(self.findings))
         self.fixes.applied.connect(lambda: self.open(self.compare))
+        self.model_runs.opening.connect(lambda: self.open(self.heatmap))
         self.fixes.refused.connect(session.notified)
         self.heatmap.output_changed.connect(self.tolerance_bar.follow_output)
         self.heatmap.element_chosen.connect(self.source.follow)
@@ -150,16 +157,21 @@ class Results(QWidget):
             self._hint.setText("The heatmap, the drift and the metrics appear here after a run.")
         self._placeholder.setCurrentWidget(self.error if error else self._hint)
         has_result = bool(self._session.report and not error)
-        if has_result != self._has_result:
-            self._has_result = has_result
-            self._swap_tabs(has_result)
+        offered = [each for each in self.views.values() if each.is_offered and (has_result or not each.needs_result)]
+        if (has_result, offered) != self._offered:
+            is_new_model = self.model in offered and not (self._offered and self.model in self._offered[1])
+            self._offered = has_result, offered
+            self._swap_tabs(has_result, offered)
+            if is_new_model:
+                self.open(self.model)
 
-    def _swap_tabs(self, has_result: bool) -> None:
+    def _swap_tabs(self, has_result: bool, offered: list[View]) -> None:
         """Shows either the views that need a result or their placeholder."""
         current, placeholder = self.tabs.currentWidget(), self.tabs.indexOf(self._placeholder)
         self.tabs.setTabVisible(placeholder, True)
         self.tabs.setCurrentIndex(placeholder)  # Otherwise Qt would open each view as the one before it is hidden.
         for view in self.views.values():
-            self.tabs.setTabVisible(self.tabs.indexOf(view), has_result or not view.needs_result)
-        self.open(self._wanted if current is self._placeholder else current)
+            self.tabs.setTabVisible(self.tabs.indexOf(view), view in offered)
+        wanted = self._wanted if current is self._placeholder else current
+        self.open(self.heatmap if isinstance(wanted, View) and not wanted.is_offered else wanted)
         self.tabs.setTabVisible(placeholder, not has_result)

@@ -21,6 +21,7 @@ from kernelscope.gui.shell.run_list import RunList
 from kernelscope.gui.state.history import Entry
 from kernelscope.gui.state.session import Session
 from kernelscope.gui.state.settings import Settings
+from kernelscope.gui.views.assertions.view import AssertionsView
 from kernelscope.gui.views.suite.view import SuiteView
 from kernelscope.gui.widgets import theme
 from kernelscope.gui.widgets.basic import DIM, label, tip
@@ -29,6 +30,7 @@ from kernelscope.schema.errors import RunError
 from kernelscope.schema.ops import FIXED, OPENING_EXAMPLE, OpInfo
 from kernelscope.schema.progress import Progress
 from kernelscope.schema.rules import Choice
+from kernelscope.storage.assertion_folder import holds_assertions
 
 _LEFT, _BOTTOM = Qt.DockWidgetArea.LeftDockWidgetArea, Qt.DockWidgetArea.BottomDockWidgetArea
 
@@ -48,10 +50,11 @@ class MainWindow(QMainWindow):
         self.stop_action.setShortcut(QKeySequence("Esc"))
         self.kernels = KernelList(session, colours)
         self.form = CaseForm(session.ops[OPENING_EXAMPLE], [op.name for op in session.ops.values() if not op.gallery])
-        self.loader = CaseLoader(session, self.form, settings.preferences, self.show_case)
+        self.loader = CaseLoader(session, self.form, settings.preferences, self.show_case, self.show_assertions)
         self.results = Results(session, self.form, settings.preferences, colours, self.run_action, self.stop_action)
         self.runs, self.log = RunList(session, colours), LogPane(session)
         self.suite = SuiteView(session, colours, lambda: self.form.place)
+        self.tests = AssertionsView(session, settings.preferences, colours)
         self.exporter, self.presentation = (
             Exporter(self, session, self.results.plot_to_export),
             PresentationMode(self, self.results),
@@ -71,6 +74,7 @@ class MainWindow(QMainWindow):
         self.form.changed.connect(self._enable_actions)
         self.runs.chosen.connect(self._go_back_to)
         self.suite.chosen.connect(self._go_back_to)
+        self.tests.chosen.connect(lambda path: session.open_saved(path, self.show_case))
         self.results.sweep.chosen.connect(self._open_cell)
         self.results.findings.run_requested.connect(self._run_again)
         self.results.compare.fixed_requested.connect(self.compare_with_fixed)
@@ -103,7 +107,7 @@ class MainWindow(QMainWindow):
 
     def dropEvent(self, event: QDropEvent) -> None:
         paths = [url.toLocalFile() for url in event.mimeData().urls() if url.isLocalFile()]
-        if len(paths) == 1 and isdir(paths[0]):
+        if len(paths) == 1 and isdir(paths[0]) and not holds_assertions(paths[0]):
             self.show_suite()
             self.suite.choose_folder(paths[0])
         else:
@@ -112,7 +116,7 @@ class MainWindow(QMainWindow):
     def set_theme(self, name: str) -> None:
         self.settings.preferences.theme = name
         colours = theme.apply(name)
-        for view in (self.kernels, self.results, self.runs, self.suite):
+        for view in (self.kernels, self.results, self.runs, self.suite, self.tests):
             view.set_theme(colours)
 
     def find_kernel(self) -> None:
@@ -124,6 +128,12 @@ class MainWindow(QMainWindow):
         self.docks["Runs and log"].show()
         self.bottom.setCurrentWidget(self.suite)
         self.suite.scope.setFocus()
+
+    def show_assertions(self, path: str) -> None:
+        self.docks["Runs and log"].show()
+        self.bottom.setTabVisible(self.bottom.indexOf(self.tests), True)
+        self.bottom.setCurrentWidget(self.tests)
+        self.tests.open(path)
 
     def compare_with_fixed(self) -> None:
         session = self.session
@@ -161,6 +171,7 @@ class MainWindow(QMainWindow):
         self.bottom.addTab(self.runs, "Runs")
         self.bottom.addTab(self.suite, "Suite")
         self.bottom.addTab(self.log, "Log")
+        self.bottom.setTabVisible(self.bottom.addTab(self.tests, "Tests"), False)
         self.bottom.currentChanged.connect(self._resize_bottom_dock)
         self.docks: dict[str, QDockWidget] = {}
         for name, widget in (("Kernels", self.kernels), ("Case", self.form), ("Runs and log", self.bottom)):
@@ -177,8 +188,8 @@ class MainWindow(QMainWindow):
         self.results.heatmap.splitter.restoreState(self.settings.layout("heatmap"))
 
     def _resize_bottom_dock(self) -> None:
-        """Makes the bottom dock taller for the suite's table than for the runs or the log."""
-        lines = 17 if self.bottom.currentWidget() is self.suite else 7
+        """Makes the bottom dock taller for the suite's table and the tests than for the runs or the log."""
+        lines = {self.suite: 17, self.tests: 11}.get(self.bottom.currentWidget(), 7)
         self.resizeDocks([self.docks["Runs and log"]], [lines * self.fontMetrics().height()], Qt.Orientation.Vertical)
 
     def _save_settings(self) -> None:

@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QWidget
 from kernelscope.gui.form.case_form import CaseForm
 from kernelscope.gui.state.diagnosis import DiagnosisRunner
 from kernelscope.gui.state.fixes import Fixes
+from kernelscope.gui.state.models import ModelRuns
 from kernelscope.gui.state.provenance import Provenance
 from kernelscope.gui.state.session import Session
 from kernelscope.gui.state.settings import Preferences
@@ -25,6 +26,7 @@ class ViewContext:
     diagnosis_runner: DiagnosisRunner
     provenance: Provenance
     fixes: Fixes
+    model_runs: ModelRuns
 
 
 class View(QWidget):
@@ -41,6 +43,11 @@ class View(QWidget):
         self.session = context.session
         self.theme = LIGHT  # The shell calls `set_theme` before it shows the view.
         self.session.shown_changed.connect(self.refresh)
+
+    @property
+    def is_offered(self) -> bool:
+        """Returns whether the shown run has anything for this view. Its tab is hidden if not."""
+        return True
 
     def refresh(self) -> None:
         """Redraws the view when its tab opens, or the shown run or the theme changes.

@@ -6,6 +6,7 @@ from kernelscope.gui.views.drift.view import DriftView
 from kernelscope.gui.views.findings.view import FindingsView
 from kernelscope.gui.views.heatmap.view import HeatmapView
 from kernelscope.gui.views.metrics.view import MetricsView
+from kernelscope.gui.views.model.view import ModelView
 from kernelscope.gui.views.source.view import SourceView
 from kernelscope.gui.views.sweep.view import SweepView
 from kernelscope.gui.views.tolerance.view import ToleranceView
@@ -19,4 +20,5 @@ VIEWS: list[type[View]] = [
     SourceView,
     CompareView,
     SweepView,
+    ModelView,
 ]

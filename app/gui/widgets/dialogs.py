@@ -12,7 +12,7 @@ from kernelscope.storage import files
 _TENSORS = " ".join(f"*{suffix}" for suffix in TENSOR_SUFFIXES)
 CODE = "Python files (*.py)"
 TENSORS = f"Saved tensors ({_TENSORS})"
-OPENABLE = f"Kernels, runs and tensors (*.py *.ksrun {_TENSORS})"
+OPENABLE = f"Kernels, runs and tensors (*.py *.ksrun assertions.jsonl {_TENSORS})"
 
 
 def open_dialog(dialog: QDialog) -> None:

@@ -5,13 +5,14 @@ from html import escape
 
 from msgspec.structs import replace
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QGridLayout, QWidget
+from PySide6.QtWidgets import QGridLayout, QTabBar, QWidget
 
 from kernelscope.gui.state.tasks import LatestQuery
 from kernelscope.gui.views.base import View, ViewContext
 from kernelscope.gui.views.drift.player import Player
 from kernelscope.gui.views.drift.plot import DriftPlot
 from kernelscope.gui.views.drift.tile_image import TileImage
+from kernelscope.gui.views.model.drift import ModelDrift
 from kernelscope.gui.widgets.basic import DIM, Dropdown, column, label, log_checkbox, row
 from kernelscope.reporting.colours import ColourScale, Theme
 from kernelscope.reporting.planes import FLOAT64, METRICS, Plane, float64_map, usual_metric
@@ -47,7 +48,13 @@ class DriftView(View):
         controls = row(
             label("output"), self.output, label("along"), self.axis, self.metric_choice, self.log, None, hint
         )
-        self.setLayout(column(controls, self.picture, self.player, self.caption, margin=6, grow=self.picture))
+        self._of_call, self.of_model, self._model_runs = QWidget(), ModelDrift(context.model_runs), context.model_runs
+        self._of_call.setLayout(column(controls, self.picture, self.player, self.caption, grow=self.picture))
+        self.scope = QTabBar(drawBase=False, expanding=False)
+        for title in ("The whole model", "The shown call"):
+            self.scope.addTab(title)
+        self.setLayout(column(self.scope, self.of_model, self._of_call, margin=6))
+        self.scope.currentChanged.connect(self.refresh)
         self.setFocusProxy(self.player.slider)
         self.player.moved.connect(self._show_step)
         self.player.open.clicked.connect(lambda: self.plot.step_clicked.emit(self.player.slider.value()))
@@ -57,16 +64,17 @@ class DriftView(View):
         self.plot.step_clicked.connect(lambda step: self.step_chosen.emit(self.output.value, self.axis.value, step))
 
     def set_theme(self, theme: Theme) -> None:
-        for plot in (self.plot, self.by_channel, self.one_step):
+        for plot in (self.plot, self.by_channel, self.one_step, self.of_model):
             plot.set_theme(theme)
         super().set_theme(theme)
 
     def fit(self) -> bool:
         self.plot.fit()
+        self.of_model.plot.autoRange()
         return True
 
     def plot_to_export(self) -> QWidget:
-        return self.picture
+        return self.of_model.plot if self.of_model.isVisible() else self.picture
 
     def _lay_out_plots(self) -> QWidget:
         grid = QGridLayout(widget := QWidget())
@@ -87,7 +95,11 @@ class DriftView(View):
         report, self._error_map = self.session.report, None
         for pending in (self._curve_query, self._channel_query, self._step_query):
             pending.discard()
-        if not report or not self.isVisible():
+        self.scope.setVisible(has_model := self._model_runs.model is not None)
+        self.of_model.setVisible(is_of_model := has_model and not self.scope.currentIndex())
+        self._of_call.setVisible(not is_of_model)
+        self.of_model.refresh()
+        if not report or not self.isVisible() or is_of_model:
             return
         run, judgement, name = report.run, self.session.judgement, self.output.value
         if new := run.id != self._run_id:

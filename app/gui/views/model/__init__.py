@@ -1,0 +1,1 @@
+"""The Model tab, and drift over a whole model."""
