@@ -2,6 +2,8 @@ import gc
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import textwrap
 from functools import partial
 from pathlib import Path
@@ -220,3 +222,32 @@ def model(source):
         return source(text + f"\ndef get_inputs():\n    return [{inputs}]\n", **options)
 
     return model
+
+
+@pytest.fixture(scope="session")
+def users_suite(tmp_path_factory):
+    """Returns a function that makes a copy of a user's project, with its tests."""
+
+    def users_suite():
+        root = tmp_path_factory.mktemp("suite") / "my project é"
+        shutil.copytree(FILES / "users_suite", root)
+        (root / "cases.py").rename(root / "test_ops.py")
+        (root / "conftest.py").write_text(
+            "import random, numpy, torch\ntorch.manual_seed(0), numpy.random.seed(0), random.seed(0)\n"
+        )
+        return root
+
+    return users_suite
+
+
+@pytest.fixture(scope="session")
+def python():
+    """Runs Python in a folder, as a user with this machine would."""
+
+    def python(folder, *arguments):
+        environment = {name: each for name, each in os.environ.items() if not name.startswith("PYTEST_")}
+        environment |= {"TRITON_INTERPRET": str(int(not MACHINE.has_gpu)), "PYTEST_ADDOPTS": "-p no:pytest-qt"}
+        command = [sys.executable, *arguments]
+        return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, check=False)
+
+    return python
