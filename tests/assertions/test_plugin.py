@@ -118,5 +118,6 @@ def test_without_the_flag_nothing_heavy_is_imported(tmp_path, python):
         "    assert 'kernelscope.assertions.plugin' in sys.modules\n"
         "    assert not {'torch', 'numpy', 'triton', 'msgspec', 'PySide6', 'rich'} & sys.modules.keys()\n"
     )
-    done = python(tmp_path, "-m", "pytest")
+    # Other installed plugins may import torch themselves.
+    done = python(tmp_path, "-m", "pytest", "--disable-plugin-autoload", "-p", "kernelscope")
     assert done.returncode == 0 and not (tmp_path / "kernelscope-runs").exists(), done.stdout
