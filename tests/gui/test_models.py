@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from kernelscope.gui.views.model.strips import Key
 from kernelscope.schema.case import Case
 from kernelscope.schema.models import CallId
 
@@ -17,13 +18,23 @@ def test_it():
 """
 
 
+def test_the_key_shows_the_whole_scale(qtbot):
+    qtbot.addWidget(key := Key())
+    key.resize(key.sizeHint())
+    picture = key.grab().toImage()
+    assert len({picture.pixel(x, 4) for x in range(picture.width())}) > 50
+
+
 @pytest.mark.slow
 def test_a_model_names_its_module_and_a_click_opens_another_call(user):
     user.window.loader.open(Case(str(EXAMPLE), layers=True))
     user.settle()
     assert user.verdict[0] == "FAIL" and "layers.2.mlp_norm" in user.verdict[1]
     view = user.results.model
-    assert view.is_offered and view.tree.topLevelItemCount()
+    assert view.is_offered and (view.items[""].text(0), view.items["layers.2.mlp_norm"].text(0)) == (
+        "Model",
+        "✗ mlp_norm",
+    )
     user.results.model_runs.open_call(CallId.parse("layers.1.mlp_norm@2"))
     user.settle()
     assert (user.verdict[0], user.session.shown.case.call) == ("PASS", "layers.1.mlp_norm@2")

@@ -79,7 +79,7 @@ class RunList(QWidget):
     def _thumbnail(self, check: Check) -> QIcon:
         cells = shrink(check.overview.numpy(), _THUMBNAIL.height(), _THUMBNAIL.width())
         pixels = np.ascontiguousarray(ColourScale("ratio", True, 1.0, self._theme).colours(cells))
-        image = QImage(pixels.data, cells.shape[1], cells.shape[0], pixels.strides[0], QImage.Format.Format_RGB888)
+        image = QImage(pixels.data, cells.shape[1], cells.shape[0], 3 * cells.shape[1], QImage.Format.Format_RGB888)
         pixmap = QPixmap.fromImage(image.copy().scaled(_THUMBNAIL))
         icon = QIcon(pixmap)
         icon.addPixmap(pixmap, QIcon.Mode.Selected)  # Selection would otherwise tint the colours.

@@ -72,5 +72,5 @@ def scale_for(errors: list[NDArray[Any]], theme: Theme) -> ColourScale:
 
 
 def _image(colours: NDArray[np.uint8]) -> QImage:
-    pixels = np.ascontiguousarray(colours)
-    return QImage(pixels.data, pixels.shape[1], pixels.shape[0], pixels.strides[0], QImage.Format.Format_RGB888).copy()
+    height, width, channels = colours.shape  # The stride of a single row can be anything.
+    return QImage(colours.tobytes(), width, height, width * channels, QImage.Format.Format_RGB888).copy()

@@ -109,9 +109,9 @@ class ModelView(View):
         assert self._modules
         item, module = self.items[node.name], node.module
         name = node.name.rpartition(".")[2] or (module.classes[0] if module else "model")
-        is_marked = module and (module.changed or module.verdict != "pass")
-        item.setText(0, f"{wording.MARKS[module.verdict]} {name}" if module and is_marked else name)
         within = any(self._modules.model.modules[each].verdict == "fail" for each in node.rows)
+        is_marked = module and ((module.changed and not within) or module.verdict != "pass")
+        item.setText(0, f"{wording.MARKS[module.verdict]} {name}" if module and is_marked else name)
         colour = self.theme.verdicts[module.verdict] if module and is_marked else self.theme.text
         item.setForeground(0, QColor(self.theme.verdicts["fail"] if within else colour))
         item.setToolTip(0, tip(models.about(module)) if module else "")
