@@ -1,13 +1,13 @@
 """Lists the runs so far, newest first. Choosing one shows it again."""
 
-import numpy as np
 from PySide6.QtCore import QSize, Signal
-from PySide6.QtGui import QColor, QIcon, QImage, QPixmap
+from PySide6.QtGui import QColor, QIcon, QPixmap
 from PySide6.QtWidgets import QTreeWidgetItem, QWidget
 
 from kernelscope.gui.state.history import Entry
 from kernelscope.gui.state.session import Session
 from kernelscope.gui.widgets.basic import column, table
+from kernelscope.gui.widgets.images import rgb_image
 from kernelscope.reporting import wording
 from kernelscope.reporting.colours import ColourScale, Theme
 from kernelscope.schema import formatting
@@ -78,9 +78,8 @@ class RunList(QWidget):
 
     def _thumbnail(self, check: Check) -> QIcon:
         cells = shrink(check.overview.numpy(), _THUMBNAIL.height(), _THUMBNAIL.width())
-        pixels = np.ascontiguousarray(ColourScale("ratio", True, 1.0, self._theme).colours(cells))
-        image = QImage(pixels.data, cells.shape[1], cells.shape[0], 3 * cells.shape[1], QImage.Format.Format_RGB888)
-        pixmap = QPixmap.fromImage(image.copy().scaled(_THUMBNAIL))
+        image = rgb_image(ColourScale("ratio", True, 1.0, self._theme).colours(cells))
+        pixmap = QPixmap.fromImage(image.scaled(_THUMBNAIL))
         icon = QIcon(pixmap)
         icon.addPixmap(pixmap, QIcon.Mode.Selected)  # Selection would otherwise tint the colours.
         return icon

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRect, QSize, Qt
-from PySide6.QtGui import QColor, QImage, QPainter, QPaintEvent, QPen
+from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem, QWidget
 
+from kernelscope.gui.widgets.images import rgb_image
 from kernelscope.reporting.colours import LIGHT, ColourScale, Theme, module_colours
 from kernelscope.schema.arrays import shrink
 
@@ -34,7 +35,7 @@ class StripDelegate(QStyledItemDelegate):
             shrink(each[None], 1, max(1, area.width()))
             for each in (np.nan_to_num(errors, nan=-1, posinf=np.inf), wrong)
         )
-        painter.drawImage(area, _image(module_colours(self.scale, errors, wrong)))
+        painter.drawImage(area, rgb_image(module_colours(self.scale, errors, wrong)))
         if shown is not None:
             left, right = (area.left() + each * area.width() // steps for each in (shown, shown + 1))
             painter.save()
@@ -57,9 +58,9 @@ class Key(QWidget):
         painter, height, theme = QPainter(self), self.height() // 2, self.scale.theme
         margin = 3 * self.fontMetrics().averageCharWidth()
         bar = QRect(margin, 2, self.width() - 6 * margin, height - 3)
-        painter.drawImage(bar, _image(self.scale.bar().transpose(1, 0, 2)))
+        painter.drawImage(bar, rgb_image(self.scale.bar().transpose(1, 0, 2)))
         swatch = QRect(bar.right() + 2 * margin, bar.top(), 2 * margin, bar.height())
-        painter.drawImage(swatch, _image(module_colours(self.scale, np.ones((1, 1)), np.ones((1, 1), bool))))
+        painter.drawImage(swatch, rgb_image(module_colours(self.scale, np.ones((1, 1)), np.ones((1, 1), bool))))
         painter.setPen(QColor(theme.text))
         marks = [(bar.left() + round(at * bar.width()), text) for at, text in sorted(self.scale.ticks())[::2]]
         for x, text in (*marks, (swatch.center().x(), "wrong")):
@@ -69,8 +70,3 @@ class Key(QWidget):
 def scale_for(errors: list[NDArray[Any]], theme: Theme) -> ColourScale:
     finite = [each[np.isfinite(each)].max(initial=0) for each in errors]
     return ColourScale("relative", True, float(max(finite)), theme)
-
-
-def _image(colours: NDArray[np.uint8]) -> QImage:
-    height, width, channels = colours.shape  # The stride of a single row can be anything.
-    return QImage(colours.tobytes(), width, height, width * channels, QImage.Format.Format_RGB888).copy()
