@@ -218,6 +218,8 @@ def _add_float64(candidate: Candidate, result: Float64Result) -> None:
         )
         for each in sorted(logic.losses, key=lambda each: each.location is None)[:1]
     ]
+    if result.race and not candidate.observed.violations:
+        findings.append(result.race)
     candidate.observed = replace(candidate.observed, logic=logic, findings=(*candidate.observed.findings, *findings))
     candidate.tensors |= {TensorKey("values", in_float64(name), key): each for key, each in result.values.items()}
     candidate.tensors |= {TensorKey("noise", in_float64(name), key): each for key, each in result.units.items()}

@@ -151,6 +151,24 @@ def test_long_strides_are_not_taken_for_a_vast_tensor(planted):
 
 
 @pytest.mark.slow
+def test_an_edit_that_relies_on_weights_that_sum_to_one_is_refuted(model):
+    kernel = """
+        ROWS = 3
+        @triton.jit
+        def mix(x_ptr, w_ptr, out_ptr):
+            row, at = tl.program_id(0), tl.arange(0, 8)
+            total = tl.sum(tl.load(w_ptr + row * 4 + tl.arange(0, 4)))
+            tl.store(out_ptr + row * 8 + at, tl.load(x_ptr + row * 8 + at) * (total + 1))
+    """
+    candidate = "out = torch.empty_like(x); mix[(len(x),)](x, w, out); return out"
+    inputs = "torch.randn(ROWS, 8), torch.randn(ROWS, 4).softmax(1)"
+    with trace_of(model("return x * w.sum(1, keepdim=True)", candidate, inputs, "x, w", kernel)) as trace:
+        with pytest.raises(Refuted, match="not normalised"):
+            Proof(trace).prove(edit(trace, "(total + 1)", "1"))
+        assert Proof(trace).prove(edit(trace, "(total + 1)", "total"))
+
+
+@pytest.mark.slow
 def test_an_edit_that_trades_one_mask_for_another_is_refuted_at_a_ragged_size():
     path = Path(__file__).parents[1] / "benchmarks/blind/third/quantised_matmul_05.py"
     with trace_of(str(path)) as trace, pytest.raises(Refuted, match="wrong at N=33"):

@@ -31,6 +31,7 @@ class Roundings(NamedTuple):
     lines: frozenset[Line] = frozenset()  # all that these compute
     casts_only: bool = False  # of everything, only the casts to fewer bits
     tf32: bool = True  # whether a product that asks for TF32 gets it
+    forwards: bool = False  # On a GPU later programs start first, unless this is set.
 
     @property
     def by_line(self) -> bool:

@@ -11,14 +11,16 @@ from kernelscope.engine.backends.recorder import Configs
 from kernelscope.engine.backends.shadow_launch import NoFloat64, Roundings, TooLargeInFloat64
 from kernelscope.engine.common.conversion import Tensors
 from kernelscope.engine.execution.candidate import Candidate
+from kernelscope.engine.execution.determinism import varies
 from kernelscope.engine.execution.harness import Harness
 from kernelscope.engine.execution.reference import Reference
 from kernelscope.engine.float64.calling import Float64Run, run_in_float64
 from kernelscope.engine.float64.jitter import Jitter
-from kernelscope.engine.float64.logic import compare_logic
+from kernelscope.engine.float64.logic import Inconsistent, compare_logic
 from kernelscope.engine.float64.own_rounding import OwnRounding
 from kernelscope.engine.float64.truth import OUT_OF_MEMORY, Truth
 from kernelscope.engine.loading.calls import Calls
+from kernelscope.schema.findings import Finding
 from kernelscope.schema.launches import chosen_configs
 from kernelscope.schema.report import Logic
 
@@ -28,6 +30,7 @@ class Float64Result(NamedTuple):
     values: Tensors  # of the float64 run
     units: Tensors  # the difference in these that constants in fp32 explain
     noise: Tensors  # the real result's expected rounding, where its own honest roundings widen that
+    race: Finding | None = None
 
 
 def unknown(reason: str) -> Float64Result:
@@ -65,7 +68,14 @@ def _examine(
         return run_in_float64(harness, call, reference, jitter, roundings, kept_casts="none")
 
     own = again()
-    logic, values, units = compare_logic(own, again, real, truth, reference)
+    try:
+        logic, values, units = compare_logic(own, again, real, truth, reference)
+    except Inconsistent:
+        is_staggered = own.seen.launched and harness.device.type == "cuda" and not own.seen.work.random
+        if is_staggered and (key := varies(own.values, again(None, Roundings(forwards=True)).values, {})):
+            race = Finding("race", f"{key} depends on the order in which programs run.", True, source="guard")
+            return unknown("it has a fault that comes first")._replace(race=race)
+        raise
     if logic.state != "same":
         return Float64Result(logic, values, units, {})
     rounding = OwnRounding(own, again, real, truth, reference.outputs)

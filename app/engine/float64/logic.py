@@ -20,6 +20,10 @@ from kernelscope.schema.rules import LOGIC_LIMIT
 _FP32_EPS = torch.finfo(torch.float32).eps
 
 
+class Inconsistent(NoFloat64):
+    """The float64 run has a fault that the real result does not have."""
+
+
 class LogicResult(NamedTuple):
     logic: Logic
     values: Tensors  # the truth plus the float64 difference
@@ -125,7 +129,7 @@ def _refuse_if_inconsistent(
 
     most = thresholds.INCONSISTENT_FACTOR * distance(expected) + thresholds.INCONSISTENT_ROUNDINGS
     if distance(expected + difference[off]) > most:
-        raise NoFloat64(f"in float64 it gives another {name} than it really does")
+        raise Inconsistent(f"in float64 it gives another {name} than it really does")
 
 
 def _refuse_if_tables_explain(

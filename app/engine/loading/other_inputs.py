@@ -47,6 +47,16 @@ def perturbed(inputs: Inputs) -> Inputs | None:
     return None if all(map(same_bits, tensors_in(other), tensors_in(inputs))) else other
 
 
+def unnormalised(inputs: Inputs) -> Inputs | None:
+    """Returns the inputs with those scaled that hold probabilities or unit vectors, if there are any."""
+    other = copy_inputs(inputs)
+    tensors = {each.untyped_storage(): stored(each) for each in tensors_in(other) if is_plain(each) and each.numel()}
+    chosen = [each for each in tensors.values() if is_castable(each) and _is_normalised(each)]
+    for tensor in chosen:
+        tensor.mul_(_FACTOR)
+    return other if chosen else None
+
+
 def _perturb(tensor: torch.Tensor) -> None:
     sample = tensor.flatten()[:_SAMPLE]
     if tensor.numel() <= _FEW_VALUES or len(sample.unique()) <= _FEW_VALUES or bool((sample == sample.round()).all()):

@@ -62,6 +62,12 @@ class OtherCases:
             return None
         return self._made(lambda: replace(self._plan, arguments=arguments._replace(inputs=inputs)))
 
+    @cached_property
+    def unnormalised(self) -> Subject | None:
+        arguments = self._subject.calls.arguments
+        inputs = other_inputs.unnormalised(arguments.inputs)
+        return self._made(lambda: replace(self._plan, arguments=arguments._replace(inputs=inputs))) if inputs else None
+
     def _at(self, resizing: Resizing) -> Subject | None:
         plan, new = self._plan, {resizing.name: resizing.length}
         if not (self._arguments.inputs or plan.loaded.info.accepts({**plan.sizes, **new})):

@@ -43,6 +43,8 @@ class Proof:
             raise Refuted("there is no other size to prove it at")
         if others.large:
             self._require_finite(others.large, replacements)
+        if others.unnormalised:
+            self._require_general(others.unnormalised, replacements)
         dtype = self._require_pass(others.fresh, replacements, "on fresh inputs")
         proven = ["the whole check on fresh inputs" + (f", in {dtype}" if dtype else "")]
         if passed:
@@ -106,6 +108,14 @@ class Proof:
         if judgement.verdict != "pass":
             raise Refuted(f"it does not pass the whole check {where}")
         return dtype
+
+    def _require_general(self, subject: Subject, replacements: Replacements) -> None:
+        """Refutes an edit that relies on weights that sum to one, unless the old code is seen to rely on that too."""
+        comparison, outcome = self._in_float64(subject, replacements)
+        known = self._trace.comparison
+        relies = comparison.count(comparison.baseline) > known.count(known.baseline)
+        if not (relies or self._is_right(comparison, outcome)):
+            raise Refuted("it is wrong on inputs that are not normalised")
 
     def _require_finite(self, subject: Subject, replacements: Replacements) -> None:
         """Refutes an edit that brings an overflow in, as one does that drops a softmax's maximum."""

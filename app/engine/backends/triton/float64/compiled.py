@@ -30,10 +30,10 @@ from kernelscope.engine.backends.shadow_launch import (
     note_rounding,
 )
 from kernelscope.engine.backends.triton.float64.arguments import on_shadows
+from kernelscope.engine.backends.triton.float64.staggering import INLINE_ASM, stagger
 from kernelscope.engine.backends.triton.float64.widening import Widening, as_float64, is_narrow, labelled
 from kernelscope.storage.cache_folders import writable
 
-_INLINE_ASM = ir.builder.create_inline_asm  # as it is before our hooks refuse it
 _NARROW_SCALARS = ("fp32", "fp16", "bf16")
 
 
@@ -90,6 +90,7 @@ class _Source(ASTSource):
 
     def make_ir(self, *arguments: Any, **named: Any) -> Any:
         visiting = [NO_LINE]
+        begun: list[bool] = []
 
         def visit(real: Any, generator: Any, node: Any) -> Any:
             if not (isinstance(node, ast.stmt) and hasattr(node, "lineno") and is_kernel_source(generator.file_name)):
@@ -100,7 +101,14 @@ class _Source(ASTSource):
             finally:
                 visiting.pop()
 
+        def body(real: Any, generator: Any, statements: Any) -> Any:
+            if generator.is_kernel and not begun and generator.builder.options.backend_name == "cuda":
+                begun.append(True)
+                stagger(generator.builder, self._roundings.forwards)
+            return real(generator, statements)
+
         with Widening(self._roundings, self._lines, lambda: visiting[-1]) as hooks:
+            hooks.hook(CodeGenerator, "visit_compound_statement", body)
             hooks.hook(TritonSemantic, "dot", _dot)
             hooks.install(ir.builder)
             hooks.hook(CodeGenerator, "call_JitFunction", partial(_call, hooks))
@@ -128,7 +136,7 @@ def _dot(real: Any, semantic: Any, a: Any, b: Any, *rest: Any) -> Any:
 
 def _opaque(semantic: Any, value: Any) -> Any:
     types = [value.type.to_ir(semantic.builder)]
-    moved = _INLINE_ASM(semantic.builder, "mov.b64 $0, $1;", "=d,d", [value.handle], types, False, 1)
+    moved = INLINE_ASM(semantic.builder, "mov.b64 $0, $1;", "=d,d", [value.handle], types, False, 1)
     return tl.tensor(moved.get_result(0), value.type)
 
 
