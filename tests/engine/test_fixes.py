@@ -169,6 +169,14 @@ def test_an_edit_that_relies_on_weights_that_sum_to_one_is_refuted(model):
 
 
 @pytest.mark.slow
+def test_no_mask_is_confirmed_where_the_fix_takes_another_value(check, findings):
+    path = Path(__file__).parents[1] / "benchmarks/blind/fourth/backward_05.py"
+    report = check(str(path), backward=True, explain=100, inside=True)
+    assert report.localisation(report.judgements[0]).fix
+    assert [each.confirmed for each in findings(report) if each.cause == "mask"] == [False]
+
+
+@pytest.mark.slow
 def test_an_edit_that_trades_one_mask_for_another_is_refuted_at_a_ragged_size():
     path = Path(__file__).parents[1] / "benchmarks/blind/third/quantised_matmul_05.py"
     with trace_of(str(path)) as trace, pytest.raises(Refuted, match="wrong at N=33"):

@@ -40,6 +40,13 @@ class Localiser:
     def can_search(self) -> bool:
         return bool(self._search and not (self._fix or self._search.exhausted))
 
+    @property
+    def blames_a_value(self) -> bool:
+        """Says whether the fix only puts one block of floats for another, and so mends no mask or bound."""
+        changes = self._fix[0].changes if self._fix else ()
+        kinds = [each.is_substitution and self._trace.probes.kinds.get(each.node) for each in changes]
+        return bool(kinds) and all(each and each.category == "float" for each in kinds)
+
     def find_suspects(self) -> None:
         try:
             self._trace, sizes = traced(self._execution, self._candidate)

@@ -120,7 +120,10 @@ class _Scheduler:
             return Diagnosis((), tuple(self._done), "It passed when it was run again.")
         found = found or ([evidence.unknown(first.sample)] if first.sample else [])
         localisation = self._localiser.result() if self._localiser else Localisation()
-        found = reconciled(found, localisation.suspects, bool(self._localiser and self._localiser.saw_memory_fault))
+        if self._localiser:
+            found = reconciled(
+                found, localisation.suspects, self._localiser.saw_memory_fault, self._localiser.blames_a_value
+            )
         findings = ranked(first.run, first.judgement, first.sample, found)
         if findings and localisation.suspects and not findings[0].location:
             findings = (replace(findings[0], location=localisation.suspects[0].location), *findings[1:])

@@ -25,11 +25,13 @@ def observed_causes(findings: Sequence[Finding]) -> list[Finding]:
     ]
 
 
-def reconciled(findings: Sequence[Finding], suspects: Sequence[Suspect], saw_memory_fault: bool) -> list[Finding]:
+def reconciled(
+    findings: Sequence[Finding], suspects: Sequence[Suspect], saw_memory_fault: bool, blames_a_value: bool
+) -> list[Finding]:
     """Holds findings against what was seen inside the kernels."""
     was_seen = any(each.cause in _BAD_ACCESSES and each.source != "diagnosis" for each in findings)
     # A result that a wrong mask or a lost tail would give has other causes too, which only the code tells apart.
-    bounds_agree = was_seen or not suspects or _BOUNDS.search(suspects[0].location.code)
+    bounds_agree = was_seen or not suspects or (_BOUNDS.search(suspects[0].location.code) and not blames_a_value)
 
     def is_doubtful(finding: Finding) -> bool:
         if finding.cause in ("mask", "tail"):

@@ -73,7 +73,9 @@ def _examine(
     except Inconsistent:
         is_staggered = own.seen.launched and harness.device.type == "cuda" and not own.seen.work.random
         if is_staggered and (key := varies(own.values, again(None, Roundings(forwards=True)).values, {})):
-            race = Finding("race", f"{key} depends on the order in which programs run.", True, source="guard")
+            race = Finding(
+                "race", f"{key} depends on the order in which programs run.", True, output=key, source="guard"
+            )
             return unknown("it has a fault that comes first")._replace(race=race)
         raise
     if logic.state != "same":

@@ -19,6 +19,8 @@ def traced(execution: Execution, candidate: str) -> tuple[Trace, str]:
     run, implementation = execution.run, execution.run.info.implementations[candidate]
     judgement = judge_candidate(run, None, candidate)
     failing = {each.output: each.metrics.worst_index for each in judgement.worst_first() if each.failed}
+    if any(each.cause == "race" for each in implementation.findings):  # The real result may be right by chance.
+        failing |= {each.output: None for each in judgement.checks if each.output not in failing}
     is_rounding = bool(implementation.logic and implementation.logic.state == "same" and not implementation.violations)
     for subject in _subjects(execution, candidate):
         trace = Trace(subject, failing, Roundings(everything=is_rounding))

@@ -10,7 +10,7 @@ from torch import nn
 from kernelscope.engine.common.conversion import Tensors
 from kernelscope.engine.common.nested import OUT
 from kernelscope.engine.common.templates import Template
-from kernelscope.engine.common.tensors import copy_inputs, same_bits
+from kernelscope.engine.common.tensors import copy_inputs, is_plain, same_bits
 from kernelscope.engine.execution import gradients
 from kernelscope.engine.isolation import monkeypatches
 from kernelscope.engine.isolation.monkeypatches import Monkeypatch
@@ -21,6 +21,7 @@ from kernelscope.engine.models.pairing import Pair, Pairing
 from kernelscope.engine.models.state import Held, copied, holding, parameters_of
 
 _SELF = "self"
+_SMALL = 2**20  # bytes
 
 
 @dataclass(frozen=True)
@@ -143,11 +144,8 @@ class ModuleCall:
                 after = {name: place.value for name in self._compared if (place := place_of(self._held[name]))}
             found = Template.of({OUT: result, **named, _SELF: after}, objects=True)[1]
             if self._outputs is None:  # The reference's first call settles which of its arguments are results too.
-                self._outputs = [
-                    name
-                    for name, each in found.items()
-                    if name not in self.inputs or not same_bits(self.inputs[name], each)
-                ]
+                unchanged = _unchanged(self.inputs, found)
+                self._outputs = [name for name in found if name not in unchanged]
             found = {name: found[name] for name in self._outputs if name in found}
             return {name: each.detach() for name, each in found.items()} | self._gradients(found, leaves)
 
@@ -160,6 +158,22 @@ class ModuleCall:
             gradients.backward(tracked, wanted, self._upstream, lambda each: f"other {id(each)}") if wanted else None
         )
         return {f"{name}.grad": each for name, each in (found.gradients if found else {}).items() if name in wanted}
+
+
+def _unchanged(before: Tensors, after: Tensors) -> set[str]:
+    """A cache has two tensors for each layer, so those of a kind are first compared at once, in one wait for the GPU."""
+    groups: dict[object, list[str]] = {}
+    for name in (each for each in after if each in before and before[each].shape == after[each].shape):
+        is_small = is_plain(before[name]) and is_plain(after[name]) and before[name].nbytes <= _SMALL
+        kind = [(each[name].shape, each[name].dtype, each[name].device) for each in (before, after)]
+        groups.setdefault(tuple(kind) if is_small else name, []).append(name)
+    found: set[str] = set()
+    for names in groups.values():
+        together = len(names) > 1 and same_bits(
+            *(torch.stack([each[name].detach() for name in names]) for each in (before, after))
+        )
+        found.update(name for name in names if together or same_bits(before[name], after[name]))
+    return found
 
 
 def _is_shared(key: Held, other: Held | None) -> bool:

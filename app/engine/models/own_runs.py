@@ -73,6 +73,7 @@ class OwnRun(Watcher):
         self.results: dict[str, Sketch] = {}  # of the floats that the run returns
         self.series: dict[str, tuple[float, ...]] = {}
         self.kernels: set[str] = set()
+        self.steps = 1
         self._folder = tempfile.TemporaryDirectory(prefix="kernelscope-logits-")
         sizes = {each.num_embeddings for each in side.model.modules() if isinstance(each, nn.Embedding)}
         self.logits, self.optimizer = LogitLog(Path(self._folder.name), sizes), OptimizerLog(side.model)
@@ -98,10 +99,6 @@ class OwnRun(Watcher):
 
     def close(self) -> None:
         self._folder.cleanup()
-
-    @property
-    def steps(self) -> int:
-        return 1 + max((each.step for each in self.outputs), default=0)
 
     def on_call(self, module: nn.Module, call: Callable[[], Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name, begun = self.names[module], self._begun
@@ -168,6 +165,7 @@ class OwnRun(Watcher):
             seen[name, step] += 1
             self.ids.setdefault(name, []).append(ids[begun])
         self.outputs = {ids[begun]: each for (_, begun), each in zip(self._ended, found, strict=True)}
+        self.steps = 1 + max((each.step for each in self.outputs), default=0)
         self._ended, self._sketches, self._waiting = [], [], []
 
 
