@@ -17,6 +17,7 @@ from kernelscope.schema.rules import Tolerance
 
 ONE_WRONG = Path(__file__).resolve().parents[1] / "tests/files/one_wrong.py"
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples/grouped_matmul.py"
+MODEL = EXAMPLE.with_name("small_model.py")
 
 
 async def take_screenshots(window: MainWindow, folder: Path) -> None:
@@ -69,6 +70,11 @@ async def take_screenshots(window: MainWindow, folder: Path) -> None:
     await run(Case("drifting_state"), results.drift)
     await save("drift")
     window.set_theme("light")
+    await run(Case(str(MODEL), layers=True), results.findings)
+    results.open(results.model)
+    await save("model")
+    results.open(results.drift)
+    await save("model-drift")
     if not gpu():
         return
     await run(Case(str(ONE_WRONG)), results.heatmap)

@@ -6,6 +6,7 @@ import numpy as np
 
 from kernelscope.schema.formatting import number, percent, some
 from kernelscope.schema.models import ModelInfo, ModuleInfo
+from kernelscope.schema.report import SEVERITY
 
 
 def details(model: ModelInfo) -> Iterator[str]:
@@ -36,6 +37,12 @@ def series(model: ModelInfo, name: str) -> str:
     gap = float(np.abs(np.subtract(reference[:last], candidate[:last])).max())
     ends = f"{number(candidate[-1], 6)}, and the reference's at {number(reference[-1], 6)}"
     return f"The run's {name} ends at {ends}; they are at most {number(gap, 2)} apart."
+
+
+def worth_listing(model: ModelInfo) -> list[ModuleInfo]:
+    """Returns the modules that are wrong, and then the others that do not have the reference's code."""
+    listed = (each for each in model.modules if each.changed or each.verdict != "pass")
+    return sorted(listed, key=lambda each: -SEVERITY.index(each.verdict))
 
 
 def about(module: ModuleInfo) -> str:

@@ -11,6 +11,7 @@ from kernelscope.reporting.code_export import command
 from kernelscope.reporting.colours import KEY
 from kernelscope.reporting.pictures import Curves, Heatmap
 from kernelscope.schema import formatting
+from kernelscope.schema.models import module_title
 from kernelscope.schema.report import SEVERITY, Check, Report
 from kernelscope.schema.tuning import InjectedFaults, InjectionRequest, StudyRequest, ToleranceStudy
 from kernelscope.schema.version import VERSION
@@ -51,7 +52,8 @@ def as_html(
         report=report,
         run=report.run,
         sections=sections,
-        model_details=list(models.details(report.run.model)) if report.run.model else [],
+        models=models,
+        module_title=module_title,
         notes=_shortened(notes, _LONGEST_NOTES),
         comparison=before and _comparison(query, before, after),
         command=None if report.run.scripted else command(report.run.case, report.choice),

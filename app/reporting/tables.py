@@ -11,6 +11,7 @@ from kernelscope.reporting.changes import Result
 from kernelscope.reporting.code_export import command
 from kernelscope.schema import formatting
 from kernelscope.schema.findings import Localisation
+from kernelscope.schema.models import ModelInfo, module_title
 from kernelscope.schema.report import Metrics, Report
 
 _MOST_ROWS, _MOST_DIFF = 20, 60
@@ -45,6 +46,7 @@ def as_markdown(report: Report, notes: str = "", before: Result | None = None, c
             lines.append(f"- Logic: {_text(formatting.logic(logic))}.")
         lines += [f"- ⚠ {_text(each)}" for each in judgement.warnings]
         lines += _suspects(report.localisation(judgement))
+        lines += _modules(run.model) if run.model else []
         if checks := sorted(judgement.checks, key=lambda check: not check.failed)[:_MOST_ROWS]:
             shown = [
                 each
@@ -71,6 +73,15 @@ def as_markdown(report: Report, notes: str = "", before: Result | None = None, c
     lines += [_text(f"It had to meet {report.rule}. {wording.versions(run.environment)}."), ""]
     lines += [] if run.scripted else _fenced("sh", command(run.case, report.choice))
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip() + "\n"
+
+
+def _modules(model: ModelInfo) -> list[str]:
+    listed = models.worth_listing(model)
+    rows = [f"| {_text(module_title(each.name))} | {each.verdict} | {_text(models.about(each))} |" for each in listed]
+    rest = f"{len(rows) - _MOST_ROWS:,} more modules differ from the reference's." if len(rows) > _MOST_ROWS else ""
+    return (
+        ["", "| module | verdict | what it is |", "| --- | --- | --- |", *rows[:_MOST_ROWS], "", rest] if rows else []
+    )
 
 
 def _suspects(found: Localisation) -> list[str]:

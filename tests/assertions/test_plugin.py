@@ -7,6 +7,8 @@ from xml.etree import ElementTree
 
 import pytest
 
+from kernelscope.storage import run_file
+
 pytestmark = pytest.mark.slow
 
 
@@ -62,8 +64,11 @@ def test_outcomes_status_and_later_draws_are_those_of_plain_pytest(suite, python
 
 def test_each_failure_is_a_saved_run(suite, python):
     for record in suite.records.values():
-        printed = python(suite.root, "-m", "kernelscope", "report", f"kernelscope-runs/{record['run']}").stdout
-        assert record["verdict"].upper() in printed and record["summary"] in " ".join(printed.split())
+        with run_file.reading(str(suite.root / "kernelscope-runs" / record["run"])) as (saved, _):
+            judgement = saved.report.worst_judgement()
+        assert (judgement.verdict, judgement.summary) == (record["verdict"], record["summary"])
+    printed = python(suite.root, "-m", "kernelscope", "report", f"kernelscope-runs/{record['run']}").stdout
+    assert record["verdict"].upper() in printed and record["summary"] in " ".join(printed.split())
 
 
 def test_the_tolerance_that_is_suggested_would_do_and_stops_the_fault(suite, users_suite, python):

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 import pytest
+from PySide6.QtCore import QPoint
 
 from kernelscope.gui.views.model.strips import Key
+from kernelscope.gui.widgets.plots import LogAxis
 from kernelscope.schema.case import Case
-from kernelscope.schema.models import CallId
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "small_model.py"
 TEST = """
@@ -25,6 +26,12 @@ def test_the_key_shows_the_whole_scale(qtbot):
     assert len({picture.pixel(x, 4) for x in range(picture.width())}) > 50
 
 
+@pytest.mark.parametrize(("low", "high"), [(-2.45, -2.35), (-3.9, -3.1), (-0.2, 1.3), (-9, -2)])
+def test_a_logarithmic_axis_has_ticks_however_narrow_it_is(qapp, low, high):
+    ticks = [tick for _, level in LogAxis("left").tickValues(low, high, 300) for tick in level]
+    assert len(ticks) >= 2 and all(low <= each <= high for each in ticks)
+
+
 @pytest.mark.slow
 def test_a_model_names_its_module_and_a_click_opens_another_call(user):
     user.window.loader.open(Case(str(EXAMPLE), layers=True))
@@ -35,8 +42,11 @@ def test_a_model_names_its_module_and_a_click_opens_another_call(user):
         "Model",
         "✗ mlp_norm",
     )
-    user.results.model_runs.open_call(CallId.parse("layers.1.mlp_norm@2"))
-    user.settle()
+    user.results.open(view)
+    view.tree.expandAll()
+    view.tree.scrollToItem(item := view.items["layers.1.mlp_norm"])
+    cells, steps = view.tree.visualRect(view.tree.indexFromItem(item, 1)), user.results.model_runs.model.steps
+    user.click(view.tree.viewport(), QPoint(cells.left() + int(2.5 * cells.width() / steps), cells.center().y()))
     assert (user.verdict[0], user.session.shown.case.call) == ("PASS", "layers.1.mlp_norm@2")
     assert view.is_offered
 

@@ -3,6 +3,7 @@ import csv
 import io
 import json
 import os
+import runpy
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -12,7 +13,9 @@ import pytest
 import torch
 
 import kernelscope
+from kernelscope.engine.saving import packing
 from kernelscope.reporting.changes import Result, caveat, changes
+from kernelscope.reporting.code_export import pytest_file
 from kernelscope.reporting.page import as_html
 from kernelscope.reporting.tables import as_csv, as_markdown
 
@@ -146,3 +149,19 @@ def test_a_mistyped_output_path_overwrites_nothing(tmp_path):
     for arguments in (("check", "linear", "--save", "kernel.py"), ("report", "a.ksrun", "-o", "kernel.py")):
         done = cli(*arguments, cwd=tmp_path)
         assert done.returncode == 2 and "end" in done.stderr and (tmp_path / "kernel.py").read_text() == "mine"
+
+
+@pytest.mark.slow
+def test_a_models_report_lists_its_modules_and_its_exported_test_names_the_wrong_one(checked, tmp_path):
+    demo = str(Path(__file__).parents[2] / "examples/small_model.py")
+    report, run = checked(demo, layers=True, sizes={"LAYERS": 1, "FAULTY_LAYER": 0, "NEW_TOKENS": 2})
+    packing.write(tmp_path / "a.ksrun", report, run)
+    cli("report", "a.ksrun", "-o", "a.html", cwd=tmp_path)
+    page, markdown = (tmp_path / "a.html").read_text(), as_markdown(report)
+    assert "Logits: mean KL" in page and page.index("<td>layers.0.mlp_norm") < page.index("<td>layers.0.attention_norm")
+    assert "| layers.0.mlp_norm | fail |" in markdown and "| layers.0.attention_norm | pass |" in markdown
+    (path := tmp_path / "test_it.py").write_text(
+        pytest_file(report, "ModelNew", path).replace("seed=seed", "explain=0")
+    )
+    with pytest.raises(AssertionError, match=r"first wrong module is layers\.0\.mlp_norm"):
+        runpy.run_path(str(path))["test_small_model"](0)

@@ -86,7 +86,7 @@ def _check(
     candidate, reference = operands.ordered()
     no_float64 = no_float64 or (None if sides.candidate.replay else _NOT_REPEATED)
     output = candidate.names[0] if len(candidate.names) > 1 else OUT
-    output += ".grad" if sides.are_gradients and not output.endswith(".grad") else ""
+    output += ".grad" if sides.are_gradients and "grad" not in output else ""
     shapes = _broadcast(candidate.values, reference.values)
 
     def function(side: Side, operand: Operand, no_float64: str | None) -> Callable[..., Tensors]:

@@ -4,6 +4,7 @@ from PySide6.QtCore import QObject, Signal
 
 from kernelscope.gui.state.history import Entry
 from kernelscope.gui.state.session import Session
+from kernelscope.reporting.module_tree import ModuleTree
 from kernelscope.schema.models import CallId, ModelInfo
 
 
@@ -15,6 +16,7 @@ class ModelRuns(QObject):
         super().__init__()
         self._session = session
         self.module: str | None = None  # that the user has chosen in the tree
+        self._tree: ModuleTree | None = None
 
     @property
     def entry(self) -> Entry | None:
@@ -30,6 +32,13 @@ class ModelRuns(QObject):
     def model(self) -> ModelInfo | None:
         entry = self.entry
         return entry.report.run.model if entry and entry.report else None
+
+    @property
+    def tree(self) -> ModuleTree | None:
+        """Returns the same object for as long as the model is the same."""
+        if (model := self.model) and not (self._tree and self._tree.model is model):
+            self._tree = ModuleTree(model)
+        return self._tree if model else None
 
     @property
     def shown_call(self) -> CallId | None:

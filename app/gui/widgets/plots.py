@@ -41,6 +41,14 @@ class LogAxis(pg.AxisItem):
         steps = max(1, math.ceil((high - low) * room / max(size, 1)))
         return [(steps, 0)] if self.log else super().tickSpacing(low, high, size)
 
+    def tickValues(self, low: float, high: float, size: float) -> Any:
+        if not self.log or abs(high - low) >= 2 or max(abs(low), abs(high)) > 300:
+            return super().tickValues(low, high, size)
+        # A range this narrow may hold no power of ten.
+        spacing, values = super().tickSpacing(10.0**low, 10.0**high, size)[0][0], sorted((10.0**low, 10.0**high))
+        ticks = range(math.ceil(values[0] / spacing), math.floor(values[1] / spacing) + 1)
+        return [(spacing, [math.log10(each * spacing) for each in ticks if each > 0])]
+
     def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
         return [number(10.0 ** min(value, 300) if self.log else value) for value in values]
 

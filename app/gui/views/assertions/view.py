@@ -34,7 +34,9 @@ class AssertionsView(QWidget):
         self._is_due = False
         self.tree = table("found", "test", "where", "what to do")
         self.tree.setAccessibleName("Assertions")
-        self.tree.header().setSectionResizeMode(1, self.tree.header().ResizeMode.Interactive)
+        for place in (0, 1):
+            self.tree.header().setSectionResizeMode(place, self.tree.header().ResizeMode.Interactive)
+        self.tree.setColumnWidth(0, self.fontMetrics().horizontalAdvance("hides wrong logic   "))
         self.again = button("Run again", "Run the chosen test as it is now, with your rights")
         self.tally = label("", DIM)
         self.tally.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)

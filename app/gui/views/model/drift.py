@@ -57,14 +57,14 @@ class ModelDrift(QWidget):
         style_plot(self.plot.getPlotItem(), theme)
 
     def refresh(self) -> None:
-        if (model := self._runs.model) is None or not self.isVisible():
+        if (modules := self._runs.tree) is None or not self.isVisible():
             return
-        if self._modules is None or self._modules.model is not model:
-            self._modules = ModuleTree(model)
-            self._offer(model)
+        if modules is not self._modules:
+            self._modules = modules
+            self._offer(modules.model)
         for widget in (self._step_label, self.step):
-            widget.setVisible(self.what.value == _LAYERS and model.steps > 1)
-        self._draw(self._picture(self._modules))
+            widget.setVisible(self.what.value == _LAYERS and modules.model.steps > 1)
+        self._draw(self._picture(modules))
 
     def _offer(self, model: ModelInfo) -> None:
         steps, options = f"{'token' if model.tokens else model.step_name}s", {_LAYERS: "error over layers"}

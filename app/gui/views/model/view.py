@@ -45,12 +45,13 @@ class ModelView(View):
         return self.tree
 
     def refresh(self) -> None:
-        if (model := self._runs.model) is None:
+        if (modules := self._runs.tree) is None:
             return
-        if self._modules is None or self._modules.model is not model:
-            self._modules = ModuleTree(model)
-            self._fill(self._modules)
-        for node in self._modules.nodes.values():
+        if modules is not self._modules:
+            self._modules = modules
+            self._fill(modules)
+        model = modules.model
+        for node in modules.nodes.values():
             self._mark(node)
         shown = [model.errors[each].numpy() for each in (self.measure.value, "carried")]
         self.key.scale = self._strips.scale = scale_for(shown, self.theme)
@@ -89,16 +90,14 @@ class ModelView(View):
     def _fill(self, modules: ModuleTree) -> None:
         self.tree.blockSignals(True)
         self.tree.clear()
-        self.items, first = {}, modules.model.first
+        self.items, first, layers = {}, modules.model.first, set(modules.layers())
         for name, node in modules.nodes.items():
             parent = self.items[name.rpartition(".")[0]] if name else self.tree.invisibleRootItem()
             item = self.items[name] = QTreeWidgetItem(parent)
             item.setData(0, Qt.ItemDataRole.UserRole, name)
             siblings = modules.nodes[name.rpartition(".")[0]].children
             leads_to_first = bool(first and first.module.startswith(f"{name}."))
-            item.setExpanded(
-                not name or leads_to_first or (len(siblings) < _FEWEST_ROWS and node not in modules.layers())
-            )
+            item.setExpanded(not name or leads_to_first or (len(siblings) < _FEWEST_ROWS and node not in layers))
         self.tree.setColumnWidth(0, 40 * self.fontMetrics().averageCharWidth())
         self.tree.blockSignals(False)
         self._runs.module = None
