@@ -161,7 +161,7 @@ class ModuleCall:
 
 
 def _unchanged(before: Tensors, after: Tensors) -> set[str]:
-    """A cache has two tensors for each layer, so those of a kind are first compared at once, in one wait for the GPU."""
+    """A cache has two tensors for each layer, so those of a kind are first compared at once."""
     groups: dict[object, list[str]] = {}
     for name in (each for each in after if each in before and before[each].shape == after[each].shape):
         is_small = is_plain(before[name]) and is_plain(after[name]) and before[name].nbytes <= _SMALL
