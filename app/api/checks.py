@@ -21,7 +21,7 @@ from kernelscope.engine.diagnosis.scheduler import run_experiments
 from kernelscope.engine.isolation.torch_flags import TorchFlags
 from kernelscope.engine.loading import callables, user_files
 from kernelscope.engine.loading.call import Arguments
-from kernelscope.engine.loading.declaration import Op
+from kernelscope.engine.loading.declaration import EVERY_INTEGER, Op
 from kernelscope.engine.loading.loaded import Loaded, describe
 from kernelscope.engine.loading.plan import Plan, plan_case
 from kernelscope.engine.loading.targets import load
@@ -59,7 +59,7 @@ def check(
     rule: str | None = None,
     atol: float | None = None,
     rtol: float | None = None,
-    ties: Mapping[str, Callable[..., Any]] | None = None,
+    ties: Mapping[str, Callable[..., Any]] | Callable[..., Any] | None = None,
     explain: float = DEFAULT_BUDGET,
     **options: Any,
 ) -> Report:
@@ -71,6 +71,7 @@ def check(
     masks = {"": padding} if torch.is_tensor(padding) or callable(padding) else padding
     fields = case_fields(options | {"padding": None} if isinstance(masks, Mapping) else options)
     masks = masks if isinstance(masks, Mapping) else {}
+    scores = {EVERY_INTEGER: ties} if callable(ties) else ties or {}
     named = {_name(candidate): candidate} if callable(candidate) else {}
     if isinstance(reference, Op | str | os.PathLike):
         if inputs or kwargs:
@@ -90,7 +91,7 @@ def check(
         loaded = load(case) if isinstance(source, str) else _handed_over(source, callers_own, flags=flags)
         op = loaded.op
         op = replace(
-            op, candidates={**op.candidates, **named}, padding={**op.padding, **masks}, ties={**op.ties, **(ties or {})}
+            op, candidates={**op.candidates, **named}, padding={**op.padding, **masks}, ties={**op.ties, **scores}
         )
         info = replace_fields(loaded.info, candidates=loaded.info.candidates | dict.fromkeys(named, ()))
         return replace(loaded, op=op, info=info, scripted=loaded.scripted or bool(named))

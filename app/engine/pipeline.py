@@ -1,7 +1,7 @@
 """Takes a plan through its steps: the inputs, the reference, its truth and noise, and then each candidate."""
 
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -17,10 +17,10 @@ from kernelscope.engine.common.conversion import Tensors
 from kernelscope.engine.common.nested import tensors_by_name
 from kernelscope.engine.common.progress import Monitor
 from kernelscope.engine.common.tensors import is_plain, main_dtype
+from kernelscope.engine.examination import Examination
 from kernelscope.engine.execution.candidate import Candidate, run_candidate
 from kernelscope.engine.execution.harness import Harness
 from kernelscope.engine.execution.reference import Reference, run_reference
-from kernelscope.engine.float64.candidate_run import Float64Result, examine, unknown
 from kernelscope.engine.float64.given_truth import with_candidates_noise
 from kernelscope.engine.float64.not_upcast import not_upcast_errors
 from kernelscope.engine.float64.truth import Truth, find_truth, run_own_truth
@@ -31,20 +31,13 @@ from kernelscope.engine.run import Run
 from kernelscope.schema.case import Case
 from kernelscope.schema.dtypes import short_name
 from kernelscope.schema.errors import ErrorInfo, RunError
-from kernelscope.schema.findings import Finding
 from kernelscope.schema.machine import CPU
-from kernelscope.schema.report import Environment, Implementation, RunInfo
-from kernelscope.schema.rules import OWN_TRUTH, REFERENCE, TRUTH, in_float64
+from kernelscope.schema.report import Environment, Implementation, OutputInfo, RunInfo
+from kernelscope.schema.rules import OWN_TRUTH, REFERENCE, TRUTH, in_float64, truth_for
 from kernelscope.schema.saved import TensorKey
 
 T = TypeVar("T")
 _STAGES = 4  # of the progress bar, besides the candidates: the inputs, the reference, the truth and the comparison
-# In float64 there are no guard bands to catch the first, and no fill to tell the second from a result.
-_BAD_ACCESSES = ("out-of-bounds", "unwritten")
-_RANDOM = (
-    "The reference draws random numbers, which a kernel's own generator will not repeat. "
-    "Modules run as constructed, in training mode; self.eval() in the constructor turns dropout off."
-)
 
 
 @dataclass(frozen=True)
@@ -132,15 +125,9 @@ class _Pipeline:
         def work() -> Candidate:
             expected = reference.outputs if isinstance(truth, str) else truth.values
             candidate = run_candidate(self._harness, calls, reference, expected, name)
-            if isinstance(truth, Truth) and truth.first.seen.work.random:
-                warnings = (*candidate.observed.warnings_if_failing, _RANDOM)
-                candidate.observed = replace(candidate.observed, warnings_if_failing=warnings, is_random=True)
             if plan.depth != "once":
-                coarser = (
-                    {} if isinstance(truth, str) else truth.noise_in_dtypes_of(candidate.outputs, reference.outputs)
-                )
-                result = self._in_float64(name, calls, candidate, reference, truth)
-                _add_float64(candidate, result._replace(noise=coarser | result.noise))
+                fatal = self._known_errors.get(in_float64(label))
+                Examination(self._harness, calls, name, candidate, reference).run(truth, fatal)
             return candidate
 
         if reason := machine.describe().why_not(plan.loaded.info.candidates[name], plan.case.device):
@@ -156,20 +143,6 @@ class _Pipeline:
             self._raised.append(failure.__cause__ or failure)
             return Candidate(Implementation(label, error=failure.info))
 
-    def _in_float64(
-        self, name: str, calls: Calls, candidate: Candidate, reference: Reference, truth: Truth | str
-    ) -> Float64Result:
-        title = in_float64(candidate.observed.name)
-        if isinstance(truth, str):
-            return unknown(truth)
-        if any(each.cause in _BAD_ACCESSES for each in candidate.observed.violations) or not candidate.outputs:
-            return unknown("it has a fault that comes first")
-        if title in self._known_errors:
-            return unknown(self._known_errors[title].message.rstrip("."))
-        # Under a name of its own, so that if it ends the engine, only this run is left out.
-        self._monitor.note(f"Running {title}", implementation=title)
-        return examine(self._harness, calls, name, candidate, reference, truth)
-
     def _describe(
         self,
         calls: Calls,
@@ -179,7 +152,7 @@ class _Pipeline:
         truth: Truth | str,
     ) -> RunInfo:
         plan, loaded, found = self._plan, self._plan.loaded, machine.describe()
-        observed = [*observed, *(each.observed for each in candidates), *_float64_runs(candidates)]
+        observed = [*observed, *(each.observed for each in candidates), *_derived_results(candidates)]
         changed = {info.name: info for each in candidates for info in each.changed_inputs}
         device = next(each for each in found.devices if each.id == plan.case.device)
         files = () if loaded.callers_own else (*loaded.info.files, *user_files.files_read())
@@ -190,7 +163,7 @@ class _Pipeline:
             rule=plan.rule,
             published=plan.published,
             baseline=None if plan.depth == "once" else loaded.op.baseline,
-            outputs=tuple((self._harness.contract.outputs | changed).values()),
+            outputs=_with_indices_marked((self._harness.contract.outputs | changed).values(), truth),
             implementations={each.name: each for each in observed},
             environment=Environment(device.name, self._monitor.interpreted, found.versions, calls.flags.as_text()),
             candidates=tuple(map(loaded.label, plan.case.candidates)),
@@ -205,29 +178,20 @@ class _Pipeline:
         )
 
 
-def _add_float64(candidate: Candidate, result: Float64Result) -> None:
-    name, logic = candidate.observed.name, result.logic
-    findings = [
-        Finding(
-            "overflow" if each.overflows else "precision",
-            each.summary,
-            confirmed=True,
-            output=each.output,
-            location=each.location,
-            source="float64",
-        )
-        for each in sorted(logic.losses, key=lambda each: each.location is None)[:1]
-    ]
-    if result.race and not candidate.observed.violations:
-        findings.append(result.race)
-    candidate.observed = replace(candidate.observed, logic=logic, findings=(*candidate.observed.findings, *findings))
-    candidate.tensors |= {TensorKey("values", in_float64(name), key): each for key, each in result.values.items()}
-    candidate.tensors |= {TensorKey("noise", in_float64(name), key): each for key, each in result.units.items()}
-    candidate.tensors |= {TensorKey("noise", name, key): each for key, each in result.noise.items()}
-
-
-def _float64_runs(candidates: list[Candidate]) -> Iterator[Implementation]:
+def _derived_results(candidates: list[Candidate]) -> Iterator[Implementation]:
+    """Yields each candidate's float64 run, and the truths that follow its choices."""
     for candidate in candidates:
-        name = in_float64(candidate.observed.name)
-        if outputs := tuple(key for key in candidate.outputs if TensorKey("values", name, key) in candidate.tensors):
-            yield Implementation(name, outputs=outputs)
+        label = candidate.observed.name
+        for name in (in_float64(label), truth_for(label), truth_for(in_float64(label))):
+            if outputs := tuple(
+                key for key in candidate.outputs if TensorKey("values", name, key) in candidate.tensors
+            ):
+                yield Implementation(name, outputs=outputs)
+
+
+def _with_indices_marked(outputs: Iterable[OutputInfo], truth: Truth | str) -> tuple[OutputInfo, ...]:
+    """Wide integers are indices, unless they may be sums of products, or rounded values."""
+    work = None if isinstance(truth, str) else truth.first.seen.work
+    if work is None or ("selection" not in work.choices and (work.matmuls or "rounding" in work.choices)):
+        return tuple(outputs)
+    return tuple(replace(each, indices=each.dtype in ("int32", "int64")) for each in outputs)

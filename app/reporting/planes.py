@@ -5,7 +5,7 @@ from typing import Final, Literal, Self
 
 from kernelscope.schema.queries import ErrorMap, Metric, Region, Span
 from kernelscope.schema.report import OutputInfo, RunInfo
-from kernelscope.schema.rules import LOGIC_LIMIT, TRUTH, Limit, in_float64
+from kernelscope.schema.rules import LOGIC_LIMIT, Limit, in_float64
 
 FLOAT64: Final = "float64"
 Measure = Metric | Literal["float64"]  # what a view can be asked to show
@@ -37,7 +37,8 @@ def usual_metric(current: Measure, fitting: Metric) -> Measure:
 def float64_map(run: RunInfo, candidate: str, output: str) -> ErrorMap | str:
     """Returns the difference between a candidate's float64 run and the truth, or a sentence on why there is none."""
     if in_float64(candidate) in run.implementations_with(output):
-        return ErrorMap(run.id, output, in_float64(candidate), TRUTH, LOGIC_LIMIT, "absolute")
+        truth = run.truth_of(in_float64(candidate), output)
+        return ErrorMap(run.id, output, in_float64(candidate), truth, LOGIC_LIMIT, "absolute")
     logic = run.implementations[candidate].logic
     return f"{candidate} has no {output} in float64{f', since {logic.reason}' if logic and logic.reason else ''}."
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kernelscope.schema import targets
+from kernelscope.schema.inexact import FORMATS
 from kernelscope.schema.machine import AUTO, Place
 from kernelscope.schema.options import Option, options_of
 from kernelscope.schema.rules import APPROXIMATE
@@ -28,6 +29,7 @@ PRECISIONS = {
     "fp16": "It holds intermediate results in fp16",
     "bf16": "It holds intermediate results in bf16",
     APPROXIMATE: "Its formula only approximates the reference's, as tanh does erf in GELU",
+    **FORMATS,
 }
 
 
@@ -148,6 +150,10 @@ class Case(Struct, frozen=True):
             unset="MODULE@STEP",
         ),
     ] = None
+    any_order: Annotated[
+        bool,
+        Option("Allow the indices in a row, and their values, in any order.", label="order", unset="rows in any order"),
+    ] = False
 
     @property
     def is_of_model(self) -> bool:

@@ -11,6 +11,7 @@ from kernelscope.schema.assertions import Assertion, Conclusion
 from kernelscope.schema.case import Case
 from kernelscope.schema.errors import ErrorInfo, Location
 from kernelscope.schema.findings import Diagnosis, Finding, Localisation
+from kernelscope.schema.inexact import Distribution, Quantisation
 from kernelscope.schema.launches import Launch
 from kernelscope.schema.machine import CPU, Place
 from kernelscope.schema.models import LogicState, ModelInfo
@@ -21,12 +22,14 @@ from kernelscope.schema.rules import (
     PUBLISHED,
     REFERENCE,
     RULES,
+    TRUTH,
     ByDtype,
     Choice,
     Limit,
     Rule,
     Tolerance,
     in_float64,
+    truth_for,
 )
 
 Verdict = Literal["pass", "unsure", "fail", "error"]
@@ -60,6 +63,7 @@ class Metrics(Struct, frozen=True):
     actual_nan: int
     actual_inf: int
     nonfinite_mismatched: int
+    of_indices: bool = False  # The sizes of their errors mean nothing.
 
     @property
     def share(self) -> float:
@@ -73,6 +77,7 @@ class OutputInfo(Struct, frozen=True):
     axes: tuple[str, ...]
     step_axis: int | None = None
     kind: Kind = "output"
+    indices: bool = False
 
 
 class NoiseInfo(Struct, frozen=True):
@@ -81,6 +86,7 @@ class NoiseInfo(Struct, frozen=True):
     slack: float  # the noise rule's limits are this many times wider, for the order of fp32 sums
     exact: bool  # the reference only moves values
     zero: bool  # the truth is zero but for float64's rounding
+    discrete: bool = False  # It is in 8 bits, and must equal the truth as integers must.
 
 
 class Probe(Struct, frozen=True):
@@ -139,6 +145,9 @@ class Implementation(Struct, frozen=True):
     tf32: bool = False  # it used TF32, and did not declare that
     logic: Logic | None = None  # of a candidate that is code
     is_random: bool = False  # Its reference draws random numbers, so that no pattern in its errors proves anything.
+    ties: dict[str, int] = {}  # by output, the elements that are right because a choice may go either way
+    distribution: Distribution | None = None  # if it has a generator of its own
+    quantisation: dict[str, Quantisation] = {}  # by output, if it quantises and the reference does not
 
     @property
     def violations(self) -> tuple[Finding, ...]:
@@ -211,6 +220,11 @@ class RunInfo(Struct, frozen=True):
         if self.assertion and self.assertion.within_tolerance and not self.assertion.passed:
             return "other"
         return "rounding" if judgement.verdict == "pass" and not self.no_truth else "unknown"
+
+    def truth_of(self, implementation: str, output: str) -> str:
+        """Returns the name of the truth that a result is held to: its own, where it has one."""
+        own = self.implementations.get(truth_for(implementation))
+        return own.name if own and output in own.outputs else TRUTH
 
     def implementations_with(self, output: str) -> list[str]:
         return [

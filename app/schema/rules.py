@@ -31,6 +31,11 @@ def in_float64(candidate: str) -> str:
     return f"{candidate} in float64"
 
 
+def truth_for(implementation: str) -> str:
+    """Returns the name of the truth with one result's choices, quantisation or random draws."""
+    return f"truth for {implementation}"
+
+
 class Tolerance(Struct, frozen=True, tag=True):
     """Every element lies within `atol + rtol * |value|` of the reference."""
 

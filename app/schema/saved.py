@@ -10,11 +10,12 @@ from kernelscope.schema.report import Report
 #   values       an implementation's output
 #   noise        the expected rounding error of each element of an output, and an implementation's own where it has one
 #   unwritten    the mask of the elements that a candidate never wrote
+#   ties         the mask of those that are right because a choice may go either way
 #   restarted    a stepped candidate's output when each step starts from the true state
 #   store marks  for each element of a candidate's output, which stores wrote it
 #   store table  the launch, program and source line of each of a candidate's stores
 #   positions    the row-major offset of each element of an output that was saved in part
-Role = Literal["values", "noise", "unwritten", "restarted", "store marks", "store table", "positions"]
+Role = Literal["values", "noise", "unwritten", "ties", "restarted", "store marks", "store table", "positions"]
 
 
 class TensorKey(NamedTuple):

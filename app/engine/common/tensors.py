@@ -85,3 +85,10 @@ def same_bits(before: torch.Tensor, after: torch.Tensor) -> bool:
         before, after = torch.view_as_real(before.resolve_conj()), torch.view_as_real(after.resolve_conj())
     bits = getattr(torch, f"int{8 * before.element_size()}")
     return torch.equal(before.view(bits), after.view(bits).to(before.device))
+
+
+def repeated(rows: torch.Tensor) -> torch.Tensor:
+    """Returns which indices occur more than once along the last axis. Negative ones are padding."""
+    ordered, order = (rows := rows.long()).sort(-1)
+    same = torch.nn.functional.pad(ordered.diff(dim=-1) == 0, (1, 1))
+    return torch.zeros_like(rows, dtype=torch.bool).scatter_(-1, order, same[..., 1:] | same[..., :-1]) & (rows >= 0)

@@ -4,6 +4,7 @@ import torch
 
 from kernelscope.engine.compare.blocks import sample
 from kernelscope.schema.dtypes import TORCH_NAMES
+from kernelscope.schema.inexact import FORMATS
 from kernelscope.schema.rules import Tolerance
 
 # In high precision a long sum loses far more than the last rounding does, so these are far above the dtype's eps.
@@ -31,7 +32,11 @@ def by_dtype(expected: torch.Tensor, actual: torch.Tensor, *passed_through: str 
     """Returns the tolerance for the coarsest dtype. `passed_through` names dtypes that were used on the way."""
     dtypes = [each.dtype for each in (expected, actual) if each.is_floating_point()]
     # TF32 has no dtype, and as many bits as fp16.
-    dtypes += [getattr(torch, TORCH_NAMES.get(name, "float16")) for name in passed_through if name]
+    dtypes += [
+        getattr(torch, TORCH_NAMES.get(name, "float16")) for name in passed_through if name and name not in FORMATS
+    ]
     rtol = max(map(relative_tolerance, dtypes))
+    if torch.float8_e8m0fnu in dtypes[:2]:  # Its steps are factors of two.
+        return Tolerance(0.0, 0.0)
     subnormal_step = max(torch.finfo(dtype).smallest_normal * torch.finfo(dtype).eps for dtype in dtypes[:2])
     return Tolerance(float(f"{max(rtol * typical_size(expected), subnormal_step):.2g}"), float(f"{rtol:.2g}"))

@@ -6,15 +6,19 @@ from typing import Any, NamedTuple
 from kernelscope.engine.diagnosis import (
     ablations,
     alignment,
+    conventions,
     dependence,
     fault_injection,
     geometry,
     precision_emulation,
 )
 from kernelscope.engine.diagnosis.context import ExperimentContext
+from kernelscope.engine.diagnosis.evidence import REPEATED_INDEX
 from kernelscope.engine.diagnosis.investigation import Investigation
+from kernelscope.engine.distributions.judging import DISTRIBUTION
 from kernelscope.engine.execution.better_inputs import WEAK_INPUTS
 from kernelscope.engine.execution.contract import STATE
+from kernelscope.engine.low_bits.splitting import CONVENTION
 from kernelscope.schema.findings import OTHER
 
 
@@ -56,6 +60,19 @@ CAUSES = {
     "race": Cause("Look for programs that write one address without an atomic, or read what another is still writing."),
     STATE: Cause("Look for a cached result, a workspace that is not cleared, and the update of running statistics."),
     WEAK_INPUTS: Cause("Run the case with the option that is named, to see the wrong values and their cause."),
+    DISTRIBUTION: Cause("Look at the seed and the offset that each element gives the generator, and at the threshold."),
+    REPEATED_INDEX: Cause("Look at how a chosen element is taken out before the next choice, where scores are equal."),
+    CONVENTION: Cause(
+        "Look at how codes are packed and unpacked, and at the index and the layout of their scales.",
+        (
+            Test(
+                75,
+                "Other conventions for codes and scales",
+                conventions.other_conventions,
+                lambda known: known.may_be_logic and conventions.has_codes(known.context),
+            ),
+        ),
+    ),
     "overflow": Cause(
         "Look for exp with no maximum taken out, squares or sums in low precision, and offsets in int32.",
         (

@@ -6,17 +6,22 @@ import torch
 from msgspec.structs import replace
 
 from kernelscope.engine.common.conversion import Tensors
+from kernelscope.engine.common.tensors import repeated
 from kernelscope.engine.diagnosis import geometry, patterns, thresholds
 from kernelscope.engine.diagnosis.mismatches import MismatchSample
 from kernelscope.schema.findings import OTHER, Finding
 from kernelscope.schema.formatting import percent, some
 from kernelscope.schema.launches import tile_name, tile_sizes
 
+REPEATED_INDEX = "repeated-index"  # as a cause
+
 
 def guesses(sample: MismatchSample, operands: Tensors, symptoms: bool = False) -> list[Finding]:
     """Returns the causes that the result suggests, likeliest first. `symptoms` means that a guard has found one."""
     if symptoms:
         return [each for each in (geometry.int32_boundary(sample), geometry.tail(sample)) if each]
+    if twice := _repeated_index(sample):
+        return [twice]
     exact = geometry.int32_boundary(sample) or patterns.exact_pattern(sample, operands)
     if exact and (sample.logic == "same" or sample.implementation.is_random):  # It may look so by chance.
         exact = replace(exact, confirmed=False)
@@ -35,13 +40,27 @@ def guesses(sample: MismatchSample, operands: Tensors, symptoms: bool = False) -
 
 def unknown(sample: MismatchSample, more: str = "") -> Finding:
     """Returns the finding for an error that fits no pattern."""
-    size = f"off by {percent(sample.size)} RMS" if math.isfinite(sample.size) else "wrong"
+    size = f"off by {percent(sample.size)} RMS" if math.isfinite(sample.size) and not sample.info.indices else "wrong"
     where = f", {sample.where}" if sample.where else ""
     tiles = tile_sizes(sample.implementation.launches)
     for axis, (start, _) in enumerate(sample.region):
         if start in tiles:
             more += f" The first tile ({tile_name(tiles, start, sample.info.axes[axis])}) is right: suspect an offset."
     return sample.finding(OTHER, f"No known pattern: {sample.name} is {size}{where}.{more}")
+
+
+def _repeated_index(sample: MismatchSample) -> Finding | None:
+    if not sample.info.indices or len(sample.shape) < 2 or repeated(sample.reference).any():
+        return None
+    wrong, twice = (sample.actual != sample.expected).any(-1), repeated(sample.actual).any(-1)
+    if not wrong.any() or (wrong & ~twice).any():
+        return None
+    row = twice.nonzero()[0].tolist()
+    index = int(sample.actual[*row][repeated(sample.actual[*row])][0])
+    summary = (
+        f"{int(twice.sum()):,} of {twice.numel():,} rows of {sample.name} repeat an index, as row {row} does {index}."
+    )
+    return sample.finding(REPEATED_INDEX, summary, confirmed=True)
 
 
 def like_rounding(sample: MismatchSample, operands: Tensors) -> Finding | None:

@@ -65,8 +65,10 @@ def run_experiments(
 ) -> Diagnosis:
     """Carries a preliminary diagnosis on. `fatal` experiments have ended an engine, and are left out."""
     try:
-        launches = execution.run.info.implementations[candidate].launches
-        localiser = Localiser(execution, candidate) if looks_inside and launches else None
+        observed = execution.run.info.implementations[candidate]
+        # Suspects come from values that should equal the reference's, and these need not.
+        can_look = observed.launches and not (observed.distribution or observed.quantisation)
+        localiser = Localiser(execution, candidate) if looks_inside and can_look else None
         scheduler = _Scheduler(ExperimentContext(execution, candidate), localiser, known, budget, fatal)
         try:
             scheduler.run(tests_causes)

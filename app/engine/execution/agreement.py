@@ -51,7 +51,8 @@ class Agreement:
         self._passed_through = short_name(working) if working else None, harness.plan.case.precision
         self._limits: dict[str, tuple[Limit, Metrics]] = {}
         for name, actual in outputs.items():
-            if self._infos[name].kind != "stage" and name not in harness.plan.loaded.op.ties and actual.numel():
+            has_ties = harness.plan.loaded.op.tie_score(name, not actual.is_floating_point())
+            if self._infos[name].kind != "stage" and not has_ties and actual.numel():
                 self._calibrate(name, actual)
 
     def __bool__(self) -> bool:
@@ -82,7 +83,7 @@ class Agreement:
 
     def _calibrate(self, name: str, actual: torch.Tensor) -> None:
         expected = self._first[name]
-        if not (expected.is_floating_point() and actual.is_floating_point()):
+        if not (expected.is_floating_point() and actual.is_floating_point() and by_dtype(expected, actual).rtol):
             if not (metrics := compare(expected, actual, Limit()).metrics).mismatched:
                 self._limits[name] = Limit(), metrics
             return

@@ -175,8 +175,9 @@ def _settle(
         baseline, both = reference.outputs[key], [each[key] for each in results if key in each]
         if key in ignored:
             both = [padding.with_values(each, ignored[key], baseline) for each in both]
-        if key in op.ties and not all(same_bits(each, baseline) for each in both):
-            ties = [padding.tied(op, key, reference.call, baseline, each) for each in both]
+        score = op.tie_score(key, not baseline.is_floating_point())
+        if score and not all(same_bits(each, baseline) for each in both):
+            ties = [padding.tied(score, reference.call, baseline, each) for each in both]
             both = [padding.with_values(each, mask, baseline) for each, mask in zip(both, ties, strict=True)]
         settled[key] = determinism.worse(both[0], both[-1], expected[key] if baseline.is_floating_point() else baseline)
     return settled

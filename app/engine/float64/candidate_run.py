@@ -15,10 +15,11 @@ from kernelscope.engine.execution.determinism import varies
 from kernelscope.engine.execution.harness import Harness
 from kernelscope.engine.execution.reference import Reference
 from kernelscope.engine.float64.calling import Float64Run, run_in_float64
+from kernelscope.engine.float64.candidate_truth import CandidateTruth
 from kernelscope.engine.float64.jitter import Jitter
 from kernelscope.engine.float64.logic import Inconsistent, compare_logic
 from kernelscope.engine.float64.own_rounding import OwnRounding
-from kernelscope.engine.float64.truth import OUT_OF_MEMORY, Truth
+from kernelscope.engine.float64.truth import OUT_OF_MEMORY
 from kernelscope.engine.loading.calls import Calls
 from kernelscope.schema.findings import Finding
 from kernelscope.schema.launches import chosen_configs
@@ -30,15 +31,16 @@ class Float64Result(NamedTuple):
     values: Tensors  # of the float64 run
     units: Tensors  # the difference in these that constants in fp32 explain
     noise: Tensors  # the real result's expected rounding, where its own honest roundings widen that
+    truth: Tensors  # where the float64 run's own choices make it another
     race: Finding | None = None
 
 
 def unknown(reason: str) -> Float64Result:
-    return Float64Result(Logic("unknown", reason), {}, {}, {})
+    return Float64Result(Logic("unknown", reason), {}, {}, {}, {})
 
 
 def examine(
-    harness: Harness, calls: Calls, name: str, candidate: Candidate, reference: Reference, truth: Truth
+    harness: Harness, calls: Calls, name: str, candidate: Candidate, reference: Reference, truth: CandidateTruth
 ) -> Float64Result:
     """Never raises for a float64 run that cannot be made, since the real one could."""
     configs = chosen_configs(candidate.observed.launches) or harness.plan.configs
@@ -60,7 +62,13 @@ def examine(
 
 
 def _examine(
-    harness: Harness, calls: Calls, name: str, configs: Configs, real: Tensors, reference: Reference, truth: Truth
+    harness: Harness,
+    calls: Calls,
+    name: str,
+    configs: Configs,
+    real: Tensors,
+    reference: Reference,
+    truth: CandidateTruth,
 ) -> Float64Result:
     def again(jitter: Jitter | None = None, roundings: Roundings | None = None) -> Float64Run:
         call = calls.build(name)  # A new instance makes under the shadows what it would cache.
@@ -69,7 +77,7 @@ def _examine(
 
     own = again()
     try:
-        logic, values, units = compare_logic(own, again, real, truth, reference)
+        logic, values, units, moved = compare_logic(own, again, real, truth.shared, reference)
     except Inconsistent:
         is_staggered = own.seen.launched and harness.device.type == "cuda" and not own.seen.work.random
         if is_staggered and (key := varies(own.values, again(None, Roundings(forwards=True)).values, {})):
@@ -79,9 +87,10 @@ def _examine(
             return unknown("it has a fault that comes first")._replace(race=race)
         raise
     if logic.state != "same":
-        return Float64Result(logic, values, units, {})
-    rounding = OwnRounding(own, again, real, truth, reference.outputs)
+        return Float64Result(logic, values, units, {}, moved)
+    truth.allow_16_bits()
+    rounding = OwnRounding(own, again, real, truth.truth, reference.outputs)
     find_line = harness.plan.depth == "full"
     losses = tuple(rounding.losses(bool(harness.plan.case.precision), find_line))
     logic = replace(logic, losses=losses, honest_loss=rounding.honest_loss(find_line and not losses))
-    return Float64Result(logic, values, units, rounding.noise)
+    return Float64Result(logic, values, units, rounding.noise, moved)

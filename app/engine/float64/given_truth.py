@@ -36,11 +36,11 @@ def with_candidates_noise(harness: Harness, calls: Calls, reference: Reference, 
     floats = {name: exact[name] for name in own.noise if name in given.noise}
     size = max((own.rounding[name].slack for name in floats), default=0) * _FP32_EPS / 2
     squares = mean_squared_changes(map(own.again, in_opposite_pairs(size)), floats)
-    truth = replace(own, values=given.values, noise={}, given_error={})
+    truth = replace(own, values=given.values, noise={}, given_error={}, choices=None)
     for name, values in floats.items():
         # Both have rounded, each in its own way.
         truth.noise[name] = math.sqrt(2) * torch.maximum(own.noise[name], given.noise[name].to(own.noise[name]))
-        truth.info[name] = replace_fields(own.info[name], exact=False)
+        truth.info[name] = replace_fields(own.info[name], exact=False, discrete=False)
         truth.given_error[name] = pooled_spread(squares[name], values)
         if _has_16_bits(given.values[name]):
             truth.given_in_16_bits = True

@@ -1,11 +1,12 @@
 """Perturbs float64 values by about as much as rounding would, to see how far that moves the result."""
 
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
 from kernelscope.engine.float64 import thresholds
+from kernelscope.engine.float64.choice_ops import Chooser
 
 
 class Source(NamedTuple):
@@ -22,8 +23,11 @@ class Source(NamedTuple):
 class Jitter:
     """A relative perturbation, uniform within ±`size`. The same seed with the opposite size perturbs the other way."""
 
-    def __init__(self, size: float = 0.0, seed: int = 0, every_op: bool = False) -> None:
+    def __init__(
+        self, size: float = 0.0, seed: int = 0, every_op: bool = False, chooser: Chooser | None = None
+    ) -> None:
         self._size, self._seed, self._every_op = size, seed, every_op
+        self.chooser = chooser or Chooser()
         self._generators: dict[torch.device, torch.Generator] = {}
 
     def input(self, values: torch.Tensor, source: Source) -> None:
@@ -32,10 +36,17 @@ class Jitter:
             large = values.abs().nan_to_num(posinf=0) > thresholds.SMALL_INTEGERS
             self._perturb(values, (values.floor() < values) | large, size)
 
-    def result(self, values: torch.Tensor) -> None:
+    def result(self, values: torch.Tensor, dtype: torch.dtype) -> None:
         """Perturbs an op's result in place, unless it holds only whole numbers, which have come from positions."""
         if self._size and self._every_op:
             self._perturb(values, values.floor() < values, self._size)
+
+    def factors(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Lets a subclass give a matrix product or a convolution other operands."""
+        return arguments
+
+    def cast(self, values: torch.Tensor, dtype: torch.dtype) -> None:
+        """Lets a subclass perturb what the real run rounds by a cast."""
 
     def first_result(self, operands: Sequence[torch.Tensor], real: torch.Tensor, shadow: torch.Tensor) -> None:
         """Lets a subclass change an op's main result. Any others are statistics and indices for the backward pass."""

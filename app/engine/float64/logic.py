@@ -1,6 +1,7 @@
 """Holds a candidate's float64 run to the truth. What still differs there is logic, and not rounding."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from kernelscope.engine.compare.blocks import sample
 from kernelscope.engine.execution.reference import Reference
 from kernelscope.engine.float64 import thresholds
 from kernelscope.engine.float64.calling import Float64Run
+from kernelscope.engine.float64.choices.records import Level
 from kernelscope.engine.float64.jitter import TableJitter
 from kernelscope.engine.float64.noise import as_rows, ordinary, pooled_spread, rms, row_rms, without_artefacts
 from kernelscope.engine.float64.truth import Truth, in_opposite_pairs, mean_squared_changes
@@ -28,10 +30,15 @@ class LogicResult(NamedTuple):
     logic: Logic
     values: Tensors  # the truth plus the float64 difference
     units: Tensors  # for floats: the difference that constants in fp32 explain
+    truth: Tensors  # the outputs in which the truth is another, with the choices of this run
 
 
 def compare_logic(
-    own: Float64Run, again: Callable[..., Float64Run], real: Tensors, truth: Truth, reference: Reference
+    own: Float64Run,
+    again: Callable[..., Float64Run],
+    real: Tensors,
+    truth: Truth,
+    reference: Reference,
 ) -> LogicResult:
     """Compares `own`, the candidate's float64 run. Raises NoFloat64 if that is no evidence either way."""
     if truth.casts_matter:
@@ -48,18 +55,38 @@ def compare_logic(
 
     units |= {name: torch.maximum(units[name], each) for name, each in truth.given_error.items() if name in units}
     if suspects := {name: floats[name] for name in differing() if not truth.given_error}:
-        runs = (truth.again(jitter, kept_casts="none") for jitter in in_opposite_pairs(_FP32_EPS / 2))
+        runs = (truth.again(truth.pinned(each), kept_casts="none") for each in in_opposite_pairs(_FP32_EPS / 2))
         for name, squares in mean_squared_changes(runs if truth.first.seen.work.computed else (), suspects).items():
             spread = pooled_spread(without_artefacts(squares, exact[name], reference.outputs[name], 1), exact[name])
             units[name] = _with_inexact_constants(torch.maximum(units[name], spread), differences[name], exact[name])
+    integers = [name for name in names if not (real[name].is_floating_point() or exact[name].is_floating_point())]
+    expected = truth.values
+    if truth.choices and (differing() or any(_off(own.values[name], exact[name]).any() for name in integers)):
+        within = {
+            name: units[name] if name in units and not truth.info[name].discrete else None
+            for name in (*floats, *integers)
+        }
+        found = truth.choices.resolve(
+            own.values, exact, within, Level(thresholds.LOGIC_ROUNDINGS * _FP32_EPS), kept_casts="none"
+        )
+        expected = expected | {
+            name: torch.where(each == exact[name], expected[name], each) for name, each in found.values.items()
+        }
+        exact, units = exact | found.values, units | found.units
+        differences = {name: _difference(own.values[name], exact[name], expected[name]) for name in floats}
     wrong = differing()
     for name in wrong:
-        _refuse_if_inconsistent(name, _is_off(differences[name], units[name]), differences[name], real[name], truth)
+        _refuse_if_inconsistent(
+            name,
+            _is_off(differences[name], units[name]),
+            differences[name],
+            real[name],
+            replace(truth, values=expected),
+        )
     if wrong and not truth.given_error:
         _refuse_if_tables_explain({name: differences[name] for name in wrong}, units, own, again, truth)
-    integers = [name for name in names if not (real[name].is_floating_point() or exact[name].is_floating_point())]
     wrong += [
-        name for name in integers if ((own.values[name] != exact[name]) & (real[name] != reference.outputs[name])).any()
+        name for name in integers if _is_really_off(own.values[name], real[name], exact[name], reference.outputs[name])
     ]
     if wrong and (doubt := _doubt(own, truth.first)):
         raise NoFloat64(doubt)
@@ -68,9 +95,21 @@ def compare_logic(
     if own.seen.replaced and not wrong:
         raise NoFloat64(own.seen.replaced)
     sizes = {name: _relative(each, floats[name]) for name, each in differences.items()}
-    values = {name: truth.values[name] + each for name, each in differences.items()}
+    values = {name: expected[name] + each for name, each in differences.items()}
     values |= {name: own.values[name] for name in integers}
-    return LogicResult(Logic("differs" if wrong else "same", "", tuple(wrong), sizes), values, units)
+    moved = {name: each for name, each in expected.items() if each is not truth.values[name]}
+    return LogicResult(Logic("differs" if wrong else "same", "", tuple(wrong), sizes), values, units, moved)
+
+
+def _off(values: torch.Tensor, exact: torch.Tensor) -> torch.Tensor:
+    return values.long() != exact.long()
+
+
+def _is_really_off(values: torch.Tensor, real: torch.Tensor, exact: torch.Tensor, reference: torch.Tensor) -> bool:
+    """Integers that are wrong in float64 alone come from a kernel that relies on how floats round."""
+    off = _off(values, exact)
+    really = (off & _off(real, exact) & _off(real, reference)).sum()
+    return bool(really > thresholds.REALLY_OFF_SHARE * off.sum())
 
 
 def _difference(values: torch.Tensor, exact: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:

@@ -59,6 +59,8 @@ class Workload:
     convolves: bool = False
     computed: bool = False  # it did some arithmetic
     random: bool = False
+    differentiates: bool = False
+    choices: set[str] = field(default_factory=set)  # their kinds
     keeps_rounding: bool = False  # a cast to 16 or 32 bits is part of its contract
     dtypes: set[torch.dtype] = field(default_factory=set)
 
@@ -66,6 +68,7 @@ class Workload:
         given = [each for each in tensors_in(list(named.values())) if each.is_floating_point() and each.numel()]
         made = [each for each in tensors_in(result) if each.numel()]
         self.dtypes.update(each.dtype for each in (*given, *made) if each.is_floating_point())
+        self.differentiates |= name.endswith("_backward")
         if name in MOVES or not made:
             return
         self.computed |= any(each.is_floating_point() and each.element_size() > 1 for each in made)

@@ -127,11 +127,9 @@ class OwnRounding:
 
     def _is_strained(self, name: str) -> bool:
         truth = self._truth
-        unit = self.noise.get(name, truth.noise[name]) * truth.info[name].slack
-        z = ((self._real[name].double() - truth.values[name]).abs() / unit).nan_to_num(nan=torch.inf)
-        z = z.masked_fill(~truth.values[name].isfinite() | (self._real[name].double() == truth.values[name]), 0)
-        clear = truth.values[name].abs() > unit
-        return bool(z.max() > thresholds.STRAINED_ELEMENT) or rms(z, clear) > thresholds.STRAINED_RMS
+        return truth.is_strained(
+            name, self._real[name], self.noise.get(name, truth.noise[name]) * truth.info[name].slack
+        )
 
     def _is_needless(self, name: str, needed: float) -> bool:
         chance = max(1, thresholds.FEWEST_FOR_LOSS / self._real[name].numel())

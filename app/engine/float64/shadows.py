@@ -7,6 +7,7 @@ launched on the shadows alone.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from kernelscope.engine.common.torch_internals import (
     without_function_modes,
     without_modes,
 )
+from kernelscope.engine.float64.choice_ops import Choice, kind_of, operand_key
 from kernelscope.engine.float64.jitter import Jitter
 from kernelscope.engine.float64.ops import (
     ALLOCATIONS,
@@ -105,7 +107,7 @@ class Shadows(DispatchMode):
         real_bits = real.view(getattr(torch, f"int{8 * real.element_size()}"))
         real_bits.copy_(torch.where(changed, shadow.to(real.dtype).view(real_bits.dtype), real_bits))
         if real.is_floating_point() and real.element_size() > 1:
-            self._jitter.result(shadow)
+            self._jitter.result(shadow, real.dtype)
             if self.roundings.operands:
                 shadow.copy_(shadow.to(real.dtype))
         self.memory.keep(real, shadow, sources, in_place=True)
@@ -131,7 +133,15 @@ class Shadows(DispatchMode):
             shadowed |= {key: named[key] for key in ("state_steps", "lr", "grad_scale", "found_inf") if key in named}
         if "half_to_float" in shadowed:
             shadowed["half_to_float"] = False
-        shadow = in_float64(op, shadowed, len(args))
+        if is_product(name):
+            shadowed = self._jitter.factors(name, shadowed)
+        compute = partial(in_float64, op, positional=len(args))
+        kind = kind_of(name, named)
+        shadow = (
+            self._choose(Choice(kind, name, shadowed, compute, operand_key(name) in changes))
+            if kind
+            else compute(shadowed)
+        )
         if name == "_local_scalar_dense" and isinstance(real, float):
             return shadow
         self.work.note(name, named, real)
@@ -145,13 +155,31 @@ class Shadows(DispatchMode):
             if made.shape != twin.shape:
                 raise NoFloat64("a shape in it depends on how its values round")
             if has_shadow(made):
-                if from_floats and not (made.is_floating_point() or made.is_complex()):
+                if (from_floats or kind) and not (made.is_floating_point() or made.is_complex()):
                     made.copy_(twin)  # Indices and masks decide shapes and branches, which must be the shadows'.
-                self._round_or_jitter(name, made, twin)
+                if made.is_floating_point() and made.element_size() == 1:
+                    self._quantise(name, operands, made, twin)
+                else:
+                    self._round_or_jitter(name, made, twin)
                 if not (index or shape_only):
                     self._jitter.first_result(operands, made, twin)
                 self.memory.keep(made, twin, sources, in_place=any(made is each for each in written))
         return real
+
+    def _choose(self, choice: Choice) -> Any:
+        self.work.choices.add(choice.kind)
+        return self._jitter.chooser.choose(choice)
+
+    def _quantise(self, name: str, operands: list[torch.Tensor], real: torch.Tensor, shadow: torch.Tensor) -> None:
+        """Rounds to fp8, which is always part of the contract. The real bits follow, since they may be read as bytes."""
+
+        def rounded(arguments: dict[str, torch.Tensor]) -> torch.Tensor:
+            return shadow.copy_(arguments["self"].to(real.dtype))
+
+        if any(each.is_floating_point() and each.element_size() > 1 for each in operands):
+            real.copy_(self._choose(Choice("rounding", f"{name} to fp8", {"self": shadow}, rounded)))
+        else:
+            rounded({"self": shadow})
 
     def _to_float64(self, value: Any, name: str, shape_only: bool) -> Any:
         if type(value) in (list, tuple):
@@ -172,11 +200,12 @@ class Shadows(DispatchMode):
         self.work.keeps_rounding |= bool(_keep_rounding)
         declared = bool(_keep_rounding) and self._kept_casts != "none"
         kept = declared or (self._kept_casts == "all" and name == "_to_copy")
-        # Quantising is always part of the contract.
-        if real.element_size() == 1 or kept or self._rounds_operands(name, real) or self._is_chosen(name, real.dtype):
+        if kept or self._rounds_operands(name, real) or self._is_chosen(name, real.dtype):
             shadow.copy_(shadow.to(real.dtype))
         elif name not in MOVES:
-            self._jitter.result(shadow)
+            self._jitter.result(shadow, real.dtype)
+        elif name in ("_to_copy", "copy"):
+            self._jitter.cast(shadow, real.dtype)
 
     def _is_chosen(self, name: str, dtype: torch.dtype) -> bool:
         if not self.roundings.by_line or dtype == torch.float64:

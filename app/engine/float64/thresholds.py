@@ -75,6 +75,26 @@ FP32_TABLE_ROUNDINGS, TABLE_JITTER_RUNS = 64, 2
 # so many expected roundings. No one element counts for more than the cap.
 INCONSISTENT_FACTOR, INCONSISTENT_ROUNDINGS, INCONSISTENT_CAP = 2.0, 2.0, 1e6
 
+# Choices. One is open if its score is within so many spreads of turning it, as a few runs measure them.
+MARGIN_SPREADS, MARGIN_RUNS = 5.0, 4
+# In the float64 run, constants in fp32 may have moved a score by so many of its roundings.
+LOGIC_ROUNDINGS = 2.0
+# Integers differ in logic if the real ones are wrong too, in over this share of those that are wrong in float64.
+REALLY_OFF_SHARE = 0.1
+# Equal scores are told apart by this share of their size, which is far under any rounding but float64's.
+TIE_BREAK = 1e-13
+# Alternatives are run in pairs. A pair turns a given choice more often than not, so after so many that explain
+# nothing further, the rest is a fault. A spread needs a few pairs.
+FEWEST_PAIRS, PATIENCE, MOST_PAIRS = 3, 8, 32
+# If this share of the elements is wrong and no choice moves them, the search ends early.
+HOPELESS_SHARE = 0.25
+# The alternatives turn more choices than rounding really does, so this share of their spread is expected.
+SHARE_OF_FLIPS = 0.5
+# A discrete element that takes a third value in this share of the runs has more than they can show.
+UNSEEN_SHARE = 0.5
+# 16-bit intermediates explain a candidate's choices if they leave at most this share of what was unexplained.
+LEFT_BY_16_BITS = 0.5
+
 # Rounding. The RMS error of rounding to nearest, in eps of the value.
 NEAREST_RMS = 0.21
 # A result is looked into from these errors on, in expected roundings. They lie a little inside the noise rule's limits.

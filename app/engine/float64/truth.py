@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
+from msgspec.structs import replace as replace_fields
 
 from kernelscope.engine.backends.shadow_launch import NoFloat64
 from kernelscope.engine.common.conversion import Tensors
@@ -16,6 +17,7 @@ from kernelscope.engine.execution.reference import Reference
 from kernelscope.engine.float64 import thresholds
 from kernelscope.engine.float64.allowance import allowed_rounding
 from kernelscope.engine.float64.calling import Float64Run, run_in_float64
+from kernelscope.engine.float64.choices.resolving import Choices
 from kernelscope.engine.float64.jitter import Jitter
 from kernelscope.engine.float64.noise import Rounding, Spreads, expected_error, ordinary, rms, without_artefacts
 from kernelscope.engine.float64.shadow_memory import OUTSIDE
@@ -34,6 +36,7 @@ class Truth:
     first: Float64Run
     again: Callable[..., Float64Run]  # runs the reference once more, with the options of `run_in_float64`
     casts_matter: bool = False  # a result is the error of the reference's casts, so the truth keeps them all
+    choices: Choices | None = None  # if the reference makes any
     # These are for floats.
     noise: Tensors = field(default_factory=dict)
     info: dict[str, NoiseInfo] = field(default_factory=dict)
@@ -43,6 +46,17 @@ class Truth:
     # These are for values that were only handed over.
     given_error: Tensors = field(default_factory=dict)  # how far their own rounding may have moved them
     given_in_16_bits: bool = False
+
+    def pinned(self, jitter: Jitter) -> Jitter:
+        """Returns a jitter that turns no choice, so that an open one loosens only what depends on it."""
+        return self.choices.pinned(jitter) if self.choices else jitter
+
+    def is_strained(self, name: str, actual: torch.Tensor, unit: torch.Tensor) -> bool:
+        """Says whether a result is near the noise rule's limits, or past them."""
+        truth, actual = self.values[name], actual.double()
+        z = ((actual - truth).abs() / unit).nan_to_num(nan=torch.inf)
+        z = z.masked_fill(~truth.isfinite() | (actual == truth), 0)
+        return bool(z.max() > thresholds.STRAINED_ELEMENT) or rms(z, truth.abs() > unit) > thresholds.STRAINED_RMS
 
     def noise_in_dtypes_of(self, results: Tensors, reference: Tensors) -> Tensors:
         """Returns the noise of those results whose dtype is coarser than the reference's."""
@@ -113,6 +127,7 @@ def _measure(harness: Harness, truth: Truth, baseline: Tensors) -> Truth:
     floats = {name: each for name, each in truth.values.items() if each.is_floating_point() and each.numel()}
     work = truth.first.seen.work
     truth.rounding = allowed_rounding(harness.plan, truth.first, {name: baseline[name].dtype for name in floats})
+    truth.choices = _choices(harness, truth)
     if not floats:
         return truth
 
@@ -122,7 +137,7 @@ def _measure(harness: Harness, truth: Truth, baseline: Tensors) -> Truth:
     high_size = max(each.slack * each.high / 2 for each in truth.rounding.values())
     low_size = max(each.low for each in truth.rounding.values())
     coarsest = max([low_size, *(torch.finfo(each).eps for each in work.dtypes if each.itemsize == 2)])
-    high = spread(in_opposite_pairs(high_size), high_size)
+    high = spread(map(truth.pinned, in_opposite_pairs(high_size)), high_size)
     low = spread((Jitter(low_size / 2, seed) for seed in range(thresholds.INPUT_JITTER_RUNS)), low_size)
     every_op = spread(
         (Jitter(coarsest / 2, seed, every_op=True) for seed in range(thresholds.EVERY_OP_JITTER_RUNS)), coarsest
@@ -135,14 +150,26 @@ def _measure(harness: Harness, truth: Truth, baseline: Tensors) -> Truth:
         rounding, own = truth.rounding[name], baseline[name]
         steady = without_artefacts(high.pop(name), values, own, rounding.slack)
         spreads = Spreads(low.pop(name, None), every_op.pop(name, None), steady)
-        _refuse_if_unexplained(values, own, spreads)
+        if not (truth.choices and "selection" in work.choices):  # A tie may be broken otherwise in float64.
+            _refuse_if_unexplained(values, own, spreads)
         spreads = spreads if rounding.low else replace(spreads, low=None)
         truth.noise[name], truth.info[name] = expected_error(values, own, spreads, rounding)
+        if own.element_size() == 1 and not truth.first.seen.launched:  # Choices inside a kernel cannot be seen.
+            truth.info[name] = replace_fields(truth.info[name], discrete=True)
         if name in truth.cancelled:
             truth.noise[name].clamp_min_(truth.cancelled[name] * (rounding.low or rounding.slack * rounding.high))
         truth.high_rms[name] = rms(spreads.high.sqrt(), ordinary(values))
         truth.values[name] = _with_overflow(values, own)
     return truth
+
+
+def _choices(harness: Harness, truth: Truth) -> Choices | None:
+    case, work = harness.plan.case, truth.first.seen.work
+    differentiates = case.backward or work.differentiates
+    if not (case.any_order or work.choices - (set() if differentiates else {"kink"})):
+        return None
+    again = truth.again
+    return Choices(lambda *jitter, **options: again(*jitter, **options).values, differentiates, case.any_order)
 
 
 def _refuse_if_unexplained(truth: torch.Tensor, baseline: torch.Tensor, spreads: Spreads) -> None:

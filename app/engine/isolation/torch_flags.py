@@ -190,15 +190,29 @@ def seed_all(seed: int) -> None:
     np.random.seed(seed % 2**32)
 
 
+class GeneratorStates(NamedTuple):
+    python: Any
+    numpy: Any
+    cpu: torch.Tensor
+    gpus: list[torch.Tensor]
+
+    @classmethod
+    def current(cls) -> "GeneratorStates":
+        gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+        return cls(random.getstate(), np.random.get_state(), torch.get_rng_state(), gpus)
+
+    def restore(self) -> None:
+        random.setstate(self.python)
+        np.random.set_state(self.numpy)
+        torch.set_rng_state(self.cpu)
+        with suppress(RuntimeError):  # After an illegal access this fails, and must not hide that access's line.
+            torch.cuda.set_rng_state_all(self.gpus)
+
+
 @contextmanager
 def generators_restored() -> Iterator[None]:
-    python, numpy, cpu = random.getstate(), np.random.get_state(), torch.get_rng_state()
-    gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    states = GeneratorStates.current()
     try:
         yield
     finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
-        torch.set_rng_state(cpu)
-        with suppress(RuntimeError):  # After an illegal access this fails, and must not hide that access's line.
-            torch.cuda.set_rng_state_all(gpus)
+        states.restore()

@@ -8,6 +8,7 @@ from kernelscope.schema.machine import Need
 from kernelscope.schema.rules import Rule
 from kernelscope.schema.sizes import Require, Size, Value
 
+EVERY_INTEGER = ""  # in `ties`, for all the outputs that hold integers
 Axes = Sequence[str] | Mapping[str, str]
 # Called as `inputs(draw, **sizes)`. Each implementation gets the values, in order, as its arguments.
 # The engine's own ops return `Arguments`, which also say which of them are keywords.
@@ -101,6 +102,9 @@ class Op:
     aliases: Mapping[str, str] = field(default_factory=dict)  # the reference's parameters, by the names in such files
     optional_outputs: Sequence[str] = ()  # those that its candidate need not return
     one_step: Callable[..., Any] | None = None  # a stepped reference's single step, as a plain function
+
+    def tie_score(self, output: str, is_integer: bool) -> Callable[..., Any] | None:
+        return self.ties.get(output) or (self.ties.get(EVERY_INTEGER) if is_integer else None)
 
     def axes(self, output: str, sizes: Mapping[str, Any]) -> Axes:
         declared = self.outputs[output]

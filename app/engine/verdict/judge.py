@@ -14,7 +14,7 @@ from kernelscope.engine.verdict.selection import criteria
 from kernelscope.schema.arrays import Array
 from kernelscope.schema.formatting import some
 from kernelscope.schema.report import Check, Implementation, Judgement, Pair, Report
-from kernelscope.schema.rules import NOISE, OWN_TRUTH, REFERENCE, TRUTH, Choice, in_float64
+from kernelscope.schema.rules import NOISE, OWN_TRUTH, REFERENCE, TRUTH, Choice, in_float64, truth_for
 
 
 def judge(run: Run, choice: Choice = None) -> Report:
@@ -43,7 +43,7 @@ def _judgement(run: Run, choice: Choice, candidate: Implementation) -> Judgement
     if candidate.error:
         return Judgement(name, "error", candidate.error.message, error=candidate.error)
     checks = tuple(_detailed(run, name, strictest_check(run, choice, name, each)) for each in candidate.outputs)
-    judgement = Judgement(name, "pass", "", checks, warnings=candidate.warnings + _warnings(run, choice, checks))
+    judgement = Judgement(name, "pass", "", checks, warnings=candidate.warnings + _warnings(run, choice, name, checks))
     if candidate.violations or any(check.failed for check in checks):
         return _failure(run, candidate, judgement)
     if doubt := next((check.remark for check in checks if check.outcome == "unsure"), None) or _unchecked_reason(
@@ -77,7 +77,7 @@ def _unchecked_reason(candidate: Implementation, checks: tuple[Check, ...]) -> s
     return next(iter(candidate.unchecked), None)
 
 
-def _warnings(run: Run, choice: Choice, checks: tuple[Check, ...]) -> tuple[str, ...]:
+def _warnings(run: Run, choice: Choice, candidate: str, checks: tuple[Check, ...]) -> tuple[str, ...]:
     warnings, by_noise = [], choice in (None, NOISE) and not run.info.rule
     if by_noise and run.info.no_truth and any(each.limit.rtol for each in checks):
         warnings.append(f"Judged by a tolerance for the dtype, since there is no truth: {run.info.no_truth}.")
@@ -85,14 +85,21 @@ def _warnings(run: Run, choice: Choice, checks: tuple[Check, ...]) -> tuple[str,
         warnings += [
             f"All zeros would pass for {each.output} under this limit." for each in checks if _zeros_pass(each)
         ]
-    for check in checks:
-        integers = run.info.output(check.output).dtype.startswith(("int", "uint"))
-        if integers and check.failed and check.metrics.share < thresholds.FEW_INTEGERS:
-            near = (
-                "--atol 1 allows a quantiser its neighbours" if check.metrics.max_abs == 1 else "an op can declare ties"
+    for check in (each for each in checks if each.failed and not run.info.case.any_order):
+        if run.info.output(check.output).indices and _is_only_reordered(run, candidate, check):
+            warnings.append(
+                f"The rows of {check.output} hold the right indices in another order, which --any-order allows."
             )
-            warnings.append(f"Integers such as {check.output} must be equal. If either may be right, {near}.")
     return tuple(warnings)
+
+
+def _is_only_reordered(run: Run, candidate: str, check: Check) -> bool:
+    """Ties at the end of a row change its indices too, so most of the wrong rows will do."""
+    expected, actual = (run.values(each, check.output) for each in (check.against, candidate))
+    if expected.dim() < 2 or actual.is_floating_point() or check.output in run.info.kept:
+        return False
+    wrong, right = (expected != actual).any(-1), (expected.sort().values == actual.sort().values).all(-1)
+    return bool((wrong & right).sum() > thresholds.REORDERED_SHARE * wrong.sum())
 
 
 def _zeros_pass(check: Check) -> bool:
@@ -104,6 +111,7 @@ def _check(run: Run, criterion: Criterion, candidate: str, output: str) -> Check
     judged = criterion.actual or candidate
     expected, actual = run.values(criterion.against, output), run.values(judged, output)
     metrics, overview = compare(expected, actual, criterion.limit, run.noise(output, judged))
+    metrics = replace(metrics, of_indices=run.info.output(output).indices)
     picture = Array.of(overview.astype("float32"))
     check = Check(
         output, criterion.against, criterion.limit, criterion.basis, metrics, picture, *criterion.decide(metrics)
@@ -112,7 +120,8 @@ def _check(run: Run, criterion: Criterion, candidate: str, output: str) -> Check
 
 
 def _detailed(run: Run, candidate: str, check: Check) -> Check:
-    if check.output in run.info.noise:
+    distribution = run.info.implementations[candidate].distribution
+    if check.output in run.info.noise and not (distribution and check.output in distribution.outputs):
         check = replace(check, bits=(bits(run, candidate, check.output), bits(run, REFERENCE, check.output)))
     axis = run.info.output(check.output).step_axis
     if axis is None or not check.metrics.elements:
@@ -124,13 +133,15 @@ def _detailed(run: Run, candidate: str, check: Check) -> Check:
 
 def _pairs(run: Run) -> tuple[Pair, ...]:
     """Compares each result with the reference, the baseline and the truth."""
-    pairs, float64_runs = [], set(map(in_float64, run.info.candidates))
+    pairs, derived = [], set(map(in_float64, run.info.candidates))
+    derived |= set(map(truth_for, (*derived, *run.info.candidates)))
     truth = OWN_TRUTH if OWN_TRUTH in run.info.implementations else TRUTH
     for output in run.info.outputs:
-        names = [name for name in run.info.implementations_with(output.name) if name not in float64_runs]
+        names = [name for name in run.info.implementations_with(output.name) if name not in derived]
         for expected in (name for name in (REFERENCE, run.info.baseline, truth) if name in names):
             assert expected is not None
             skipped = {expected, TRUTH, OWN_TRUTH} | (set() if expected == truth else {REFERENCE})
             for actual in (name for name in names if name not in skipped):
-                pairs.append(Pair(output.name, actual, expected, run.metrics(output.name, actual, expected)))
+                metrics = replace(run.metrics(output.name, actual, expected), of_indices=output.indices)
+                pairs.append(Pair(output.name, actual, expected, metrics))
     return tuple(pairs) if len(run.info.implementations) > 2 else ()

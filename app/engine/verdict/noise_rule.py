@@ -13,7 +13,7 @@ from kernelscope.engine.verdict.criterion import Criterion
 from kernelscope.engine.verdict.thresholds import BIAS_LIMIT, ELEMENT_LIMIT, RMS_LIMIT
 from kernelscope.schema.formatting import number, percent
 from kernelscope.schema.report import Metrics, Verdict
-from kernelscope.schema.rules import APPROXIMATE, LOGIC_LIMIT, REFERENCE, TRUTH, Limit, in_float64
+from kernelscope.schema.rules import APPROXIMATE, LOGIC_LIMIT, REFERENCE, Limit, in_float64
 
 
 class Scores(NamedTuple):
@@ -31,8 +31,9 @@ class Scores(NamedTuple):
 
 def criterion(run: Run, candidate: str, output: str) -> Criterion:
     info = run.info.noise[output]
+    against = run.info.truth_of(candidate, output)
     if info.exact:
-        return Criterion(TRUTH, Limit(), "the reference only moves values, so they must be equal")
+        return Criterion(against, Limit(), "the reference only moves values, so they must be equal")
     scores = run.remember(("scores", candidate, output), lambda: _scores(run, candidate, output))
     observed, high_precision = run.info.implementations[candidate], info.slack > thresholds.HIGH_PRECISION_SLACK
     probe, logic = observed.probe, observed.logic
@@ -77,7 +78,7 @@ def criterion(run: Run, candidate: str, output: str) -> Criterion:
         failed = metrics.mismatched or limit != ELEMENT_LIMIT
         return ("fail", remark) if failed else ("unsure" if doubt else "pass", doubt)
 
-    return Criterion(TRUTH, Limit(noise=limit * info.slack), basis, decide)
+    return Criterion(against, Limit(noise=limit * info.slack), basis, decide)
 
 
 def logic_criteria(run: Run, candidate: str, output: str) -> list[Criterion]:
@@ -85,13 +86,16 @@ def logic_criteria(run: Run, candidate: str, output: str) -> list[Criterion]:
     logic = run.info.implementations[candidate].logic
     if not logic or output not in logic.differing or run.info.case.precision == APPROXIMATE:
         return []
+    against = run.info.truth_of(in_float64(candidate), output)
+    if output not in run.info.noise:
+        return [Criterion(against, Limit(), "in float64, integers must be equal", actual=in_float64(candidate))]
     basis = f"in float64, each error ≤ {LOGIC_LIMIT.noise:g}× what constants rounded to fp32 explain"
-    return [Criterion(TRUTH, LOGIC_LIMIT, basis, actual=in_float64(candidate))]
+    return [Criterion(against, LOGIC_LIMIT, basis, actual=in_float64(candidate))]
 
 
 def bits(run: Run, implementation: str, output: str) -> float:
     """Returns how many bits an implementation gets right, by RMS error over the truth's RMS."""
-    metrics = run.metrics(output, implementation, TRUTH)
+    metrics = run.metrics(output, implementation, run.info.truth_of(implementation, output))
     if metrics.nonfinite_mismatched or (metrics.rms and not metrics.rms_expected):
         return 0.0
     if not metrics.rms:
@@ -101,7 +105,9 @@ def bits(run: Run, implementation: str, output: str) -> float:
 
 def _scores(run: Run, candidate: str, output: str) -> Scores:
     slack = run.info.noise[output].slack
-    truth, actual, reference = (run.values(each, output) for each in (TRUTH, candidate, REFERENCE))
+    truth, actual, reference = (
+        run.values(each, output) for each in (run.info.truth_of(candidate, output), candidate, REFERENCE)
+    )
     noise = run.noise(output, candidate)
     assert noise is not None
     matrices = list(map(as_rows, (truth, noise, actual, reference)))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from kernelscope.engine.verdict import thresholds
 from kernelscope.schema.formatting import bits, number, percent, place, ratio, some
 from kernelscope.schema.report import Check, Implementation, Judgement, OutputInfo, RunInfo
-from kernelscope.schema.rules import APPROXIMATE, Limit
+from kernelscope.schema.rules import APPROXIMATE, REFERENCE, TRUTH, Limit
 
 
 def logic_sentence(run: RunInfo, candidate: Implementation, lead: Check) -> str:
@@ -38,7 +38,7 @@ def of_violation(candidate: Implementation, judgement: Judgement) -> str:
 
 
 def of_pass(run: RunInfo, candidate: Implementation, checks: tuple[Check, ...]) -> str:
-    logic, text = candidate.logic, match_sentence(checks)
+    logic, text = candidate.logic, _passing_sentence(candidate, checks)
     if not logic or logic.state == "unknown":
         return text
     if logic.state == "differs":
@@ -47,6 +47,25 @@ def of_pass(run: RunInfo, candidate: Implementation, checks: tuple[Check, ...]) 
     if logic.honest_loss:
         text += f" {logic.honest_loss.summary}"
     return f"The logic is right. {text}"
+
+
+def _passing_sentence(candidate: Implementation, checks: tuple[Check, ...]) -> str:
+    """Outputs that a rule of the user's holds to the reference get no word on their ties or their distribution."""
+    own = [each.output for each in checks if each.against != REFERENCE]
+    if (found := candidate.distribution) and (random := [name for name in own if name in found.outputs]):
+        rest = tuple(each for each in checks if each.output not in random)
+        text = f"It draws its own random numbers, and {some(random)} {'is' if len(random) == 1 else 'are'} distributed as the reference's ({found})."
+        return f"{text} Of the rest: {match_sentence(rest)}" if rest else text
+    if quantised := [name for name in own if name in candidate.quantisation]:
+        first = candidate.quantisation[quantised[0]]
+        how = (
+            f"It has {first.scheme}." if first.scheme else "Its scheme was not reproduced, so a small fault could hide."
+        )
+        return f"It loses only what {first.format} must ({first}). {how}"
+    if ties := sum(candidate.ties.get(name, 0) for name in own):
+        count = "One follows" if ties == 1 else f"{ties:,} follow"
+        return f"{match_sentence(checks)} {count} from ties, or from choices that rounding could turn."
+    return match_sentence(checks)
 
 
 def stage_sentence(stages: Sequence[Check], first: Check | None) -> str:
@@ -68,6 +87,8 @@ def mismatch_sentence(output: OutputInfo, check: Check) -> str:
     where = place(output, metrics.worst_index)
     if metrics.nonfinite_mismatched:
         return f"{text}; in {metrics.nonfinite_mismatched:,} a NaN or infinity is unmatched, as at {where}."
+    if metrics.of_indices and exact:
+        return f"{text}, as at {where}."
     by = f"off by {number(metrics.max_abs)}" if exact else f"at {ratio(metrics.worst_ratio)}× its limit"
     return f"{text}; the worst is {where}, {by}."
 
@@ -77,7 +98,7 @@ def match_sentence(checks: tuple[Check, ...]) -> str:
     worst = max(check.metrics.worst_ratio for check in checks)
     every = "The one element is" if total == 1 else f"All {total:,} elements are"
     if not any(check.metrics.max_abs for check in checks):
-        text = f"{every} equal to the {checks[0].against}"
+        text = f"{every} equal to the {REFERENCE if checks[0].against == REFERENCE else TRUTH}"
     elif remarks := [check.remark for check in checks if check.metrics.mismatched]:
         return " ".join(remarks)
     elif all(check.limit.noise or not check.metrics.max_abs for check in checks):

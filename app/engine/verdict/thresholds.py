@@ -22,8 +22,8 @@ JUST_UNDER_RMS = 0.99
 
 # The truth is in float64, so no result can be shown to have more right bits than its mantissa.
 MOST_BITS = 53.0
-# Integers of which fewer than this share differ may be ties, or a quantiser's neighbours.
-FEW_INTEGERS = 0.05
+# Indices are only in another order if over this share of the wrong rows hold the right ones.
+REORDERED_SHARE = 0.5
 # The candidate's lead over the reference in bits, from which that is worth a remark.
 NOTABLY_MORE_BITS = 0.5
 

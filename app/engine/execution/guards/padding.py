@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from kernelscope.engine.common.conversion import Tensors
-from kernelscope.engine.common.tensors import copy_inputs
+from kernelscope.engine.common.tensors import copy_inputs, repeated
 from kernelscope.engine.loading.call import Call
 from kernelscope.engine.loading.declaration import Op
 from kernelscope.schema.case import UNWRITTEN, Case
@@ -44,18 +44,20 @@ def is_constant(reference: torch.Tensor, mask: torch.Tensor) -> bool:
     return bool((held == held[0]).all()) and not mask.all()
 
 
-def tied(op: Op, name: str, call: Call, expected: torch.Tensor, actual: torch.Tensor) -> torch.Tensor:
+def tied(score: Callable[..., Any], call: Call, expected: torch.Tensor, actual: torch.Tensor) -> torch.Tensor:
     """Returns where two choices score the same, but for a few steps of the score's dtype."""
     # On the CPU, where a wild index raises and does not ruin the GPU's context.
     call = call.with_inputs(copy_inputs(call.inputs, torch.device("cpu")))
-    wanted = _with_arguments(op.ties[name], call, expected.cpu())
+    wanted = _with_arguments(score, call, expected.cpu())
     try:
-        got = _with_arguments(op.ties[name], call, actual.cpu())
+        got = _with_arguments(score, call, actual.cpu())
     except (RuntimeError, IndexError):
         return torch.zeros_like(expected, dtype=torch.bool)
     eps = torch.finfo(wanted.dtype).eps if wanted.is_floating_point() else 0
     close: torch.Tensor = (wanted == got) | ((wanted - got).abs() <= _TIE_STEPS * eps * wanted.abs())
-    return close.reshape(expected.shape).to(expected.device)
+    close = close.reshape(expected.shape).to(expected.device)
+    # A vector holds one choice for each row, and a matrix several, which must then be distinct.
+    return close & ~repeated(actual) if expected.dim() > 1 and not repeated(expected).any() else close
 
 
 def with_values(tensor: torch.Tensor, mask: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
