@@ -1,6 +1,7 @@
 """What the gallery's contracts share: plain references, inputs, and a short way to declare an entry."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -35,6 +36,11 @@ _FIXED_KERNELS = {
     "awkward.softmax:online_softmax": "unshifted_softmax zero_padded_softmax unscaled_total",
     "awkward.softmax:flash_attention": "peeking_attention padded_scale",
     "gqa_flash_attention:gqa_flash_attention": "leaky_mask short_ln2 lost_queries",
+    "fp8_block_matmul:fp8_block_matmul": "stale_block_scale",
+    "int4_matmul:int4_matmul": "swapped_nibbles",
+    "per_token_quant:per_token_quant": "truncating_quant",
+    "topk_routing:topk_routing": "repeated_expert",
+    "dropout:dropout": "repeated_mask",
     "fixed.rows:silu": "ignored_stride short_grid unmasked_store scratch_in_input truncating_cast",
     "fixed.rows:rms_norm": "epsilon_outside half_squares",
     "fixed.rows:affine": "lost_bias",
@@ -73,6 +79,20 @@ def entries(contracts: str) -> Callable[..., Op]:
         )
 
     return entry
+
+
+def fault_of(op: Op, contracts: str, name: str, summary: str, **more: Any) -> Op:
+    """Declares a faulty version of an op of the catalog, at its sizes. The kernel is in the mirroring module."""
+    return replace(
+        op,
+        name=name,
+        family=FAULTY,
+        summary=summary,
+        presets={"default": Preset(op.presets["default"].sizes), "small": op.presets["small"]},
+        dtypes=Op.dtypes,
+        candidates=candidates(name, f"{contracts.replace('references', 'kernels')}:{name}"),
+        **more,
+    )
 
 
 def rows_of(mean: float = 0.0, std: float = 1.0, weight: bool = False) -> Callable[..., dict[str, Tensor]]:
