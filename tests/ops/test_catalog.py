@@ -80,6 +80,43 @@ def test_small_known_answers(either, device):
     assert (pos.tolist(), lengths.tolist()) == ([7, 8, -1], [9, 0, 0])
 
 
+def test_each_fp8_block_has_its_own_scale(either, device):
+    a, b = (torch.ones(rows, 130, device=device).to(torch.float8_e4m3fn) for rows in (1, 129))
+    scales = (torch.tensor(each, device=device) for each in ([[1.0, 2.0]], [[1.0, 3.0], [0.5, 5.0]]))
+    assert either("fp8_block_matmul")(a, b, *scales).tolist() == [[128 + 2 * 6] * 128 + [64 + 2 * 10]]
+
+
+def test_the_low_nibble_comes_first_and_each_group_has_its_zero_point(either, device):
+    x, scales = torch.eye(3, device=device), torch.tensor([[1.0, 0.5]], device=device)
+    packed, zeros = (torch.tensor([each], dtype=torch.uint8, device=device) for each in ([0xF1, 0x72], [3, 8]))
+    assert either("int4_matmul")(x, packed, scales, zeros, 2).tolist() == [[-2], [12], [-3]]
+
+
+@pytest.mark.parametrize(
+    ("fp8", "row", "rounded"),
+    [(False, [-127, 0.4, 1.6, -2.7], [-127, 0, 2, -3]), (True, [-448, 17.5, 0.3, 100.5], [-448, 18, 0.3125, 104])],
+)
+def test_the_quantiser_rounds_to_nearest(either, device, fp8, row, rounded):
+    q, scales = either("per_token_quant")(2 * torch.tensor([row, [0.0] * 4], device=device), fp8)
+    assert q.float().tolist() == [rounded, [0] * 4] and scales[0].item() == pytest.approx(2) and scales[1] > 0
+
+
+def test_routing_takes_distinct_experts_on_ties_underflow_and_nan(device):
+    logits = torch.tensor([[0, 1, 1, 0, 1], [0, 0, 0, 500, -math.inf], [math.nan] * 5], device=device)
+    weights, indices = kernel("topk_routing")(logits, 3)
+    assert indices.tolist() == [[1, 2, 4], [3, 0, 1], [0, 1, 2]] and weights[2].isnan().all()
+    assert weights[:2].flatten().tolist() == pytest.approx([1 / 3] * 3 + [1, 0, 0])
+
+
+def test_dropouts_mask_follows_the_seed_and_is_the_same_in_both_passes(either, device):
+    x = torch.ones(4, 1024, device=device)
+    dropout = either("dropout")
+    y, dx = dropout(x, x.T.contiguous().T, 0.75, 1)
+    assert torch.equal(y, dx) and y.unique().tolist() == [0, 4] and y.mean().item() == pytest.approx(1, abs=0.1)
+    assert len(y.unique(dim=0)) == 4 and not torch.equal(y, dropout(x, x, 0.75, 2**40)[0])
+    assert not dropout(x, x, 1.0, 1)[0].any()
+
+
 @pytest.mark.parametrize("dtype", ["fp32", "fp16", "bf16"])
 @pytest.mark.parametrize("preset", ["small", "ragged", pytest.param("default", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("name", ["log_softmax_kernel", "mean_kernel", "rms_norm_kernel"])
@@ -140,6 +177,11 @@ def test_the_scans_history_is_that_of_decoding_token_by_token(given):
         ("pack_seq_triton", "lengths", lambda lengths: lengths + 1, "add up"),
         ("unpack_seq_triton", "lengths", lambda lengths: lengths + 40, "length from 0"),
         ("triton_mrope", "rotary_dim", lambda _: 7, "even"),
+        ("fp8_block_matmul", "b_scales", lambda scales: scales.T, "b_scales must be"),
+        ("int4_matmul", "group_size", lambda _: 64, "each group"),
+        ("per_token_quant", "x", lambda x: x[0], "matrix"),
+        ("topk_routing", "k", lambda _: 33, "number of experts"),
+        ("dropout", "p", lambda _: 1.5, "from 0 to 1"),
     ],
 )
 def test_invalid_inputs_are_refused_before_a_launch(given, name, argument, change, words):
