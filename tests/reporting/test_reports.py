@@ -161,8 +161,6 @@ def test_a_models_report_lists_its_modules_and_its_exported_test_names_the_wrong
     assert "Logits: mean KL" in page and page.index("<td>layers.0.mlp_norm") < page.index("<td>layers.0.attention_norm")
     assert "| layers.0.mlp_norm | fail |" in markdown and "| layers.0.attention_norm | pass |" in markdown
     path = tmp_path / "test_it.py"
-    path.write_text(
-        pytest_file(report, "ModelNew", path).replace("seed=seed", "explain=0")
-    )
+    path.write_text(pytest_file(report, "ModelNew", path).replace("seed=seed", "explain=0"))
     with pytest.raises(AssertionError, match=r"first wrong module is layers\.0\.mlp_norm"):
         runpy.run_path(str(path))["test_small_model"](0)
