@@ -26,9 +26,10 @@ from kernelscope.engine.loading.loaded import Loaded, describe
 from kernelscope.engine.loading.plan import Plan, plan_case
 from kernelscope.engine.loading.targets import load
 from kernelscope.schema.case import DEFAULT_BUDGET, Case
+from kernelscope.schema.choices import Numbers, UnknownOutputError, given_choice
 from kernelscope.schema.errors import RunError
 from kernelscope.schema.machine import CPU
-from kernelscope.schema.rules import NOISE, REFERENCE, TRUTH, Choice, given_choice
+from kernelscope.schema.rules import NOISE, REFERENCE, TRUTH, Choice
 from kernelscope.schema.variants import AS_GIVEN, CASTS
 from kernelscope.storage.run_file import SUFFIX, is_saved_run
 
@@ -36,9 +37,12 @@ _LONGEST_FILE_NAME = 100  # characters of a test's name
 
 
 def compare(
-    expected: Any, actual: Any, *, rule: str | None = None, atol: float | None = None, rtol: float | None = None
+    expected: Any, actual: Any, *, rule: str | None = None, atol: Numbers = None, rtol: Numbers = None
 ) -> Report:
-    """Compares two tensors or NumPy arrays, alone or in containers. Their dtypes and devices may differ."""
+    """Compares two tensors or NumPy arrays, alone or in containers. Their dtypes and devices may differ.
+
+    `atol` and `rtol` are numbers, or mappings by output such as {"out[0]": 1}, where None stands for the rest.
+    """
     op = Op(
         name="compare",
         inputs=lambda draw: {},
@@ -57,8 +61,8 @@ def check(
     *inputs: Any,
     kwargs: Mapping[str, Any] | None = None,
     rule: str | None = None,
-    atol: float | None = None,
-    rtol: float | None = None,
+    atol: Numbers = None,
+    rtol: Numbers = None,
     ties: Mapping[str, Callable[..., Any]] | None = None,
     explain: float = DEFAULT_BUDGET,
     **options: Any,
@@ -66,6 +70,7 @@ def check(
     """Calls both on copies of the inputs and of `kwargs`. An Op, or a target as on the command line, makes its own.
 
     The other options are those of `kernelscope check`. `padding` also takes masks, by output or for the first one.
+    `atol` and `rtol` are as in `compare`.
     """
     padding = options.get("padding")
     masks = {"": padding} if torch.is_tensor(padding) or callable(padding) else padding
@@ -203,7 +208,7 @@ def _report(plan: Plan, choice: Choice, budget: float) -> Report:
         checking.start_device(plan.case.device, monitor)
         report, execution = checking.check(plan, monitor, choice)
     except BaseException as error:
-        if exceptions.is_interrupt(error):
+        if exceptions.is_interrupt(error) or isinstance(error, UnknownOutputError):
             raise
         if isinstance(error, RunError):
             return Report(name, error.info, None, error.__cause__ or error)

@@ -22,8 +22,9 @@ app = typer.Typer(
 )
 CaseOptions = dict[str, Any]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line, and nothing else.")]
-Atol = Annotated[float | None, typer.Option(help="Replaces the rule. Alone, rtol is 0.")]
-Rtol = Annotated[float | None, typer.Option(help="Replaces the rule. Alone, atol is 0.")]
+_TOLERANCE_HELP = "Replaces the rule, for one output if it is named; may repeat. Alone, {} is 0."
+Atol = Annotated[list[str] | None, typer.Option(metavar="[OUTPUT=]A", help=_TOLERANCE_HELP.format("rtol"))]
+Rtol = Annotated[list[str] | None, typer.Option(metavar="[OUTPUT=]R", help=_TOLERANCE_HELP.format("atol"))]
 RuleName = Annotated[str | None, typer.Option(metavar="NAME", help=", ".join(RULES) + ".")]
 Save = Annotated[Path | None, typer.Option(metavar="RUN.ksrun", help="Save the run; of several, the worst.")]
 Notes = Annotated[str, typer.Option(metavar="TEXT", help="To go into the saved run.")]
@@ -175,10 +176,10 @@ def report(
 ) -> int:
     """Make a saved run into a page for a reviewer, or print it."""
     from kernelscope.cli import reporting
-    from kernelscope.schema.rules import given_choice
+    from kernelscope.cli.tolerance_options import parse_choice
 
     try:
-        choice = given_choice(rule, atol, rtol)
+        choice = parse_choice(rule, atol, rtol)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
     return reporting.report(run, output or [], before, candidate, choice, as_json=json)

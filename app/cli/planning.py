@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from kernelscope.cli.tolerance_options import parse_choice
 from kernelscope.schema.case import DEFAULT_BUDGET, DEFAULT_TIMEOUT, OPTIONS, SEED, Case
 from kernelscope.schema.errors import RunError, usage_error
 from kernelscope.schema.machine import Place
 from kernelscope.schema.ops import cached_catalog
 from kernelscope.schema.options import Option
 from kernelscope.schema.resolution import resolve_device
-from kernelscope.schema.rules import Choice, given_choice
+from kernelscope.schema.rules import Choice
 from kernelscope.schema.sizes import parse
 from kernelscope.schema.targets import as_pair
 from kernelscope.search import suite
@@ -25,8 +26,8 @@ class Options:
 
     case: Mapping[str, Any]  # the options of the case, by the names of its fields
     rule: str | None = None
-    atol: float | None = None
-    rtol: float | None = None
+    atol: list[str] | None = None
+    rtol: list[str] | None = None
     timeout: float = DEFAULT_TIMEOUT
     explain: float = DEFAULT_BUDGET
     notes: str = ""
@@ -49,7 +50,7 @@ class Options:
         case = Case(target, **{name: _field(OPTIONS[name], each) for name, each in self.case.items() if name != "host"})
         try:
             parse("The seed", SEED, case.seed or 0)
-            return case, given_choice(self.rule, self.atol, self.rtol)
+            return case, parse_choice(self.rule, self.atol, self.rtol)
         except ValueError as error:
             raise usage_error(str(error)) from None
 

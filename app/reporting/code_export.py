@@ -5,15 +5,16 @@ import re
 import shlex
 from pathlib import Path
 
-from kernelscope.schema import targets
+from kernelscope.schema import choices, targets
 from kernelscope.schema.case import Case
 from kernelscope.schema.report import Report
 from kernelscope.schema.rules import Choice, Tolerance
 
 
-def assert_close_line(tolerance: Tolerance, has_nan: bool) -> str:
+def assert_close_line(tolerance: Tolerance, has_nan: bool, output: str | None = None) -> str:
     nan = ", equal_nan=True" if has_nan else ""
-    return f"torch.testing.assert_close(actual, expected, atol={tolerance.atol!r}, rtol={tolerance.rtol!r}{nan})"
+    line = f"torch.testing.assert_close(actual, expected, atol={tolerance.atol!r}, rtol={tolerance.rtol!r}{nan})"
+    return line if output is None else f"{line}  # for {output!r}"
 
 
 def command(case: Case, choice: Choice) -> str:
@@ -29,9 +30,22 @@ def command(case: Case, choice: Choice) -> str:
 
 
 def _rule_words(choice: Choice) -> list[str]:
-    if isinstance(choice, Tolerance):
-        return ["--atol", repr(choice.atol), "--rtol", repr(choice.rtol)]
-    return ["--rule", choice] if choice else []
+    named, others = choices.split(choice)
+    words = ["--rule", others] if isinstance(others, str) else []
+    if isinstance(others, Tolerance):
+        words += ["--atol", repr(others.atol), "--rtol", repr(others.rtol)]
+    for name, each in named.items():
+        words += ["--atol", f"{name}={each.atol!r}", "--rtol", f"{name}={each.rtol!r}"]
+    return words
+
+
+def _rule_keywords(choice: Choice) -> dict[str, object]:
+    named, others = choices.split(choice)
+    keywords: dict[str, object] = {"rule": others} if isinstance(others, str) else {}
+    if named:
+        tolerances = [*named.items(), *([(None, others)] if isinstance(others, Tolerance) else [])]
+        return keywords | {key: {name: getattr(each, key) for name, each in tolerances} for key in ("atol", "rtol")}
+    return {"atol": others.atol, "rtol": others.rtol} if isinstance(others, Tolerance) else keywords
 
 
 def script(case: Case, choice: Choice, path: str | Path) -> str:
@@ -43,11 +57,11 @@ def script(case: Case, choice: Choice, path: str | Path) -> str:
 def pytest_file(report: Report, candidate: str, path: str | Path) -> str:
     """Returns a test of the same case under the same rule. A tolerance is known to hold only for its own seed."""
     case = report.run.case_of(candidate)
-    first = case.seed or 0
+    first, seeds = case.seed or 0, 1 if choices.is_hand_set(report.choice) else 3
     name = re.sub(r"[^0-9a-zA-Z]+", "_", report.run.name).strip("_")
     return (
         f"{_imports(case, 'pytest')}\n\n"
-        f'@pytest.mark.parametrize("seed", {list(range(first, first + (1 if report.tolerance else 3)))})\n'
+        f'@pytest.mark.parametrize("seed", {list(range(first, first + seeds))})\n'
         f"def test_{name}(seed):\n{_call(case, report.choice, 'seed', path)}"
     )
 
@@ -67,8 +81,7 @@ def _call(case: Case, choice: Choice, seed: str, path: str | Path) -> str:
         return f"str(HERE / {os.path.relpath(targets.absolute(str(value)), Path(path).resolve().parent)!r})"
 
     options = {option.keyword: value for option, value in case.given().items() if option.keyword not in (None, "seed")}
-    options |= {"atol": choice.atol, "rtol": choice.rtol} if isinstance(choice, Tolerance) else {}
-    options |= {"rule": choice} if isinstance(choice, str) else {}
+    options |= _rule_keywords(choice)
     given = [text(case.target), text(case.candidates[0]), *(f"{name}={text(value)}" for name, value in options.items())]
     arguments = "".join(f"        {each},\n" for each in (*given, f"seed={seed}"))
     return f"    kernelscope.assert_matches(\n{arguments}    )\n"

@@ -28,6 +28,7 @@ class _Section:
     checks: list[Check]  # worst first
     heatmaps: list[Heatmap] = field(default_factory=list)
     curves: list[Curves] = field(default_factory=list)
+    studied: str = ""  # the output that the study is of
     study: ToleranceStudy | None = None
     injections: InjectedFaults | None = None
 
@@ -85,7 +86,8 @@ def _section(query: Querier, result: Result, most_pictured: int) -> _Section:
         if output.step_axis is not None:
             section.curves.append(pictures.curves(query, [(result.candidate, result)], output.name, output.step_axis))
     if pictured and not run.kept:
-        studied = run.id, pictured[0].output, result.candidate
+        section.studied = pictured[0].output
+        studied = run.id, section.studied, result.candidate
         section.study = query(run, StudyRequest(*studied), ToleranceStudy)
         section.injections = query(run, InjectionRequest(*studied, result.report.choice), InjectedFaults)
     return section

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict, replace
 
+from kernelscope.schema import choices
 from kernelscope.schema.assertions import Assertion, Conclusion, Origin
 from kernelscope.schema.case import Case
 from kernelscope.schema.encoding import as_json
@@ -50,6 +51,7 @@ def record(target: str, report: Report, judgement: Judgement) -> CheckRecord:
     candidate = run.implementations[judgement.candidate]
     logic, located = candidate.logic or Logic("unknown"), report.localisation(judgement)
     outputs = [each for each in run.outputs if each.kind != "input" or judgement.check(each.name)]
+    named, _ = choices.split(report.choice)
     found = CheckRecord(
         target=target,
         candidate=judgement.candidate,
@@ -79,6 +81,7 @@ def record(target: str, report: Report, judgement: Judgement) -> CheckRecord:
         suspects_note=located.note or None,
         fix=FixRecord(**_fields(FixRecord, located.fix)) if located.fix else None,
         edits_tried=located.tried,
+        output_tolerances={name: ToleranceRecord(each.atol, each.rtol) for name, each in named.items()},
     )
     found = _with_model(found, run.model) if run.model else found
     return _with_error(found, judgement.error) if judgement.error else found

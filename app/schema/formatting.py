@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from kernelscope.schema.report import Check, Logic, OutputInfo, RunInfo
+from kernelscope.schema.rules import Choice, OutputTolerances
 
 _NO_LIMIT = 1e12  # ratios this large come from a limit of zero
 
@@ -50,6 +51,14 @@ def place(output: OutputInfo, index: tuple[int, ...]) -> str:
 
 def some(names: Sequence[str], most: int = 4) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def choice(chosen: Choice) -> str:
+    """Names what the user chose in place of the default rule, to follow the word "under"."""
+    if not isinstance(chosen, OutputTolerances):
+        return f"the rule {chosen!r}" if isinstance(chosen, str) else "your tolerance"
+    own = f"your tolerance for {some(list(chosen.named))}"
+    return f"{own} and {choice(chosen.others)} for the rest" if chosen.others else own
 
 
 def excerpt_note(run: RunInfo) -> str:

@@ -145,6 +145,13 @@ class ModelRecord(Struct):
     logits: Logits | None
 
 
+class ToleranceRecord(Struct):
+    """The two numbers of `allclose`."""
+
+    atol: float
+    rtol: float
+
+
 class CheckRecord(Struct, kw_only=True):
     """What `check` and `diff` print for each case and candidate, and any command for an error."""
 
@@ -178,6 +185,7 @@ class CheckRecord(Struct, kw_only=True):
     first_module: str | None = None  # as in named_modules(), where the model itself is ""
     modules: dict[str, ModuleVerdict] = {}
     model: ModelRecord | None = None
+    output_tolerances: dict[str, ToleranceRecord] = {}  # those that the user gave for single outputs
 
 
 class SweepRecord(CheckRecord, kw_only=True):
@@ -193,13 +201,6 @@ class ReportRecord(CheckRecord, kw_only=True):
     """What `report` prints for each candidate of a saved run."""
 
     notes: str
-
-
-class ToleranceRecord(Struct):
-    """The two numbers of `allclose`."""
-
-    atol: float
-    rtol: float
 
 
 class AssertionRecord(CheckRecord, kw_only=True):

@@ -185,6 +185,11 @@ class RunInfo(Struct, frozen=True):
         return next(output for output in self.outputs if output.name == name)
 
     @property
+    def tunable_outputs(self) -> list[str]:
+        """Returns the outputs that a tolerance applies to. A changed input fails under any."""
+        return [output.name for output in self.outputs if output.kind != "input"]
+
+    @property
     def place(self) -> Place:
         """Returns where the tensors are. Those of a saved run are here, whatever machine it names."""
         return Place() if self.file else self.case.place

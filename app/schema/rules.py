@@ -49,17 +49,6 @@ class Tolerance(Struct, frozen=True, tag=True):
         return f"|error| ≤ {self.atol:g} + {self.rtol:g}·|{self.relative_to}|"
 
 
-def given_choice(rule: str | None, atol: float | None, rtol: float | None) -> "Choice":
-    """Returns what the options ask for. Given one of atol and rtol, the other is 0."""
-    if rule is not None and rule not in RULES:
-        raise ValueError(f"There is no rule {rule!r}. There are: {', '.join(RULES)}.")
-    if atol is rtol is None:
-        return rule
-    if rule is not None:
-        raise ValueError("Give a rule or a tolerance, not both.")
-    return Tolerance(float(atol or 0), float(rtol or 0))
-
-
 class RelativeMax(Struct, frozen=True, tag=True):
     """The largest error, over the largest value of the result named `against`, is below `limit`."""
 
@@ -99,7 +88,22 @@ class AllOf(Struct, frozen=True, tag=True):
 
 
 Rule = SingleRule | AllOf
-Choice = Tolerance | str | None  # the user's tolerance, one of RULES, or the op's default
+SingleChoice = Tolerance | str | None  # the user's tolerance, one of RULES, or the op's default
+
+
+class OutputTolerances(Struct, frozen=True, tag=True, omit_defaults=True):
+    """The user's tolerances for some outputs. choices.py builds and resolves them."""
+
+    named: dict[str, Tolerance]
+    others: SingleChoice = None
+    missing_ok: bool = False  # whether a name that is no output is ignored
+
+    def __str__(self) -> str:
+        others = f"the rule {self.others!r}" if isinstance(self.others, str) else self.others or "the default rule"
+        return ", ".join(f"{each} for {name}" for name, each in self.named.items()) + f", and {others} for the rest"
+
+
+Choice = SingleChoice | OutputTolerances
 
 
 class Limit(Struct, frozen=True):

@@ -14,7 +14,7 @@ MARGIN = 2.0
 
 
 class RequiredTolerance(Struct, frozen=True, tag=True):
-    """What one result needs to pass against the reference, over all its outputs."""
+    """What one result needs to pass against the reference, in one output or in all."""
 
     atols: tuple[float, ...]  # the least, for each of RTOLS; infinite if a NaN or an infinity is unmatched
     typical: float  # the size of the reference's values
@@ -41,6 +41,7 @@ class RuleVerdict(Struct, frozen=True):
     rule: str
     verdict: Verdict | None  # None where it does not apply
     mismatched: int = 0
+    failing: tuple[str, ...] = ()  # outputs
 
 
 class ToleranceStudy(Struct, frozen=True, tag=True):
@@ -48,7 +49,7 @@ class ToleranceStudy(Struct, frozen=True, tag=True):
     sizes: tuple[float, float]  # its extent across; smaller values, and zero, lie on the edge
     errors: tuple[float, float]
     equal: int  # elements with no error, which a log scale cannot show
-    needs: RequiredTolerance
+    needs: RequiredTolerance  # of this output alone
     rule_verdicts: tuple[RuleVerdict, ...]
 
 

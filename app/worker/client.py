@@ -168,13 +168,19 @@ class Engines(Pool):
         return expect(Report, self._do(job, job.case.place, timeout, lambda _: None, stop))
 
     def calibrate(
-        self, case: Case, seeds: int, timeout: float, on_progress: OnProgress, stop: threading.Event | None = None
+        self,
+        case: Case,
+        output: str,
+        seeds: int,
+        timeout: float,
+        on_progress: OnProgress,
+        stop: threading.Event | None = None,
     ) -> Suggestion | None:
-        """Suggests a tolerance from this many seeds, beginning with the case's own, and tested on as many more."""
+        """Suggests an output's tolerance from this many seeds, from the case's own on, and tests it on as many more."""
         needs = []
         for number in range(2 * seeds):
             on_progress(Progress(f"Running seed {number + 1} of {2 * seeds}", number / (2 * seeds)))
-            job = Measure(replace(case, seed=((case.seed or 0) + number) % 2**63))
+            job = Measure(replace(case, seed=((case.seed or 0) + number) % 2**63), output)
             needs.append(expect(RequiredTolerance, self._do(job, case.place, timeout, lambda _: None, stop)))
         return suggest(needs[:seeds], needs[seeds:])
 

@@ -91,6 +91,7 @@ class Measure(Struct, frozen=True, tag=True):
     """Runs a case with one candidate, once and without the truth, only for the tolerance that it needs."""
 
     case: Case
+    output: str
 
 
 class Pack(Struct, frozen=True, tag=True):

@@ -168,7 +168,7 @@ class Server:
         candidate = run.info.implementations[run.info.candidates[0]]
         if candidate.error or candidate.violations:
             raise RunError(candidate.error or ErrorInfo("exception", candidate.violations[0].summary))
-        return tolerances.required_tolerance(run, candidate.name)
+        return tolerances.required_tolerance(run, candidate.name, job.output)
 
     def _diagnose(self, job: Diagnose, monitor: Monitor, last: tuple[Report, Execution] | None) -> Diagnosis:
         report, execution = last or checking.check(

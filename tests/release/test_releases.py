@@ -21,6 +21,8 @@ from kernelscope.schema.saved import TensorKey
 HERE = Path(__file__).parent
 RELEASES = sorted(each.parent for each in HERE.glob("*/surface.json"))
 TODAY = runpy.run_path(str(HERE / "surface.py"))
+# These were released for one value, and may now repeat. Of plain numbers the last still counts.
+REPEATABLE = ("--atol", "--rtol")
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 
 
@@ -42,6 +44,7 @@ def is_within(old, new):
 def test_names_arguments_and_flags_are_all_there_and_new_ones_are_optional(release, part):
     today = json.loads(json.dumps(TODAY[part]()))
     for name, old in released(release, part).items():
+        old |= {flag: [old[flag][0], True, *old[flag][2:]] for flag in REPEATABLE if flag in old}
         assert {each: today[name].get(each) for each in old} == old, name
         added = [about for each, about in today[name].items() if each not in old]
         assert not any(about[0] is True or about[2] == "required" for about in added), name

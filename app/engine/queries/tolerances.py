@@ -33,12 +33,12 @@ _TILE = 16
 _NEXT_LOWER_PRECISION = {torch.float64: ("fp32", 23), torch.float32: ("fp16", 10), torch.float16: ("bf16", 7)}
 
 
-def required_tolerance(run: Run, candidate: str) -> RequiredTolerance:
-    """Returns for each of `RTOLS` the smallest atol with which the candidate passes."""
+def required_tolerance(run: Run, candidate: str, only: str | None = None) -> RequiredTolerance:
+    """Returns for each of `RTOLS` the smallest atol with which the candidate passes, in one output or in all."""
     atols, typical = [0.0] * len(RTOLS), []
     for output in run.info.implementations[candidate].outputs:
         expected = run.values(REFERENCE, output)
-        if run.info.output(output).kind == "input" or not expected.numel():
+        if run.info.output(output).kind == "input" or not expected.numel() or only not in (None, output):
             continue
         if run.metrics(output, candidate, REFERENCE).nonfinite_mismatched:
             return RequiredTolerance((math.inf,) * len(RTOLS), 0.0)
@@ -62,9 +62,8 @@ def study(run: Run, request: StudyRequest) -> ToleranceStudy:
     finite = metrics.elements - metrics.nonfinite_mismatched
     rule_verdicts = tuple(_rule_verdict(run, rule, request.candidate) for rule in RULES)
     density = Array.of(counts.view(_BINS, _BINS).numpy())
-    return ToleranceStudy(
-        density, sizes, errors, finite - int(counts.sum()), required_tolerance(run, request.candidate), rule_verdicts
-    )
+    needs = required_tolerance(run, request.candidate, request.output)
+    return ToleranceStudy(density, sizes, errors, finite - int(counts.sum()), needs, rule_verdicts)
 
 
 def injections(run: Run, request: InjectionRequest) -> InjectedFaults:
@@ -124,9 +123,11 @@ def _rule_verdict(run: Run, rule: Choice, candidate: str) -> RuleVerdict:
         checks = [strictest_check(run, rule, candidate, output) for output in outputs]
     except RunError:
         return RuleVerdict(rule, None)
-    return RuleVerdict(
-        rule, worst_verdict(each.outcome for each in checks), sum(each.metrics.mismatched for each in checks)
+    verdict, mismatched = (
+        worst_verdict(each.outcome for each in checks),
+        sum(each.metrics.mismatched for each in checks),
     )
+    return RuleVerdict(rule, verdict, mismatched, tuple(each.output for each in checks if each.failed))
 
 
 def _finite(run: Run, candidate: str, output: str) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:

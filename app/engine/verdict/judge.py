@@ -6,18 +6,20 @@ from msgspec.structs import replace
 
 from kernelscope.engine.compare import compare
 from kernelscope.engine.run import Run
-from kernelscope.engine.verdict import assertions, models, summaries, thresholds
+from kernelscope.engine.verdict import assertions, leniency, models, summaries, thresholds
 from kernelscope.engine.verdict.criterion import Criterion
 from kernelscope.engine.verdict.growth import first_wrong_step, growth
 from kernelscope.engine.verdict.noise_rule import bits
 from kernelscope.engine.verdict.selection import criteria
 from kernelscope.schema.arrays import Array
+from kernelscope.schema.choices import fitted, for_output
 from kernelscope.schema.formatting import some
 from kernelscope.schema.report import Check, Implementation, Judgement, Pair, Report
 from kernelscope.schema.rules import NOISE, OWN_TRUTH, REFERENCE, TRUTH, Choice, in_float64
 
 
 def judge(run: Run, choice: Choice = None) -> Report:
+    choice = fitted(choice, run.info.tunable_outputs)
     judgements = tuple(judge_candidate(run, choice, candidate) for candidate in run.info.candidates)
     if run.info.assertion and not choice:
         judgements = tuple(assertions.explained(run.info, run.info.assertion, each) for each in judgements)
@@ -29,6 +31,8 @@ def judge(run: Run, choice: Choice = None) -> Report:
 def judge_candidate(run: Run, choice: Choice, candidate: str) -> Judgement:
     """Judges one candidate. The op's own rule is applied once for a run, however often it is asked for."""
     work = partial(_judgement, run, choice, run.info.implementations[candidate])
+    if choice and not run.info.model:  # A model's verdict is by the default rule anyway.
+        return leniency.warned(work(), choice, partial(judge_candidate, run, None, candidate))
     return work() if choice else run.remember(("judgement", candidate), work)
 
 
@@ -78,13 +82,12 @@ def _unchecked_reason(candidate: Implementation, checks: tuple[Check, ...]) -> s
 
 
 def _warnings(run: Run, choice: Choice, checks: tuple[Check, ...]) -> tuple[str, ...]:
-    warnings, by_noise = [], choice in (None, NOISE) and not run.info.rule
-    if by_noise and run.info.no_truth and any(each.limit.rtol for each in checks):
+    warnings = []
+    by_noise = {each.output: for_output(choice, each.output) in (None, NOISE) and not run.info.rule for each in checks}
+    if run.info.no_truth and any(each.limit.rtol for each in checks if by_noise[each.output]):
         warnings.append(f"Judged by a tolerance for the dtype, since there is no truth: {run.info.no_truth}.")
-    if not by_noise:
-        warnings += [
-            f"All zeros would pass for {each.output} under this limit." for each in checks if _zeros_pass(each)
-        ]
+    loose = [each.output for each in checks if not by_noise[each.output] and _zeros_pass(each)]
+    warnings += [f"All zeros would pass for {output} under this limit." for output in loose]
     for check in checks:
         integers = run.info.output(check.output).dtype.startswith(("int", "uint"))
         if integers and check.failed and check.metrics.share < thresholds.FEW_INTEGERS:

@@ -3,13 +3,14 @@
 from kernelscope.engine.run import Run
 from kernelscope.engine.verdict import declared, noise_rule, third_party
 from kernelscope.engine.verdict.criterion import Criterion
+from kernelscope.schema.choices import for_output
 from kernelscope.schema.errors import usage_error
 from kernelscope.schema.rules import NOISE, PUBLISHED, REFERENCE, TRUTH, ByDtype, Choice, Limit, Tolerance
 
 
 def criteria(run: Run, choice: Choice, candidate: str, output: str) -> list[Criterion]:
     """Returns the criteria for one output of a candidate, which must meet them all."""
-    info = run.info
+    info, choice = run.info, for_output(choice, output)
     if info.output(output).kind == "input":
         return [Criterion(REFERENCE, Limit(), "must stay as it was")]
     if isinstance(choice, str) and choice not in (NOISE, PUBLISHED):
