@@ -9,8 +9,10 @@ import torch
 from PySide6.QtCore import Qt, QUrl
 from PySide6.QtWidgets import QApplication
 
+from kernelscope.gui.state.settings import Settings
 from kernelscope.reporting.colours import UNWRITTEN_COLOUR
-from kernelscope.schema.rules import Tolerance
+from kernelscope.schema.rules import OutputTolerances, Tolerance
+from kernelscope.schema.variants import AS_GIVEN
 
 
 @pytest.fixture
@@ -147,3 +149,66 @@ def test_drift_has_a_noise_band(user):
         user.pick(user.results.drift.metric_choice, metric)
         curves = {each.name(): each.yData for each in user.results.drift.plot.listDataItems()}
         assert (curves["reference"] < curves["noise band"]).all() and curves["triton"][-1] > curves["noise band"][-1]
+
+
+def outcomes(user):
+    return [check.outcome for check in user.session.judgement.checks]
+
+
+def test_of_several_outputs_only_the_chosen_one_is_tuned(user, view, file):
+    bar = user.results.tolerance_bar
+    user.load(file("quantiser.py"))
+    user.run()
+    user.pick(view.output, "out[0]")
+    assert bar.scope.currentText() == "for out[0] only" and user.heatmap.controls.output.value == "out[0]"
+    user.type(bar.atol.field, "1")
+    assert outcomes(user) == ["pass", "fail"] and user.verdict[1].startswith("Under your tolerance for out[0]: ")
+
+    user.pick(bar.scope, "all")
+    assert user.session.report.choice == Tolerance(1, 0) and user.verdict[0] == "PASS"
+    assert "the default rule fails it" in user.results.verdict.warnings.text()
+    user.pick(bar.scope, "one")
+    assert outcomes(user) == ["pass", "fail"] and not user.results.verdict.warnings.isVisible()
+
+    user.pick(user.heatmap.controls.output, "out[1]")
+    assert view.output.value == "out[1]" and bar.atol.field.text() == "" and bar.rules.value is None
+    pair = view.study.needs.pairs()[0]
+    assert pair.atol < 0.1
+    follow(user, view.page, pair)
+    assert user.session.report.choice.named == {"out[0]": Tolerance(1, 0), "out[1]": pair}
+    user.click(view.copy)
+    assert QApplication.clipboard().text().endswith(f"atol={pair.atol}, rtol=0.0)  # for 'out[1]'")
+    user.pick(bar.rules, None)
+    assert outcomes(user) == ["pass", "fail"]
+
+
+def test_a_suggestion_loosens_no_other_output_even_from_a_tolerance_for_all(user, view, file):
+    user.load(file("quantiser.py"))
+    user.run()
+    user.pick(view.output, "out[1]")
+    user.pick(user.results.tolerance_bar.scope, "all")
+    for_all = user.session.report.choice
+    view.seeds.setValue(2)
+    user.click(view.calibrate)
+    suggested = view.suggestion.tolerance
+    assert suggested.atol < 1  # The integers would need more.
+    follow(user, view.page, suggested)
+    assert user.session.report.choice == OutputTolerances({"out[1]": suggested}, for_all)
+    user.pick(view.output, "out[0]")
+    assert outcomes(user) == ["fail", "pass"] and not view.suggestion
+
+
+def test_remembered_tolerances_outlive_an_output(user, file, tmp_path):
+    key, own = f"{AS_GIVEN} {file('quantiser.py')}", {"out[0]": Tolerance(1, 0)}
+    remembered = {key: OutputTolerances(own | {"gone": Tolerance(9, 9)}), "fp16 linear": Tolerance(1, 2)}
+    settings = Settings(tmp_path / "earlier.ini")
+    settings.preferences.tolerances = remembered
+    settings.save()
+    user.session.tolerances.update(Settings(tmp_path / "earlier.ini").preferences.tolerances)
+    assert user.session.tolerances == remembered
+    user.load(file("quantiser.py"))
+    user.run()
+    assert user.session.report.choice == OutputTolerances(own)
+    user.pick(user.heatmap.controls.output, "out[0]")
+    user.type(user.results.tolerance_bar.atol.field, "2")
+    assert user.window.settings.preferences.tolerances[key] == OutputTolerances({"out[0]": Tolerance(2, 0)})

@@ -94,8 +94,7 @@ class VerdictBar(QWidget):
         self.title.setText(" · ".join(filter(None, (entry.name, session.candidate, entry.dtype, device))))
         sentence = session.error.message if session.error else judgement.summary if judgement else ""
         if entry.report and entry.report.choice and not session.error:
-            under = "your tolerance" if entry.report.tolerance else f"the rule {entry.report.choice!r}"
-            sentence = f"Under {under}: {sentence}"
+            sentence = f"Under {formatting.choice(entry.report.choice)}: {sentence}"
         self.sentence.setText(sentence)
 
     def _show_cause(self) -> None:

@@ -14,13 +14,14 @@ from kernelscope.gui.state.history import Entry, History, worst_of
 from kernelscope.gui.state.tasks import LatestQuery, Tasks
 from kernelscope.reporting.changes import Result
 from kernelscope.schema.case import DEFAULT_BUDGET, DEFAULT_TIMEOUT, Case
+from kernelscope.schema.choices import carried_over, is_hand_set
 from kernelscope.schema.errors import STOPPED, ErrorInfo
 from kernelscope.schema.findings import Finding, Localisation
 from kernelscope.schema.machine import AUTO, Machine, Place
 from kernelscope.schema.ops import OpInfo, cached_catalog, without_code
 from kernelscope.schema.progress import Progress
 from kernelscope.schema.report import Judgement, Report, RunInfo
-from kernelscope.schema.rules import Choice, Tolerance
+from kernelscope.schema.rules import Choice, OutputTolerances, Tolerance
 from kernelscope.schema.saved import Saved
 from kernelscope.schema.targets import short
 from kernelscope.schema.tuning import Suggestion
@@ -65,7 +66,7 @@ class Session(QObject):
         self.spread_over: list[str] = []  # the workers that share suites and sweeps
         self.timeout, self.experiment_budget = DEFAULT_TIMEOUT, DEFAULT_BUDGET
         self.outdated_by: ErrorInfo | None = None  # the error that kept an older result on screen
-        self.tolerances: dict[str, Tolerance] = {}  # the user's tolerances, by dtype and target
+        self.tolerances: dict[str, Tolerance | OutputTolerances] = {}  # the user's tolerances, by dtype and target
         self._choices: dict[str, Choice] = {}  # named rules and command-line tolerances, by target
         self._stop: threading.Event | None = None
         self._waiting: collections.deque[Callable[[], None]] = collections.deque()
@@ -163,10 +164,10 @@ class Session(QObject):
     def set_choice(self, target: str, choice: Choice) -> None:
         self._choices[target] = choice
 
-    def calibrate(self, seeds: int, then: Callable[[Suggestion | None], None]) -> None:
+    def calibrate(self, output: str, seeds: int, then: Callable[[Suggestion | None], None]) -> None:
         if self.report and self.candidate and not self.busy:
             case = self.report.run.call_of(self.candidate)
-            work = partial(self.engines.calibrate, case, seeds, self.timeout, self.progressed.emit)
+            work = partial(self.engines.calibrate, case, output, seeds, self.timeout, self.progressed.emit)
             self.start_job(
                 "Calibrating",
                 work,
@@ -181,7 +182,7 @@ class Session(QObject):
     def choice_for(self, case: Case) -> Choice:
         op = self.ops[case.target]
         dtype = case.dtype or op.presets[case.preset or op.default_preset(case.device)].dtype
-        return self._choices.get(case.target) or self.tolerances.get(f"{dtype} {case.target}")
+        return self._choices.get(case.target) or carried_over(self.tolerances.get(f"{dtype} {case.target}"))
 
     def update_entry(self, entry: Entry, report: Report) -> None:
         entry.result = report
@@ -239,7 +240,7 @@ class Session(QObject):
             pinned = self.pinned[0] if self.pinned and self.pinned[0] is not entry else None
             # The pinned run gets the same rule, so that the two differ only by their kernels.
             if pinned and pinned.report and pinned.report.run.name == report.run.name and not pinned.report.run.kept:
-                query = self.query(pinned.report.run, Judge(pinned.report.run.id, choice), Report)
+                query = self.query(pinned.report.run, Judge(pinned.report.run.id, carried_over(choice)), Report)
                 self._pinned_judge_query.submit(query, partial(self._update_report, pinned))
 
     def close(self) -> None:
@@ -255,9 +256,10 @@ class Session(QObject):
         key = f"{entry.case.dtype} {entry.case.target}"
         self.tolerances.pop(key, None)
         op = self.ops.get(entry.case.target)
-        if report.tolerance and not (op and op.problem):  # A script's run cannot be repeated.
-            self.tolerances[key] = report.tolerance
-        self.set_choice(entry.case.target, None if report.tolerance else report.choice)
+        # A script's run cannot be repeated.
+        if isinstance(report.choice, Tolerance | OutputTolerances) and not (op and op.problem):
+            self.tolerances[key] = report.choice
+        self.set_choice(entry.case.target, None if is_hand_set(report.choice) else report.choice)
         self._update_report(entry, report)
 
     def _update_report(self, entry: Entry, report: Report) -> None:

@@ -8,7 +8,7 @@ from PySide6.QtCore import QByteArray, QSettings
 
 from kernelscope.schema.case import DEFAULT_BUDGET, DEFAULT_TIMEOUT, Case
 from kernelscope.schema.encoding import as_json
-from kernelscope.schema.rules import Tolerance
+from kernelscope.schema.rules import OutputTolerances, Tolerance
 
 VERSION = 1
 
@@ -18,7 +18,7 @@ class Preferences(msgspec.Struct):
     timeout: float = DEFAULT_TIMEOUT
     case: Case | None = None
     recent: list[Case] = msgspec.field(default_factory=list)
-    tolerances: dict[str, Tolerance] = msgspec.field(default_factory=dict)  # by "DTYPE TARGET"
+    tolerances: dict[str, Tolerance | OutputTolerances] = msgspec.field(default_factory=dict)  # by "DTYPE TARGET"
     live: bool = True  # whether saving a file runs the case again
     explain: float = DEFAULT_BUDGET  # seconds of experiments for each failing candidate
     editor: str = ""  # a command, with {file} and {line}

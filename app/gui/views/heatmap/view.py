@@ -69,7 +69,7 @@ class HeatmapView(View):
         self.setLayout(column(self.splitter))
         self.setFocusProxy(self.plot)
 
-        self.controls.output_chosen.connect(lambda: self._show_output(self.controls.output.value))
+        self.controls.output_chosen.connect(lambda: self.show_output(self.controls.output.value))
         self.controls.metric_changed.connect(self._update_error_map)
         self.controls.plane_chosen.connect(self._show_plane)
         self.controls.fit.clicked.connect(self.fit)
@@ -106,11 +106,11 @@ class HeatmapView(View):
     def go_to_worst(self) -> None:
         judgement = self.session.judgement
         if (check := judgement and judgement.worst_check()) and check.metrics.worst_index is not None:
-            self._show_output(check.output)
+            self.show_output(check.output)
             self.go_to(check.metrics.worst_index)
 
     def show_region(self, output: str, region: Region) -> None:
-        self._show_output(output)
+        self.show_output(output)
         plane, judgement = self.plane.unsliced(), self.session.judgement
         self._show_plane(
             plane.through(tuple(start for start, _ in region))
@@ -123,7 +123,7 @@ class HeatmapView(View):
             self._select(check.metrics.worst_index)
 
     def show_step(self, output: str, axis: int, step: int) -> None:
-        self._show_output(output)
+        self.show_output(output)
         if len(self._output.shape) == 1:
             self.go_to((step,))
         else:
@@ -145,11 +145,11 @@ class HeatmapView(View):
             names = wording.output_titles(report.run, judgement)
             self.controls.output.set_options(names)
             name = judgement.output_to_show(self._output.name)
-            self._show_output(
+            self.show_output(
                 name if name in names else next(each.name for each in report.run.outputs if each.kind == "output")
             )
 
-    def _show_output(self, name: str) -> None:
+    def show_output(self, name: str) -> None:
         report, judgement = self.session.report, self.session.judgement
         if not (report and judgement):
             return

@@ -17,7 +17,7 @@ from kernelscope.gui.widgets.dialogs import CODE, ask_for_path, write_text
 from kernelscope.reporting import code_export
 from kernelscope.reporting.colours import Theme
 from kernelscope.schema import rules
-from kernelscope.schema.case import HUNT_BUDGET, Case
+from kernelscope.schema.case import HUNT_BUDGET
 from kernelscope.schema.errors import ErrorInfo
 from kernelscope.schema.ops import OpInfo
 from kernelscope.schema.progress import Progress
@@ -239,11 +239,13 @@ class SweepView(View):
 
     def _follow(self, link: QUrl) -> None:
         assert self.found
-        case: Case = self.found.failures[int(link.path())].smallest.case
+        cell = self.found.failures[int(link.path())].smallest
         if link.scheme() == "open":
-            self.chosen.emit(case)
+            self.chosen.emit(cell.case)
         else:
-            ask_for_path(self, "A script that fails the same way", "reproduce.py", CODE, partial(self._write, case))
+            ask_for_path(self, "A script that fails the same way", "reproduce.py", CODE, partial(self._write, cell))
 
-    def _write(self, case: Case, path: str) -> None:
-        self.session.notified.emit(write_text(path, code_export.script(case, self._choice, path)))
+    def _write(self, cell: Cell, path: str) -> None:
+        # The report's choice is without any remembered tolerance for an output that this case lacks.
+        choice = cell.result.choice if isinstance(cell.result, Report) else self._choice
+        self.session.notified.emit(write_text(path, code_export.script(cell.case, choice, path)))

@@ -9,11 +9,13 @@ from kernelscope.gui.state.history import Entry
 from kernelscope.gui.state.session import Session
 from kernelscope.gui.widgets.basic import DIM, ERROR_TEXT, Dropdown, button, label, row, tip
 from kernelscope.reporting import wording
-from kernelscope.schema import rules
+from kernelscope.schema import choices, rules
 from kernelscope.schema.report import Check, Report, RunInfo
 from kernelscope.schema.rules import Tolerance
 
 _YOURS = "your tolerance"
+_ONE, _ALL = "one", "all"
+_LONGEST_NAME = 14  # characters
 _STARTING_RTOL = {"fp64": 1e-12, "fp32": 2e-5, "fp16": 4e-3, "bf16": 3e-2}
 _LOWEST_POWER, _HIGHEST_POWER, _NOTCHES_PER_DECADE = -9, 2, 10  # The slider's lowest notch means 0.
 
@@ -56,8 +58,10 @@ class _LogSlider(QWidget):
 
 def nearest_tolerance(report: Report, check: Check) -> Tolerance:
     """Returns the tolerance in force or, under the noise rule, one of a similar size to start tuning from."""
-    if report.tolerance or not check.limit.noise:
-        return report.tolerance or Tolerance(check.limit.atol, check.limit.rtol)
+    if isinstance(own := choices.for_output(report.choice, check.output), Tolerance):
+        return own
+    if not check.limit.noise:
+        return Tolerance(check.limit.atol, check.limit.rtol)
     rtol = _STARTING_RTOL.get(wording.dtype(report.run), 1e-1)
     return Tolerance(float(f"{rtol * check.metrics.rms_expected:.1g}"), rtol)
 
@@ -68,19 +72,23 @@ class ToleranceBar(QWidget):
         self._session = session
         self._output: str | None = None
         self._hidden = False
-        self._editing: Entry | None = None  # the run whose tolerance the fields hold as typed
+        self._editing: tuple[Entry | None, str] | None = None  # the run and output whose tolerance is as typed
+        self._pending: tuple[Entry | None, rules.Choice] | None = None  # what the engine has yet to answer
         self.rules = Dropdown("The rule that decides")
         self.atol, self.rtol = _LogSlider("atol"), _LogSlider("rtol")
-        self.reset = button("Reset", "Go back to the default rule, and forget your tolerance")
+        self.scope = Dropdown("The outputs that atol and rtol apply to")
+        self.reset = button("Reset", "Go back to the default rule for every output, and forget your tolerances")
         self.rule = label(role=DIM, wrap=True)
         self.rule.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
         self.rule.setFixedHeight(2 * self.fontMetrics().lineSpacing() + 2)
-        self.setLayout(row(self.rules, self.atol, self.rtol, self.reset, self.rule, grow=self.rule))
-        self.rules.activated.connect(lambda: self._tune() if self.rules.value == _YOURS else self.use(self.rules.value))
+        self.setLayout(row(self.rules, self.atol, self.rtol, self.scope, self.reset, self.rule, grow=self.rule))
+        self.rules.activated.connect(self._choose_rule)
+        self.scope.activated.connect(self._choose_scope)
         self.atol.moved.connect(self._tune)
         self.rtol.moved.connect(self._tune)
         self.reset.clicked.connect(self.use_default_rule)
         session.shown_changed.connect(self._refresh)
+        session.notified.connect(self._drop_pending)  # The engine may have refused it.
         self._refresh()
 
     def follow_output(self, output: str) -> None:
@@ -91,20 +99,75 @@ class ToleranceBar(QWidget):
         self._hidden = hidden
         self._refresh()
 
-    def use(self, choice: rules.Choice) -> None:
-        self._editing = None
-        self._session.rejudge(choice)
-        self._refresh()
+    def use(self, choice: rules.SingleChoice) -> None:
+        """Applies a rule to every output, or a tolerance to those that the bar names."""
+        self._replace(self._in_scope(choice) if isinstance(choice, Tolerance) else choice)
+
+    def use_for_output(self, tolerance: Tolerance) -> None:
+        """Applies a tolerance to the chosen output alone, whatever the bar names."""
+        self._replace(self._for_output(tolerance))
 
     def use_default_rule(self) -> None:
         self.use(None)
 
+    @property
+    def _check(self) -> Check | None:
+        judgement = self._session.judgement
+        return (judgement.check(self._output or "") or judgement.worst_check()) if judgement else None
+
+    @property
+    def _choice(self) -> rules.Choice:
+        """Returns the latest choice, so that a change builds on one whose report is still on its way."""
+        if self._pending and self._pending[0] is self._session.shown:
+            return self._pending[1]
+        return self._session.report.choice if self._session.report else None
+
+    def _for_output(self, tolerance: Tolerance) -> rules.Choice:
+        report, check = self._session.report, self._check
+        if not (report and check and len(report.run.tunable_outputs) > 1):
+            return tolerance
+        if check.output not in report.run.tunable_outputs:
+            return self._choice
+        return choices.with_tolerance(self._choice, check.output, tolerance)
+
+    def _in_scope(self, tolerance: Tolerance) -> rules.Choice:
+        return tolerance if isinstance(self._choice, Tolerance) else self._for_output(tolerance)
+
+    def _rejudge(self, choice: rules.Choice) -> None:
+        self._pending = self._session.shown, choice
+        self._session.rejudge(choice)
+
+    def _drop_pending(self) -> None:
+        self._pending = None
+
+    def _replace(self, choice: rules.Choice) -> None:
+        self._editing = None
+        self._rejudge(choice)
+        self._refresh()
+
+    def _choose_rule(self) -> None:
+        if self.rules.value == _YOURS:
+            self._tune()
+        elif check := self._check:
+            named, _ = choices.split(self._choice)
+            named.pop(check.output, None)  # The other outputs keep their own tolerances.
+            self._replace(choices.combined(named, self.rules.value))
+
+    def _choose_scope(self) -> None:
+        report, check = self._session.report, self._check
+        if report and check and (self.scope.value == _ALL) != isinstance(self._choice, Tolerance):
+            tolerance = nearest_tolerance(report, check)
+            self._replace(tolerance if self.scope.value == _ALL else choices.combined({check.output: tolerance}, None))
+
     def _tune(self) -> None:
+        if (check := self._check) is None:
+            return
         if self._editing is None:
             # The other number has been a placeholder until now, and takes effect too.
             for number in (self.atol, self.rtol):
                 number.field.setText(number.field.text() or number.field.placeholderText())
-        self._editing = self._session.shown
+        self._editing = self._session.shown, check.output
+        self._output = check.output  # A fallback to the worst output must not move on once that passes.
         self.reset.setEnabled(True)
         try:
             tolerance = Tolerance(float(self.atol.field.text()), float(self.rtol.field.text()))
@@ -114,29 +177,41 @@ class ToleranceBar(QWidget):
             return
         self.atol.place_slider(tolerance.atol)
         self.rtol.place_slider(tolerance.rtol)
-        self._session.rejudge(tolerance)
+        self._rejudge(self._in_scope(tolerance))
 
     def _refresh(self) -> None:
-        report, judgement = self._session.report, self._session.judgement
-        check = judgement and (judgement.check(self._output or "") or judgement.worst_check())
+        report, check = self._session.report, self._check
         self.setVisible(check is not None and not self._hidden)
         self.setEnabled(not (report and report.run.kept))
         if not (report and check):
             return
-        if self._editing is not self._session.shown:
+        if self._choice == report.choice:
+            self._pending = None
+        if self._editing != (self._session.shown, check.output):
             self._editing = None
             shown = nearest_tolerance(report, check)
             self.atol.set_value(shown.atol, in_force=not check.limit.noise)
             self.rtol.set_value(shown.rtol, in_force=not check.limit.noise)
-        self.rules.set_options(_rules_for(report.run), _YOURS if report.tolerance else report.choice)
+        own = choices.for_output(report.choice, check.output)
+        self.rules.set_options(_rules_for(report.run), _YOURS if isinstance(own, Tolerance) else own)
         self.reset.setEnabled(report.choice is not None or self._editing is not None)
-        case = report.run.case
-        kept = report.tolerance and self._session.tolerances.get(f"{case.dtype} {case.target}") == report.tolerance
+        self._show_scope(report.run, check.output)
+        remembered = self._session.tolerances.get(f"{report.run.case.dtype} {report.run.case.target}")
+        kept = own and choices.for_output(remembered, check.output) == own
         self.rule.setForegroundRole(DIM)
         self.rule.setText(
             (f"Remembered for {report.run.name} in {wording.dtype(report.run)}: " if kept else "") + check.basis
         )
         self.rule.setToolTip(tip(f"{report.rule}. {self.rule.text()}"))
+
+    def _show_scope(self, run: RunInfo, output: str) -> None:
+        several, metrics = len(run.tunable_outputs) > 1, self.fontMetrics()
+        name = metrics.elidedText(output, Qt.TextElideMode.ElideMiddle, metrics.horizontalAdvance("0" * _LONGEST_NAME))
+        scopes = {_ONE: f"for {name} only", _ALL: "for all outputs"}
+        self.scope.set_options(scopes, _ALL if isinstance(self._choice, Tolerance) else _ONE)
+        self.scope.setVisible(several)
+        for widget in (self.atol, self.rtol, self.scope):
+            widget.setEnabled(not several or output in run.tunable_outputs)
 
 
 def _rules_for(run: RunInfo) -> dict[str | None, str]:

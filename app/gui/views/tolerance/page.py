@@ -6,13 +6,13 @@ from kernelscope.reporting import wording
 from kernelscope.reporting.colours import Theme
 from kernelscope.schema import formatting
 from kernelscope.schema.report import Verdict
-from kernelscope.schema.rules import NOISE, RULES, Choice, Tolerance
+from kernelscope.schema.rules import NOISE, RULES, SingleChoice, Tolerance
 from kernelscope.schema.tuning import MARGIN, InjectedFaults, Suggestion, ToleranceStudy
 
 _MAX_PAIRS = 4
 
 
-def choice_of(link: str) -> Choice:
+def choice_of(link: str) -> SingleChoice:
     return link if link in RULES else Tolerance(*map(float, link.split("/")))  # type: ignore[arg-type]
 
 
@@ -34,11 +34,13 @@ def injected_faults_section(injected_faults: InjectedFaults, theme: Theme) -> st
     return page
 
 
-def passing_pairs_section(study: ToleranceStudy, suggestion: Suggestion | str, theme: Theme) -> str:
-    pairs = study.needs.pairs()[:_MAX_PAIRS]
-    page = _heading("Tightest passing pairs")
+def passing_pairs_section(study: ToleranceStudy, suggestion: Suggestion | str, output: str | None, theme: Theme) -> str:
+    """Returns the advice for one output, which is named if the run has several."""
+    pairs, scope = study.needs.pairs()[:_MAX_PAIRS], "" if output is None else f" for {escape(output)} only"
+    page = _heading(f"Tightest passing pairs{scope}")
     page += "<br>".join(map(_link, pairs)) if pairs else "None: a NaN or an infinity is unmatched."
-    if any(each.rule == NOISE and each.verdict == "fail" for each in study.rule_verdicts):
+    failing = next((each.failing for each in study.rule_verdicts if each.rule == NOISE), ())
+    if failing and output in (None, *failing):
         page += (
             f"<br>{_coloured('The noise rule fails this result, so these pairs only hide the error.', 'fail', theme)}"
         )
@@ -48,10 +50,10 @@ def passing_pairs_section(study: ToleranceStudy, suggestion: Suggestion | str, t
         suggestion = f"{_link(suggestion.tolerance)}<div style='color: {theme.dim}'>{text}</div>"
     else:
         suggestion = escape(suggestion)
-    return page + (_heading("Suggestion") + suggestion if suggestion else "")
+    return page + (_heading(f"Suggestion{scope}") + suggestion if suggestion else "")
 
 
-def rules_section(study: ToleranceStudy, theme: Theme) -> str:
+def rules_section(study: ToleranceStudy, several_outputs: bool, theme: Theme) -> str:
     rows = [
         (
             f"<a href='{each.rule}' title='{escape(RULES[each.rule])}'>{each.rule}</a>",
@@ -61,9 +63,8 @@ def rules_section(study: ToleranceStudy, theme: Theme) -> str:
         for each in study.rule_verdicts
         if each.verdict
     ]
-    return _heading("Each rule on this result, and its mismatches") + _table(
-        rows, "Elements past the limit of that rule"
-    )
+    heading = _heading(f"Each rule on {'all outputs' if several_outputs else 'this result'}, and its mismatches")
+    return heading + _table(rows, "Elements past the limit of that rule")
 
 
 def _link(tolerance: Tolerance) -> str:

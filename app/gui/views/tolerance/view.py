@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from PySide6.QtCore import Signal
+from PySide6.QtCore import QUrl, Signal
 from PySide6.QtWidgets import QApplication, QSpinBox, QTextBrowser, QWidget
 
 from kernelscope.gui.views.base import View, ViewContext
@@ -29,6 +29,8 @@ class ToleranceView(View):
     title = "Tolerance"
 
     chosen = Signal(object)  # a tolerance, or a rule's name
+    advice_taken = Signal(object)  # a tolerance that was worked out for the chosen output
+    output_chosen = Signal(str)
 
     def __init__(self, context: ViewContext) -> None:
         super().__init__(context)
@@ -37,13 +39,16 @@ class ToleranceView(View):
         self._request: StudyRequest | None = None
         self.study: ToleranceStudy | None = None
         self.injected_faults: InjectedFaults | None = None
-        self.suggestion: Suggestion | str = ""
+        self._followed = ""  # the output that the heatmap and the tolerance bar show
+        self._suggestions: dict[str, Suggestion | str] = {}  # by output
         self.output, self.plot = Dropdown("Output"), DensityPlot()
         self.count, self.zeros_warning = label(role=DIM, wrap=True), label(wrap=True)
         self.page = QTextBrowser(openLinks=False)
         self.seeds = QSpinBox(minimum=2, maximum=200, value=5, suffix=" seeds")
         self.seeds.setAccessibleName("Seeds to calibrate on")
-        self.calibrate = button("Suggest", "Run this many seeds for a tolerance, and as many again to test it")
+        self.calibrate = button(
+            "Suggest", "Run this many seeds for this output's tolerance, and as many again to test it"
+        )
         self.copy = button("Copy assert_close", "Copy the curve's tolerance as a line of Python")
         self.export = button(
             "Export test…", "Write a pytest file that runs this case under the rule or tolerance in force"
@@ -51,13 +56,21 @@ class ToleranceView(View):
         self.zeros_warning.hide()
         self._lay_out()
         self.setFocusProxy(self.page)
-        self.output.activated.connect(self.refresh)
+        self.output.activated.connect(lambda: self.output_chosen.emit(self.output.value))
         self.plot.dragged.connect(self.chosen)
-        self.page.anchorClicked.connect(lambda link: self.chosen.emit(choice_of(link.toString())))
+        self.page.anchorClicked.connect(self._follow_link)
         self.calibrate.clicked.connect(self._calibrate)
         self.copy.clicked.connect(self._copy)
         self.export.clicked.connect(self._ask_for_test_path)
         session.busy_changed.connect(self._enable)
+
+    @property
+    def suggestion(self) -> Suggestion | str:
+        return self._suggestions.get(self.output.value, "")
+
+    def follow_output(self, output: str) -> None:
+        self._followed = output
+        self.refresh()
 
     def set_theme(self, theme: Theme) -> None:
         self.plot.set_theme(theme)
@@ -85,20 +98,29 @@ class ToleranceView(View):
     def _check(self) -> Check | None:
         return self.session.judgement.check(self.output.value) if self.session.judgement else None
 
+    @property
+    def _named_output(self) -> str | None:
+        """Returns the chosen output, if there are others to tell it from."""
+        report = self.session.report
+        return self.output.value if report and len(report.run.tunable_outputs) > 1 else None
+
+    @property
+    def _is_tunable(self) -> bool:
+        return bool(self.session.report and self.output.value in self.session.report.run.tunable_outputs)
+
     def refresh(self) -> None:
         report, judgement = self.session.report, self.session.judgement
         if not (report and judgement and self.isVisible()):
             return
         previous = self._request and (self._request.run, self._request.candidate)
         is_new_result = previous != (report.run.id, judgement.candidate)
-        name = judgement.output_to_show(self.output.value) if is_new_result else self.output.value
-        self.output.set_options(wording.output_titles(report.run, judgement), name)
+        self.output.set_options(wording.output_titles(report.run, judgement), self._followed)
         request = StudyRequest(report.run.id, self.output.value, judgement.candidate)
         query, check = partial(self.session.engines.query_run, report.run), self._check
         usable = check is not None and check.metrics.elements > 0 and not report.run.kept
         if request != self._request:
             self._request, self.study, self.injected_faults = request, None, None
-            self.suggestion = "" if is_new_result else self.suggestion
+            self._suggestions = {} if is_new_result else self._suggestions
             self._study_query.discard()
             self._injection_query.discard()
             self.plot.draw(None)
@@ -108,6 +130,10 @@ class ToleranceView(View):
             injection = InjectionRequest(request.run, request.output, request.candidate, report.choice)
             self._injection_query.submit(partial(query, injection, InjectedFaults), self._take_injected_faults)
         self._draw()
+
+    def _follow_link(self, link: QUrl) -> None:
+        choice = choice_of(link.toString())
+        (self.advice_taken if isinstance(choice, Tolerance) else self.chosen).emit(choice)
 
     def _take_study(self, study: ToleranceStudy) -> None:
         self.study = study
@@ -133,7 +159,10 @@ class ToleranceView(View):
         )
         self.zeros_warning.setVisible(bool(zeros))
         first = injected_faults_section(injected_faults, theme) if injected_faults else ""
-        rest = passing_pairs_section(study, self.suggestion, theme) + rules_section(study, theme) if study else ""
+        output, rest = self._named_output, ""
+        if study:
+            advice = passing_pairs_section(study, self.suggestion, output, theme) if self._is_tunable else ""
+            rest = advice + rules_section(study, output is not None, theme)
         scrolled = self.page.verticalScrollBar().value()
         self.page.setHtml(first + rest)
         self.page.verticalScrollBar().setValue(scrolled)
@@ -155,7 +184,8 @@ class ToleranceView(View):
     def _enable(self) -> None:
         op = self.session.op
         can_run = bool(op and self._check)
-        self.calibrate.setEnabled(can_run and not self.session.busy and not is_tensors(op.target if op else ""))
+        has_seeds = can_run and not is_tensors(op.target if op else "")
+        self.calibrate.setEnabled(has_seeds and self._is_tunable and not self.session.busy)
         self.export.setEnabled(can_run)
         self.copy.setEnabled(self._check is not None)
 
@@ -168,14 +198,16 @@ class ToleranceView(View):
                 and started_on
                 and (self._request.run, self._request.candidate) == (started_on.run, started_on.candidate)
             ):
-                self.suggestion = suggestion or "None: on some seed a NaN or an infinity is unmatched."
+                self._suggestions[started_on.output] = (
+                    suggestion or "None: on some seed a NaN or an infinity is unmatched."
+                )
                 self._draw()
 
-        self.session.calibrate(self.seeds.value(), show)
+        self.session.calibrate(self.output.value, self.seeds.value(), show)
 
     def _copy(self) -> None:
         if (tolerance := self._tolerance()) and (check := self._check):
-            line = code_export.assert_close_line(tolerance, has_nan=check.metrics.expected_nan > 0)
+            line = code_export.assert_close_line(tolerance, check.metrics.expected_nan > 0, self._named_output)
             QApplication.clipboard().setText(line)
             self.session.notified.emit(f"Copied: {line}")
 
