@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from kernelscope.schema.report import Check, Logic, OutputInfo, RunInfo
-from kernelscope.schema.rules import Choice, OutputTolerances
+from kernelscope.schema.rules import Choice, OutputTolerances, Tolerance
 
 _NO_LIMIT = 1e12  # ratios this large come from a limit of zero
 
@@ -57,6 +57,8 @@ def choice(chosen: Choice) -> str:
     """Names what the user chose in place of the default rule, to follow the word "under"."""
     if not isinstance(chosen, OutputTolerances):
         return f"the rule {chosen!r}" if isinstance(chosen, str) else "your tolerance"
+    if isinstance(chosen.others, Tolerance):
+        return "your tolerances"
     own = f"your tolerance for {some(list(chosen.named))}"
     return f"{own} and {choice(chosen.others)} for the rest" if chosen.others else own
 
