@@ -13,8 +13,8 @@ from kernelscope.schema.queries import SIGNED, Metric, Tile
 from kernelscope.schema.report import Verdict
 
 NAN_COLOUR, INF_COLOUR, UNWRITTEN_COLOUR = "#ff2bd6", "#19e65a", "#00d5e6"
-_NOT_KEPT = "#8c8c8c"
-KEY = ((NAN_COLOUR, "NaN"), (INF_COLOUR, "infinity"), (UNWRITTEN_COLOUR, "never written"))
+TIE_COLOUR, _NOT_KEPT = "#8f6fe0", "#8c8c8c"
+KEY = ((NAN_COLOUR, "NaN"), (INF_COLOUR, "infinity"), (UNWRITTEN_COLOUR, "never written"), (TIE_COLOUR, "tie"))
 _PAST_LIMIT = ("#ffc53d", "#f2711c", "#d11f1f")  # On an error scale, warm colours mean this and nothing else.
 _MAGNITUDE = ("#3f7fc4", "#6a4bc4")
 _NEGATIVE, _POSITIVE = "#2a7de1", "#b9772b"
@@ -102,7 +102,7 @@ class ColourScale:
 
     def picture(self, tile: Tile) -> NDArray[np.uint8]:
         colours = self.colours(tile.values.numpy())
-        for marks, colour in ((tile.unwritten, UNWRITTEN_COLOUR), (tile.missing, _NOT_KEPT)):
+        for marks, colour in ((tile.ties, TIE_COLOUR), (tile.unwritten, UNWRITTEN_COLOUR), (tile.missing, _NOT_KEPT)):
             if marks:
                 colours[marks.numpy()] = _rgb(colour)
         return colours

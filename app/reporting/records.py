@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import asdict, replace
 
+from kernelscope.schema import choices
 from kernelscope.schema.assertions import Assertion, Conclusion, Origin
 from kernelscope.schema.case import Case
 from kernelscope.schema.encoding import as_json
@@ -26,7 +27,7 @@ from kernelscope.schema.records import (
     SuspectRecord,
     ToleranceRecord,
 )
-from kernelscope.schema.report import Check, Judgement, Logic, OutputInfo, Report
+from kernelscope.schema.report import Check, Implementation, Judgement, Logic, OutputInfo, Report
 from kernelscope.schema.rules import REFERENCE
 
 
@@ -50,6 +51,7 @@ def record(target: str, report: Report, judgement: Judgement) -> CheckRecord:
     candidate = run.implementations[judgement.candidate]
     logic, located = candidate.logic or Logic("unknown"), report.localisation(judgement)
     outputs = [each for each in run.outputs if each.kind != "input" or judgement.check(each.name)]
+    named, _ = choices.split(report.choice)
     found = CheckRecord(
         target=target,
         candidate=judgement.candidate,
@@ -57,7 +59,9 @@ def record(target: str, report: Report, judgement: Judgement) -> CheckRecord:
         summary=judgement.summary,
         case=_case(run.case),
         rule=report.rule,
-        outputs=() if judgement.error else tuple(_output(each, judgement.check(each.name), logic) for each in outputs),
+        outputs=()
+        if judgement.error
+        else tuple(_output(each, judgement.check(each.name), candidate) for each in outputs),
         findings=tuple(FindingRecord(**_fields(FindingRecord, each)) for each in report.findings(judgement)),
         experiments=diagnosis.experiments if diagnosis else (),
         unfinished=diagnosis.unfinished if diagnosis else None,
@@ -79,6 +83,8 @@ def record(target: str, report: Report, judgement: Judgement) -> CheckRecord:
         suspects_note=located.note or None,
         fix=FixRecord(**_fields(FixRecord, located.fix)) if located.fix else None,
         edits_tried=located.tried,
+        distribution=candidate.distribution,
+        output_tolerances={name: ToleranceRecord(each.atol, each.rtol) for name, each in named.items()},
     )
     found = _with_model(found, run.model) if run.model else found
     return _with_error(found, judgement.error) if judgement.error else found
@@ -161,7 +167,8 @@ def _with_error(record: CheckRecord, error: ErrorInfo) -> CheckRecord:
     return replace(record, error=str(error), error_kind=error.kind, error_location=error.location)
 
 
-def _output(output: OutputInfo, check: Check | None, logic: Logic) -> OutputRecord:
+def _output(output: OutputInfo, check: Check | None, candidate: Implementation) -> OutputRecord:
+    logic = candidate.logic or Logic("unknown")
     described = OutputRecord(**_fields(OutputRecord, output))
     if check is None:
         return described
@@ -182,4 +189,6 @@ def _output(output: OutputInfo, check: Check | None, logic: Logic) -> OutputReco
         in_float64=bool(check.actual),
         logic="same" if logic.state == "differs" and output.name not in logic.differing else logic.state,
         logic_difference=logic.differences.get(output.name),
+        ties=candidate.ties.get(output.name, 0),
+        quantisation=candidate.quantisation.get(output.name),
     )

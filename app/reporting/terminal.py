@@ -100,10 +100,10 @@ def _judgement(report: Report, judgement: Judgement) -> Iterator[RenderableType]
             f"reference {wording.milliseconds(implementations[REFERENCE].time_ms)}"
         )
     for check in judgement.checks:
-        metrics = ", ".join(f"{metric.label} {metric.text(check.metrics)}" for metric in wording.PAIR_COLUMNS)
-        yield Text(
-            f"{check.output}: {check.basis}; {metrics}" + (f"; {formatting.bits(check)}" if check.bits else ""), "dim"
-        )
+        shown = (each for each in wording.PAIR_COLUMNS if each.applies(check.metrics))
+        metrics = ", ".join(f"{metric.label} {metric.text(check.metrics)}" for metric in shown)
+        parts = check.basis, metrics, formatting.bits(check) if check.bits else ""
+        yield Text(f"{check.output}: {'; '.join(filter(None, parts))}", "dim")
     if (worst := judgement.worst_check()) and worst.failed:
         yield _metrics(worst)
         yield from _map(report.run.output(worst.output), worst)
@@ -142,7 +142,8 @@ def _findings(report: Report, judgement: Judgement) -> Iterator[Text]:
 
 def _metrics(check: Check) -> Table:
     table = Table.grid(padding=(0, 2))
-    cells = [(Text(metric.label, "dim"), Text(metric.text(check.metrics))) for metric in wording.METRIC_COLUMNS]
+    shown = (each for each in wording.METRIC_COLUMNS if each.applies(check.metrics))
+    cells = [(Text(metric.label, "dim"), Text(metric.text(check.metrics))) for metric in shown]
     half = len(cells) // 2
     for left, right in zip(cells[:half], cells[half:], strict=True):
         table.add_row(*left, *right)

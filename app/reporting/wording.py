@@ -86,15 +86,23 @@ def no_fix(found: Localisation) -> str:
 class MetricColumn(NamedTuple):
     label: str
     meaning: str
-    text: Callable[[Metrics], str]
+    value: Callable[[Metrics], str]
+    of_sizes: bool = True  # It measures how large errors are, which says nothing of indices.
+
+    def applies(self, metrics: Metrics) -> bool:
+        return not (self.of_sizes and metrics.of_indices)
+
+    def text(self, metrics: Metrics) -> str:
+        return self.value(metrics) if self.applies(metrics) else "–"
 
 
 METRIC_COLUMNS = (
-    MetricColumn("mismatched", "Elements past the limit", lambda m: f"{m.mismatched:,} ({percent(m.share)})"),
+    MetricColumn("mismatched", "Elements past the limit", lambda m: f"{m.mismatched:,} ({percent(m.share)})", False),
     MetricColumn(
         "worst index",
         "The element that is furthest over its limit, or closest to it",
         lambda m: "–" if m.worst_index is None else str(list(m.worst_index)),
+        False,
     ),
     MetricColumn("error / limit", "At the worst index; over 1 is a mismatch", lambda m: ratio(m.worst_ratio)),
     MetricColumn("abs_max", "The largest |actual − expected|", lambda m: number(m.max_abs)),

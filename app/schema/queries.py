@@ -47,6 +47,7 @@ class Tile(Struct, frozen=True, tag=True):
     peak: float  # of the whole output, so that colours hold still while panning
     unwritten: Array | None = None  # whether the cell holds an element that was never written
     missing: Array | None = None  # whether a saved run has kept none of the cell's elements
+    ties: Array | None = None  # whether the cell holds a choice that may go either way, and no mismatch
 
 
 class WorstRequest(Struct, frozen=True, tag=True):
@@ -60,6 +61,7 @@ class StoredValue(Struct, frozen=True):
     value: str
     hex: str
     bits: str  # sign, exponent and mantissa apart
+    decoded: tuple[str, ...] = ()  # what it holds, if it is packed or may be
 
 
 class Element(Struct, frozen=True):
@@ -72,6 +74,8 @@ class Element(Struct, frozen=True):
     ratio: float
     noise: float | None = None  # the error over the expected rounding
     unwritten: bool = False
+    tie: bool = False
+    is_index: bool = False
 
 
 class Elements(Struct, frozen=True, tag=True):

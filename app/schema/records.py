@@ -13,6 +13,7 @@ from kernelscope.schema.assertions import Conclusion, Origin
 from kernelscope.schema.case import OPTIONS, Case
 from kernelscope.schema.errors import ErrorKind, Location
 from kernelscope.schema.findings import Experiment
+from kernelscope.schema.inexact import Distribution, Quantisation
 from kernelscope.schema.machine import Device
 from kernelscope.schema.models import LogicState, Logits, ModuleVerdict
 from kernelscope.schema.ops import PresetInfo
@@ -77,6 +78,9 @@ class OutputRecord(Struct):
     in_float64: bool = False  # the metrics are those of the float64 run, since rounding hides the fault
     logic: LogicState = "unknown"
     logic_difference: float | None = None
+    indices: bool = False  # If so, the sizes of its errors mean nothing.
+    ties: int = 0  # elements that are right because a choice may go either way
+    quantisation: Quantisation | None = None
 
 
 class FindingRecord(Struct):
@@ -145,6 +149,13 @@ class ModelRecord(Struct):
     logits: Logits | None
 
 
+class ToleranceRecord(Struct):
+    """The two numbers of `allclose`."""
+
+    atol: float
+    rtol: float
+
+
 class CheckRecord(Struct, kw_only=True):
     """What `check` and `diff` print for each case and candidate, and any command for an error."""
 
@@ -178,6 +189,8 @@ class CheckRecord(Struct, kw_only=True):
     first_module: str | None = None  # as in named_modules(), where the model itself is ""
     modules: dict[str, ModuleVerdict] = {}
     model: ModelRecord | None = None
+    distribution: Distribution | None = None
+    output_tolerances: dict[str, ToleranceRecord] = {}  # those that the user gave for single outputs
 
 
 class SweepRecord(CheckRecord, kw_only=True):
@@ -193,13 +206,6 @@ class ReportRecord(CheckRecord, kw_only=True):
     """What `report` prints for each candidate of a saved run."""
 
     notes: str
-
-
-class ToleranceRecord(Struct):
-    """The two numbers of `allclose`."""
-
-    atol: float
-    rtol: float
 
 
 class AssertionRecord(CheckRecord, kw_only=True):

@@ -9,6 +9,7 @@ from kernelscope.engine.queries.excerpts import kept_in
 from kernelscope.engine.queries.stored_values import stored_value
 from kernelscope.engine.run import Run
 from kernelscope.schema.queries import Element, Elements, ErrorMap, WorstRequest
+from kernelscope.schema.rules import truth_for
 from kernelscope.schema.saved import Role
 
 _CHUNK = 2**13
@@ -69,6 +70,8 @@ def _elements(run: Run, error_map: ErrorMap, indices: list[tuple[int, ...]]) -> 
     names = run.info.implementations_with(error_map.output)
     picked = {name: values for name in names if (values := pick("values", name)) is not None}
     own_noise, unwritten = pick("noise", error_map.actual), pick("unwritten", error_map.actual)
+    ties = pick("ties", error_map.actual) if error_map.expected == truth_for(error_map.actual) else None
+    output = run.info.output(error_map.output)
     noise = pick("noise", None) if own_noise is None else own_noise
     errors = Errors(picked[error_map.expected], picked[error_map.actual], error_map.limit, noise)
     measures = torch.stack([errors.signed, errors.relative, errors.ulp, errors.allowed.double(), errors.ratio], 1)
@@ -76,11 +79,16 @@ def _elements(run: Run, error_map: ErrorMap, indices: list[tuple[int, ...]]) -> 
         replace(
             Element(
                 index,
-                tuple(stored_value(implementation, values[i]) for implementation, values in picked.items()),
+                tuple(
+                    stored_value(implementation, values[i], output, run.info.case.precision)
+                    for implementation, values in picked.items()
+                ),
                 *measures[i].tolist(),
             ),
             noise=None if noise is None else errors.noise[i].item(),
             unwritten=unwritten is not None and bool(unwritten[i]),
+            tie=ties is not None and bool(ties[i]),
+            is_index=output.indices,
         )
         for i, index in enumerate(indices)
     )

@@ -8,6 +8,8 @@ from kernelscope.engine.run import Run
 from kernelscope.engine.verdict.thresholds import ELEMENT_LIMIT
 from kernelscope.schema.arrays import Array
 from kernelscope.schema.queries import SIGNED, ErrorMap, Span, Tile, TileRequest
+from kernelscope.schema.rules import truth_for
+from kernelscope.schema.saved import Role
 
 
 def tile(run: Run, request: TileRequest) -> Tile:
@@ -24,13 +26,29 @@ def tile(run: Run, request: TileRequest) -> Tile:
     else:
         highest, lowest, over = _pooled(run, request, (height, width), steps)
     values = torch.where(lowest > highest, -lowest, highest) if error_map.metric in SIGNED else highest
-    marked, unwritten = None, run.find("unwritten", error_map.actual, error_map.output)
-    if unwritten is not None and error_map.metric != "expected":
-        pooled = MaxPicture((height, width), steps, unwritten.device)
-        pooled.add(_worst_of_others(cut(unwritten, region).view(torch.uint8), *axes), 0, 0)
-        marked = Array.of((pooled.cells > 0).cpu().numpy())
+
+    def marked(role: Role, shown: bool) -> torch.Tensor | None:
+        if not shown or (mask := run.find(role, error_map.actual, error_map.output)) is None:
+            return None
+        pooled = MaxPicture((height, width), steps, mask.device)
+        pooled.add(_worst_of_others(cut(mask, region).view(torch.uint8), *axes), 0, 0)
+        return pooled.cells.cpu() > 0
+
+    unwritten = marked("unwritten", error_map.metric != "expected")
+    ties = marked(
+        "ties", error_map.metric not in ("actual", "expected") and error_map.expected == truth_for(error_map.actual)
+    )
     shown, past = (Array.of(each.cpu().numpy()) for each in (values, over > 0))
-    return Tile(shown, past, rows, columns, *steps, _peak(run, error_map), marked)
+    return Tile(
+        shown,
+        past,
+        rows,
+        columns,
+        *steps,
+        _peak(run, error_map),
+        unwritten=None if unwritten is None else Array.of(unwritten.numpy()),
+        ties=None if ties is None else Array.of(ties.numpy() & ~past.numpy()),
+    )
 
 
 def _pooled(run: Run, request: TileRequest, size: tuple[int, int], steps: tuple[int, int]) -> list[torch.Tensor]:
