@@ -61,7 +61,7 @@ class Examination:
             self._harness.monitor.note(f"Running {in_float64(self._label)}", implementation=in_float64(self._label))
             result = examine(self._harness, self._calls, self._name, candidate, self._reference, own)
         if result.logic.state == "unknown":
-            own.allow_16_bits()
+            own.allow_16_bits(is_right=False)
             if own.needs_16_bits:
                 self._observe(unchecked=(*candidate.observed.unchecked, _NEEDS_16_BITS))
         self._add_choices(own)

@@ -9,6 +9,7 @@ import torch
 from kernelscope.engine.common.swizzling import swizzled_order
 from kernelscope.engine.diagnosis import thresholds
 from kernelscope.engine.diagnosis.context import ExperimentContext, NotRunnable
+from kernelscope.engine.diagnosis.mismatches import MismatchSample
 from kernelscope.engine.low_bits.splitting import CONVENTION
 from kernelscope.schema.findings import Finding
 from kernelscope.schema.rules import REFERENCE
@@ -28,12 +29,27 @@ def has_codes(context: ExperimentContext) -> bool:
 
 def other_conventions(context: ExperimentContext) -> Finding | None:
     sample = context.mismatches
+    if cut := _cut_codes(sample):
+        return Finding(CONVENTION, f"The codes of {sample.name} are cut {cut}, and not rounded to the nearest.", True)
     for summary, guess in () if sample.is_constant else _guesses(context):
         with contextlib.suppress(NotRunnable):
             if sample.explains(sample.pick(values := guess())) >= thresholds.MOSTLY and not sample.spoils_the_rest(
                 values
             ):
                 return Finding(CONVENTION, summary, True)
+    return None
+
+
+def _cut_codes(sample: MismatchSample) -> str | None:
+    """About half of the codes are then one step off, and all in one direction."""
+    errors, expected = sample.error[sample.wrong], sample.expected_sample[sample.wrong]
+    is_half = abs(sample.check.metrics.share - 1 / 2) < thresholds.CUT_WITHIN
+    if sample.actual.is_floating_point() or not is_half or len(errors) < thresholds.FEWEST_CUT:
+        return None
+    ones = torch.ones_like(errors)
+    for name, step in (("toward zero", -expected.sign()), ("downward", -ones), ("upward", ones)):
+        if (errors == step).double().mean() > thresholds.EXACTLY:
+            return name
     return None
 
 

@@ -189,3 +189,6 @@ EMULATION_RESIDUAL = 0.4
 EXACT_EMULATION_RESIDUAL = 0.05
 # A low-precision accumulator is emulated over at most this many partial sums, since each is a call of its own.
 MOST_PARTIAL_SUMS = 2048
+
+# Codes are cut if this many are one step off in one direction, and their share is so near to a half.
+FEWEST_CUT, CUT_WITHIN = 32, 0.15

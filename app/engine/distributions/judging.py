@@ -42,9 +42,10 @@ def judge_distribution(harness: Harness, calls: Calls, name: str, real: Tensors,
     if not real or _makes_same_draws(real, reference.outputs, first):
         return None
     working = main_dtype(reference.call.inputs)
-    supports = {key: Support(reference.outputs[key], short_name(working) if working else None) for key in real}
+    inside = short_name(working) if working else None, harness.plan.case.precision
+    supports = {key: Support(reference.outputs[key], *inside) for key in real}
     size = sum(min(thresholds.WINDOW, each.numel()) for each in real.values())
-    wanted = min(thresholds.MOST_IN_BANK, thresholds.BANK_ELEMENTS // size)
+    wanted = min(thresholds.MOST_IN_BANK, thresholds.BANK_ELEMENTS // size) if harness.plan.depth == "full" else 0
     bank = _observed(_some(theirs, thresholds.FEWEST_IN_BANK, wanted), supports)
     supports = {key: each for key, each in supports.items() if each.is_random}
     return _Test(harness, calls, name, supports, bank).run(theirs, real) if supports else None
@@ -62,6 +63,7 @@ class _Test:
             min(thresholds.MOST_CALLS, -(-each // samples_of))
             for each in (thresholds.FEWEST_SAMPLES, thresholds.WANTED_SAMPLES)
         )
+        wanted = wanted if self._harness.plan.depth == "full" else needed  # A sweep has many cases.
         others = _observed(_some(theirs, thresholds.FEWEST_REFERENCE_CALLS, 2 * wanted, 2 * needed), supports)
         for support in supports.values():
             support.close()
@@ -71,7 +73,10 @@ class _Test:
         # Half of the false-alarm rate goes to the test of each element, and half to the statistics.
         chance = thresholds.FALSE_ALARM_RATE / 2
         fewest = fewest_outliers(calls, reference_calls, chance / sum(each.numel() for each in outside.values()))
-        stray = {key: each >= fewest for key, each in outside.items()}
+        stray = {
+            key: (outside[key] >= fewest) | each.rules_out((outside[key] > 0) | each.excludes(real[key]))
+            for key, each in supports.items()
+        }
         finding, shows_values = self._finding(own, others, stray, chance)
         truth = {key: each.with_allowed(real[key], stray[key] | shows_values) for key, each in supports.items()}
         total = calls * samples_of
@@ -91,12 +96,13 @@ class _Test:
             return Finding("scale", text, True, output=clearest.output, source="guard"), True
         pair = self._harness, self._reference, self._candidate
         fault = repeatability.unrepeatable(*pair, self._supports) or _stray(stray)
-        if clearest and not fault:
+        # A joint statistic only hints at what a finite difference shows.
+        if clearest and not fault and clearest.aspect != "together":
             fault = _constant(own) or (clearest.output, text)
-        if self._harness.plan.case.backward and (
-            not fault or (clearest and fault == (clearest.output, text) and clearest.aspect == "together")
-        ):
-            fault = repeatability.foreign_gradient(*pair) or fault
+        if not fault and self._harness.plan.case.backward:
+            fault = repeatability.foreign_gradient(*pair)
+        if clearest and not fault:
+            fault = clearest.output, text
         finding = Finding(DISTRIBUTION, fault[1], True, output=fault[0], source="guard") if fault else None
         return finding, bool(clearest and clearest.aspect == "values")
 
@@ -106,7 +112,7 @@ def _stray(masks: Tensors) -> repeatability.Fault | None:
         if mask.any():
             first = f", the first at {mask.nonzero()[0].tolist()}" if mask.dim() else ""
             count = f"{int(mask.sum()):,} of {mask.numel():,} elements of {name}"
-            return name, f"{count} take values that the reference never gives, in call after call{first}."
+            return name, f"{count} take values that the reference never gives{first}."
     return None
 
 

@@ -26,7 +26,7 @@ def chance_of_more(own: NDArray[np.float64], others: NDArray[np.float64]) -> flo
 
 def clearest_difference(statistics: list[Statistic], calls: int, chance: float) -> tuple[Statistic, str] | None:
     """Returns the plainest of those that differ, with its sentence. Together they do so by `chance` at most."""
-    found = []
+    found: list[tuple[bool, bool, float, int, Statistic, str]] = []
     for each in statistics:
         values, count = each.values.double().cpu().numpy(), calls // 2 if each.of_pairs else calls
         own, others = values[:count], values[count:]

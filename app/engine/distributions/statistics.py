@@ -75,33 +75,28 @@ class Ranked:
         yield Statistic("values", name, shares, self.least - thresholds.LEAST_SHIFT, text)
 
     def _of_rate(self) -> Iterator[Statistic]:
-        name, width = self.name, self._calls.shape[1]
-        is_ordered = self._dtype.is_floating_point or self._dtype.itemsize == 1
+        name, width, whole = self.name, self._calls.shape[1], slice(None)
         parts = thresholds.PARTS if width >= thresholds.PARTS * thresholds.TAILS[0] else 0
-        regions = [("", slice(None))]
-        regions += [
-            (f"In part {at + 1} of {parts}, ", slice(at * width // parts, (at + 1) * width // parts))
+        regions = {"": whole} | {
+            f"In part {at + 1} of {parts}, ": slice(at * width // parts, (at + 1) * width // parts)
             for at in range(parts)
-        ]
-        regions += [(f"In its last {each} elements, ", slice(-each, None)) for each in thresholds.TAILS if each < width]
-        for where, region in regions:
-            zeros = (self._calls[:, region] == 0).double().mean(1)
-            mine, theirs = zeros[: self.own].mean().item(), zeros[self.own :].mean().item()
-            texts = [
-                f"{where}{name} lies {side} the reference's does."
-                for side in ("further from zero than", "nearer to zero than")
-            ]
-            if abs(mine - theirs) > thresholds.LEAST_SHIFT:
-                texts = 2 * [f"{where}{percent(mine)} of {name} is zero, and {percent(theirs)} of the reference's."]
-            if not is_ordered:
-                texts = [f"{where}{name} takes {side} values too often." for side in ("high", "low")]
-            yield Statistic("rate", name, self.outward[:, region].mean(1), self.least, *texts)
-        up, down = (f"{name} is biased {side}." for side in ("upward", "downward"))
-        yield Statistic("rate", name, self.upward.mean(1), self.least, up, down)
-        wider, narrower = (f"{name} varies {how} than the reference's does." for how in ("more", "less"))
-        yield Statistic("rate", name, self.upward.square().mean(1), self.least / 2, wider, narrower)
-        sharper, flatter = (f"{name} takes its likeliest values too {how}." for how in ("often", "seldom"))
-        yield Statistic("rate", name, self._likelihood.mean(1), 16 * self.least, sharper, flatter)
+        }
+        regions |= {f"In its last {each} elements, ": slice(-each, None) for each in thresholds.TAILS if each < width}
+
+        def statistic(values: Tensor, least: float, text: str, sides: tuple[str, str], where: str = "") -> Statistic:
+            """Where the share of zeros is off, that says it best."""
+            zeros = (self._calls[:, regions[where]] == 0).double().mean(1)
+            mine, theirs = zeros[: self.own], zeros[self.own :]
+            if abs(mine.mean() - theirs.mean()) > max(thresholds.LEAST_SHIFT, theirs.std().item()):
+                text = f"is zero for {percent(mine.mean().item())}, and the reference's for {percent(theirs.mean().item())}"
+            more, less = (f"{where}{name} {text.format(each)}." for each in sides)
+            return Statistic("rate", name, values.mean(1), least, more, less)
+
+        for where, region in regions.items():
+            yield statistic(self.outward[:, region], self.least, "takes {} values too often", ("large", "small"), where)
+        yield statistic(self.upward, self.least, "is biased {}", ("upward", "downward"))
+        yield statistic(self.upward.square(), self.least / 2, "varies {} than the reference's does", ("more", "less"))
+        yield statistic(self._likelihood, 16 * self.least, "takes its likeliest values too {}", ("often", "seldom"))
 
     def _of_dependence(self) -> Iterator[Statistic]:
         name, own = self.name, self.own

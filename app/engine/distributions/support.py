@@ -7,10 +7,10 @@ from kernelscope.engine.float64.outcomes import Outcomes, is_near
 
 
 class Support:
-    def __init__(self, first: torch.Tensor, working_dtype: str | None) -> None:
+    def __init__(self, first: torch.Tensor, *passed_through: str | None) -> None:
         self.seen, self.dtype = Outcomes(first, 0.0), first.dtype
         is_rounded = first.is_floating_point() and first.element_size() > 1
-        tolerance = by_dtype(first, first, working_dtype) if is_rounded else None
+        tolerance = by_dtype(first, first, *passed_through) if is_rounded else None
         self._atol, self._rtol = (tolerance.atol, tolerance.rtol) if tolerance else (0.0, 0.0)
 
     @property
@@ -41,6 +41,10 @@ class Support:
     def excludes(self, values: torch.Tensor) -> torch.Tensor:
         nearest = self.nearest(values)
         return ~is_near(values.double(), nearest, self.tolerance(nearest))
+
+    def rules_out(self, outside: torch.Tensor) -> torch.Tensor:
+        """Returns the elements for which one value outside is too many, since no float has ever shown a third."""
+        return outside & self.seen.varies & (self.dtype.is_floating_point and not self.seen.others.any())
 
     def with_allowed(self, values: torch.Tensor, where: torch.Tensor) -> torch.Tensor:
         """Returns the values with the nearest possible one for each impossible one under the mask."""

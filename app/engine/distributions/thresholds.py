@@ -8,7 +8,7 @@ FEWEST_IN_BANK, MOST_IN_BANK, BANK_ELEMENTS = 64, 1024, 2**19
 # With so many calls of each, a statistic that parts them entirely is significant, also over pairs of calls.
 FEWEST_CALLS, FEWEST_REFERENCE_CALLS, MOST_CALLS = 16, 96, 1024
 # Samples are random elements times calls. The candidate is called until there are enough, or for so many seconds.
-WANTED_SAMPLES, WANTED_SECONDS = 2**15, 3.0
+WANTED_SAMPLES, WANTED_SECONDS = 2**15, 2.0
 # Under this many a pass would say little, so they are worth more time, and without them the verdict is unsure.
 FEWEST_SAMPLES, MOST_SECONDS = 1000, 20.0
 # The statistics take this many elements of an output: half from its start, and half from its end.

@@ -88,7 +88,7 @@ def _examine(
         raise
     if logic.state != "same":
         return Float64Result(logic, values, units, {}, moved)
-    truth.allow_16_bits()
+    truth.allow_16_bits(is_right=True)
     rounding = OwnRounding(own, again, real, truth.truth, reference.outputs)
     find_line = harness.plan.depth == "full"
     losses = tuple(rounding.losses(bool(harness.plan.case.precision), find_line))

@@ -19,7 +19,7 @@ class CandidateTruth:
     def __init__(self, harness: Harness, shared: Truth, real: Tensors, reference: Tensors) -> None:
         """Begins with the choices that the reference's own dtypes, or a declared precision, leave open."""
         self.shared, self._real, self._reference = shared, real, reference
-        self.resolved = Resolved({}, {}, {}, 0)
+        self.resolved = Resolved({}, {}, {})
         self.needs_16_bits = False
         if shared.choices is None:
             return
@@ -42,11 +42,17 @@ class CandidateTruth:
     def noise(self) -> Tensors:
         return {name: each / self.shared.info[name].slack for name, each in self.resolved.units.items()}
 
-    def allow_16_bits(self) -> None:
-        """Also opens the choices that 16-bit intermediates could turn, where the data allows those."""
+    def allow_16_bits(self, is_right: bool) -> None:
+        """Also opens the choices that 16-bit intermediates could turn, where the data allows those.
+
+        Unless the logic `is_right`, a lone turned choice among many is a fault, since 16 bits would turn more.
+        """
         if self.resolved.unexplained and self._level != self._coarse:
             self._level, wider = self._coarse, self._resolve(self._coarse)
-            if wider.unexplained <= thresholds.LEFT_BY_16_BITS * self.resolved.unexplained:
+            left, turned = wider.unexplained, self.resolved.unexplained
+            if left <= thresholds.LEFT_BY_16_BITS * turned and (
+                is_right or turned >= thresholds.TURNED_BY_16_BITS * wider.open
+            ):
                 self.resolved, self.needs_16_bits = wider, True
 
     def _resolve(self, level: Level) -> Resolved:

@@ -171,7 +171,7 @@ class Shadows(DispatchMode):
         return self._jitter.chooser.choose(choice)
 
     def _quantise(self, name: str, operands: list[torch.Tensor], real: torch.Tensor, shadow: torch.Tensor) -> None:
-        """Rounds to fp8, which is always part of the contract. The real bits follow, since they may be read as bytes."""
+        """Rounds to fp8, which is always part of the contract. The real bits follow, as they may be read as bytes."""
 
         def rounded(arguments: dict[str, torch.Tensor]) -> torch.Tensor:
             return shadow.copy_(arguments["self"].to(real.dtype))

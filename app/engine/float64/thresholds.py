@@ -94,6 +94,8 @@ SHARE_OF_FLIPS = 0.5
 UNSEEN_SHARE = 0.5
 # 16-bit intermediates explain a candidate's choices if they leave at most this share of what was unexplained.
 LEFT_BY_16_BITS = 0.5
+# They turn about a tenth of the choices that they leave open, and seldom under this share.
+TURNED_BY_16_BITS = 0.005
 
 # Rounding. The RMS error of rounding to nearest, in eps of the value.
 NEAREST_RMS = 0.21

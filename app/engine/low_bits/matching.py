@@ -42,25 +42,22 @@ class Matcher:
         """Returns the site and the mistaken scheme that give the candidate's result, if any do."""
 
         def left_by(tried: Recipe) -> float:
-            return (self._real - self._vector(self._emulator.result(tried))).norm().item()
+            return float((self._real - self._vector(self._emulator.result(tried))).norm())
 
-        # A gross mistake hides the scheme, and then any near one will do.
+        # A gross mistake hides the scheme, and then any near one will do. It may also have led to a false match.
         plain = [schemes.usual(self._format, each) for each in schemes.blocks(self._format, either_axis=False)]
-        sites = [*recipe, *(each for each in self._emulator.operands if each not in recipe)]
         tries = (
-            (site, scheme._replace(mistake=mistake))
-            for site in sites
+            (site, scheme._replace(mistake=mistake), others)
+            for site in dict.fromkeys([*recipe, *self._emulator.operands])
+            for others in ([recipe, {}] if recipe.keys() - {site} else [{}])
             for scheme in dict.fromkeys([*([recipe[site]] if site in recipe else []), *plain])
             for mistake in MISTAKES
         )
-        left, site, scheme = min(
-            ((left_by({**recipe, site: each}), site, each) for site, each in tries), key=lambda each: each[0]
-        )
-        return (
-            (site, scheme)
-            if left < thresholds.EXPLAINED_SHARE * min(left_by(recipe), self._real.norm().item())
-            else None
-        )
+        scored = ((left_by({**others, site: scheme}), site, scheme) for site, scheme, others in tries)
+        left, site, scheme = min(scored, key=lambda each: each[0])
+        # A result that is far smaller than the truth is no nearer to one guess than to another.
+        before = min(left_by(recipe), float(self._real.norm()))
+        return (site, scheme) if left < thresholds.EXPLAINED_SHARE * before else None
 
     def _further(self, recipe: Recipe) -> Iterator[tuple[str, Scheme]]:
         for site in (each for each in self._emulator.sites if each not in recipe):

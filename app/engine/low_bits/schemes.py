@@ -1,5 +1,6 @@
 """The usual ways of quantising to each format, and the usual mistakes in undoing that."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
@@ -115,7 +116,7 @@ class Scheme(NamedTuple):
             return ((self._largest(matrix) - lowest) / (2 * grid.top + 1)).clamp_min(_TINY), lowest
         scales = (self._largest(matrix.abs()) / grid.top).clamp_min(_TINY)
         if grid.scaling == "power of two":  # At a power of two itself, the usual formula takes the floor and adds one.
-            is_whole = grid.top > grid.codes.largest and float(grid.top).hex().startswith("0x1.0")
+            is_whole = math.log2(grid.top).is_integer()
             return (scales.log2().floor() + 1 if is_whole else scales.log2().ceil()).exp2(), None
         if grid.scaling.startswith("e4m3"):
             whole = scales.max() / E4M3.largest if grid.scaling != "e4m3" else 1.0
@@ -130,13 +131,13 @@ class Scheme(NamedTuple):
             return matrix.max().expand(*matrix.shape[:-2], 1, 1)
         rows, columns = self._lengths(matrix)
         padding = 0, -matrix.shape[-1] % columns, 0, -matrix.shape[-2] % rows
-        padded = torch.nn.functional.pad(matrix, padding, value=-torch.inf)
-        return padded.unflatten(-1, (-1, columns)).amax(-1).unflatten(-2, (-1, rows)).amax(-2)
+        padded = torch.nn.functional.pad(matrix, padding, value=-torch.inf).contiguous()
+        return padded.view(*padded.shape[:-2], -1, rows, padded.shape[-1] // columns, columns).amax((-3, -1))
 
     def _spread(self, scales: Tensor, matrix: Tensor) -> Tensor:
-        rows, columns = (torch.arange(each, device=matrix.device) for each in matrix.shape[-2:])
-        lengths = self._lengths(matrix)
-        return scales[..., rows // lengths[0], :][..., columns // lengths[1]]
+        for axis, length in zip((-2, -1), self._lengths(matrix), strict=True):
+            scales = scales.index_select(axis, torch.arange(matrix.shape[axis], device=matrix.device) // length)
+        return scales
 
     def _misread(self, codes: Tensor) -> Tensor:
         if self.mistake.startswith("neighbour"):
@@ -144,7 +145,8 @@ class Scheme(NamedTuple):
             partners = (torch.arange(codes.shape[axis], device=codes.device) ^ 1).clamp_max(codes.shape[axis] - 1)
             return codes.index_select(axis, partners)
         if self.mistake == "sign":
-            return codes - (self.grid.codes.largest + 1) * torch.where(codes < 0, -1, 1)
+            half = self.grid.codes.largest + 1
+            return torch.where(codes < 0, codes + half, codes - half)
         return codes + {"zero point up": 1, "zero point down": -1}.get(self.mistake, 0)
 
     def _mistaken(self, scales: Tensor) -> Tensor:

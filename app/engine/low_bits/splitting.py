@@ -1,7 +1,7 @@
 """Splits a candidate's error into what its format must lose and what it adds, and judges the second."""
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
 
@@ -17,6 +17,8 @@ from kernelscope.schema.formatting import percent
 from kernelscope.schema.inexact import Quantisation
 
 CONVENTION = "convention"  # as a cause
+_EVERYWHERE = 1e-150  # An element that happens to be exact still takes the error of its like.
+Tensor = torch.Tensor
 
 
 class Split(NamedTuple):
@@ -66,52 +68,90 @@ class _Errors:
         self._usual = emulator.result({**recipe, **usual})
         self._coarsest = self._usual if recipe else emulator.result(dict.fromkeys(others, schemes.coarsest(name)))
 
-    def judge(
-        self, name: str, actual: torch.Tensor, truth: torch.Tensor, unit: torch.Tensor
-    ) -> tuple[Quantisation, torch.Tensor]:
+    def judge(self, name: str, actual: Tensor, truth: Tensor, unit: Tensor) -> tuple[Quantisation, Tensor]:
         """Also returns each element's expected error."""
         counted, emulated = ordinary(truth), self.emulated[name]
 
-        def size(values: torch.Tensor) -> float:
+        def size(values: Tensor) -> float:
             return rms(values.double().nan_to_num(0, 0, 0), counted)
 
-        signal, total, lost, added = size(truth), size(actual - truth), size(emulated - truth), size(actual - emulated)
         flips = max((size(each[name] - emulated) for each in self._flipped), default=0.0)
-        allowed = math.hypot(thresholds.FLIP_FACTOR * flips, thresholds.ROUNDING_FACTOR * size(unit))
-        further, coarsest = (size(each[name] - emulated) for each in (self._usual, self._coarsest))
-        along = torch.where(counted, (actual - emulated) * emulated, 0.0).nan_to_num(0, 0, 0).sum().item()
-        gain = along / (int(counted.sum()) * size(emulated) ** 2 or 1)
-        chance = thresholds.GAIN_DEVIATIONS * added / math.sqrt(max(1, int(counted.sum())))
-        is_scaled = abs(gain) * signal > thresholds.GAIN_SHARE * math.hypot(lost, further) + chance + allowed
-        is_near = total <= thresholds.OF_NEAR_SCHEME * lost and total**2 - lost**2 < thresholds.ADDED_SHARE * added**2
+        sizes = _Sizes(
+            total=size(actual - truth),
+            lost=size(emulated - truth),
+            added=size(actual - emulated),
+            allowed=math.hypot(thresholds.FLIP_FACTOR * flips, thresholds.ROUNDING_FACTOR * size(unit)),
+            further=size(self._usual[name] - emulated),
+            coarsest=size(self._coarsest[name] - emulated),
+        )
+        outcome = _reproduced(sizes) if self._recipe else _estimated(sizes)
         how = " and ".join(f"{site} in {scheme}" for site, scheme in self._recipe.items())
-        verdict, squares = "pass", (emulated - truth).square()
-        if not self._recipe:
-            lost, allowed = further, math.hypot(allowed, thresholds.OF_USUAL * further)
-            squares = (
-                (self._usual[name] - truth).square()
-                * max(1, min(total, coarsest) / (further or 1)) ** 2
-                / thresholds.ELEMENT_SHARE**2
-            )
-            verdict = "pass" if total <= allowed else "unsure" if total <= thresholds.OF_COARSEST * coarsest else "fail"
-            added, allowed = (math.sqrt(max(0.0, each**2 - lost**2)) for each in (total, allowed))
-        elif added > allowed and is_near:
-            how, squares = f"a scheme near {how}", squares / thresholds.ELEMENT_SHARE**2
-            added, allowed = math.sqrt(max(0.0, total**2 - lost**2)), lost * math.sqrt(thresholds.OF_NEAR_SCHEME**2 - 1)
-        elif added > allowed:
-            verdict = (
-                "unsure"
-                if added <= thresholds.OF_COARSEST * math.hypot(allowed, further) and further > allowed
-                else "fail"
-            )
-            squares = (
-                squares + (self._usual[name] - emulated).square() * (verdict == "unsure") / thresholds.ELEMENT_SHARE**2
-            )
-        found = Quantisation(self._format, how, *(_decibels(signal, each) for each in (lost, added, allowed)), verdict)
-        if is_scaled:
-            found = found.failed(f"It is too {'large' if gain > 0 else 'small'} by {percent(abs(gain))} overall.")
-        spread = pooled_spread(squares.nan_to_num(0, 0) + torch.finfo(torch.float64).tiny ** 0.5, truth)
-        return found, torch.maximum(unit.double(), thresholds.ELEMENT_SHARE * spread)
+        how = f"nearly {how}" if outcome.is_estimate and how else how
+        signal = size(truth)
+        lost, added, allowed = (_decibels(signal, each) for each in (outcome.lost, outcome.added, outcome.allowed))
+        found = Quantisation(self._format, how, lost, added, allowed, outcome.verdict)
+        if remark := _wrong_gain(actual, emulated, counted, sizes):
+            found = found.failed(remark)
+        # Where the codes were reproduced only a few are turned, and otherwise each element has an error of its own.
+        own = 1.0 if outcome.is_estimate else thresholds.ELEMENT_SHARE
+        squares = (own * (emulated - truth)).square() + (outcome.of_usual * (self._usual[name] - emulated)).square()
+        spread = pooled_spread(squares.nan_to_num(0, 0) + _EVERYWHERE, truth)
+        spread = spread.clamp_min(size(spread)) if outcome.is_estimate else spread
+        return found, torch.maximum(unit.double(), spread)
+
+
+class _Sizes(NamedTuple):
+    """RMS errors of one output."""
+
+    total: float
+    lost: float  # by the schemes that were found
+    added: float  # what those leave unexplained
+    allowed: float  # by rounding, and by the codes that it turns
+    further: float  # that a usual scheme for the other operands would lose
+    coarsest: float
+
+
+class _Outcome(NamedTuple):
+    verdict: Literal["pass", "unsure", "fail"]
+    lost: float
+    added: float
+    allowed: float
+    is_estimate: bool = False
+    of_usual: float = 0.0  # the share of a usual scheme's error that each element may have besides
+
+
+def _reproduced(sizes: _Sizes) -> _Outcome:
+    total, lost, added, allowed, further, _ = sizes
+    if added <= allowed:
+        return _Outcome("pass", lost, added, allowed)
+    if total <= thresholds.OF_NEAR_SCHEME * lost and total**2 - lost**2 < thresholds.ADDED_SHARE * added**2:
+        return _Outcome("pass", lost, _beyond(total, lost), _beyond(thresholds.OF_NEAR_SCHEME * lost, lost), True)
+    if further > allowed and added <= thresholds.OF_COARSEST * math.hypot(allowed, further):
+        return _Outcome("unsure", lost, added, allowed, of_usual=1.0)
+    return _Outcome("fail", lost, added, allowed)
+
+
+def _estimated(sizes: _Sizes) -> _Outcome:
+    total, usual = sizes.total, sizes.further
+    allowed, most = math.hypot(sizes.allowed, thresholds.OF_USUAL * usual), thresholds.OF_COARSEST * sizes.coarsest
+    verdict: Literal["pass", "unsure", "fail"] = "pass" if total <= allowed else "unsure" if total <= most else "fail"
+    of_usual = max(1.0, min(total, sizes.coarsest) / (usual or 1.0))
+    return _Outcome(verdict, usual, _beyond(total, usual), _beyond(allowed, usual), True, of_usual)
+
+
+def _wrong_gain(actual: Tensor, expected: Tensor, counted: Tensor, sizes: _Sizes) -> str:
+    """A factor on the whole is small beside a format's error, and yet no rounding to nearest gives one."""
+    signal, count = rms(expected, counted), max(1, int(counted.sum()))
+    along = torch.where(counted, (actual - expected) * expected, 0.0).nan_to_num(0, 0, 0).sum().item()
+    gain = along / (count * signal**2 or 1.0)
+    room = thresholds.GAIN_SHARE * math.hypot(sizes.lost, sizes.further) + sizes.allowed
+    if abs(gain) * signal <= room + thresholds.GAIN_DEVIATIONS * sizes.added / math.sqrt(count):
+        return ""
+    return f"It is too {'large' if gain > 0 else 'small'} by {percent(abs(gain))} overall."
+
+
+def _beyond(total: float, part: float) -> float:
+    return math.sqrt(max(0.0, total**2 - part**2))
 
 
 def _decibels(signal: float, error: float) -> float | None:

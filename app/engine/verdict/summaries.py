@@ -54,7 +54,8 @@ def _passing_sentence(candidate: Implementation, checks: tuple[Check, ...]) -> s
     own = [each.output for each in checks if each.against != REFERENCE]
     if (found := candidate.distribution) and (random := [name for name in own if name in found.outputs]):
         rest = tuple(each for each in checks if each.output not in random)
-        text = f"It draws its own random numbers, and {some(random)} {'is' if len(random) == 1 else 'are'} distributed as the reference's ({found})."
+        verb = "is" if len(random) == 1 else "are"
+        text = f"It draws its own random numbers, and {some(random)} {verb} distributed as the reference's ({found})."
         return f"{text} Of the rest: {match_sentence(rest)}" if rest else text
     if quantised := [name for name in own if name in candidate.quantisation]:
         first = candidate.quantisation[quantised[0]]

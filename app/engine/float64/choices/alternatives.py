@@ -60,7 +60,7 @@ class Alternative(Following):
 
     def follow(self, choice: Choice, scores: torch.Tensor, position: int | None) -> Any:
         margin = self._usual_margin(choice, scores) if position is None else self._margins[position]
-        if position in self._wanted:
+        if position is not None and position in self._wanted:
             return _as_wanted(choice, scores, margin, self._wanted[position])
         if not self._direction:
             return choice.made()

@@ -24,7 +24,8 @@ class Resolved(NamedTuple):
     values: Tensors
     units: Tensors
     ties: Tensors  # masks
-    unexplained: int  # elements
+    unexplained: int = 0  # elements
+    open: int = 0  # elements that a choice can move
 
 
 class Choices:
@@ -97,7 +98,7 @@ class Choices:
             return {}
 
     def _resolved(self, found: Mapping[str, Nearest], truth: Tensors) -> Resolved:
-        values, units, ties, left = {}, {}, {}, 0
+        values, units, ties, left = {}, dict[str, torch.Tensor](), {}, 0
         widths = {
             each.result.shape[each.axis] for each in self._records if each.name == "topk" and each.axis is not None
         }
@@ -112,7 +113,7 @@ class Choices:
             if each.varies.any():
                 values[name], ties[name] = each.values.to(truth[name].dtype), each.ties()
                 units |= {} if (unit := each.unit()) is None else {name: unit}
-        return Resolved(values, units, ties, left)
+        return Resolved(values, units, ties, left, sum(int(each.varies.sum()) for each in found.values()))
 
 
 def _in_order_of(actual: Tensors, values: Tensors) -> Tensors:
