@@ -15,7 +15,7 @@ from kernelscope.engine.distributions import thresholds
 from kernelscope.engine.distributions.significance import chance_of_more
 
 check = partial(kernelscope.check, explain=0)
-P = 0.2
+P, CALLS = 0.2, itertools.count()
 
 
 @pytest.fixture(autouse=True)
@@ -66,7 +66,7 @@ def test_right_dropout_passes_alone_and_fused(normal, dtype):
         ("not independent", partial(dropout, draw=lambda x: uniform(x[:, :1]))),
         ("same in every call", partial(dropout, draw=partial(uniform, seed=1))),
         ("same in every call", partial(dropout, draw=lambda x: uniform(x, torch.initial_seed()))),
-        ("same seed gives another", partial(dropout, draw=lambda x, calls=itertools.count(): uniform(x, next(calls)))),
+        ("same seed gives another", partial(dropout, draw=lambda x: uniform(x, next(CALLS)))),
         ("first at [15, 127]", unscaled_corner),
     ],
 )

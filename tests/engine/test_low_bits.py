@@ -59,7 +59,8 @@ def test_every_fp8_must_be_the_nearest_value(normal, dtype, tmp_path):
 
     x = normal(8, 32)
     assert check(coded, lambda x: ((x.abs() + 0.1 / 3) * 3).to(dtype), x)
-    assert not (report := check(coded, one_step_off, x)) and report.to_dict()["outputs"][0]["mismatched"] == 1
+    report = check(coded, one_step_off, x)
+    assert not report and report.to_dict()["outputs"][0]["mismatched"] == 1
     report.save(tmp_path / "a.ksrun")
     assert kernelscope.compare(coded(x), coded(x)) and not kernelscope.compare(coded(x), coded(x, 1 / 4))
 

@@ -88,7 +88,8 @@ class Ranked:
             zeros = (self._calls[:, regions[where]] == 0).double().mean(1)
             mine, theirs = zeros[: self.own], zeros[self.own :]
             if abs(mine.mean() - theirs.mean()) > max(thresholds.LEAST_SHIFT, theirs.std().item()):
-                text = f"is zero for {percent(mine.mean().item())}, and the reference's for {percent(theirs.mean().item())}"
+                shares = [percent(each.mean().item()) for each in (mine, theirs)]
+                text = f"is zero for {shares[0]}, and the reference's for {shares[1]}"
             more, less = (f"{where}{name} {text.format(each)}." for each in sides)
             return Statistic("rate", name, values.mean(1), least, more, less)
 
