@@ -110,7 +110,7 @@ def test_sampling(normal):
 
     logits = normal(128, 24) * 2
     assert check(sampled, gumbel, logits)
-    for wrong in ({"temperature": 0.7}, {"k": 9}, {"k": 6}, {"draw": lambda x: uniform(x[:1])}):
+    for wrong in ({"temperature": 0.7}, {"k": 9}, {"k": 7}, {"draw": lambda x: uniform(x[:1])}):
         assert check(sampled, partial(gumbel, **wrong), logits).verdict == "fail", wrong
 
 

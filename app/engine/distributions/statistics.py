@@ -47,7 +47,11 @@ class Ranked:
         above = len(bank) - torch.searchsorted(ordered, (calls + strict).T.contiguous(), right=True).T.float()
         self.upward = (below - above) / (2 * len(bank))
         self.outward = self.upward * bank.sum(0).sign().float()
-        self._likelihood = (len(bank) - below - above + 1 / 2).log()
+        counts = len(bank) - below - above
+        self._likelihood = (counts + 1 / 2).log()
+        own_counts = torch.searchsorted(ordered, ordered, right=True) - torch.searchsorted(ordered, ordered)
+        # A cut-off that is one token early or late changes little but how often the rarest values come.
+        self._is_rarest = counts <= thresholds.RAREST_WITHIN * own_counts.amin(1)
         distance = (calls - self._nearest).abs()
         beyond = torch.where(self._is_paired | (calls < low) | (calls > high), distance > tolerance, False)
         self._outside = beyond if self._dtype.is_floating_point else below + above == len(bank)
@@ -98,6 +102,8 @@ class Ranked:
         yield statistic(self.upward, self.least, "is biased {}", ("upward", "downward"))
         yield statistic(self.upward.square(), self.least / 2, "varies {} than the reference's does", ("more", "less"))
         yield statistic(self._likelihood, 16 * self.least, "takes its likeliest values too {}", ("often", "seldom"))
+        least = 2 * self.least if self._dtype.is_floating_point else self.least / 2
+        yield statistic(self._is_rarest.float(), least, "takes its rarest values too {}", ("often", "seldom"))
 
     def _of_dependence(self) -> Iterator[Statistic]:
         name, own = self.name, self.own

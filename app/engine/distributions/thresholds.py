@@ -8,7 +8,7 @@ FEWEST_IN_BANK, MOST_IN_BANK, BANK_ELEMENTS = 64, 1024, 2**19
 # With so many calls of each, a statistic that parts them entirely is significant, also over pairs of calls.
 FEWEST_CALLS, FEWEST_REFERENCE_CALLS, MOST_CALLS = 16, 96, 1024
 # Samples are random elements times calls. The candidate is called until there are enough, or for so many seconds.
-WANTED_SAMPLES, WANTED_SECONDS = 2**15, 2.0
+WANTED_SAMPLES, WANTED_SECONDS = 2**17, 3.0
 # Under this many a pass would say little, so they are worth more time, and without them the verdict is unsure.
 FEWEST_SAMPLES, MOST_SECONDS = 1000, 20.0
 # The statistics take this many elements of an output: half from its start, and half from its end.
@@ -28,6 +28,8 @@ SCALE_ROUNDINGS, LEAST_SCALE_ERROR = 0.75, 1e-5
 LEAST_PEAK = 1.0
 # Other measures of dependence count from this share of their deviation among the reference's calls.
 LEAST_DEPENDENCE = 0.3
+# A value is among an element's rarest if the bank has it at most this many times as often as the very rarest.
+RAREST_WITHIN = 1.5
 # The rate is also tested in so many parts of the window, and in tails of these lengths.
 PARTS, TAILS = 8, (32, 256)
 # With the same seed, at most this share of the elements may change, as the order of atomic sums changes some.
