@@ -36,7 +36,7 @@ def varied(x_ptr, quantised_ptr, y_ptr, peak_ptr, scale, steps):
         total = tl.dot(softmax(total * scale).to(x.dtype), x, total)
     total += tl.dot(quantised, quantised) + tl.dot(total, total)
     total = tl.div_rn(libdevice.tanh(total), tl.sqrt_rn(libdevice.fast_expf(total))) + libdevice.pow(total, scale)
-    tl.store(quantised_ptr + at, total.to(tl.float8e4nv))
+    tl.store(quantised_ptr + at, tl.clamp(total, -448.0, 448.0).to(tl.float8e4nv))
     tl.store(y_ptr + at, tl.cumsum(total, 1) + libdevice.float2int_rn(total) + tl.argmax(x, 1)[:, None] / 3)
     tl.atomic_max(peak_ptr, tl.max(total))
     tl.atomic_add(y_ptr + at, x * 0.1)

@@ -136,7 +136,8 @@ def _makes_same_draws(real: Tensors, reference: Tensors, others: list[Tensors]) 
 
 def _some(results: Iterator[Tensors], fewest: int, wanted: int, needed: int = 0) -> Iterator[Tensors]:
     """Yields an even number. Time alone ends it early, which biases no test."""
-    began, count = time.monotonic(), 0
+    yield from islice(results, 2)  # These may compile.
+    began, count = time.monotonic(), 2
     while True:
         spent = time.monotonic() - began
         is_due = count < wanted and spent < (thresholds.MOST_SECONDS if count < needed else thresholds.WANTED_SECONDS)

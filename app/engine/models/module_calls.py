@@ -21,6 +21,7 @@ from kernelscope.engine.models.pairing import Pair, Pairing
 from kernelscope.engine.models.state import Held, copied, holding, parameters_of
 
 _SELF = "self"
+_MANY = 16  # tensors among the arguments of one call
 _SMALL = 2**20  # bytes
 
 
@@ -85,6 +86,7 @@ class ModuleCall:
         differentiates = models.differentiates and torch.is_grad_enabled()
         self._tracked = [name for name, each in tensors.items() if differentiates and each.requires_grad]
         self._upstream = gradients.Upstream(0)
+        self.constant = set(self.weights)  # the inputs that a call needs no copy of
         self._outputs: list[str] | None = None
         self._lone_after: dict[Held, Any] = {}
 
@@ -129,7 +131,10 @@ class ModuleCall:
         dtypes: dict[torch.dtype, torch.dtype],
         place_of: Callable[[Held], Held | None],
     ) -> Tensors:
-        given = {name: each.detach() for name, each in zip(self.inputs, inputs, strict=True)}
+        given = {
+            name: each.detach() if each.requires_grad or self._tracked else each
+            for name, each in zip(self.inputs, inputs, strict=True)
+        }
         with torch.set_grad_enabled(bool(self._tracked)):
             given, leaves = gradients.track(given, self._tracked) if self._tracked else (given, {})
             named = self._template.filled(list(given.values()))
@@ -146,6 +151,8 @@ class ModuleCall:
             if self._outputs is None:  # The reference's first call settles which of its arguments are results too.
                 unchanged = _unchanged(self.inputs, found)
                 self._outputs = [name for name in found if name not in unchanged]
+                # A cache holds the tensors of every other layer too.
+                self.constant.update(name for name in unchanged if len(unchanged) > _MANY and "." in name)
             found = {name: found[name] for name in self._outputs if name in found}
             return {name: each.detach() for name, each in found.items()} | self._gradients(found, leaves)
 

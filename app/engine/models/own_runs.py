@@ -80,14 +80,14 @@ class OwnRun(Watcher):
         self._ended: list[tuple[str, int]] = []  # each call, with how many had begun before it
         self._begun, self._counts = 0, Counter[str]()
         self._sketches: list[Sketch] = []
-        self._waiting: list[torch.Tensor] = []
+        self._waiting = sketches.Queue()
         self._recorder = LaunchRecorder()
 
     def make(self, title: str) -> "OwnRun":
         with self.side.running(title, self), recording(self._recorder):
             result = named_tensors(self.side.run(self.model)).tensors
         self.logits.flush()
-        self._number_steps(self._sketches + sketches.to_host(self._waiting))
+        self._number_steps(self._sketches + self._waiting.drained())
         floats = _stacked({name: each for name, each in result.items() if each.is_floating_point()})
         self.results = dict(zip(floats, sketches.to_host(list(map(sketches.sketch_of, floats.values()))), strict=True))
         self.series = {
@@ -141,12 +141,11 @@ class OwnRun(Watcher):
 
     def _keep(self, name: str, begun: int, output: torch.Tensor) -> None:
         self._ended.append((name, begun))
-        self._waiting.append(sketches.sketch_of(output))
+        self._waiting.add(output)
         self.kernels.update(each.kernel for each in self._recorder.launches)
         self._recorder.launches.clear()
         if len(self._waiting) >= _MOST_WAITING:
-            self._sketches += sketches.to_host(self._waiting)
-            self._waiting.clear()
+            self._sketches += self._waiting.drained()
             self.side.monitor.still_working()
 
     def _number_steps(self, found: Sequence[Sketch]) -> None:
@@ -166,7 +165,7 @@ class OwnRun(Watcher):
             self.ids.setdefault(name, []).append(ids[begun])
         self.outputs = {ids[begun]: each for (_, begun), each in zip(self._ended, found, strict=True)}
         self.steps = 1 + max((each.step for each in self.outputs), default=0)
-        self._ended, self._sketches, self._waiting = [], [], []
+        self._ended, self._sketches = [], []
 
 
 def _main_output(made: Tensors) -> torch.Tensor:

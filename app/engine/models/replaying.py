@@ -57,7 +57,7 @@ class Replayer(Watcher):
         call = ModuleCall(self.models, pair, args, kwargs)
         lower = min(pair.dtypes.values(), key=lambda each: each.itemsize, default=None)
         frozen = FrozenCall(
-            id, lambda: call.inputs, call.reference, call.candidate, call.weights, lower, on_keep=call.keep
+            id, lambda: call.inputs, call.reference, call.candidate, call.constant, lower, on_keep=call.keep
         )
         return frozen, call
 

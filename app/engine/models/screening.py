@@ -66,12 +66,9 @@ class FrozenCall:
     def result(self, function: Function) -> Tensors:
         """Both sides draw the same random numbers, and the run goes on as if they had drawn none."""
         inputs = self.inputs()
+        copies = copy_inputs({name: each for name, each in inputs.items() if name not in self.constant})
         with generators_restored():
-            return function(
-                *(
-                    inputs | copy_inputs({name: each for name, each in inputs.items() if name not in self.constant})
-                ).values()
-            )
+            return function(*(inputs | copies).values())
 
     def in_float64(self, function: Function, monitor: Monitor) -> Tensors | None:
         # Any jitter switches off the watch for writes from outside, which the whole check keeps.

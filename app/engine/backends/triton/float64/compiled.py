@@ -110,6 +110,7 @@ class _Source(ASTSource):
         with Widening(self._roundings, self._lines, lambda: visiting[-1]) as hooks:
             hooks.hook(CodeGenerator, "visit_compound_statement", body)
             hooks.hook(TritonSemantic, "dot", _dot)
+            hooks.hook(TritonSemantic, "clamp", _clamp)
             hooks.install(ir.builder)
             hooks.hook(CodeGenerator, "call_JitFunction", partial(_call, hooks))
             hooks.hook(CodeGenerator, "visit", visit)
@@ -132,6 +133,11 @@ def _dot(real: Any, semantic: Any, a: Any, b: Any, *rest: Any) -> Any:
     if a.dtype.is_fp64() and semantic.builder.options.backend_name == "cuda":
         a, b = (_opaque(semantic, each) for each in (a, b))
     return real(semantic, a, b, *rest)
+
+
+def _clamp(real: Any, semantic: Any, value: Any, least: Any, most: Any, propagate_nan: Any) -> Any:
+    """Triton 3.6 turns a symmetric clamp into an instruction that has no float64 form."""
+    return semantic.minimum(semantic.maximum(value, least, propagate_nan), most, propagate_nan)
 
 
 def _opaque(semantic: Any, value: Any) -> Any:
