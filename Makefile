@@ -6,7 +6,7 @@ run: setup  ## open the window; pass arguments as ARGS="check linear"
 	@$(BIN)/kernelscope $(ARGS)
 
 test: setup  ## one thread a process, since there is a process for each core
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 8 $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal --maxprocesses 8 $(ARGS)
 
 quick:  ## for daily work: all but the tests that are marked slow, or need a GPU
 	@$(MAKE) --no-print-directory test ARGS="-m 'not slow and not gpu' $(ARGS)"

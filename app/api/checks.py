@@ -101,9 +101,8 @@ def check(
         info = replace_fields(loaded.info, candidates=loaded.info.candidates | dict.fromkeys(named, ()))
         return replace(loaded, op=op, info=info, scripted=loaded.scripted or bool(named))
 
-    return _run(
-        case.changed(candidates=tuple(named) or case.candidates), loader, given_choice(rule, atol, rtol), explain
-    )
+    case = case.changed(candidates=tuple(named) or case.candidates)
+    return _run(case, loader, given_choice(rule, atol, rtol), explain, callers_own)
 
 
 def check_model(
@@ -136,7 +135,7 @@ def check_model(
     loaded = replace(_handed_over(op, callers_own=True, flags=TorchFlags.current()), run=run)
     device = _device_of([parameters(reference), buffers(reference)])
     case = Case(op.name, device=device, seed=seed, precision=precision, config=config, layers=True, call=call)
-    return _run(case, lambda: loaded, None, explain)
+    return _run(case, lambda: loaded, None, explain, callers_own=True)
 
 
 def assert_matches(
@@ -186,9 +185,11 @@ def _handed_over(op: Op, callers_own: bool, saved: bool = False, flags: TorchFla
     return Loaded(op, describe(op, op.name), flags or TorchFlags.neutral(), saved, callers_own, scripted=True)
 
 
-def _run(case: Case, loader: Callable[[], Loaded], choice: Choice, budget: float = 0.0) -> Report:
+def _run(
+    case: Case, loader: Callable[[], Loaded], choice: Choice, budget: float = 0.0, callers_own: bool = False
+) -> Report:
     """Checks each case of a target in turn, and returns the first report that is no pass, or else the last."""
-    with checking.engine_scope(case):
+    with checking.engine_scope(case, callers_own):
         try:
             plans = [plan_case(loaded := loader(), case)]
             plans += [plan_case(loaded, case.changed(preset=each)) for each in plans[0].further]

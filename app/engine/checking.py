@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from kernelscope.engine.backends import machine
 from kernelscope.engine.common.progress import Monitor
+from kernelscope.engine.diagnosis.sanitizing import with_faulting_line
 from kernelscope.engine.diagnosis.scheduler import preliminary_diagnoses
 from kernelscope.engine.execution.axis_names import with_axis_names
 from kernelscope.engine.isolation import monkeypatches
@@ -21,7 +22,7 @@ from kernelscope.engine.pipeline import Execution, execute
 from kernelscope.engine.verdict.judge import judge
 from kernelscope.schema import targets
 from kernelscope.schema.case import Case
-from kernelscope.schema.errors import ErrorInfo
+from kernelscope.schema.errors import ErrorInfo, RunError
 from kernelscope.schema.machine import CPU
 from kernelscope.schema.report import Report
 from kernelscope.schema.resolution import resolve_device
@@ -31,10 +32,15 @@ _one_at_a_time = threading.RLock()  # Hooks and flags belong to the whole proces
 
 
 @contextmanager
-def engine_scope(case: Case | None = None) -> Iterator[None]:
+def engine_scope(case: Case | None = None, callers_own: bool = False) -> Iterator[None]:
     """Readies the process for the user's code, and afterwards leaves it as it was. All else here runs inside it."""
     runs_files = bool(case and any(map(targets.is_code, case.files())))
-    with _one_at_a_time, generators_restored(), TorchFlags.neutral().applied(), machine.hooks_installed(runs_files):
+    with (
+        _one_at_a_time,
+        generators_restored(),
+        TorchFlags.neutral().applied(),
+        machine.hooks_installed(runs_files, callers_own),
+    ):
         monkeypatches.accept_current_state()
         try:
             yield
@@ -72,7 +78,11 @@ def check(
     plan: Plan, monitor: Monitor, choice: Choice = None, known_errors: Mapping[str, ErrorInfo] | None = None
 ) -> tuple[Report, Execution]:
     """Runs and judges a plan. The report has what the wrong values show, and experiments may follow."""
-    execution = (execute_model if plan.case.is_of_model else execute)(plan, monitor, known_errors or {})
+    try:
+        execution = (execute_model if plan.case.is_of_model else execute)(plan, monitor, known_errors or {})
+    except RunError as error:
+        error.info = with_faulting_line(error.info, plan, monitor)
+        raise
     run = execution.run
     report = None if plan.depth == "full" else judge(run, choice)
     if report is None or report.verdict != "pass":  # Nobody reads the axes of a sweep's passing cases.

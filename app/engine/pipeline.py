@@ -12,17 +12,18 @@ from msgspec.structs import replace
 
 from kernelscope.engine import exceptions
 from kernelscope.engine.backends import machine
-from kernelscope.engine.common import progress
 from kernelscope.engine.common.conversion import Tensors
 from kernelscope.engine.common.nested import tensors_by_name
-from kernelscope.engine.common.progress import Monitor
+from kernelscope.engine.common.progress import Monitor, reporting_to
 from kernelscope.engine.common.tensors import is_plain, main_dtype
 from kernelscope.engine.examination import Examination
 from kernelscope.engine.execution.candidate import Candidate, run_candidate
 from kernelscope.engine.execution.harness import Harness
+from kernelscope.engine.execution.other_launches import other_launches
 from kernelscope.engine.execution.reference import Reference, run_reference
 from kernelscope.engine.float64.given_truth import with_candidates_noise
 from kernelscope.engine.float64.not_upcast import not_upcast_errors
+from kernelscope.engine.float64.shadow_memory import OUTSIDE
 from kernelscope.engine.float64.truth import Truth, find_truth, run_own_truth
 from kernelscope.engine.loading import source_text, user_files
 from kernelscope.engine.loading.calls import Calls
@@ -64,12 +65,8 @@ def execute(plan: Plan, monitor: Monitor, known_errors: Mapping[str, ErrorInfo] 
 @contextmanager
 def running(plan: Plan, monitor: Monitor) -> Iterator[None]:
     """Selects the plan's device, and lets the back ends' hooks reach the monitor."""
-    token = progress.current.set(monitor)
-    try:
-        with nullcontext() if plan.case.device == CPU else torch.cuda.device(plan.device):
-            yield
-    finally:
-        progress.current.reset(token)
+    with reporting_to(monitor), nullcontext() if plan.case.device == CPU else torch.cuda.device(plan.device):
+        yield
 
 
 class _Pipeline:
@@ -128,6 +125,13 @@ class _Pipeline:
             if plan.depth != "once":
                 fatal = self._known_errors.get(in_float64(label))
                 Examination(self._harness, calls, name, candidate, reference).run(truth, fatal)
+            if plan.depth == "full" and candidate.call and self._has_unseen_launches(candidate):
+                seen = candidate.observed.launches
+                others = other_launches(
+                    self._harness, candidate.call, name, {each.kernel for each in seen}, candidate.compiled
+                )
+                candidate.observed = replace(candidate.observed, launches=(*seen, *others))
+            candidate.call = None
             return candidate
 
         if reason := machine.describe().why_not(plan.loaded.info.candidates[name], plan.case.device):
@@ -142,6 +146,13 @@ class _Pipeline:
                 raise
             self._raised.append(failure.__cause__ or failure)
             return Candidate(Implementation(label, error=failure.info))
+
+    def _has_unseen_launches(self, candidate: Candidate) -> bool:
+        observed = candidate.observed
+        if candidate.compiled or self._plan.case.device == CPU or not observed.logic:
+            return candidate.compiled
+        is_outside = observed.logic.reason.endswith(OUTSIDE)
+        return candidate.foreign or is_outside or bool(observed.violations and not observed.launches)
 
     def _describe(
         self,

@@ -1,6 +1,7 @@
-"""Triton launches, and the stores that their programs made."""
+"""Kernel launches, and the stores that Triton's programs made."""
 
 from collections.abc import Iterable
+from typing import Literal
 
 from msgspec import Struct
 
@@ -18,9 +19,12 @@ class Launch(Struct, frozen=True):
     config: int | None = None  # the autotune config that ran
     configs: tuple[str, ...] = ()
     calls: int = 1
+    block: tuple[int, ...] = ()  # threads, where the kernel is not Triton's to lay out
+    language: Literal["Triton", "CUDA C++", "Inductor", "other"] = "Triton"
 
     def __str__(self) -> str:
-        parts = [f"{self.kernel}, grid {' × '.join(map(str, self.grid))}"]
+        extents = ("grid", self.grid), ("block", self.block)
+        parts = [self.kernel, *(f"{name} {' × '.join(map(str, sizes))}" for name, sizes in extents if sizes)]
         parts += [f"{name}={value}" for name, value in self.constants]
         if self.ranges:
             parts.append(f"ranges of {', '.join(map(str, self.ranges))}")

@@ -13,3 +13,4 @@ class Progress(Struct, frozen=True, tag=True):
     launch: Location | None = None  # the last kernel that it launched
     timed: bool = True  # whether this counts against the time limit
     diagnosis: Diagnosis | None = None  # so far, in case the next experiment ends the engine
+    limit: float = 0.0  # seconds that this may take, where that is more than the time limit

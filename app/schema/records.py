@@ -124,6 +124,8 @@ class LaunchRecord(Struct):
     config: int | None
     configs: tuple[str, ...]
     calls: int
+    block: tuple[int, ...] = ()
+    language: str = "Triton"
 
 
 class PairRecord(Struct):

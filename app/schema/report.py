@@ -149,6 +149,9 @@ class Implementation(Struct, frozen=True):
     distribution: Distribution | None = None  # if it has a generator of its own
     quantisation: dict[str, Quantisation] = {}  # by output, if it quantises and the reference does not
 
+    def launches_in(self, language: str) -> bool:
+        return any(each.language == language for each in self.launches)
+
     @property
     def violations(self) -> tuple[Finding, ...]:
         return tuple(each for each in self.findings if each.is_violation)

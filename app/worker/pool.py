@@ -157,7 +157,7 @@ def _supervise(connection: Connection, call: PendingRequest, timeout: float, sto
         if stop.is_set() and stop_deadline == math.inf:
             connection.stop(call)
             stop_deadline = now + _STOP_GRACE
-        if call.progress and now > min(call.timed_since + timeout, stop_deadline):
+        if call.progress and now > min(call.timed_since + max(timeout, call.progress.limit), stop_deadline):
             connection.kill(dump_stack=not stop.is_set())
             return not stop.is_set()
     return False
@@ -171,6 +171,10 @@ def _blame(death: ErrorInfo, progress: Progress | None, time_limit: float | None
     )
     if time_limit is None:
         return replace(failure, message=f"{who} {death.message}")
+    if progress and progress.limit > time_limit:
+        return replace(
+            failure, kind="timeout", message=f"{progress.text} took over {progress.limit:g} s, and was stopped."
+        )
     message = f"{who} was still running at the time limit of {time_limit:g} s, and was stopped."
     return replace(failure, kind="timeout", message=f"{message} It hangs, or the case needs a longer limit.")
 

@@ -12,7 +12,7 @@ from typing import IO
 
 from kernelscope.engine import checking, exceptions
 from kernelscope.engine.backends import machine
-from kernelscope.engine.common.progress import Monitor, Stopped
+from kernelscope.engine.common.progress import Monitor, Stopped, reporting_to
 from kernelscope.engine.diagnosis.scheduler import run_experiments
 from kernelscope.engine.isolation import leftovers
 from kernelscope.engine.loading import built_in, memory_budget, user_files
@@ -139,7 +139,7 @@ class Server:
             user_files.forget()
             if self._replaceable and leftovers.exist():
                 return Retired()
-        with checking.engine_scope(job.case):
+        with checking.engine_scope(job.case), reporting_to(monitor):
             match job:
                 case Describe():
                     monitor.note(f"Loading {job.case.target if job.case else 'the kernels'}")

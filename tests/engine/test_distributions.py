@@ -20,7 +20,9 @@ P, CALLS = 0.2, itertools.count()
 
 @pytest.fixture(autouse=True)
 def fewer_samples(monkeypatch):
-    monkeypatch.setattr(thresholds, "WANTED_SAMPLES", 2**12)
+    monkeypatch.setattr(thresholds, "WANTED_SAMPLES", 2**13)
+    monkeypatch.setattr(thresholds, "MOST_IN_BANK", 256)
+    monkeypatch.setattr(thresholds, "WANTED_SECONDS", 60)  # The machine's load must not decide.
 
 
 def uniform(like, seed=None):

@@ -187,4 +187,5 @@ def test_other_peoples_rules(wrong, by, passing):
 
 def test_a_tolerance_is_obeyed_with_a_warning_if_zeros_would_pass(x):
     report = kernelscope.check(lambda x: x * 1e-6, torch.zeros_like, x, atol=1e-3, rtol=1e-3)
-    assert report and "All zeros would pass" in report.to_dict()["warnings"][0]
+    lenient, zeros = report.to_dict()["warnings"]
+    assert report and "the default rule fails it" in lenient and "All zeros would pass" in zeros

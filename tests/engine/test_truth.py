@@ -140,14 +140,14 @@ def test_a_huge_mask_value_loosens_nothing(normal):
     assert kernelscope.check(scores, lambda x: scores(x, 1.0001), normal(64, 64)).verdict == "fail"
 
 
-def test_integers_are_exact_unless_a_tie_is_declared(device):
+def test_integers_are_exact_but_for_ties(device):
     x = torch.tensor([[1.0, 3.0, 3.0], [2.0, 1.0, 0.0]], device=device)
     ties = {"out": lambda chosen, x: x.gather(1, chosen[:, None])}
 
     def verdict(candidate, **options):
         return kernelscope.check(lambda x: x.argmax(1), candidate, x, **options).verdict
 
-    assert verdict(lambda x: 2 - x.flip(1).argmax(1)) == "fail"
+    assert verdict(lambda x: 2 - x.flip(1).argmax(1)) == "pass" and verdict(lambda x: x.argmin(1)) == "fail"
     assert verdict(lambda x: 2 - x.flip(1).argmax(1), ties=ties) == "pass"
     assert verdict(lambda x: x.argmin(1), ties=ties) == verdict(lambda x: x.argmax(1) + 9, ties=ties) == "fail"
 

@@ -51,7 +51,7 @@ class _Checked(NamedTuple):
 def check_operands(assertion: Assertion, operands: Operands, recording: Recording, budget: float) -> tuple[Report, Run]:
     """`budget` is the time for suspects and a fix."""
     flags = TorchFlags.current()
-    with checking.engine_scope():
+    with checking.engine_scope(callers_own=True):
         with flags.applied():
             sides = sides_of(recording, operands)
         found = _check(assertion, operands, sides, flags)
@@ -74,7 +74,7 @@ def check_operands(assertion: Assertion, operands: Operands, recording: Recordin
 
 def compare_operands(assertion: Assertion, operands: Operands, reason: str) -> tuple[Report, Run]:
     """Only sets the two side by side, for an assertion of which there is no recording."""
-    with checking.engine_scope():
+    with checking.engine_scope(callers_own=True):
         return _published(
             _check(assertion, operands, Sides(Side(), Side()), TorchFlags.neutral(), reason), assertion, operands
         )

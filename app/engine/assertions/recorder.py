@@ -59,7 +59,7 @@ class Recorder:
         with ExitStack() as stack:
             # On a GPU the backward pass would run on another thread, whose calls would go unseen.
             stack.enter_context(torch.autograd.set_multithreading_enabled(False))
-            stack.enter_context(machine.hooks_installed())
+            stack.enter_context(machine.hooks_installed(callers_own=True))
             stack.enter_context(machine.launches_passed_to(self._launch))
             for context in (_Functions(self._function), _Ops(self._op), trace_function(self._trace)):
                 stack.enter_context(context)

@@ -25,7 +25,7 @@ class Backend(Protocol):
     def versions(self) -> dict[str, str]:
         """Returns the versions of its packages, by name."""
 
-    def hooks(self, runs_files: bool) -> AbstractContextManager[object]:
+    def hooks(self, runs_files: bool, callers_own: bool) -> AbstractContextManager[object]:
         """Installs, until the block ends, the hooks through which it fills in the current `LaunchRecorder`."""
 
     def launches_passed_to(self, receiver: LaunchReceiver) -> AbstractContextManager[object]:

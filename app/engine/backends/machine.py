@@ -11,7 +11,7 @@ import psutil
 import torch
 
 from kernelscope.engine.backends.backend import Backend, LaunchReceiver
-from kernelscope.engine.backends.cuda_cpp import CudaCppBackend
+from kernelscope.engine.backends.cuda_cpp.backend import CudaCppBackend
 from kernelscope.engine.backends.triton.backend import TritonBackend
 from kernelscope.engine.isolation.torch_flags import TorchFlags
 from kernelscope.schema.machine import CPU, Device, Machine, Need
@@ -35,11 +35,12 @@ def describe() -> Machine:
 
 
 @contextmanager
-def hooks_installed(runs_files: bool = False) -> Iterator[None]:
+def hooks_installed(runs_files: bool = False, callers_own: bool = False) -> Iterator[None]:
+    """With `callers_own`, the kernels and their tensors are a script's, and may be on any device."""
     describe()
     with ExitStack() as stack:
         for backend in BACKENDS:
-            stack.enter_context(backend.hooks(runs_files))
+            stack.enter_context(backend.hooks(runs_files, callers_own))
         yield
 
 

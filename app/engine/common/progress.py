@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 from msgspec.structs import replace
@@ -12,6 +12,7 @@ from kernelscope.schema.errors import Location
 from kernelscope.schema.progress import Progress
 
 _INTERVAL = 0.05
+_BUILD_LIMIT = 900.0  # seconds. On a busy host, an extension that includes PyTorch takes minutes.
 
 
 class Stopped(BaseException):
@@ -49,6 +50,22 @@ class Monitor:
             yield
         finally:
             self._held = None
+
+    def compiling(self, name: str) -> AbstractContextManager[None]:
+        return self.under_own_limit(f"Compiling {name}", _BUILD_LIMIT)
+
+    @contextmanager
+    def under_own_limit(self, text: str, limit: float) -> Iterator[None]:
+        """Reports work that has a time limit of its own, and afterwards starts the usual one anew."""
+        before = self._progress
+        self._update(replace(before, text=text, timed=False))
+        self._update(replace(before, text=text, timed=True, limit=limit))
+        try:
+            yield
+        finally:
+            self._progress = before
+        self._update(replace(before, timed=False))
+        self._update(before)
 
     @property
     def implementation(self) -> str | None:
@@ -93,3 +110,12 @@ class Monitor:
 
 # Set while a run is in hand, for hooks inside Triton that have no other way to reach it.
 current: ContextVar[Monitor | None] = ContextVar("monitor", default=None)
+
+
+@contextmanager
+def reporting_to(monitor: Monitor) -> Iterator[None]:
+    token = current.set(monitor)
+    try:
+        yield
+    finally:
+        current.reset(token)

@@ -91,9 +91,9 @@ class ExperimentContext:
     def reference(self, changes: Changes, *within: AbstractContextManager[Any]) -> torch.Tensor:
         return self._call(REFERENCE, changes, *within)
 
-    def candidate(self, changes: Changes) -> torch.Tensor:
+    def candidate(self, changes: Changes, *within: AbstractContextManager[Any]) -> torch.Tensor:
         recorder = LaunchRecorder(full_precision=self.plan.full_precision)
-        return self._call(self.case.candidates[0], changes, recording(recorder))
+        return self._call(self.case.candidates[0], changes, recording(recorder), *within)
 
     def _trial_plan(self, full_precision: bool = False, **case: Any) -> Plan:
         plan = plan_case(self.plan.loaded, self.case.changed(**case), "verdict")

@@ -192,3 +192,6 @@ MOST_PARTIAL_SUMS = 2048
 
 # Codes are cut if this many are one step off in one direction, and their share is so near to a half.
 FEWEST_CUT, CUT_WITHIN = 32, 0.15
+
+# So many bytes of the reference's intermediate results are kept, for a compiler's kernels to be held to.
+MOST_INTERMEDIATE_BYTES = 2**31

@@ -1,6 +1,7 @@
 """Takes one candidate through the guards, and keeps the tensors that result."""
 
 from dataclasses import dataclass, field
+from dataclasses import replace as replace_fields
 from pathlib import Path
 
 import torch
@@ -40,6 +41,9 @@ class Candidate:
     outputs: Tensors = field(default_factory=dict)
     tensors: dict[TensorKey, torch.Tensor] = field(default_factory=dict)  # all that the run keeps of it
     changed_inputs: list[OutputInfo] = field(default_factory=list)  # each is shown as a further output
+    call: Call | None = None
+    compiled: bool = False  # It runs code of torch.compile's.
+    foreign: bool = False  # It runs code outside Python that allocates.
 
 
 def run_candidate(harness: Harness, calls: Calls, reference: Reference, expected: Tensors, name: str) -> Candidate:
@@ -51,7 +55,9 @@ def run_candidate(harness: Harness, calls: Calls, reference: Reference, expected
         candidate.tensors |= {TensorKey(role, label, key): each for key, each in tensors.items()}
 
     def again(conditions: Conditions) -> Outputs:
-        repeated = harness.observe(calls.build(name) if reference.stateful else call, conditions)
+        repeated = harness.observe(
+            calls.build(name) if reference.stateful else call, conditions._replace(in_cpp=in_cpp)
+        )
         footprints.append(repeated.footprint)
         return contract.check(repeated)
 
@@ -66,13 +72,15 @@ def run_candidate(harness: Harness, calls: Calls, reference: Reference, expected
     if recorder.trace and recorder.launches:
         keep("store marks", recorder.trace.marks_of(contract.gather(result)))
         candidate.tensors[TensorKey("store table", label, None)] = recorder.trace.table(recorder.launches)
-    footprints = [result.footprint]
+    footprints, compiled, in_cpp = [result.footprint], result.compiled, result.foreign and not result.compiled
     unmatched = weights.unmatched(contract.weights, result.weights)
     _keep_changed_inputs(candidate, call, {key: result.arguments[key] for key in first.mutated}, harness.device)
     del result
 
     repeatable = plan.depth != "once" and (not reference.stateful or plan.loaded.can_rebuild(name))
     second = again(SECOND) if repeatable else Outputs()
+    if repeatable and in_cpp:  # Only the first call has shown that its allocations were out of sight.
+        first = _with_fills(first, again(FIRST), second)
     unwritten, ignored = _split_padding(
         determinism.unwritten(first.tensors, second.tensors), reference, plan.case.padding
     )
@@ -113,6 +121,7 @@ def run_candidate(harness: Harness, calls: Calls, reference: Reference, expected
         later_calls.check(trial, padded, interpreted=bool(recorder.launches) and not on_gpu)
         better_inputs.check(trial)
         findings, notes, doubts = findings + trial.findings, notes + trial.warnings, doubts + trial.unchecked
+    candidate.call, candidate.compiled, candidate.foreign = call, compiled, in_cpp
     distrust += sorted(call.state.sandbox.unsupported)
     candidate.observed = Implementation(
         label,
@@ -127,6 +136,12 @@ def run_candidate(harness: Harness, calls: Calls, reference: Reference, expected
         tf32=tf32,
     )
     return candidate
+
+
+def _with_fills(first: Outputs, filled: Outputs, second: Outputs) -> Outputs:
+    """Takes the results of a call whose fresh memory was all filled, if that shows elements that were never written."""
+    shows = determinism.unwritten(filled.tensors, second.tensors)
+    return replace_fields(first, tensors=first.tensors | {key: filled.tensors[key] for key in shows})
 
 
 def _harmless(harness: Harness, reference: Reference, call: Call) -> list[torch.Tensor]:

@@ -45,6 +45,8 @@ class CallResult:
     signs: Signs = field(default_factory=Signs)  # for the reference only
     findings: list[Finding] = field(default_factory=list)
     recorder: LaunchRecorder = field(default_factory=LaunchRecorder)
+    compiled: bool = False  # It has run code of torch.compile's.
+    foreign: bool = False  # It has run code outside Python that allocates, such as an extension.
 
 
 @dataclass

@@ -4,10 +4,12 @@ import statistics
 import time
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import torch
 
+from kernelscope.engine.backends.inductor import noting_compiled_code
 from kernelscope.engine.backends.recorder import LaunchRecorder, recording
 from kernelscope.engine.backends.store_trace import StoreTrace
 from kernelscope.engine.common.conversion import Tensors
@@ -37,6 +39,7 @@ class Conditions(NamedTuple):
     backwards: bool = False  # the order of programs, in the interpreter
     traced: bool = False  # the interpreter notes who stores each element
     delayed: bool = False  # on a GPU, streams other than the caller's are held back
+    in_cpp: bool = False  # what C++ allocates is filled and guarded too
 
 
 class Harness:
@@ -73,6 +76,12 @@ class Harness:
             results = self.contract.gather(replace(result, buffers=self._copy_buffers(call, pairs)))
         self._wait()
         return results
+
+    def run_bare(self, call: Call) -> None:
+        """Makes the call for its launches alone, which needs no reference."""
+        with call.entered():
+            self._invoke(call)
+        self._wait()
 
     def observe(self, call: Call, conditions: Conditions, true_states: Tensors | None = None) -> CallResult:
         """Makes the call under every guard."""
@@ -115,10 +124,17 @@ class Harness:
             for name, mask in self._contract.write_only.items():
                 if name in arguments and arguments[name].shape == mask.shape:
                     memory.poison(arguments[name], mask, conditions.fill)
-        versions = _versions(arguments)
+        versions, compiled = _versions(arguments), list[bool]()
         self._wait()
         with own.entered():
-            with recording(recorder), guard, trace or nullcontext():
+            in_cpp = guard.also_in_cpp() if conditions.in_cpp else nullcontext()
+            with (
+                recording(recorder),
+                noting_compiled_code(partial(compiled.append, True)),
+                guard,
+                in_cpp,
+                trace or nullcontext(),
+            ):
                 result = self._invoke(own, true_states)
             if streams:
                 streams.read({key: arguments[key] for key in self.contract.changed} | result.returned.outputs)
@@ -146,6 +162,8 @@ class Harness:
             signs=signs,
             findings=strays[:_MOST_STRAY_ACCESSES],
             recorder=recorder,
+            compiled=bool(compiled),
+            foreign=not guard.made(result.returned.outputs.values()),
         )
 
     def _invoke(self, call: Call, true_states: Tensors | None = None) -> CallResult:

@@ -2,13 +2,13 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from kernelscope.engine.backends.hooks import Hooks
+from kernelscope.engine.backends.inductor import noting_compiled_code
 from kernelscope.engine.backends.recorder import LaunchRecorder, recording
 from kernelscope.engine.backends.shadow_launch import NoFloat64, Roundings
 from kernelscope.engine.common.conversion import Tensors, comparable
@@ -106,13 +106,12 @@ class _Calls(FunctionMode):
 def _plain_ops(shadows: Shadows) -> Iterator[None]:
     """Switches off fused attention, cuDNN and oneDNN, which have no float64, and compiled code, which hides its ops."""
 
-    def entering_compiled(real: Callable[[Any], Any], callback: Any) -> Any:
-        shadows.replaced = _COMPILED if callback else shadows.replaced
-        return real(callback)
+    def note_compiled() -> None:
+        shadows.replaced = _COMPILED
 
     plain = TorchFlags.current().changed(cudnn_enabled=False, mkldnn_enabled=False, mha_fastpath=False)
-    with plain.applied(), sdpa_kernel(SDPBackend.MATH), Hooks() as hooks:
-        if frames := sys.modules.get("torch._dynamo.eval_frame"):
-            hooks.enter_context(torch.compiler.set_stance("force_eager"))
-            hooks.wrap(frames, "_callback_from_stance", entering_compiled)
+    with plain.applied(), sdpa_kernel(SDPBackend.MATH), ExitStack() as stack:
+        if "torch._dynamo.eval_frame" in sys.modules:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(noting_compiled_code(note_compiled))
         yield

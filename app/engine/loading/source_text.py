@@ -5,6 +5,7 @@ import linecache
 from collections.abc import Iterable
 from typing import Any
 
+from kernelscope.engine.loading import user_files
 from kernelscope.engine.loading.declaration import Stepped
 from kernelscope.engine.loading.plan import Plan
 from kernelscope.schema import targets
@@ -27,6 +28,15 @@ def of(plan: Plan, implementations: Iterable[Implementation]) -> dict[str, str]:
     kept = (file for file in dict.fromkeys(files) if file and (is_users(file) or file in launched))
     texts = {file: "".join(linecache.getlines(file)) for file in kept}
     return {file: text for file, text in texts.items() if 0 < len(text) <= _LONGEST}
+
+
+def files_of(plan: Plan, candidate: str) -> list[str]:
+    """Returns the files that a candidate's code may be in."""
+    return [
+        _file_of(plan.loaded.code(candidate)),
+        *filter(targets.is_code, plan.loaded.info.files),
+        *user_files.files_read(),
+    ]
 
 
 def _file_of(code: Any) -> str:

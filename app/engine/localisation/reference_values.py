@@ -16,7 +16,7 @@ from kernelscope.engine.tracing.source import Syntax
 from kernelscope.engine.tracing.tape import HostOp
 
 # Ops whose inner steps a kernel spells out.
-_COMPOSITE = ("softmax", "norm", "silu", "gelu", "logsumexp", "var", "std", "sigmoid", "softplus", "loss")
+COMPOSITE = ("softmax", "norm", "silu", "gelu", "logsumexp", "var", "std", "sigmoid", "softplus", "loss")
 _MOST_DECOMPOSED = 8
 _MOST_VALUES = 2**18
 
@@ -31,7 +31,7 @@ class ReferenceValues:
         parts += [(each.node.value[each.adjoint != 0], each.node.site) for each in behind.nodes]
         for op, written in behind.ops:
             parts += [(op.after[buffer][adjoint != 0], op.site) for buffer, adjoint in written.items()]
-            if any(each in op.name for each in _COMPOSITE) and (op in inner or len(inner) < _MOST_DECOMPOSED):
+            if any(each in op.name for each in COMPOSITE) and (op in inner or len(inner) < _MOST_DECOMPOSED):
                 inner[op] = inner[op] if op in inner else _inside(op)
                 parts += [(each, op.site) for each in _near(op, written, inner[op])]
                 self.composite.add(op.site)

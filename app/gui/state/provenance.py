@@ -65,7 +65,7 @@ class Provenance(QObject):
         if not (report and candidate):
             return ""
         run, op = report.run, self._session.op
-        if not run.implementations[candidate].launches:
+        if not run.implementations[candidate].launches_in("Triton"):
             return "No Triton launch was seen, so there are no programs to tell apart."
         if run.kept:
             return "The saved run was too large to keep the record of its stores."

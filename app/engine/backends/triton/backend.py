@@ -9,6 +9,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
+import torch
+
 from kernelscope.engine.backends.backend import CompileError, LaunchReceiver
 from kernelscope.engine.backends.hooks import Hooks
 from kernelscope.engine.backends.triton import compile_errors
@@ -41,10 +43,10 @@ class TritonBackend:
         return {"triton": sys.modules["triton"].__version__} if "triton" in sys.modules else {}
 
     @contextmanager
-    def hooks(self, runs_files: bool) -> Iterator[None]:
+    def hooks(self, runs_files: bool, callers_own: bool) -> Iterator[None]:
         with Hooks() as hooks:
             if self._usable:
-                self._install(hooks)
+                self._install(hooks, self._interprets and not (callers_own and self._has_other_device()))
             yield
 
     @contextmanager
@@ -62,13 +64,13 @@ class TritonBackend:
     def compile_error(self, chain: list[BaseException]) -> CompileError | None:
         return compile_errors.compile_error(chain)
 
-    def _install(self, hooks: Hooks) -> None:
+    def _install(self, hooks: Hooks, interprets: bool) -> None:
         from kernelscope.engine.backends.triton import failures, launches
         from kernelscope.engine.backends.triton.interpreter import language
 
         hooks.callback(language.forget_functions)
         launches.hook_autotuner(hooks)
-        if not self._interprets:
+        if not interprets:
             launches.hook_compiled(hooks)
             failures.install(hooks, interprets=False)
             cache = Path(sys.modules["triton"].knobs.cache.dir)
@@ -81,12 +83,16 @@ class TritonBackend:
         failures.install(hooks, interprets=True)
         _set_variable(hooks, "TRITON_INTERPRET", "1")
 
+    def _has_other_device(self) -> bool:
+        """Says whether Triton compiles for a device that we do not list, such as an XPU."""
+        return torch.accelerator.is_available() and not sys.modules["triton"].knobs.runtime.interpret
+
     def _self_test(self) -> str:
         """Returns what the interpreter gets wrong with our hooks in place."""
         try:
             from kernelscope.engine.backends.triton.interpreter import selftest
 
-            with self.hooks(runs_files=False):
+            with self.hooks(runs_files=False, callers_own=False):
                 return ", ".join(selftest.failures())
         except Exception as error:
             return repr(error)

@@ -105,13 +105,21 @@ def _launch(launch: Any, kernel: Any, /, *arguments: Any, **named: Any) -> Any:
         # Triton's cache in memory does not know of this setting, so these builds get their own. One stage leaves room
         # for tiles that are twice as large.
         caches = vars(kernel).setdefault("_full_precision_caches", defaultdict(kernel.create_binder))
-        with patch.dict(os.environ, TRITON_F32_DEFAULT="tf32x3"), patch.object(kernel, "device_caches", caches):
+        with (
+            patch.dict(os.environ, TRITON_F32_DEFAULT=_exact_products()),
+            patch.object(kernel, "device_caches", caches),
+        ):
             stages = {} if "num_stages" in kernel.arg_names else {"num_stages": 1}
             compiled = launch(kernel, *arguments, **named | stages)
     else:
         compiled = launch(kernel, *arguments, **named)
     _note(seen, kernel, compiled, arguments, named)
     return Unkeepable(kernel, named, compiled) if seen.full_precision or recorder.edited() else compiled
+
+
+def _exact_products() -> str:
+    """Returns how to multiply in fp32. Only NVIDIA's back end has the quicker way."""
+    return "tf32x3" if torch.version.cuda else "ieee"
 
 
 def _note(

@@ -3,16 +3,24 @@
 Left alone, fresh memory may hold the reference's freed answer, and a kernel that wrote nothing would pass.
 """
 
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import torch
 
 from kernelscope.engine.common.fills import AROUND_FRESH, AROUND_INPUT, FRESH
-from kernelscope.engine.common.nested import leaves, map_tensors
+from kernelscope.engine.common.nested import leaves, map_tensors, tensors_in
 from kernelscope.engine.common.tensors import Inputs, is_plain, view_like, whole_storage
-from kernelscope.engine.common.torch_internals import FunctionMode, under_functorch, without_function_modes
+from kernelscope.engine.common.torch_internals import (
+    DispatchMode,
+    FunctionMode,
+    call_own_kernel,
+    under_functorch,
+    without_function_modes,
+)
 from kernelscope.schema.findings import Finding
 from kernelscope.tracebacks import users_caller
 
@@ -23,6 +31,9 @@ _FILLED = {
     *(torch.zeros, torch.zeros_like, torch.ones, torch.ones_like, torch.full, torch.full_like, torch.clone),
     *(_T.new_zeros, _T.new_ones, _T.new_full, _T.clone, _T.contiguous),
 }
+_FILLED_IN_CPP = ("zeros", "zeros_like", "ones", "ones_like", "full", "full_like", "new_zeros", "clone")
+_BACKWARDS = (_T.backward, torch.autograd.backward, torch.autograd.grad)
+_COMPILERS = ("torch._inductor.", "torch._dynamo.", "torch.cuda.graphs", "triton.backends.", "triton.testing")
 _BAND_ROWS = 128  # as many as a large tile has, which is how far an unmasked store reaches
 _SMALLEST_BAND, _LARGEST_BAND = 2**14, 2**22  # bytes
 _ALIGNMENT = 512  # of PyTorch's allocations, which a band must keep
@@ -68,6 +79,8 @@ class GuardedMemory(FunctionMode):
         self._fill, self._beside, self._bands, self._observers = fill, beside, bands, observers
         self._held: list[_Banded] = []
         self._damage: list[str] = []
+        self._made: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
+        self._saw_custom_op = self.in_own_op = False
 
     def inputs(self, inputs: Inputs) -> Inputs:
         """Returns a copy as `copy_inputs` makes it, but between bands."""
@@ -80,7 +93,8 @@ class GuardedMemory(FunctionMode):
             if (storage := tensor.untyped_storage()) not in copies:
                 name = f"its input {names.get(id(tensor), '')}"
                 copies[storage] = self._with_bands(tensor, name, is_input=True) if self._bands else storage.clone()
-            return view_like(tensor, copies[storage])
+            self._made.add((copied := view_like(tensor, copies[storage])).untyped_storage())
+            return copied
 
         return map_tensors(inputs, copy)
 
@@ -89,26 +103,50 @@ class GuardedMemory(FunctionMode):
         self._held = []
         return [Finding("out-of-bounds", summary, confirmed=True, source="guard") for summary in self._damage[:1]]
 
+    def made(self, tensors: Iterable[torch.Tensor]) -> bool:
+        """Says whether PyTorch's own ops, called from Python, have allocated these, and no other op has run."""
+        return not self._saw_custom_op and all(
+            each.untyped_storage() in self._made for each in tensors if is_plain(each)
+        )
+
+    def also_in_cpp(self) -> AbstractContextManager[object]:
+        """Guards what C++ allocates too. That changes the path of some ops, so it is for code that needs it."""
+        return _InCpp(self)
+
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        if not (torch.compiler.is_compiling() or under_functorch()):
-            with without_function_modes():  # The other modes would handle each question that an observer asks.
-                for observer in self._observers:
-                    observer(function, (*args, *(kwargs or {}).values()))
-        result = function(*args, **(kwargs or {}))
-        if torch.compiler.is_compiling() or not (function in _BLANK or function in _FILLED):
-            return result
+        if torch.compiler.is_compiling() or under_functorch() or _called_by_compiler():
+            return function(*args, **(kwargs or {}))
+        with without_function_modes():  # The other modes would handle each question that an observer asks.
+            for observer in self._observers:
+                observer(function, (*args, *(kwargs or {}).values()))
+        is_custom = _is_custom_op(function)
+        self._saw_custom_op |= is_custom
+        outer, self.in_own_op = self.in_own_op, not (is_custom or function in _BACKWARDS)
+        try:
+            result = function(*args, **(kwargs or {}))
+            is_new = not ((args and result is args[0]) or (kwargs and kwargs.get("out") is not None))
+            if is_new and (function in _BLANK or function in _FILLED):
+                result = self.guarded(result, function in _BLANK, bool(kwargs and kwargs.get("pin_memory")))
+        finally:
+            self.in_own_op = outer
+        with without_function_modes():
+            results = result if isinstance(result, tuple | list) else (result,)
+            self._made.update(
+                each.untyped_storage() for each in results if isinstance(each, torch.Tensor) and is_plain(each)
+            )
+        return result
+
+    def guarded(self, result: torch.Tensor, is_blank: bool, is_pinned: bool) -> torch.Tensor:
         if not (is_plain(result) and result.numel()) or result.device.type not in ("cpu", "cuda"):
-            return result
-        if (args and result is args[0]) or (kwargs and kwargs.get("out") is not None) or under_functorch():
             return result
         on_gpu = result.device.type == "cuda"
         if on_gpu and torch.cuda.is_current_stream_capturing():
             return result
-        if function in _BLANK:
-            result.untyped_storage().fill_(fresh_byte(result.dtype, self._fill))
-        if self._bands and not result.requires_grad and not (kwargs and kwargs.get("pin_memory")):
+        if is_blank:
+            whole_storage(result, torch.uint8).fill_(fresh_byte(result.dtype, self._fill))
+        if self._bands and not result.requires_grad and not is_pinned:
             line = users_caller()
             name = f"the tensor from `{line.code}` (line {line.line})" if line else "a tensor that it allocated"
             result = view_like(result, self._with_bands(result, name, is_input=False))
@@ -143,6 +181,38 @@ class GuardedMemory(FunctionMode):
             elif not torch.equal(before, band):
                 reach = len(band) - int((before != band).nonzero().min())
                 self._damage.append(f"It wrote outside {name}, up to {reach:,} bytes before its start.")
+
+
+class _InCpp(DispatchMode):
+    def __init__(self, guard: GuardedMemory) -> None:
+        super().__init__()
+        self._guard = guard
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, op.overloadpacket.__name__
+        if op.namespace != "aten" and (tensor := next(iter(tensors_in([args, kwargs])), None)) is not None:
+            with self:  # Otherwise what the op does inside would go unseen.
+                result = op.decompose(*args, **kwargs)
+                return call_own_kernel(op, tensor.device, *args, **kwargs) if result is NotImplemented else result
+        with without_function_modes():
+            result, is_blank = op(*args, **kwargs), "empty" in name
+            if self._guard.in_own_op or "out" in kwargs or not (is_blank or name in _FILLED_IN_CPP):
+                return result
+            return self._guard.guarded(result, is_blank, bool(kwargs.get("pin_memory")))
+
+
+def _is_custom_op(function: Any) -> bool:
+    return type(function).__name__ in ("OpOverload", "OpOverloadPacket") and not str(function).startswith(
+        ("aten.", "prim")
+    )
+
+
+def _called_by_compiler() -> bool:
+    """A compiler's own tensors are none of the kernel's, and CUDA graphs refuse memory in their pool that we hold."""
+    frame: Any = sys._getframe(2)
+    while frame and frame.f_code.co_name in ("__torch_function__", "handle_torch_function"):
+        frame = frame.f_back
+    return bool(frame) and str(frame.f_globals.get("__name__")).startswith(_COMPILERS)
 
 
 def wrote_in_gaps(before: Inputs, after: Inputs) -> list[Finding]:

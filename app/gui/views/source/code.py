@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from pygments.lexers.c_like import CudaLexer
 from pygments.lexers.python import PythonLexer
 from pygments.token import Token
 from PySide6.QtCore import QPoint, Qt, Signal
@@ -27,11 +28,12 @@ _KINDS = (Token.Keyword, Token.String, Token.Number, Token.Name.Function, Token.
 Spans = dict[int, list[tuple[int, int, int]]]  # by line: start, length, and index into _KINDS
 
 
-def lex(text: str) -> Spans:
+def lex(text: str, file: str = "") -> Spans:
     """Returns the spans to colour. It is slow for a long file, so call it on a worker thread."""
     spans: Spans = {}
     line = column = 0
-    for _, token, value in PythonLexer().get_tokens_unprocessed(text):
+    lexer = CudaLexer() if file.endswith((".cu", ".cuh", ".cpp", ".h", ".hpp")) else PythonLexer()
+    for _, token, value in lexer.get_tokens_unprocessed(text):
         kind = next((number for number, each in enumerate(_KINDS) if token in each), None)
         for number, part in enumerate(value.split("\n")):
             line, column = (line + 1, 0) if number else (line, column)

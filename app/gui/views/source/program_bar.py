@@ -8,9 +8,9 @@ from PySide6.QtWidgets import QSizePolicy, QSlider, QWidget
 from kernelscope.gui.state.session import Session
 from kernelscope.gui.widgets.basic import Dropdown, label, row, tip
 from kernelscope.schema.errors import ErrorInfo, RunError
-from kernelscope.schema.launches import chosen_configs
+from kernelscope.schema.launches import Launch, chosen_configs
 from kernelscope.schema.program_values import ProgramValues
-from kernelscope.schema.report import RunInfo
+from kernelscope.schema.report import Implementation, RunInfo
 from kernelscope.worker.protocol import Inspect
 
 
@@ -44,7 +44,9 @@ class ProgramBar(QWidget):
         session, self._element = self._session, element
         self._query.discard()
         report, candidate = session.report, session.candidate
-        if not (report and candidate and element and (launches := report.run.implementations[candidate].launches)):
+        if not (
+            report and candidate and element and (launches := _interpretable(report.run.implementations[candidate]))
+        ):
             self._show(None, "")
         elif not session.op:
             self._show(None, "The values inside the kernel need its code to run again, which this run cannot.")
@@ -98,3 +100,7 @@ class ProgramBar(QWidget):
     def _name_step(self) -> None:
         assert self.values
         self.step_name.setText(f"{self.values.steps[self.step]} ({self.step} of {len(self.values.steps) - 1})")
+
+
+def _interpretable(candidate: Implementation) -> list[Launch]:
+    return [each for each in candidate.launches if each.language == "Triton"]

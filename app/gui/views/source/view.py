@@ -22,6 +22,7 @@ from kernelscope.schema.program_values import Variable
 from kernelscope.schema.queries import Origin
 
 _MAX_LAUNCHES = 200
+_CLICK = "Click an element of the heatmap to see the program that stored it, and its values."
 
 
 class SourceView(View):
@@ -89,9 +90,10 @@ class SourceView(View):
         self.launches.set_options(dict(enumerate(map(str, launches[:_MAX_LAUNCHES]))))
         self.launches.setToolTip(tip(str(launches[0])) if launches else "")
         self.launches.setEnabled(bool(launches))
-        self._list_files(launches[0].location.file if launches else None)
+        self._list_files(next((each.location.file for each in launches if each.location.file), None))
         self._mark(self._lines if self._is_pinned else [])
-        self.origin.setText("Click an element of the heatmap to see the program that stored it, and its values.")
+        can_trace = not launches or report.run.implementations[candidate].launches_in("Triton")
+        self.origin.setText(_CLICK if can_trace else "Choose a launch to see its kernel.")
         element = self._element
         if element and all(
             (each.name, len(each.shape)) != (element[0], len(element[1])) for each in report.run.outputs
@@ -190,7 +192,7 @@ class SourceView(View):
         if (text := self._sources.get(file or "", "# The source could not be found.")) != self.code.text:
             self.code.show_text(text)
             self._lex_query.discard()
-            self._lex_query.submit(partial(lex, text), self.code.colour)
+            self._lex_query.submit(partial(lex, text, file or ""), self.code.colour)
         report, candidate = self.session.report, self.session.candidate
         launches = report.run.implementations[candidate].launches if report and candidate else ()
         first = next((each.location.line for each in launches if each.location.file == file), 1)

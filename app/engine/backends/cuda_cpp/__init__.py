@@ -1,0 +1,1 @@
+"""What is particular to CUDA C++: its builds, its launches, and NVIDIA's compute-sanitizer."""
