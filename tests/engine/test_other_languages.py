@@ -134,6 +134,33 @@ def test_memory_that_an_op_allocates_inside_is_filled_and_guarded_too(normal):
     assert reports[0] and reports[1].summary.startswith("10 of 40 elements of out were never written")
 
 
+@pytest.mark.parametrize("place", ["normalise+0x2a0 in default_program:{}", "0x2a0 in /a/default_program:{}:normalise"])
+def test_the_sanitizers_report_becomes_one_finding_for_each_line(place):
+    file = FILES / "cuda_norm.py"
+    compiled = file.read_text().split('r"""')[1].split('"""')[0]
+    stray = f"""Invalid __global__ read of size 4 bytes
+    at {place.format(17)}
+    by thread (75,0,0) in block (3,0,0)
+    Access to 0x7f0000001130 is out of bounds
+    and is 1 bytes after the nearest allocation at 0x7f0000000000 of size 4,400 bytes
+"""
+    log = f"""COMPUTE-SANITIZER
+{stray}{stray}Uninitialized __global__ memory read of size 4 bytes
+    at {place.format(17)}
+Error: Race reported between Write access at {place.format(8)}
+    and Read access at {place.format(12)} [508 hazards]
+Uninitialized __global__ memory read of size 4 bytes
+    at void at::native::fill<float>(float *)+0x90
+ERROR SUMMARY: 5 errors"""
+    found = sanitizer.findings_in("\n".join(f"========= {each}" for each in log.splitlines()), [compiled], [str(file)])
+    assert [(each.cause, each.location.code.rpartition("// ")[2]) for each in found] == [
+        ("out-of-bounds", "the product"),
+        ("race", "the first store"),
+    ]
+    assert "Thread (75,0,0) of block (3,0,0) reads 4 bytes of global memory" in found[0].summary
+    assert found[1].summary.endswith(f"on line {found[1].location.line + 4}.")
+
+
 def test_a_profile_gives_grids_and_tells_pytorchs_kernels_apart():
     def kernel(name, at, op):
         return {

@@ -28,6 +28,8 @@ _PREFIX = "========="
 _PLACE = re.compile(
     r"\bat (?P<function>.+?)(?:\+0x[0-9a-f]+)?(?: in (?P<file>\S+?):(?P<line>\d+))?(?: \[.*\])?$", re.MULTILINE
 )
+# In older versions the offset comes first, and the function last.
+_OLDER_PLACE = re.compile(r"\bat 0x[0-9a-f]+ in (?:(\S+?:\d+):)?(.+?)(?: \[.*\])?$", re.MULTILINE)
 _THREAD = re.compile(r"by thread (\(.*?\)) in block (\(.*?\))")
 
 
@@ -86,7 +88,8 @@ def _errors(log: str) -> Iterator[Error]:
     lines = "\n".join(
         line.removeprefix(_PREFIX).removeprefix(" ") for line in log.splitlines() if "Host Frame" not in line
     )
-    for block in re.split(r"\n(?=\S)", lines.replace("Device Frame:", "at")):
+    lines = _OLDER_PLACE.sub(lambda old: f"at {old[2]}" + (f" in {old[1]}" if old[1] else ""), lines)
+    for block in re.split(r"\n(?=\S)", re.sub(r"Device Frame: ?", "at ", lines)):
         places = [
             (source_lines.kernel_name(each["function"]), each["file"] or "", int(each["line"] or 0))
             for each in _PLACE.finditer(block)
