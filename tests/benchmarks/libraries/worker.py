@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from mutations import Fault
 
-VERDICT, FLOAT64 = "verdict", "float64"
+VERDICT, FLOAT64, AGREEMENT = "verdict", "float64", "agreement"
 
 
 class Job(NamedTuple):
-    kind: str  # VERDICT or FLOAT64
+    kind: str  # one of the three above
     op: str
     fault: Fault | None = None
 
@@ -25,6 +25,8 @@ def serve(kind, settings, connection):
 
     if kind == VERDICT:
         from verdict_worker import VerdictWorker as Worker
+    elif kind == AGREEMENT:
+        from agreement_worker import AgreementWorker as Worker
     else:
         from float64_worker import Float64Worker as Worker
 
