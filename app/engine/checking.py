@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace as replace_fields
 
 import torch
 from msgspec.structs import replace
@@ -10,18 +11,19 @@ from msgspec.structs import replace
 from kernelscope.engine.backends import machine
 from kernelscope.engine.common.progress import Monitor
 from kernelscope.engine.diagnosis.scheduler import preliminary_diagnoses
+from kernelscope.engine.execution import oversize
 from kernelscope.engine.execution.axis_names import with_axis_names
 from kernelscope.engine.isolation import monkeypatches
 from kernelscope.engine.isolation.torch_flags import TorchFlags, generators_restored
-from kernelscope.engine.loading import memory_budget
+from kernelscope.engine.loading import memory_budget, user_files
 from kernelscope.engine.loading.plan import Depth, Plan, plan_case
 from kernelscope.engine.loading.targets import load
 from kernelscope.engine.models.whole_model import execute_model, one_call
-from kernelscope.engine.pipeline import Execution, execute
+from kernelscope.engine.pipeline import Execution, execute, running
 from kernelscope.engine.verdict.judge import judge
 from kernelscope.schema import targets
 from kernelscope.schema.case import Case
-from kernelscope.schema.errors import ErrorInfo
+from kernelscope.schema.errors import ErrorInfo, RunError
 from kernelscope.schema.machine import CPU
 from kernelscope.schema.report import Report
 from kernelscope.schema.resolution import resolve_device
@@ -53,6 +55,26 @@ def prepare(
     make_room(needs)
     memory_budget.refuse_if_short(needs)
     return plan
+
+
+def refuse_if_too_slow(plan: Plan, monitor: Monitor, known_errors: Mapping[str, ErrorInfo]) -> Plan:
+    """Tries the candidates of a large case in the interpreter, before the reference and its truth take their time.
+
+    Returns a plan that the try has left no trace in. If any candidate can finish, the others are refused in their turn.
+    """
+    if known_errors or not oversize.is_worth_rehearsing(plan, monitor):
+        return plan
+    with running(plan, monitor):
+        for name in plan.case.candidates:
+            monitor.note(f"Timing {(label := plan.loaded.label(name))}", implementation=label)
+            if not (slow := oversize.rehearse(plan, monitor, name, monitor.time_limit)):
+                break
+            if name == plan.case.candidates[-1]:
+                raise RunError(oversize.refusal(plan, monitor, name, label, slow))
+    monitor.note(f"Loading {targets.short(plan.case.target)}")
+    monitor.still_working()
+    user_files.forget()
+    return replace_fields(plan, loaded=load(plan.case))
 
 
 def plan_of_call(case: Case, monitor: Monitor, depth: Depth) -> Plan:

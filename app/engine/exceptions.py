@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from kernelscope.engine.backends.machine import BACKENDS
 from kernelscope.engine.common.progress import Stopped
+from kernelscope.engine.isolation.cuda_emulation import OUR_GAP
 from kernelscope.schema.errors import ErrorInfo, Location, RunError
 from kernelscope.schema.rules import REFERENCE
 from kernelscope.tracebacks import is_users, locate, users_line
@@ -19,6 +20,7 @@ _NO_GPU = (
     "No CUDA GPUs",
     "no NVIDIA driver",
     "'CUDA' backend",
+    "with arguments from the 'CPU' backend",
     "dummy base class",
     "CUDA_HOME",
     "No viable backend",
@@ -58,7 +60,7 @@ def describe(error: BaseException, implementation: str | None = None, last_launc
         return replace(info, message=f"{who} needs a package that is not installed. {text}.")
     if not torch.cuda.is_available() and any(words in text for words in _NO_GPU):
         needs = f"`{location.code}`" if location else "Something that it does"
-        return replace(info, message=f"{who} needs a real GPU: {needs} cannot be emulated ({text}).")
+        return replace(info, message=f"{who} needs a real GPU: {needs} cannot be emulated ({text}). {OUR_GAP}")
     for backend in BACKENDS:
         if compiling := backend.compile_error(chain):
             message = f"{who} does not compile: {compiling.reason or text}"

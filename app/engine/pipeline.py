@@ -12,12 +12,13 @@ from msgspec.structs import replace
 
 from kernelscope.engine import exceptions
 from kernelscope.engine.backends import machine
-from kernelscope.engine.common import progress
+from kernelscope.engine.common import progress, time_budget
 from kernelscope.engine.common.conversion import Tensors
 from kernelscope.engine.common.nested import tensors_by_name
 from kernelscope.engine.common.progress import Monitor
 from kernelscope.engine.common.tensors import is_plain, main_dtype
 from kernelscope.engine.examination import Examination
+from kernelscope.engine.execution import oversize
 from kernelscope.engine.execution.candidate import Candidate, run_candidate
 from kernelscope.engine.execution.harness import Harness
 from kernelscope.engine.execution.reference import Reference, run_reference
@@ -84,7 +85,7 @@ class _Pipeline:
         with running(plan, monitor):
             monitor.begin("Making inputs")
             calls = Calls(plan)
-            reference = self._attempt(REFERENCE, partial(run_reference, harness, calls))
+            reference = self._attempt(REFERENCE, partial(self._reference, calls))
             monitor.begin("Working out the truth and its noise", timed=False)
             found = "there are only the two results" if plan.depth == "once" else find_truth(harness, calls, reference)
             if plan.loaded.takes_expected_values and isinstance(found, Truth) and not found.first.seen.work.computed:
@@ -107,17 +108,23 @@ class _Pipeline:
         info = replace(self._describe(calls, operands, observed, candidates, found), not_upcast=not_upcast)
         return Execution(Run(info, tensors), harness, calls, operands, self._raised)
 
-    def _attempt(self, label: str, work: Callable[[], T]) -> T:
+    def _attempt(self, label: str, work: Callable[[], T], candidate: str | None = None) -> T:
         """Does one implementation's work, and raises whatever goes wrong as a RunError that names it."""
         self._monitor.begin(f"{'Reading' if self._plan.loaded.saved else 'Running'} {label}", implementation=label)
         try:
             return work()
+        except time_budget.TooSlow as slow:
+            raise RunError(oversize.refusal(self._plan, self._monitor, candidate, label, slow)) from None
         except BaseException as error:
             if exceptions.is_interrupt(error):
                 raise
             raise RunError(
                 exceptions.describe(error, self._monitor.implementation, self._monitor.last_launch)
             ) from error
+
+    def _reference(self, calls: Calls) -> Reference:
+        with time_budget.within(time_budget.Budget(self._monitor.time_limit, calls=1)):
+            return run_reference(self._harness, calls)
 
     def _candidate(self, name: str, calls: Calls, reference: Reference, truth: Truth | str) -> Candidate:
         plan, label = self._plan, self._plan.loaded.label(name)
@@ -136,7 +143,7 @@ class _Pipeline:
         if label in self._known_errors:
             return Candidate(Implementation(label, error=self._known_errors[label]))
         try:
-            return self._attempt(label, work)
+            return self._attempt(label, work, name)
         except RunError as failure:
             if failure.info.fatal:
                 raise

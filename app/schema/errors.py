@@ -29,6 +29,7 @@ class ErrorInfo(Struct, frozen=True, tag=True):
     details: str = ""
     implementation: str | None = None  # the reference or candidate that was running
     fatal: bool = False  # the engine is dead, or must be replaced
+    smaller_sizes: tuple[tuple[str, int], ...] = ()  # at which a case that is too large to interpret would run
 
     def __str__(self) -> str:
         return self.message + (f"\n{self.location}" if self.location else "")

@@ -75,7 +75,7 @@ class Engines(Pool):
         case = case.with_absolute_paths() if case.host else case
         known: dict[str, ErrorInfo] = {}
         while True:
-            reply = self._do(RunCase(case, choice, known, light), case.place, timeout, on_progress, stop)
+            reply = self._do(RunCase(case, choice, known, light, timeout), case.place, timeout, on_progress, stop)
             if not (isinstance(reply, ErrorInfo) and reply.fatal) or reply.implementation in (
                 None,
                 REFERENCE,

@@ -48,6 +48,7 @@ class RunCase(Struct, frozen=True, tag=True):
     choice: Choice = None
     known_errors: dict[str, ErrorInfo] = {}
     light: bool = False  # for its verdict alone: it is neither timed nor kept
+    time_limit: float = float("inf")  # The client holds the engine to it, and the engine gives up early if it must.
 
 
 class Diagnose(Struct, frozen=True, tag=True):

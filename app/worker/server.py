@@ -157,7 +157,9 @@ class Server:
                     return self._run_case(job, monitor)
 
     def _run_case(self, job: RunCase, monitor: Monitor) -> Report:
+        monitor.time_limit = job.time_limit
         plan = checking.prepare(job.case, monitor, "verdict" if job.light else "full", self._make_room)
+        plan = checking.refuse_if_too_slow(plan, monitor, job.known_errors)
         report, execution = checking.check(plan, monitor, job.choice, job.known_errors)
         self._last = (report, execution) if report.awaiting_experiments() else None
         return report if job.light else self._keep(report, execution.run)

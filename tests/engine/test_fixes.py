@@ -86,7 +86,7 @@ def test_an_edit_that_drops_a_softmaxs_maximum_is_refuted():
         ("y_ptr + tl.program_id(0) * width", "y_ptr + tl.program_id(0) * width * 99999"),
         ("forward_kernel[(rows,)]", "forward_kernel[(rows * 10**6,)]"),
         ("new_empty(rows, width)", "new_empty(rows * 10**5, width * 10**5)"),
-        ("    gain = tl", "    while at == at:\n        at += 0\n    gain = tl"),
+        ("    gain = tl", "    while width == width:\n        at += 0\n    gain = tl"),
     ],
     ids=["a stray store", "a vast grid", "a vast tensor", "an endless loop"],
 )

@@ -29,11 +29,13 @@ class LaunchRecorder:
     trace: StoreTrace | None = None
     shadows: ShadowLauncher | None = None  # with this, kernels run in float64 only
     catch: Callable[[InterpretedLaunch], None] | None = None  # is handed each launch, which is then not made
+    judges_tuning: bool = False  # the interpreter's autotuner leaves behind what it has written, as a GPU's does
     # What the hooks saw.
     tf32: bool = False
     findings: list[Finding] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
+    spoilt_by_tuning: list[tuple[str, Location]] = field(default_factory=list)  # It matters if it reaches a result.
 
     def find(self, cause: str, summary: str, location: Location | None) -> None:
         if all(each.cause != cause for each in self.findings):

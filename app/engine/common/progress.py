@@ -1,5 +1,6 @@
 """How running code tells the client where it is, and learns that it should stop."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -27,6 +28,7 @@ class Monitor:
         self.stop = threading.Event()
         self.last_launch: Location | None = None
         self.interpreted = False
+        self.time_limit = math.inf  # after which the client ends the job
         self.stages = 1
         self.stepping = False  # While it is set, steps measure progress, and the programs of a launch do not.
         self.pause: Callable[[], None] = lambda: None  # Long work calls this where a short job can be done meanwhile.

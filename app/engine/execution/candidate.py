@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from kernelscope.engine import exceptions
-from kernelscope.engine.common import failed_launches, weights
+from kernelscope.engine.common import failed_launches, time_budget, weights
 from kernelscope.engine.common.conversion import Tensors, comparable
 from kernelscope.engine.common.nested import tensors_by_name
 from kernelscope.engine.common.tensors import same_bits
@@ -16,6 +16,7 @@ from kernelscope.engine.execution.contract import Outputs, changed_input, unname
 from kernelscope.engine.execution.determinism import FIRST, SECOND
 from kernelscope.engine.execution.guards import padding
 from kernelscope.engine.execution.harness import Conditions, Harness
+from kernelscope.engine.execution.oversize import GUARDED_CALLS
 from kernelscope.engine.execution.reference import Reference
 from kernelscope.engine.execution.trial import Trial
 from kernelscope.engine.isolation import leftovers
@@ -56,7 +57,9 @@ def run_candidate(harness: Harness, calls: Calls, reference: Reference, expected
         return contract.check(repeated)
 
     distrust = [*reference.observed.unchecked, *filter(None, [leftovers.overridden_ops()])]
-    with failed_launches.noted() as failed:
+    repeatable = plan.depth != "once" and (not reference.stateful or plan.loaded.can_rebuild(name))
+    budget = time_budget.Budget(harness.monitor.time_limit, GUARDED_CALLS if repeatable else 1)
+    with failed_launches.noted() as failed, time_budget.within(budget):
         call = calls.build(name)
         result = harness.observe(call, FIRST._replace(traced=plan.depth != "verdict"))
     fallbacks = [_fell_back(kernel, error) for kernel, error in failed.errors.items()]
@@ -71,7 +74,6 @@ def run_candidate(harness: Harness, calls: Calls, reference: Reference, expected
     _keep_changed_inputs(candidate, call, {key: result.arguments[key] for key in first.mutated}, harness.device)
     del result
 
-    repeatable = plan.depth != "once" and (not reference.stateful or plan.loaded.can_rebuild(name))
     second = again(SECOND) if repeatable else Outputs()
     unwritten, ignored = _split_padding(
         determinism.unwritten(first.tensors, second.tensors), reference, plan.case.padding
@@ -79,6 +81,11 @@ def run_candidate(harness: Harness, calls: Calls, reference: Reference, expected
     keep("unwritten", unwritten)
     findings = [_never_written(key, mask, reference) for key, mask in unwritten.items()]
     findings += first.findings or second.findings
+    if second.tensors and not findings:
+        spoilt = determinism.spoilt_by_tuning(
+            lambda each: again(each).tensors, first.tensors, recorder.spoilt_by_tuning
+        )
+        findings += filter(None, [spoilt])
     violated, on_gpu = bool(findings), harness.device.type == "cuda"
     if second.tensors and not violated:
         varying = determinism.explain_variation(

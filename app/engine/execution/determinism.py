@@ -12,6 +12,7 @@ from kernelscope.engine.execution.contract import STATE
 from kernelscope.engine.execution.guards.memory import holds_fill
 from kernelscope.engine.execution.guards.padding import with_values
 from kernelscope.engine.execution.harness import Conditions
+from kernelscope.schema.errors import Location
 from kernelscope.schema.findings import Finding
 from kernelscope.schema.rules import Limit
 
@@ -66,6 +67,17 @@ def explain_variation(
     summary = f"{key} is different on the first call than on later ones."
     summary += " Autotuning runs a kernel many times over the same buffers; otherwise look for state that it keeps."
     return Finding("race", summary, confirmed=True, source="repetition")
+
+
+def spoilt_by_tuning(
+    call_under: Callable[[Conditions], Tensors], first: Tensors, suspects: list[tuple[str, Location]]
+) -> Finding | None:
+    """Repeats the first call, now tuned. The interpreter is deterministic, and a GPU would multiply any difference."""
+    later = call_under(FIRST) if suspects else {}
+    if all(same_bits(first[key], later[key]) for key in first.keys() & later.keys()):
+        return None
+    summary, location = suspects[0]
+    return Finding(STATE, summary, confirmed=True, location=location, source="guard")
 
 
 def despite_state(race: Finding, on_gpu: bool) -> Finding:

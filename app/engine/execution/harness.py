@@ -107,6 +107,7 @@ class Harness:
         guard = memory.GuardedMemory(conditions.fill, conditions.beside, bands, [*filter(None, observers)])
         trace = StoreTrace() if conditions.traced and self.device.type == "cpu" else None
         recorder = LaunchRecorder(conditions.beside, conditions.backwards, self.plan.full_precision, trace)
+        recorder.judges_tuning = self._contract is not None
         own = call.with_inputs(guard.inputs(call.inputs))
         weights = {name: each.detach().clone() for name, each in call.weights().items()}
         arguments, pairs = tensors_by_name(own.inputs), self._contract.buffer_pairs(call) if self._contract else None

@@ -12,10 +12,12 @@ import torch
 
 from kernelscope.engine.common.torch_internals import FunctionMode
 from kernelscope.schema.errors import ErrorInfo, RunError
-from kernelscope.tracebacks import is_users
+from kernelscope.tracebacks import is_users, locate
 
 _CUDA = torch.device("cuda", 0)
 _SEE_REAL_DEVICE = ("torch", "triton", "kernelscope")
+_PRODUCTS = (torch.mm, torch.bmm, torch.addmm, torch.baddbmm)
+OUR_GAP = "That is a gap in Kernelscope's emulation, and says nothing against the kernel: run it on a GPU."
 # Those of an H100, except that there are few multiprocessors, which keeps persistent grids small.
 PROPERTIES = SimpleNamespace(
     name="Triton interpreter",
@@ -33,8 +35,26 @@ PROPERTIES = SimpleNamespace(
 )
 
 
-def not_emulated(what: str) -> NoReturn:
-    raise RunError(ErrorInfo("usage", f"{what} cannot be emulated without a GPU."))
+def not_emulated(what: str, evidence: str = "", line: tuple[str, int] | None = None) -> NoReturn:
+    message = " ".join(filter(None, [f"{what} cannot be emulated without a GPU.", evidence, OUR_GAP]))
+    raise RunError(ErrorInfo("usage", message, locate(*line) if line else None))
+
+
+def _without_out_dtype(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Widens the operands of a product in place of its result, which PyTorch can do on a GPU only."""
+    dtype = next((each for each in (*args, kwargs.get("out_dtype")) if isinstance(each, torch.dtype)), None)
+    operands = [each for key, each in (*enumerate(args), *kwargs.items()) if torch.is_tensor(each) and key != "out"]
+    if dtype is None or len(operands) < 2:
+        return args, kwargs
+    given = operands[-1].dtype
+    if operands[-2].dtype != given or dtype not in (given, torch.float32 if given.itemsize == 2 else given):
+        raise RuntimeError("out_dtype must be the operands' dtype, or fp32 for fp16 and bf16 operands")
+
+    def widened(value: Any) -> Any:
+        return value.to(dtype) if torch.is_tensor(value) else value
+
+    named = {key: each if key == "out" else widened(each) for key, each in kwargs.items() if key != "out_dtype"}
+    return tuple(widened(each) for each in args if each is not dtype), named
 
 
 def _is_cuda(device: Any) -> bool:
@@ -67,6 +87,8 @@ class _Redirect(FunctionMode):
             return args[0]
         if function is torch.Tensor.to and len(args) > 1 and _is_cuda(args[1]):
             args = (args[0], self._to, *args[2:])
+        if function in _PRODUCTS:
+            args, kwargs = _without_out_dtype(args, kwargs)
         result = function(*args, **kwargs)
         if isinstance(result, torch.device) and not torch.compiler.is_compiling():
             caller = sys._getframe(1)

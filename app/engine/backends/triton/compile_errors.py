@@ -1,6 +1,7 @@
 """Finds the line of the user's kernel at which Triton's compiler gave up."""
 
 import linecache
+import sys
 import traceback
 from collections.abc import Iterator
 
@@ -11,11 +12,21 @@ from kernelscope.tracebacks import is_users, locate
 
 def compile_error(chain: list[BaseException]) -> CompileError | None:
     compiling = [each for each in chain if type(each).__module__.startswith("triton.compiler")]
+    removed = _removed_feature(chain[-1])
     if not compiling:
-        return None
+        return CompileError(removed, None) if removed else None
     callers = [frame.f_code.co_filename for each in chain for frame, _ in traceback.walk_tb(each.__traceback__)]
     location = _line_in_kernel(compiling[-1], [*_kernel_files(chain), *callers])
-    return CompileError(getattr(chain[-1], "error_message", None), location)
+    return CompileError(removed or getattr(chain[-1], "error_message", None), location)
+
+
+def _removed_feature(error: BaseException) -> str | None:
+    if not (isinstance(error, NotImplementedError) and str(error).startswith("Block pointers have been removed")):
+        return None
+    return (
+        f"it uses block pointers (tl.make_block_ptr, tl.advance), which Triton {sys.modules['triton'].__version__} has "
+        "removed. Use tl.make_tensor_descriptor, or install a Triton that has them, such as 3.6."
+    )
 
 
 def _kernel_files(chain: list[BaseException]) -> Iterator[str]:

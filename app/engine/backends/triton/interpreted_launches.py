@@ -10,25 +10,26 @@ from typing import Any
 
 import torch
 import triton
-from triton.backends.compiler import GPUTarget
 from triton.runtime import interpreter
-from triton.runtime.autotuner import Autotuner
 from triton.runtime.jit import JITFunction
 
 from kernelscope.engine.backends import recorder
 from kernelscope.engine.backends.hooks import Hooks
 from kernelscope.engine.backends.interpretation import Interpretation
-from kernelscope.engine.backends.triton import launches
+from kernelscope.engine.backends.triton import interpreted_tuning, interpreter_errors, launches, offline_compiler
 from kernelscope.engine.backends.triton.float64.arguments import on_shadows
 from kernelscope.engine.backends.triton.interpreter.accesses import CheckedBuilder, checking
+from kernelscope.engine.backends.triton.interpreter.forecast import Forecast
 from kernelscope.engine.backends.triton.interpreter.language import language
+from kernelscope.engine.backends.triton.interpreter.scalars import as_declared
+from kernelscope.engine.common import time_budget
 from kernelscope.engine.isolation.cuda_emulation import PROPERTIES, not_emulated
 from kernelscope.schema.launches import Launch
 
 _DRIVER = SimpleNamespace(
     get_active_torch_device=lambda: torch.device("cuda", 0),
     get_current_device=lambda: 0,
-    get_current_target=lambda: GPUTarget("cuda", 10 * PROPERTIES.major, PROPERTIES.warp_size),
+    get_current_target=lambda: offline_compiler.TARGET,
     get_benchmarker=lambda: not_emulated("Timing a Triton kernel"),
     get_device_interface=lambda: not_emulated("Timing a Triton kernel (do_bench)"),
     utils=SimpleNamespace(
@@ -53,7 +54,12 @@ def _launch(original: Any, kernel: Any, /, *arguments: Any, grid: Any, warmup: b
     edits = recorder.edited()
     how = Interpretation(edits.replacements if edits else {})
     if not (seen and seen.shadows):
-        return _interpret(kernel, launch, arguments, named, how, widened=False)
+        try:
+            return _interpret(kernel, launch, arguments, named, how, widened=False)
+        except Exception as error:
+            if not edits:  # The compiler would be shown the source without them.
+                interpreter_errors.raise_if_gap(error, kernel, arguments, named)
+            raise
     how.roundings, how.lines = seen.shadows.roundings, seen.shadows.lines
     with on_shadows(seen.shadows, arguments, named) as shadowed:
         return _interpret(kernel, launch, *shadowed, how, widened=True)
@@ -61,14 +67,19 @@ def _launch(original: Any, kernel: Any, /, *arguments: Any, grid: Any, warmup: b
 
 def _interpret(
     kernel: Any, launch: Launch, arguments: tuple[Any, ...], named: dict[str, Any], how: Interpretation, widened: bool
-) -> Any:
+) -> None:
     given = launches.bound(kernel, arguments, named)  # These are not yet turned into Triton's tensors.
-    patches = language(widened)
+    patches, declared = language(widened), as_declared(kernel.fn, given)
+    positional = kernel.arg_names[: len(arguments)]
+    arguments = (*map(declared.pop, positional), *arguments[len(positional) :])
+    budget = None if widened else time_budget.current()
+    if forecast := budget and Forecast(budget, patches.front_end, launch.grid):
+        how.tick = forecast.tick
     with checking(kernel, given, launch), patches.patched(CheckedBuilder(), how):
-        function = patches.function(kernel.fn)
-        return interpreter.GridExecutor(function, kernel.arg_names, launch.grid, kernel.pre_run_hooks)(
-            *arguments, **named
-        )
+        function = forecast.timed(patches.function(kernel.fn)) if forecast else patches.function(kernel.fn)
+        interpreter.GridExecutor(function, kernel.arg_names, launch.grid, kernel.pre_run_hooks)(*arguments, **declared)
+    if forecast:
+        forecast.finish()
 
 
 @lru_cache(256)
@@ -77,16 +88,16 @@ def _would_not_compile(function: Any) -> str | None:
     tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
     if jump := next((node for node in ast.walk(tree) if isinstance(node, ast.Break | ast.Continue)), None):
         return f"uses `{ast.unparse(jump)}`"
-    names, annotated = function.__globals__, function.__globals__.get("__annotations__", {})
+    names = function.__globals__
     loaded = (each.argval for each in dis.get_instructions(function) if each.opname == "LOAD_GLOBAL")
-    plain = (name for name in loaded if type(names.get(name)) in (int, float) and name not in annotated)
+    plain = (name for name in loaded if type(names.get(name)) in (int, float))
     return next((f"reads the global {name}, which is not a tl.constexpr" for name in plain), None)
 
 
-def _first_config_wins(tuner: Any, /, *arguments: Any, **named: Any) -> list[float]:
-    if seen := recorder.current():
-        seen.warn(f"{tuner.base_fn.__name__} ran with its first autotune config only; a GPU may choose another.")
-    return [0.0, 0.0, 0.0]
+def _run_interpreted(kernel: Any, /, *arguments: Any, **named: Any) -> Any:
+    if kernel.is_gluon():
+        not_emulated(f"A Gluon kernel ({kernel.fn.__name__})")
+    return _interpreted(kernel.fn).run(*arguments, **named)
 
 
 @lru_cache(256)
@@ -97,8 +108,8 @@ def _interpreted(function: Any) -> Any:
 def install(hooks: Hooks) -> None:
     hooks.wrap(interpreter.InterpretedFunction, "run", _launch)
     hooks.wrap(interpreter.InterpretedFunction, "run", launches.outside_compiler)
-    hooks.set(Autotuner, "_bench", _first_config_wins)
+    interpreted_tuning.install(hooks)
     if not torch.cuda.is_available():
         hooks.set(triton.runtime.driver, "_active", _DRIVER)
     # Kernels that were defined before our hooks are interpreted too.
-    hooks.set(JITFunction, "run", lambda kernel, /, *given, **named: _interpreted(kernel.fn).run(*given, **named))
+    hooks.set(JITFunction, "run", _run_interpreted)

@@ -30,6 +30,8 @@ def _fold(hooks: Widening, real: Any, ops: Any, inputs: Any) -> Any:
     """Reduces or scans. The interpreter would convert the results to the dtype that they go under."""
     if not isinstance(inputs, tuple):
         return real(ops, inputs)  # This comes back here with a tuple.
+    if is_narrow(dtype := inputs[0].dtype) and hooks.rounds(dtype):
+        ops.rounds_to = dtype
     results = real(ops, tuple(map(as_float64, inputs)))
     semantic = interpreter.interpreter_semantic
     return tuple(

@@ -96,6 +96,10 @@ class Widening(Hooks):
             return self._rounded(semantic, value, mode)
         return value
 
+    def rounds(self, dtype: Any) -> bool:
+        """Says whether this run rounds to a dtype what the current line computes."""
+        return not dtype.is_fp8() and self._is_chosen(dtype.name)
+
     def _is_chosen(self, name: str, narrows: bool = False) -> bool:
         if not self._roundings.by_line or (self._roundings.casts_only and not narrows):
             return False

@@ -83,6 +83,19 @@ def checking(kernel: Any, arguments: dict[str, Any], described: Launch) -> Itera
         recorder.find("race", *launch.lost_update)
 
 
+@contextmanager
+def noted_by(recorder: LaunchRecorder) -> Iterator[None]:
+    """Keeps what some programs do out of the record of the launch that is in hand."""
+    outer = _launches[-1:]
+    for launch in outer:
+        buffers = [_Buffer(each.name, each.start, each.stop, each.storage) for each in launch.buffers]
+        _launches.append(_Launch(recorder, buffers, launch.reversible, launch.checked))
+    try:
+        yield
+    finally:
+        del _launches[len(_launches) - len(outer) :]
+
+
 @lru_cache(256)
 def _may_wait(function: Any) -> bool:
     """Says whether a kernel may wait for an earlier program, which it would do for ever if that ran later."""
@@ -254,3 +267,19 @@ class CheckedBuilder(Builder):
     set_grid_idx = _with_checks("set_grid_idx", _next_program)
     create_make_range = _with_checks("create_make_range", _range)
     create_dot = _with_checks("create_dot", _dot)
+
+
+class ReadOnlyBuilder(CheckedBuilder):
+    """Runs a program for its time alone."""
+
+    def create_masked_store(self, *_: Any) -> None:
+        pass
+
+    def create_print(self, *_: Any) -> None:
+        pass
+
+    def create_atomic_rmw(self, op: Any, pointers: Any, values: Any, *_: Any) -> Any:
+        return Handle(np.zeros_like(values.data), values.dtype.scalar)
+
+    def create_atomic_cas(self, pointers: Any, expected: Any, *_: Any) -> Any:
+        return expected

@@ -24,8 +24,16 @@ from kernelscope.engine.backends.interpretation import Interpretation
 from kernelscope.engine.backends.shadow_launch import Roundings, is_kernel_source, running_line
 from kernelscope.engine.backends.triton.float64 import interpreted
 from kernelscope.engine.backends.triton.float64.widening import Widening
-from kernelscope.engine.backends.triton.interpreter import arithmetic, libdevice, rewriting
-from kernelscope.engine.backends.triton.interpreter.builder import Builder, quick_handle
+from kernelscope.engine.backends.triton.interpreter import (
+    arithmetic,
+    folds,
+    libdevice,
+    products,
+    rewriting,
+    scalars,
+    statements,
+)
+from kernelscope.engine.backends.triton.interpreter.builder import Builder
 from kernelscope.engine.backends.triton.interpreter.front_end import FrontEnd
 
 # The engine's own kernels are compiled on another thread, which must wait while the language is patched.
@@ -72,6 +80,7 @@ class Language:
         self._own_functions: dict[tuple[Language, FunctionType], _Compiled] = {}  # Triton's, and the engine's
         self._builtin = cache(self._patched_builtin)
         self._patches = self._work_out_patches()
+        self._stand_ins = {id(vars(tl).get(name)): value for owner, name, value in self._patches if owner is tl}
 
     @contextmanager
     def patched(self, builder: Builder, how: Interpretation) -> Iterator[None]:
@@ -96,8 +105,8 @@ class Language:
         is_users, replacement = is_kernel_source(function.__code__.co_filename), None
         made = _users_functions if is_users else self._own_functions
         if (self, function) not in made:
-            builtins = {"range": _range, "min": partial(_extreme, min), "max": partial(_extreme, max)}
-            made[self, function] = _Compiled(builtins)
+            builtins = {each.__name__: partial(statements.extreme, each) for each in (min, max)}
+            made[self, function] = _Compiled({"range": statements.counted, **builtins})
         if (known := made[self, function]).launch is self._launch and known.call:
             return known.call
         if is_users:
@@ -115,6 +124,8 @@ class Language:
 
     def _patched(self, value: Any) -> Any:
         """Patches a function that was imported by name, and so misses the patches of its module."""
+        if callable(value) and id(value) in self._stand_ins:
+            return self._stand_ins[id(value)]
         if not isinstance(value, FunctionType):
             return value
         return libdevice.emulation_of(value) or (self._builtin(value) if tl.core.is_builtin(value) else value)
@@ -141,8 +152,8 @@ class Language:
             ]
 
     def _install(self, hooks: Hooks) -> None:
-        arithmetic.install(hooks)
-        libdevice.install(hooks)
+        for part in (arithmetic, folds, products, scalars, libdevice):
+            part.install(hooks)
         members = ((each, *member) for each in (tl, tl.core, tl.math, tl.tensor) for member in vars(each).items())
         builtins = [(owner, name) for owner, name, member in members if tl.core.is_builtin(member)]
         with Hooks() as shared:  # Triton 3.6 gives each function a semantic of its own, with the first builder.
@@ -160,7 +171,11 @@ class Language:
         for owner in _JITTED:
             hooks.set(owner, "__call__", lambda jitted, /, *given, **named: self._call(jitted, *given, **named))
         hooks.set(tl.tensor, "T", property(_transposed))
-        hooks.set(tl, "range", _range)
+        for owner in (tl, tl.core):
+            hooks.set(owner, "range", statements.counted)
+            hooks.set(owner, "static_assert", statements.static_assert)
+        for name in ("reduce", "associative_scan"):  # As methods they would reach the compiler's own.
+            hooks.set(tl.tensor, name, getattr(tl, name))
         hooks.set(interpreter.interpreter_semantic, "builder", self.front_end)
         hooks.wrap(interpreter.ReduceScanOpInterface, "apply", self._fold)
         if self._widening:
@@ -206,22 +221,3 @@ def _set_all(values: list[tuple[Any, str, Any]]) -> None:
 def _transposed(tensor: Any) -> Any:
     *leading, rows, columns = range(len(tensor.shape))
     return tensor.permute(*leading, columns, rows)
-
-
-def _range(arg1: Any, arg2: Any = None, step: Any = None, **_: Any) -> Iterator[Any]:
-    """Counts in tensors, as compiled code does."""
-    wide = any(isinstance(each, tl.tensor) and each.dtype.primitive_bitwidth == 64 for each in (arg1, arg2, step))
-    dtype, held = (tl.int64, np.int64) if wide else (tl.int32, np.int32)
-    start, stop = (0, arg1) if arg2 is None else (arg1, arg2)
-    for index in range(start, stop, 1 if step is None else step):
-        yield tl.tensor(quick_handle(np.array([index], held), dtype), dtype)
-
-
-def _extreme(builtin: Any, *values: Any) -> Any:
-    """Takes the minimum or maximum of each lane, as compiled code does."""
-    if not any(isinstance(each, tl.tensor) for each in values):
-        return builtin(*values)
-    result = values[0]
-    for each in values[1:]:
-        result = (tl.minimum if builtin is min else tl.maximum)(result, each)
-    return result

@@ -12,8 +12,10 @@ from weakref import WeakKeyDictionary
 from triton.runtime import interpreter
 
 from kernelscope.engine.backends.definitions import Replacement
+from kernelscope.engine.backends.triton.interpreter import statements
 
-_NEEDED = ("interpreter_semantic", "_InterpreterComparison")  # by the rewritten source
+_STATEMENTS = "_kernelscope_statements"
+_COMPARISON = "_InterpreterComparison"  # Triton's own rewriting of `a < b < c` names it.
 _trees: WeakKeyDictionary[FunctionType, ast.FunctionDef] = WeakKeyDictionary()
 
 
@@ -38,7 +40,7 @@ def compiled(function: FunctionType, replacement: Replacement, names: dict[str, 
     """`names` become its globals."""
     tree = _rewritten(replacement.tree)
     tree.decorator_list, tree.returns, tree.args = [], None, _bare(tree.args)
-    names |= {name: getattr(interpreter, name, None) for name in _NEEDED} | dict(replacement.names)
+    names |= {_STATEMENTS: statements, _COMPARISON: getattr(interpreter, _COMPARISON, None), **replacement.names}
     made: dict[str, Any] = {}
     exec(compile(ast.Module([tree], []), function.__code__.co_filename, "exec", dont_inherit=True), names, made)
     result: FunctionType = made[tree.name]
@@ -72,9 +74,58 @@ def _rewritten(statement: Any) -> Any:
         if hasattr(block, part):
             setattr(block, part, [_rewritten(each) for each in getattr(statement, part)])
     if hasattr(block, "test"):
-        block.test = _transformed(block.test)
+        block.test = ast.fix_missing_locations(_call("condition", _transformed(block.test)))
+    if hasattr(block, "iter"):
+        block.iter = _transformed(block.iter)
     return block
 
 
 def _transformed(node: ast.AST) -> Any:
-    return ast.fix_missing_locations(interpreter.ASTTransformer().visit(copy.deepcopy(node)))
+    return ast.fix_missing_locations(_Transformer().visit(copy.deepcopy(node)))
+
+
+def _call(name: str, *arguments: ast.expr) -> ast.expr:
+    function = ast.Attribute(ast.Name(_STATEMENTS, ast.Load()), name, ast.Load())
+    return ast.copy_location(ast.Call(function, list(arguments), []), arguments[0])
+
+
+def _deferred(node: ast.expr) -> ast.expr:
+    return ast.copy_location(ast.Lambda(ast.arguments([], [], None, [], [], None, []), node), node)
+
+
+class _Transformer(interpreter.ASTTransformer):
+    """Hands to `statements` whatever Python would decide in another way than Triton's code generator."""
+
+    def visit_Assign(self, node: ast.Assign) -> Any:
+        if len(node.targets) > 1:
+            raise ValueError("Multiple assignments are not supported")
+        node.value = _call("unpacked" if isinstance(node.targets[0], ast.Tuple) else "assigned", self.visit(node.value))
+        return node
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
+        if node.value and "constexpr" not in ast.unparse(node.annotation):
+            node.value = _call("assigned", self.visit(node.value))
+            return node
+        return self.generic_visit(node)
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+        if not isinstance(node.target, ast.Name):
+            return self.generic_visit(node)
+        value = ast.copy_location(ast.BinOp(ast.Name(node.target.id, ast.Load()), node.op, node.value), node)
+        return self.visit_Assign(ast.copy_location(ast.Assign([node.target], value), node))
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> Any:
+        operands = (_deferred(self.visit(each)) for each in node.values)
+        return _call("all_of" if isinstance(node.op, ast.And) else "any_of", *operands)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        return _call("negated", self.visit(node.operand)) if isinstance(node.op, ast.Not) else self.generic_visit(node)
+
+    def visit_IfExp(self, node: ast.IfExp) -> Any:
+        return _call(
+            "chosen", self.visit(node.test), *(_deferred(self.visit(each)) for each in (node.body, node.orelse))
+        )
+
+    def visit_Attribute(self, node: ast.Attribute) -> Any:
+        is_read = node.attr == "value" and isinstance(node.ctx, ast.Load)
+        return _call("value_of", self.visit(node.value)) if is_read else self.generic_visit(node)

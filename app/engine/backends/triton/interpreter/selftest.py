@@ -37,12 +37,15 @@ def failures() -> list[str]:
     out = torch.empty(6, 16, 16, dtype=torch.bfloat16)
     fp8 = torch.empty(16, 16, dtype=torch.float8_e4m3fn)
     _probe[(1,)](a, b, out, fp8, 7, 0.1, True)
+    sums = a
+    while sums.shape[1] > 1:
+        sums = sums[:, ::2] + sums[:, 1::2]
     wanted = {
         "bf16 addition": a + a + a + a + a + a + a,
         "bf16 comparison": torch.where(a < b, a * b, 1.5),
         "bf16 dot": (a.float() @ b.float()).bfloat16(),
         "float arguments": (-a.float() * 0.1).bfloat16(),
-        "bf16 reductions": a.float().sum(1, keepdim=True).bfloat16() + b.amax(0),
+        "bf16 reductions": sums + b.amax(0),
         "integer to bf16": (torch.arange(256).view(16, 16) * 3).bfloat16(),
         "fp8 conversion": (a.float() * 100).clamp(-448, 448).to(fp8.dtype),
     }

@@ -18,6 +18,7 @@ from kernelscope.engine.backends.program_tape import ProgramId, ProgramTape
 from kernelscope.engine.backends.triton.float64.arguments import map_arguments
 from kernelscope.engine.backends.triton.interpreter.builder import Handle
 from kernelscope.engine.backends.triton.interpreter.language import language
+from kernelscope.engine.backends.triton.interpreter.scalars import as_declared
 from kernelscope.engine.backends.triton.tracing.builder import VirtualBuilder
 from kernelscope.engine.backends.virtual_memory import VirtualMemory
 
@@ -69,7 +70,7 @@ class CaughtLaunch:
             left, constant = iter(addresses), _parameters(self.function)
             given = {
                 name: map_arguments(each, lambda tensor: _Pointer(tensor, next(left)))
-                for name, each in self._given.items()
+                for name, each in as_declared(self.function, self._given).items()
             }
             self._converted[addresses] = {
                 name: each if constant[name] else interpreter._implicit_cvt(each) for name, each in given.items()
