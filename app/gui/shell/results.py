@@ -2,9 +2,9 @@
 
 from typing import TypeVar
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QAction
-from PySide6.QtWidgets import QStackedWidget, QTabWidget, QTextBrowser, QWidget
+from PySide6.QtWidgets import QPushButton, QStackedWidget, QTabWidget, QTextBrowser, QWidget
 
 from kernelscope.gui.form.case_form import CaseForm
 from kernelscope.gui.shell.error_page import error_page
@@ -36,6 +36,8 @@ V = TypeVar("V", bound=View)
 
 
 class Results(QWidget):
+    smaller_case_requested = Signal(object)
+
     def __init__(
         self, session: Session, form: CaseForm, preferences: Preferences, theme: Theme, run: QAction, stop: QAction
     ) -> None:
@@ -55,10 +57,15 @@ class Results(QWidget):
             view.set_theme(theme)
             self.tabs.addTab(view, title)
         self.error = QTextBrowser()
+        self.run_smaller = QPushButton()
+        self.run_smaller.clicked.connect(self._request_smaller_case)
+        self._error_page = QWidget()
+        self._error_page.setLayout(layout := column(self.run_smaller, self.error, grow=self.error))
+        layout.setAlignment(self.run_smaller, Qt.AlignmentFlag.AlignLeft)
         self._hint = label(role=DIM)
         self._hint.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self._placeholder = QStackedWidget()  # It replaces the views that need a result while there is none.
-        for page in (self._hint, self.error):
+        for page in (self._hint, self._error_page):
             self._placeholder.addWidget(page)
         self.tabs.insertTab(0, self._placeholder, "Result")
         self.setLayout(column(self.verdict, self.tolerance_bar, self.tabs, margin=6, grow=self.tabs))
@@ -153,12 +160,20 @@ class Results(QWidget):
         if self._session.busy:
             self._hint.setText(f"{progress.text}…")
 
+    def _request_smaller_case(self) -> None:
+        if (shown := self._session.shown) and (error := self._session.error):
+            self.smaller_case_requested.emit(shown.case.resized(dict(error.smaller_sizes)))
+
     def _refresh(self) -> None:
         if error := self._session.error:
             self.error.setHtml(error_page(error, self.theme))
+        sizes = error.smaller_sizes if error else ()
+        self.run_smaller.setText(f"Run with {', '.join(f'{name}={size}' for name, size in sizes)}")
+        self.run_smaller.setVisible(bool(sizes))
+        self.run_smaller.setEnabled(not self._session.busy)
         if not self._session.busy:
             self._hint.setText("The heatmap, the drift and the metrics appear here after a run.")
-        self._placeholder.setCurrentWidget(self.error if error else self._hint)
+        self._placeholder.setCurrentWidget(self._error_page if error else self._hint)
         has_result = bool(self._session.report and not error)
         offered = [each for each in self.views.values() if each.is_offered and (has_result or not each.needs_result)]
         if (has_result, offered) != self._offered:

@@ -76,6 +76,7 @@ class MainWindow(QMainWindow):
         self.suite.chosen.connect(self._go_back_to)
         self.tests.chosen.connect(lambda path: session.open_saved(path, self.show_case))
         self.results.sweep.chosen.connect(self._open_cell)
+        self.results.smaller_case_requested.connect(self._open_cell)
         self.results.findings.run_requested.connect(self._run_again)
         self.results.compare.fixed_requested.connect(self.compare_with_fixed)
         self.results.fixes.applied.connect(self.loader.open)
