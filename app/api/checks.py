@@ -178,7 +178,9 @@ def _op_of(reference: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping
     if twice := positional.keys() & kwargs.keys():
         raise TypeError(f"{min(twice)!r} is given both among the inputs and in kwargs.")
     arguments = Arguments(positional | dict(kwargs), tuple(kwargs))
-    return Op(name=_name(reference), inputs=lambda draw: arguments, reference=reference, candidates={}, dtypes=CASTS)
+    return Op(
+        name=_run_name(reference), inputs=lambda draw: arguments, reference=reference, candidates={}, dtypes=CASTS
+    )
 
 
 def _handed_over(op: Op, callers_own: bool, saved: bool = False, flags: TorchFlags | None = None) -> Loaded:
@@ -228,6 +230,14 @@ def _report(plan: Plan, choice: Choice, budget: float) -> Report:
 def _device_of(value: Any) -> str:
     """Returns where to compare. Results from any device but a CUDA one are brought to the CPU."""
     return next((str(each.device) for each in tensors_in(value) if each.device.type == "cuda"), CPU)
+
+
+def _run_name(reference: Any) -> str:
+    """Names a run after its reference or, where that has no telling name, after the place where it is defined."""
+    code = getattr(getattr(reference, "func", reference), "__code__", None)
+    if _name(reference) != "candidate" or code is None:
+        return _name(reference)
+    return f"{Path(code.co_filename).stem.strip('<>')}_line_{code.co_firstlineno}"
 
 
 def _name(code: Any) -> str:

@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import traceback
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -22,7 +24,9 @@ def show(report: Report) -> subprocess.Popen[bytes] | None:
         return None
     path = new_run_folder(for_another=True) / f"{run.info.id}{SUFFIX}"
     # It gets a target of its own, since a function that is named linear is not the built-in op.
-    info = replace(run.info, case=run.info.case.changed(target=f"script/{run.info.name}"))
+    caller = traceback.extract_stack(limit=2)[0]
+    name = f"{run.info.name} ({Path(caller.filename).name}, line {caller.lineno})"
+    info = replace(run.info, name=name, case=run.info.case.changed(target=f"script/{run.info.name}"))
     packing.write(path, replace(result, run=info), run, cached=True)
     command = [sys.executable, "-P", "-m", "kernelscope", "window", "--handed", str(path)]
     # Off the caller's streams and session: a debugger keeps its prompt, and Ctrl+C there does not close the window.

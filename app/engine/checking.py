@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import replace as replace_fields
 
 import torch
-from msgspec.structs import replace
 
 from kernelscope.engine.backends import machine
 from kernelscope.engine.common.progress import Monitor
@@ -108,6 +107,6 @@ def check(
     run = execution.run
     report = None if plan.depth == "full" else judge(run, choice)
     if report is None or report.verdict != "pass":  # Nobody reads the axes of a sweep's passing cases.
-        run.info = replace(run.info, outputs=with_axis_names(run.info, execution.harness))
+        run.info = with_axis_names(run.info, execution.harness)
         report = report if report and report.run == run.info else judge(run, choice)
     return report.with_diagnoses(preliminary_diagnoses(execution)), execution

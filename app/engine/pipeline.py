@@ -18,7 +18,7 @@ from kernelscope.engine.common.nested import tensors_by_name
 from kernelscope.engine.common.progress import Monitor, reporting_to
 from kernelscope.engine.common.tensors import is_plain, main_dtype
 from kernelscope.engine.examination import Examination
-from kernelscope.engine.execution import oversize
+from kernelscope.engine.execution import kept_inputs, oversize
 from kernelscope.engine.execution.candidate import Candidate, run_candidate
 from kernelscope.engine.execution.harness import Harness
 from kernelscope.engine.execution.other_launches import other_launches
@@ -104,6 +104,9 @@ class _Pipeline:
         operands = harness.contract.weights | tensors_by_name(calls.arguments.inputs)
         operands = {name: each for name, each in operands.items() if is_plain(each)}
         info = replace(self._describe(calls, operands, observed, candidates, found), not_upcast=not_upcast)
+        if plan.depth == "full":
+            tensors |= (kept := kept_inputs.kept_inputs(operands))
+            info = replace(info, inputs=kept_inputs.described(kept))
         return Execution(Run(info, tensors), harness, calls, operands, self._raised)
 
     def _attempt(self, label: str, work: Callable[[], T], candidate: str | None = None) -> T:

@@ -1,9 +1,9 @@
 """The themes, and the one colour scale that the image, the profiles, the colour bar and the web page read."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +15,17 @@ from kernelscope.schema.report import Verdict
 NAN_COLOUR, INF_COLOUR, UNWRITTEN_COLOUR = "#ff2bd6", "#19e65a", "#00d5e6"
 TIE_COLOUR, _NOT_KEPT = "#8f6fe0", "#8c8c8c"
 KEY = ((NAN_COLOUR, "NaN"), (INF_COLOUR, "infinity"), (UNWRITTEN_COLOUR, "never written"), (TIE_COLOUR, "tie"))
-_PAST_LIMIT = ("#ffc53d", "#f2711c", "#d11f1f")  # On an error scale, warm colours mean this and nothing else.
+_PAST_LIMIT = (
+    "#ffd84d",
+    "#f79a26",
+    "#d11f1f",
+    "#7d0c2c",
+)  # On an error scale, warm colours mean this and nothing else.
 _MAGNITUDE = ("#3f7fc4", "#6a4bc4")
 _NEGATIVE, _POSITIVE = "#2a7de1", "#b9772b"
+_WRONG = _PAST_LIMIT[2]
 _DECADES = 6
+_LOWEST_SHARE = 0.05  # of the mismatches, which may lie under the warm colours' range
 
 
 @dataclass(frozen=True)
@@ -61,6 +68,16 @@ class ColourScale:
     log: bool
     peak: float
     theme: Theme
+    past: tuple[float, float] = (1.0, 1e3)  # the multiples of the limit over which the warm colours run, if it is log
+
+    def fitted_to(self, values: NDArray[Any]) -> Self:
+        """Spreads the warm colours over these values, so that a map that is wrong throughout still has structure."""
+        past = values[np.isfinite(values) & (values > self.limit)] / self.limit if self.limit else values[:0]
+        if not past.size:
+            return self
+        high = max(1, math.ceil(math.log10(past.max())))
+        low = min(high - 1, math.floor(math.log10(np.quantile(past, _LOWEST_SHARE, method="lower"))))
+        return replace(self, past=(10.0**low, 10.0**high))
 
     @property
     def signed(self) -> bool:
@@ -69,26 +86,36 @@ class ColourScale:
     @property
     def limit(self) -> float | None:
         """Returns the limit, for the metrics that have one. It lies at the middle of the linear and the log scale."""
-        return self.peak if self.metric in ("ratio", "noise") else None
+        return self.peak if self.metric == "ratio" else None
 
     @property
     def top(self) -> float:
         """Returns the top of the scale. It follows the limit if there is one, so that rounding never looks alarming."""
         if self.limit:
-            return self.limit * (1e3 if self.log else 2.0)
+            return self.limit * (self.past[1] if self.log else 2.0)
         peak = min(self.peak, 1e300) or 1.0
         return float(10.0 ** math.ceil(math.log10(max(peak, 1e-300))) if self.log else peak)
 
     def magnitude(self, values: Any) -> NDArray[np.float64]:
         """Returns where each value's size lies on the scale, from 0 to 1. NaN and infinity are 1."""
         with np.errstate(all="ignore"):
-            share = np.abs(np.asarray(values, np.float64)) / self.top
-            return np.asarray(np.nan_to_num(1 + np.log10(share) / _DECADES if self.log else share, nan=1.0).clip(0, 1))
+            sizes = np.abs(np.asarray(values, np.float64))
+            places = np.interp(np.log10(sizes), *self._anchors) if self.log else sizes / self.top
+            return np.asarray(np.nan_to_num(places, nan=1.0).clip(0, 1))
+
+    @property
+    def _anchors(self) -> tuple[list[float], list[float]]:
+        """Returns powers of ten, and their places on the log scale."""
+        top = math.log10(self.top)
+        if not self.limit:
+            return [top - _DECADES, top], [0.0, 1.0]
+        limit = math.log10(self.limit)
+        return [limit - _DECADES / 2, limit, limit + math.log10(self.past[0]) + 1e-9, top], [0.0, 0.5, 0.5 + 1e-9, 1.0]
 
     def colours(self, values: NDArray[Any]) -> NDArray[np.uint8]:
         magnitude, calm = self.magnitude(values), self.theme.calm
         if self.metric == "differs":
-            rgb = _ramp((calm[0], _PAST_LIMIT[-1]), (values > 0).astype(float))
+            rgb = _ramp((calm[0], _WRONG), (values > 0).astype(float))
         elif self.signed:
             rgb = _ramp((_NEGATIVE, calm[0], _POSITIVE), 0.5 + np.copysign(magnitude, values) / 2)
         elif self.limit:
@@ -112,7 +139,8 @@ class ColourScale:
         if self.metric == "differs":
             return self.colours(np.array([[0.0], [1.0]]))
         places = np.linspace(-1 if self.signed else 0, 1, 256)
-        sizes = self.top * (10 ** ((np.abs(places) - 1) * _DECADES) if self.log else np.abs(places))
+        powers, anchors = self._anchors
+        sizes = 10 ** np.interp(np.abs(places), anchors, powers) if self.log else self.top * np.abs(places)
         return self.colours(np.copysign(sizes, places)[:, None])
 
     def ticks(self) -> list[tuple[float, str]]:
@@ -121,6 +149,9 @@ class ColourScale:
             return [(0.25, "equal"), (0.75, "differs")]
         powers = range(0, _DECADES, 2 if self.signed else 1)
         sizes = [self.top / 10**power for power in powers] if self.log else [self.top * n / 4 for n in (4, 3, 2, 1)]
+        if self.limit and self.log:
+            low, high = (round(math.log10(each)) for each in self.past)
+            sizes = [self.limit * 10.0**power for power in (*range(high, low, -math.ceil((high - low) / 4)), 0, -1, -2)]
         marks = [(float(self.magnitude(size)), formatting.number(size)) for size in sizes]
         if self.signed:
             ticks = [(0.5, "0")]
@@ -128,10 +159,8 @@ class ColourScale:
                 ticks += [(0.5 + at / 2, text), (0.5 - at / 2, f"-{text}")]
             return ticks
         if self.limit:
-            marks = [
-                (at, f"limit {text}" if abs(at - 0.5) < 0.01 else f"≥{text}" if at == 1 else text) for at, text in marks
-            ]
-        return [(0.0, f"≤{formatting.number(self.top / 10**_DECADES)}" if self.log else "0"), *marks]
+            marks = [(at, "the limit" if abs(at - 0.5) < 0.01 else f"{text}×") for at, text in marks]
+        return [(0.0, f"≤{formatting.number(10 ** self._anchors[0][0])}" if self.log else "0"), *marks]
 
     def text(self, value: float) -> str:
         if self.metric == "differs":
@@ -142,10 +171,21 @@ class ColourScale:
         return str(int(value)) if whole else formatting.number(value, 4 if self.signed else 3)
 
 
+def key_of(tile: Tile) -> list[tuple[str, str]]:
+    """Returns the entries of the key that a tile has need of."""
+    values = tile.values.numpy()
+    marks = (
+        np.isnan(values),
+        np.isinf(values),
+        *(each.numpy() if each else False for each in (tile.unwritten, tile.ties)),
+    )
+    return [entry for entry, marked in zip(KEY, marks, strict=True) if np.any(marked)]
+
+
 def module_colours(scale: ColourScale, errors: NDArray[Any], wrong: NDArray[np.bool_]) -> NDArray[np.uint8]:
     """Colours a model's errors. A negative one stands for a step at which there is no call."""
     colours = scale.colours(errors)
-    colours[errors < 0], colours[wrong] = _rgb(scale.theme.base), _rgb(_PAST_LIMIT[-1])
+    colours[errors < 0], colours[wrong] = _rgb(scale.theme.base), _rgb(_WRONG)
     return colours
 
 

@@ -1,16 +1,19 @@
 """What the heatmap shows, as plain data."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Final, Literal, Self
 
-from kernelscope.schema.queries import ErrorMap, Metric, Region, Span
+import numpy as np
+
+from kernelscope.schema.queries import ErrorMap, Metric, Region, Span, Tile
 from kernelscope.schema.report import OutputInfo, RunInfo
 from kernelscope.schema.rules import LOGIC_LIMIT, Limit, in_float64
 
 FLOAT64: Final = "float64"
 Measure = Metric | Literal["float64"]  # what a view can be asked to show
 METRICS: dict[Measure, str] = {
-    "noise": "error / expected rounding",
     "ratio": "error / limit",
     "differs": "equal or not",
     "absolute": "absolute error",
@@ -21,17 +24,18 @@ METRICS: dict[Measure, str] = {
     "actual": "values of",
     "expected": "values of",
 }
+_STEP_NAME = re.compile(r"([TLS]|n_?ctx|(\w+_)?(seq|step|time|token)\w*)( \(.*\))?", re.IGNORECASE)
 VALUES: tuple[Metric, ...] = ("actual", "expected")
 
 
 def fitting_metric(limit: Limit) -> Metric:
     """Returns the default metric for a limit, so that the colours turn warm at that limit."""
-    return "noise" if limit.noise else "differs" if limit == Limit() else "ratio"
+    return "differs" if limit == Limit() else "ratio"
 
 
 def usual_metric(current: Measure, fitting: Metric) -> Measure:
     """Returns the metric to show after the rule has changed. One that follows no rule stays."""
-    return fitting if current in ("noise", "ratio", "differs") else current
+    return fitting if current in ("ratio", "differs") else current
 
 
 def float64_map(run: RunInfo, candidate: str, output: str) -> ErrorMap | str:
@@ -41,6 +45,18 @@ def float64_map(run: RunInfo, candidate: str, output: str) -> ErrorMap | str:
         return ErrorMap(run.id, output, in_float64(candidate), truth, LOGIC_LIMIT, "absolute")
     logic = run.implementations[candidate].logic
     return f"{candidate} has no {output} in float64{f', since {logic.reason}' if logic and logic.reason else ''}."
+
+
+def structure_of(profile: Tile) -> int:
+    """Ranks an axis by the worst errors along it: 2 if only some positions are wrong, 1 if they differ tenfold."""
+    over, sizes = profile.over.numpy(), np.nan_to_num(profile.values.numpy(), nan=np.inf)
+    return 2 if over.any() and not over.all() else int(sizes.max() / 10 > sizes.min())
+
+
+def step_like_axis(output: OutputInfo) -> int | None:
+    """Returns the axis along which an error may build up: the declared one, or one that is named as a sequence is."""
+    named = (axis for axis, name in enumerate(output.axes) if _STEP_NAME.fullmatch(name) and output.shape[axis] > 1)
+    return next(named, None) if output.step_axis is None else output.step_axis
 
 
 @dataclass(frozen=True)
@@ -53,10 +69,11 @@ class Plane:
     slices: tuple[int | None, ...]
 
     @classmethod
-    def usual(cls, output: OutputInfo, sliced: tuple[int, int] | None = None) -> Self:
-        """Returns the default plane: the last two axes that are longer than 1, with a step axis always among them."""
+    def usual(cls, output: OutputInfo, sliced: tuple[int, int] | None = None, structure: Sequence[int] = ()) -> Self:
+        """Returns the default plane: the axes with most `structure`, else a step axis and the last longer than 1."""
+        scores = structure or [0] * len(output.shape)
         free = [axis for axis in range(len(output.shape)) if not sliced or axis != sliced[0]]
-        ranked = sorted(free, key=lambda axis: (output.shape[axis] > 1, axis == output.step_axis, axis))
+        ranked = sorted(free, key=lambda axis: (output.shape[axis] > 1, scores[axis], axis == output.step_axis, axis))
         row_axis, column_axis = [None, None, *sorted(ranked[-2:])][-2:]
         slices = tuple(sliced[1] if sliced and axis == sliced[0] else None for axis in range(len(output.shape)))
         return cls(output.shape, row_axis, column_axis, slices)

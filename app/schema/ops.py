@@ -80,6 +80,12 @@ def without_code(run: RunInfo) -> OpInfo:
     )
 
 
+def unopened(target: str) -> OpInfo:
+    """Returns what the form shows of a file that could not be opened."""
+    presets, problem = {"": PresetInfo("", {}, "", 0)}, "It could not be opened. Mend it, and save or open it again."
+    return OpInfo(target, os.path.basename(target), "", "", "", ("",), {}, (), presets, {}, False, problem=problem)
+
+
 class Catalog(Struct, frozen=True, tag=True):
     ops: tuple[OpInfo, ...]
 

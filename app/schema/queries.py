@@ -8,7 +8,7 @@ from kernelscope.schema.arrays import Array
 from kernelscope.schema.launches import Store
 from kernelscope.schema.rules import Limit
 
-Metric = Literal["noise", "ratio", "absolute", "relative", "signed", "ulp", "actual", "expected", "allowed", "differs"]
+Metric = Literal["ratio", "absolute", "relative", "signed", "ulp", "actual", "expected", "allowed", "differs"]
 SIGNED: tuple[Metric, ...] = ("signed", "actual", "expected")
 Span = tuple[int, int]  # start and stop along one axis
 Region = tuple[Span, ...]
@@ -72,7 +72,6 @@ class Element(Struct, frozen=True):
     ulps: float
     allowed: float
     ratio: float
-    noise: float | None = None  # the error over the expected rounding
     unwritten: bool = False
     tie: bool = False
     is_index: bool = False
@@ -117,6 +116,7 @@ class DriftRequest(Struct, frozen=True, tag=True):
     axis: int
     band: ErrorMap | None = None  # how far rounding may reach
     baseline: ErrorMap | None = None  # the reference against the truth
+    region: Region | None = None  # the whole, unless other axes are sliced
 
 
 class Curve(Struct, frozen=True):

@@ -17,6 +17,7 @@ from kernelscope.schema.machine import CPU, Place
 from kernelscope.schema.models import LogicState, ModelInfo
 from kernelscope.schema.queries import ErrorMap, Metric
 from kernelscope.schema.rules import (
+    INPUT,
     LOGIC_LIMIT,
     NOISE,
     PUBLISHED,
@@ -40,6 +41,11 @@ SEVERITY: tuple[Verdict, ...] = ("pass", "unsure", "fail", "error")
 
 def worst_verdict(verdicts: Iterable[Verdict]) -> Verdict:
     return max(verdicts, key=SEVERITY.index)
+
+
+def shown_input(name: str) -> str:
+    """Returns an input's name among the outputs, one of which may have its own."""
+    return f"{name} (input)"
 
 
 class Metrics(Struct, frozen=True):
@@ -192,9 +198,11 @@ class RunInfo(Struct, frozen=True):
     kept: dict[str, int] = {}  # how many elements that has of each output that was too large to save whole
     assertion: Assertion | None = None  # that it was made from
     model: ModelInfo | None = None  # the whole, if the run is that of one call in it
+    inputs: tuple[OutputInfo, ...] = ()  # those that can be shown; a saved run has none
 
     def output(self, name: str) -> OutputInfo:
-        return next(output for output in self.outputs if output.name == name)
+        """Returns an output, or an input by its `shown_input` name."""
+        return next(each for each in (*self.outputs, *self.inputs) if each.name == name)
 
     @property
     def tunable_outputs(self) -> list[str]:
@@ -234,7 +242,12 @@ class RunInfo(Struct, frozen=True):
         own = self.implementations.get(truth_for(implementation))
         return own.name if own and output in own.outputs else TRUTH
 
+    def is_input(self, name: str) -> bool:
+        return any(each.name == name for each in self.inputs)
+
     def implementations_with(self, output: str) -> list[str]:
+        if self.is_input(output):
+            return [INPUT]
         return [
             name
             for name, implementation in self.implementations.items()

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 REFERENCE = "reference"
 TRUTH = "truth"  # the reference in float64
+INPUT = "the input"  # stands where an implementation would, for an input's values
 OWN_TRUTH = "op's truth"  # where the op's rule defines another
 APPROXIMATE = "approximate"  # as a precision: the candidate's formula is meant to be only near the reference's
 NOISE = "noise"
@@ -21,6 +22,17 @@ RULES = {
     "akg-agents": "AKG, br_agents: a tolerance by dtype, with a few outliers of up to 10 times it",
     "flash-attention": "FlashAttention: the largest error is at most twice plain PyTorch's, plus two roundings",
     "fla": "flash-linear-attention: the RMS error is under 0.005 of the reference's RMS, or no error exceeds 1e-6",
+}
+RULE_TITLES = {
+    NOISE: "What rounding explains",
+    PUBLISHED: "The op's published rule",
+    "torch": "torch.testing.assert_close",
+    "allclose": "torch.allclose, 1e-2",
+    "kernelbench": "KernelBench",
+    "akg": "MindSpore AKG",
+    "akg-agents": "MindSpore AKG Agents",
+    "flash-attention": "FlashAttention",
+    "fla": "flash-linear-attention",
 }
 # The atol and the rtol of torch.testing.assert_close. A complex dtype has those of its parts.
 TORCH_DEFAULTS = {"fp64": (1e-7, 1e-7), "fp32": (1e-5, 1.3e-6), "fp16": (1e-5, 1e-3), "bf16": (1e-5, 1.6e-2)}

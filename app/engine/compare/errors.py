@@ -109,11 +109,6 @@ class Errors:
         return torch.where(self.finite, ratio, self.absolute)
 
     @cached_property
-    def noise(self) -> torch.Tensor:
-        """Returns error over expected rounding. Integers have none, so for them it is the error over the limit."""
-        return self.ratio if self._noise is None else self._over(self._noise.double())
-
-    @cached_property
     def differs(self) -> torch.Tensor:
         return (self.signed != 0).double()
 

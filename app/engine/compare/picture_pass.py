@@ -33,7 +33,6 @@ def _span(
 def _measure(
     expected: tl.tensor,
     actual: tl.tensor,
-    noise: tl.tensor,
     allowed: tl.tensor,
     METRIC: tl.constexpr,
     EPS: tl.constexpr,
@@ -46,8 +45,6 @@ def _measure(
     past = tl.where(finite, error.to(allowed.dtype) > allowed, ~(signed == 0))
     if METRIC == "ratio":
         value = tl.where(finite, judged_ratio(error, allowed, past), error)
-    elif METRIC == "noise":
-        value = tl.where(finite, error / noise.to(tl.float64), error)
     elif METRIC == "relative":
         value = tl.where(finite, error / (tl.abs(expected) + fp64(RELATIVE_FLOOR)), error)
     elif METRIC == "ulp":
@@ -100,12 +97,11 @@ def _picture(
         at, inside = first + line + column, (row < height) & (column < width)
         expected = tl.load(expected_ptr + at, inside, 0.0).to(tl.float64)
         actual = tl.load(actual_ptr + at, inside, 0.0).to(tl.float64)
-        noise = expected if noise_ptr is None else tl.load(noise_ptr + at, inside, 1.0)
         if BY_NOISE:
-            allowed = noise.to(JUDGED_IN) * rtol
+            allowed = tl.load(noise_ptr + at, inside, 1.0).to(JUDGED_IN) * rtol
         else:
             allowed = tl.abs(tl.where(of_actual != 0, actual, expected)).to(JUDGED_IN) * rtol + atol
-        value, past = _measure(expected, actual, noise, allowed, METRIC, EPS, TINY)
+        value, past = _measure(expected, actual, allowed, METRIC, EPS, TINY)
         highest = tl.where(inside & (value > highest), value, highest)
         lowest = tl.where(inside & (value < lowest), value, lowest)
         over, broken = over | (inside & past), broken | (inside & (value != value))
@@ -147,14 +143,14 @@ def fused_picture(
     _picture[math.prod(shape), parts](
         expected,
         actual,
-        noise if by_noise or metric == "noise" else None,
+        noise if by_noise else None,
         torch.tensor([(0, 1, 1, 0)] * (_AXES - len(axes)) + axes, device=expected.device),
         cells,
         as_bits(limit.atol),
         as_bits(limit.noise if by_noise else limit.rtol),
         int(limit.of_actual),
         BY_NOISE=by_noise,
-        METRIC="ratio" if metric == "noise" and noise is None else metric,
+        METRIC=metric,
         **dtype_constants(expected.dtype, actual.dtype),
         ROWS=1 if len(axes) == 1 else _BLOCK // 2 // columns,
         COLUMNS=_BLOCK // 2 if len(axes) == 1 else columns,

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from kernelscope.engine.execution.contract import changed_input, unnamed_axis
 from kernelscope.engine.execution.harness import Harness
 from kernelscope.engine.execution.shape_probes import Probed, Probes, Shapes, probing
-from kernelscope.schema.report import OutputInfo, RunInfo
+from kernelscope.schema.report import OutputInfo, RunInfo, shown_input
 
 
 class _Axis(NamedTuple):
@@ -20,16 +20,18 @@ class _Axis(NamedTuple):
 _Axes = dict[str, list[_Axis]]  # by tensor
 
 
-def with_axis_names(run: RunInfo, harness: Harness) -> tuple[OutputInfo, ...]:
-    """Returns a finished run's outputs. The probes come after its calls, so they cannot change a verdict."""
+def with_axis_names(run: RunInfo, harness: Harness) -> RunInfo:
+    """Names a finished run's axes. The probes come after its calls, so they cannot change a verdict."""
     plan = harness.plan
     sizes = {name: size for name, size in plan.sizes.items() if type(size) is int and size > 0}
     if not (plan.loaded.resized and sizes) or plan.case.inputs or plan.arguments:
-        return run.outputs
+        return run
     with probing(plan) as state:
         found = _followed(Probes(plan, state, with_reference=True), sizes)
         operands, results = found or _followed(Probes(plan, state, with_reference=False), sizes) or ({}, {})
-    like = harness.contract.operands_like() | {changed_input(name): name for name in operands}
+    like = harness.contract.operands_like() | {
+        shown(name): name for name in operands for shown in (changed_input, shown_input)
+    }
     lengths = {} if found else _unambiguous(operands, run.input_shapes, sizes)
 
     def named(output: OutputInfo) -> OutputInfo:
@@ -46,7 +48,7 @@ def with_axis_names(run: RunInfo, harness: Harness) -> tuple[OutputInfo, ...]:
                 names[position] = f"{name} ({names[position]})" if is_repeated else name
         return replace(output, axes=tuple(names))
 
-    return tuple(map(named, run.outputs))
+    return replace(run, outputs=tuple(map(named, run.outputs)), inputs=tuple(map(named, run.inputs)))
 
 
 def _followed(probes: Probes, sizes: Mapping[str, int]) -> tuple[_Axes, _Axes] | None:

@@ -85,7 +85,6 @@ def _elements(run: Run, error_map: ErrorMap, indices: list[tuple[int, ...]]) -> 
                 ),
                 *measures[i].tolist(),
             ),
-            noise=None if noise is None else errors.noise[i].item(),
             unwritten=unwritten is not None and bool(unwritten[i]),
             tie=ties is not None and bool(ties[i]),
             is_index=output.indices,

@@ -5,7 +5,6 @@ import torch
 from kernelscope.engine.compare.blocks import MaxPicture, cut, extent
 from kernelscope.engine.queries.excerpts import kept_in
 from kernelscope.engine.run import Run
-from kernelscope.engine.verdict.thresholds import ELEMENT_LIMIT
 from kernelscope.schema.arrays import Array
 from kernelscope.schema.queries import SIGNED, ErrorMap, Span, Tile, TileRequest
 from kernelscope.schema.rules import truth_for
@@ -96,10 +95,7 @@ def _worst_of_others(values: torch.Tensor, row_axis: int | None, column_axis: in
 
 
 def _peak(run: Run, error_map: ErrorMap) -> float:
-    """Returns the value by which the colours are scaled. For the noise, it is the limit."""
-    if error_map.metric == "noise":
-        info = run.info.noise.get(error_map.output)
-        return error_map.limit.noise or (ELEMENT_LIMIT * info.slack if info else 1.0)
+    """Returns the value by which the colours are scaled."""
     if error_map.metric in ("ratio", "relative", "differs"):  # These have a natural scale.
         return 1.0
     metrics = run.metrics(error_map.output, error_map.actual, error_map.expected)

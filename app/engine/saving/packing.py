@@ -12,6 +12,7 @@ from kernelscope.engine.run import Run
 from kernelscope.engine.saving.excerpts import excerpt
 from kernelscope.schema.queries import ErrorMap
 from kernelscope.schema.report import Report
+from kernelscope.schema.rules import INPUT
 from kernelscope.schema.saved import Piece, Saved, TensorInfo, TensorKey
 from kernelscope.storage import run_file
 
@@ -19,8 +20,10 @@ _PIECE = 2**20  # bytes; small enough for a heatmap's answer to pass between two
 _FETCH = 64 * _PIECE  # from a GPU at once
 
 
-def pieces(run: Run, error_maps: tuple[ErrorMap, ...], most_bytes: int) -> Iterator[Piece]:
+def pieces(run: Run, error_maps: tuple[ErrorMap, ...], most_bytes: int, cached: bool = False) -> Iterator[Piece]:
     """Yields the run's tensors. The error maps say which elements are the worst, should there be no room for all."""
+    if not cached:  # A file that is passed on must not give away the user's inputs and weights.
+        run = Run(run.info, {key: each for key, each in run.tensors.items() if key.implementation != INPUT})
     for key, tensor in excerpt(run, error_maps, most_bytes).items():
         info = TensorInfo(key, str(tensor.dtype).removeprefix("torch."), tuple(tensor.shape))
         for fetched in tensor.reshape(-1).view(torch.uint8).split(_FETCH):
@@ -31,7 +34,7 @@ def pieces(run: Run, error_maps: tuple[ErrorMap, ...], most_bytes: int) -> Itera
 def write(path: str | os.PathLike[str], report: Report, run: Run, notes: str = "", cached: bool = False) -> None:
     """Writes a run of this process. A `cached` one is always whole."""
     with run_file.writing(path, report, notes, cached) as writer:
-        for piece in pieces(run, report.error_maps(), run.nbytes if cached else run_file.WHOLE_UP_TO):
+        for piece in pieces(run, report.error_maps(), run.nbytes if cached else run_file.WHOLE_UP_TO, cached):
             writer.add(piece)
 
 
@@ -54,5 +57,5 @@ def read(path: str, cached: bool = False) -> tuple[Saved, dict[TensorKey, torch.
 def unpack(path: str) -> tuple[Saved, Run]:
     """Opens a saved run under a new id, since the run that it was saved from may still be open."""
     saved, tensors = read(path)
-    info = replace(saved.report.run, id=uuid.uuid4().hex, file=path)
+    info = replace(saved.report.run, id=uuid.uuid4().hex, file=path, inputs=())
     return replace(saved, report=replace(saved.report, run=info)), Run(info, tensors)

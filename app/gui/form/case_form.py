@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QScrollArea, QSizePolicy, QWidget
+from PySide6.QtWidgets import QScrollArea, QSizePolicy, QToolButton, QWidget
 
 from kernelscope.gui.form.implementation_fields import ImplementationFields
 from kernelscope.gui.form.option_fields import OptionFields
@@ -83,13 +83,18 @@ class CaseForm(QScrollArea):
             widget.setVisible(has_code)
         self._error_label.setForegroundRole(ERROR_TEXT if has_code else DIM)
         self._preset_row.setVisible(len(op.presets) > 1)
+        self.more.setVisible(has_code)
         fields: list[QWidget] = [
+            *self.sizes.fields.values(),
+            self.dtype,
+            *self.seed.fields.values(),
+            self.more,
+            self.device,
             self.implementations.reference,
             *self.implementations.candidates.values(),
             self.implementations.add,
         ]
-        fields += [*self.seed.fields.values(), *self.sizes.fields.values()]
-        for before, after in pairwise([self.device, *fields, self.inputs]):
+        for before, after in pairwise([self.preset, *fields, self.inputs]):
             self.setTabOrder(before, after)
 
         self._device_id = self._list_devices(case.place)
@@ -130,18 +135,30 @@ class CaseForm(QScrollArea):
         self._preset_row, dtype = named_row("preset", self.preset), named_row("dtype", self.dtype)
         inputs, rows = named_row("inputs", self.inputs), self.options.rows
         extras = [inputs, *rows.values()]
-        top = self._about, self._preset_row, self._preset_note, dtype, named_row("device", self.device)
+        device = named_row("device", self.device)
         self._for_runs = [dtype, self.seed, inputs, *(row for option, row in rows.items() if not option.for_tensors)]
         self._for_comparing = [
-            top[-1],
+            device,
             self.implementations,
             *(row for option, row in rows.items() if option.for_tensors),
         ]
+        self.more = QToolButton(autoRaise=True)
+        self.more.setText("More options")
+        self.more.setCheckable(True)
+        self.more.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        self.more.toggled.connect(self._unfold)
+        self._in_force, self._folded = label(role=DIM, wrap=True), QWidget()
+        self._folded.setLayout(column(device, self.implementations, *extras))
+        self._unfold(False)
+        top = self._about, self._error_label, self._preset_row, self._preset_note, self._sizes_box, dtype, self.seed
         content = QWidget()
-        content.setLayout(
-            column(*top, self.implementations, self._error_label, self.seed, self._sizes_box, *extras, None, margin=6)
-        )
+        content.setLayout(column(*top, self.more, self._in_force, self._folded, None, margin=6))
         self.setWidget(content)
+
+    def _unfold(self, is_open: bool) -> None:
+        self._folded.setVisible(is_open)
+        self._in_force.setVisible(not is_open)
+        self.more.setArrowType(Qt.ArrowType.DownArrow if is_open else Qt.ArrowType.RightArrow)
 
     def _listen_to(self, fields: SizeFields) -> None:
         fields.edited.connect(self._read)
@@ -214,4 +231,8 @@ class CaseForm(QScrollArea):
             inputs=self.inputs.value,
             **self.options.read(),
         )
+        # No option may act unseen, and a missing candidate is chosen among the folded fields.
+        self._in_force.setText(", ".join(filter(None, (self.place.host, self.draft.options_text()))))
+        if not any_ticked and (self.op.files or not self.op.problem):
+            self.more.setChecked(True)
         self.changed.emit()

@@ -38,9 +38,10 @@ class CaseLoader:
 
     def open_files(self, specs: Sequence[str]) -> None:
         """Opens files. A matching pair is one case, and a single file completes a case that lacks its candidate."""
+        lacks_candidate = self._form.op.target in self._session.ops and not self._form.draft.candidates
         if pair := targets.as_pair(specs):
             self.open(Case(pair[0], candidates=(pair[1],)))
-        elif len(specs) == 1 and not self._form.draft.candidates and targets.as_pair([self._form.op.target, *specs]):
+        elif len(specs) == 1 and lacks_candidate and targets.as_pair([self._form.op.target, *specs]):
             self.open_files([self._form.op.target, *specs])
         else:
             for spec in specs:

@@ -1,6 +1,6 @@
-"""Lists the kernels by family, each with its last verdict."""
+"""Lists the kernels by family, the user's first, each with its last verdict."""
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import QModelIndex, Qt, Signal
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QLineEdit, QTreeWidgetItem, QWidget
 
@@ -8,6 +8,7 @@ from kernelscope.gui.state.session import Session
 from kernelscope.gui.widgets.basic import DIM, column, label, table, tip
 from kernelscope.reporting.colours import Theme
 from kernelscope.reporting.wording import MARKS
+from kernelscope.schema.choices import is_hand_set
 
 _TARGET = Qt.ItemDataRole.UserRole
 
@@ -42,7 +43,12 @@ class KernelList(QWidget):
     def select(self, target: str) -> None:
         self._selected = target
         if target in self._items:
-            self.tree.setCurrentItem(self._items[target])
+            self.tree.setCurrentItem(item := self._items[target])
+            if self.tree.indexOfTopLevelItem(item.parent()) == 0:  # The heading of the user's files stays in view.
+                self.tree.scrollToTop()
+                self.tree.scrollToItem(item)
+        else:
+            self.tree.setCurrentIndex(QModelIndex())
 
     def set_theme(self, theme: Theme) -> None:
         self._theme = theme
@@ -53,21 +59,24 @@ class KernelList(QWidget):
             target: op.name for target, op in self._session.ops.items()
         }:
             return
+        tops = [each for at in range(self.tree.topLevelItemCount()) if (each := self.tree.topLevelItem(at))]
+        unfolded = {each.text(0) for each in tops if each.isExpanded()}
+        folded = {each.text(0) for each in tops} - unfolded
         self.tree.blockSignals(True)
         self.tree.clear()
         self._items.clear()
         families: dict[str, QTreeWidgetItem] = {}
         bold = self.font()
         bold.setBold(True)
-        for op in self._session.ops.values():
+        for op in sorted(self._session.ops.values(), key=lambda op: not (op.files or op.problem)):
             if op.family not in families:
                 families[op.family] = QTreeWidgetItem(self.tree, [op.family])
                 families[op.family].setFlags(Qt.ItemFlag.ItemIsEnabled)
                 families[op.family].setFont(0, bold)
+                families[op.family].setExpanded(op.family in unfolded if op.gallery else op.family not in folded)
             item = self._items[op.target] = QTreeWidgetItem(families[op.family], [op.name])
             item.setData(0, _TARGET, op.target)
             item.setToolTip(0, tip(op.target if op.files else op.summary))
-        self.tree.expandAll()
         self.tree.blockSignals(False)
         self.select(self._selected or "")
         self._show_verdicts()
@@ -76,7 +85,8 @@ class KernelList(QWidget):
     def _show_verdicts(self, targets: list[str] | None = None) -> None:
         for target in targets or self._items:
             if (item := self._items.get(target)) and (entry := self._session.history.last_of(target)):
-                item.setText(1, f"{MARKS[entry.verdict]} {entry.verdict}")
+                is_tuned = entry.report and is_hand_set(entry.report.choice)
+                item.setText(1, f"{MARKS[entry.verdict]} {entry.verdict}{' (tuned)' if is_tuned else ''}")
                 item.setForeground(1, QColor(self._theme.verdicts[entry.verdict]))
 
     def _filter(self) -> None:
@@ -88,6 +98,7 @@ class KernelList(QWidget):
         for item in self._items.values():
             if family := item.parent():
                 family.setHidden(id(family) not in showing)
+                family.setExpanded(family.isExpanded() or bool(words and id(family) in showing))
         self._no_match.setVisible(not showing)
 
     def _choose_first(self) -> None:

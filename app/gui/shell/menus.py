@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QApplication, QInputDialog, QMenu, QMessageBox
 
 from kernelscope.gui.shell.workers_dialog import WorkersDialog
 from kernelscope.gui.views.source.editor import ask_for_editor
-from kernelscope.gui.widgets.dialogs import OPENABLE, ask_for_files, open_dialog
+from kernelscope.gui.widgets.dialogs import open_dialog
 from kernelscope.gui.widgets.theme import THEMES
 from kernelscope.reporting.code_export import command
 from kernelscope.schema.targets import short
@@ -32,8 +32,7 @@ _MOUSE = (
 def build(window: "MainWindow") -> None:
     results, heatmap, preferences = window.results, window.results.heatmap, window.settings.preferences
     menu = window.menuBar().addMenu("&File")
-    title = "Open a saved run, a kernel's file, a pair of them, or two files of tensors (opening a .py file runs it)"
-    _add(menu, "&Open…", partial(ask_for_files, window, title, OPENABLE, window.loader.open_files, many=True), "Ctrl+O")
+    _add(menu, "&Open…", window.ask_for_files, "Ctrl+O")
     recent = menu.addMenu("Open &recent")
     recent.aboutToShow.connect(partial(_list_recent, window, recent))
     menu.addSeparator()
@@ -57,7 +56,7 @@ def build(window: "MainWindow") -> None:
     live = _add(menu, "Run again when a file is sa&ved", lambda: setattr(preferences, "live", live.isChecked()))
     live.setCheckable(True)
     live.setChecked(preferences.live)
-    _add(menu, "&Hunt for failing cases", partial(_hunt, window), "Ctrl+H")
+    _add(menu, "&Hunt for failing cases", results.hunt, "Ctrl+H")
     _add(menu, "&Workers…", lambda: open_dialog(WorkersDialog(window, window.session)))
     _add(menu, "Time &limit…", partial(_ask_for_seconds, window, "timeout", "Stop a run after", 1))
     _add(
@@ -135,11 +134,6 @@ def _run_saved(window: "MainWindow") -> None:
     box.setTextFormat(Qt.TextFormat.PlainText)
     box.accepted.connect(partial(window.loader.open, case))
     open_dialog(box)
-
-
-def _hunt(window: "MainWindow") -> None:
-    window.results.go_to(window.results.sweep)
-    window.results.sweep.hunt.click()
 
 
 def _ask_for_seconds(window: "MainWindow", setting: str, prompt: str, minimum: int) -> None:

@@ -1,4 +1,4 @@
-"""The middle of the window holds the verdict bar, the tolerance bar, and a tab for each view."""
+"""The middle of the window holds the verdict card, a tab for each view, and the tolerance bar."""
 
 from typing import TypeVar
 
@@ -8,7 +8,8 @@ from PySide6.QtWidgets import QPushButton, QStackedWidget, QTabWidget, QTextBrow
 
 from kernelscope.gui.form.case_form import CaseForm
 from kernelscope.gui.shell.error_page import error_page
-from kernelscope.gui.shell.verdict_bar import VerdictBar
+from kernelscope.gui.shell.verdict_card import VerdictCard
+from kernelscope.gui.shell.welcome import Welcome
 from kernelscope.gui.state.diagnosis import DiagnosisRunner
 from kernelscope.gui.state.fixes import Fixes
 from kernelscope.gui.state.models import ModelRuns
@@ -49,7 +50,7 @@ class Results(QWidget):
         context = ViewContext(
             session, form, preferences, self.diagnosis_runner, Provenance(session), self.fixes, self.model_runs
         )
-        self.verdict = VerdictBar(session, self.fixes, theme, run, stop)
+        self.verdict = VerdictCard(session, self.fixes, theme, run, stop)
         self.tolerance_bar = ToleranceBar(session)
         self.tabs = QTabWidget()
         self.views = {view_class.title: view_class(context) for view_class in VIEWS}
@@ -62,13 +63,13 @@ class Results(QWidget):
         self._error_page = QWidget()
         self._error_page.setLayout(layout := column(self.run_smaller, self.error, grow=self.error))
         layout.setAlignment(self.run_smaller, Qt.AlignmentFlag.AlignLeft)
-        self._hint = label(role=DIM)
+        self.welcome, self._hint = Welcome(), label(role=DIM)
         self._hint.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self._placeholder = QStackedWidget()  # It replaces the views that need a result while there is none.
-        for page in (self._hint, self._error_page):
+        for page in (self.welcome, self._hint, self._error_page):
             self._placeholder.addWidget(page)
         self.tabs.insertTab(0, self._placeholder, "Result")
-        self.setLayout(column(self.verdict, self.tolerance_bar, self.tabs, margin=6, grow=self.tabs))
+        self.setLayout(column(self.verdict, self.tabs, self.tolerance_bar, margin=6, grow=self.tabs))
 
         # A view needs a name here only if the shell links it to another part of the window.
         self.heatmap, self.drift = self._view(HeatmapView), self._view(DriftView)
@@ -87,8 +88,17 @@ class Results(QWidget):
         self.heatmap.output_changed.connect(self.tolerance_bar.follow_output)
         self.heatmap.element_chosen.connect(self.source.follow)
         self.heatmap.source_requested.connect(lambda: self.open(self.source))
-        self.heatmap.output_changed.connect(self.tolerance.follow_output)
-        self.tolerance.output_chosen.connect(self.heatmap.show_output)
+        self.heatmap.slices_changed.connect(self.drift.follow_slices)
+        self.heatmap.element_picked.connect(self.drift.follow_element)
+        for view in self.views.values():
+            self.heatmap.output_changed.connect(view.follow_output)
+            view.output_chosen.connect(self.heatmap.choose_output)
+        self.verdict.hunt_requested.connect(self.hunt)
+        self.diagnosis_runner.changed.connect(
+            lambda: self.verdict.set_searching(
+                session.shown is not None and self.diagnosis_runner.entry is session.shown
+            )
+        )
         self.tolerance.chosen.connect(self.tolerance_bar.use)
         self.tolerance.advice_taken.connect(self.tolerance_bar.use_for_output)
         self.drift.step_chosen.connect(self._show_step)
@@ -125,6 +135,10 @@ class Results(QWidget):
             self._show_finding(findings[0])
         else:
             self.show_worst()
+
+    def hunt(self) -> None:
+        self.open(self.sweep)
+        self.sweep.hunt.click()
 
     def fit(self) -> None:
         """Zooms out the open view, or the heatmap if the open view has nothing to zoom."""
@@ -171,9 +185,9 @@ class Results(QWidget):
         self.run_smaller.setText(f"Run with {', '.join(f'{name}={size}' for name, size in sizes)}")
         self.run_smaller.setVisible(bool(sizes))
         self.run_smaller.setEnabled(not self._session.busy)
-        if not self._session.busy:
-            self._hint.setText("The heatmap, the drift and the metrics appear here after a run.")
-        self._placeholder.setCurrentWidget(self._error_page if error else self._hint)
+        self._placeholder.setCurrentWidget(
+            self._error_page if error else self._hint if self._session.busy else self.welcome
+        )
         has_result = bool(self._session.report and not error)
         offered = [each for each in self.views.values() if each.is_offered and (has_result or not each.needs_result)]
         if (has_result, offered) != self._offered:

@@ -18,16 +18,17 @@ from kernelscope.gui.shell.log import LogPane
 from kernelscope.gui.shell.presentation import PresentationMode
 from kernelscope.gui.shell.results import Results
 from kernelscope.gui.shell.run_list import RunList
+from kernelscope.gui.shell.welcome import Demo
 from kernelscope.gui.state.history import Entry
 from kernelscope.gui.state.session import Session
 from kernelscope.gui.state.settings import Settings
 from kernelscope.gui.views.assertions.view import AssertionsView
 from kernelscope.gui.views.suite.view import SuiteView
-from kernelscope.gui.widgets import theme
+from kernelscope.gui.widgets import dialogs, theme
 from kernelscope.gui.widgets.basic import DIM, label, tip
 from kernelscope.schema.case import Case
 from kernelscope.schema.errors import RunError
-from kernelscope.schema.ops import FIXED, OPENING_EXAMPLE, OpInfo
+from kernelscope.schema.ops import FIXED, OPENING_EXAMPLE, OpInfo, unopened
 from kernelscope.schema.progress import Progress
 from kernelscope.schema.rules import Choice
 from kernelscope.storage.assertion_folder import holds_assertions
@@ -72,6 +73,9 @@ class MainWindow(QMainWindow):
         self.kernels.run_requested.connect(self._run)
         self.form.entered.connect(self._run)
         self.form.changed.connect(self._enable_actions)
+        self.results.welcome.open_requested.connect(self.ask_for_files)
+        self.results.welcome.demo_requested.connect(self._run_demo)
+        session.shown_changed.connect(self._show_unopened)
         self.runs.chosen.connect(self._go_back_to)
         self.suite.chosen.connect(self._go_back_to)
         self.tests.chosen.connect(lambda path: session.open_saved(path, self.show_case))
@@ -87,20 +91,27 @@ class MainWindow(QMainWindow):
         session.busy_changed.connect(self._show_busy)
         session.progressed.connect(self._show_progress)
         session.notified.connect(self.statusBar().showMessage)
+        self.docks["Case"].setWindowTitle(f"Case: {OPENING_EXAMPLE}")
         self._show_busy()
         gc.freeze()  # Otherwise each full collection walks all imported objects, and stalls the window.
         self.kernels.tree.setFocus()  # The search field would take the one-letter shortcuts.
 
     def start(self, cases: Sequence[Case] = (), choice: Choice = None) -> None:
-        """Runs the given cases. With none, restores the last case without running it, or else runs the example."""
+        """Runs the given cases. With none, restores the last case without running it."""
         self.session.start()
         last = self.settings.preferences.case
         if not cases and last and (last.files() or last.target in self.session.ops) and all(map(isfile, last.files())):
             self.loader.open(last, run=False)
             return
-        for case in cases or [Case(OPENING_EXAMPLE)]:
+        for case in cases:
             self.session.set_choice(case.with_absolute_paths().target, choice)
             self.loader.open(case)
+
+    def ask_for_files(self) -> None:
+        title = (
+            "Open a saved run, a kernel's file, a pair of them, or two files of tensors (opening a .py file runs it)"
+        )
+        dialogs.ask_for_files(self, title, dialogs.OPENABLE, self.loader.open_files, many=True)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if any(url.isLocalFile() for url in event.mimeData().urls()):
@@ -154,9 +165,9 @@ class MainWindow(QMainWindow):
             dock.setFloating(False)
             dock.show()
         kernels, case, bottom = self.docks.values()
-        self.resizeDocks([kernels], [23 * self.fontMetrics().height()], Qt.Orientation.Horizontal)
-        self.resizeDocks([kernels, case], [270, 440], Qt.Orientation.Vertical)
-        self.resizeDocks([bottom], [7 * self.fontMetrics().height()], Qt.Orientation.Vertical)
+        self.resizeDocks([kernels], [21 * self.fontMetrics().height()], Qt.Orientation.Horizontal)
+        self.resizeDocks([kernels, case], [330, 380], Qt.Orientation.Vertical)
+        self.resizeDocks([bottom], [6 * self.fontMetrics().height()], Qt.Orientation.Vertical)
 
     def closeEvent(self, event: QCloseEvent) -> None:
         self.presentation.set_enabled(False)
@@ -190,7 +201,7 @@ class MainWindow(QMainWindow):
 
     def _resize_bottom_dock(self) -> None:
         """Makes the bottom dock taller for the suite's table and the tests than for the runs or the log."""
-        lines = {self.suite: 17, self.tests: 11}.get(self.bottom.currentWidget(), 7)
+        lines = {self.suite: 17, self.tests: 11}.get(self.bottom.currentWidget(), 6)
         self.resizeDocks([self.docks["Runs and log"]], [lines * self.fontMetrics().height()], Qt.Orientation.Vertical)
 
     def _save_settings(self) -> None:
@@ -216,6 +227,16 @@ class MainWindow(QMainWindow):
             self.kernels.tree.setFocus()
         self.form.show_op(op, case)
         self.docks["Case"].setWindowTitle(f"Case: {op.name.replace('&', '&&')}")
+
+    def _run_demo(self, demo: Demo) -> None:
+        self.results.open(self.results.views[demo.tab])
+        self.loader.open(demo.case)
+
+    def _show_unopened(self) -> None:
+        """Takes the previous kernel out of the form when a file has failed to open, so that Run cannot run that."""
+        entry = self.session.shown
+        if entry and not entry.report and entry.case.target not in (*self.session.ops, self.form.op.target):
+            self.show_case(unopened(entry.case.target))
 
     def _open_cell(self, case: Case) -> None:
         self.results.open(self.results.heatmap)

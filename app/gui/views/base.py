@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+from PySide6.QtCore import Signal
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QWidget
 
@@ -38,10 +39,13 @@ class View(QWidget):
     title: ClassVar[str]  # the name of the tab and of its menu entry
     needs_result: ClassVar[bool] = True  # whether the tab is hidden while there is no result
 
+    output_chosen = Signal(str)
+
     def __init__(self, context: ViewContext) -> None:
         super().__init__()
         self.session = context.session
         self.theme = LIGHT  # The shell calls `set_theme` before it shows the view.
+        self.followed = ""  # the output that all views show
         self.session.shown_changed.connect(self.refresh)
 
     @property
@@ -54,6 +58,10 @@ class View(QWidget):
 
         It is also called while the tab is hidden and while there is no result.
         """
+
+    def follow_output(self, output: str) -> None:
+        self.followed = output
+        self.refresh()
 
     def set_theme(self, theme: Theme) -> None:
         """Stores the theme and redraws. A view with plots overrides it to pass the theme on to them."""

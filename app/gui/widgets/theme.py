@@ -30,5 +30,7 @@ def apply(name: str) -> Theme:
     faded.setAlphaF(0.6)
     for each in (role.Text, role.WindowText, role.ButtonText):
         palette.setColor(QPalette.ColorGroup.Disabled, each, faded)
+    for each in (role.Highlight, role.Accent):
+        palette.setColor(QPalette.ColorGroup.Disabled, each, QColor(theme.window))
     application.setPalette(palette)
     return theme

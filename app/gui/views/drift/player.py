@@ -27,7 +27,7 @@ class Player(QWidget):
 
     def set_steps(self, axis: str, steps: int, start: int | None) -> None:
         self._axis = axis
-        self.position.setMinimumWidth(self.fontMetrics().horizontalAdvance(f"{axis} {steps:,}0"))
+        self.position.setMinimumWidth(self.fontMetrics().horizontalAdvance(f"{axis} = {steps:,}0"))
         self.slider.blockSignals(True)
         self.slider.setMaximum(min(steps, 2**31) - 1)
         self.slider.setValue(self.slider.value() if start is None else min(start, self.slider.maximum()))
@@ -35,7 +35,7 @@ class Player(QWidget):
         self._moved(self.slider.value())
 
     def _moved(self, step: int) -> None:
-        self.position.setText(f"{self._axis} {step:,}")
+        self.position.setText(f"{self._axis} = {step:,}")
         self.moved.emit(step)
 
     def _toggle(self, playing: bool) -> None:

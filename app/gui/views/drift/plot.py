@@ -9,6 +9,7 @@ import numpy as np
 import pyqtgraph as pg
 from numpy.typing import NDArray
 from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QLabel
 
 from kernelscope.gui.widgets.plots import IndexAxis, LogAxis, style_plot
 from kernelscope.reporting.colours import Theme
@@ -16,6 +17,7 @@ from kernelscope.schema.queries import Curve, Drift, Tile
 
 # Curves often lie on top of each other, and colour must not be all that tells them apart.
 _STYLES = (Qt.PenStyle.SolidLine, Qt.PenStyle.DashLine, Qt.PenStyle.DotLine, Qt.PenStyle.DashDotLine)
+_LINE_MARKS = ("━━", "╍╍", "┅┅", "╍·")
 _SYMBOLS = "ost+"
 _FEW_POINTS = 70
 _DECADES = 9
@@ -28,7 +30,8 @@ class DriftPlot(pg.PlotWidget):
         super().__init__(axisItems={"bottom": IndexAxis("bottom"), "left": LogAxis("left")}, enableMenu=False)
         self.setMouseEnabled(x=True, y=False)
         self.hideButtons()
-        self._legend = self.addLegend(offset=(10, 6), colCount=4)
+        self.legend = QLabel(wordWrap=True)  # It stands above the plot, where it covers no curve.
+        self._entries: list[str] = []
         self._length = 0
         self.step_line = pg.InfiniteLine(0, 90)
         self.scene().sigMouseClicked.connect(self._clicked)
@@ -37,11 +40,10 @@ class DriftPlot(pg.PlotWidget):
         self._theme = theme
         self.setBackground(theme.base)
         self.step_line.setPen(pg.mkPen(theme.text))
-        self._legend.setLabelTextColor(theme.text)
         style_plot(self.getPlotItem(), theme)
 
     def draw(self, drift: Drift, limits: Mapping[str, float], axis: str, metric: str, log: bool) -> None:
-        self.clear()
+        self.blank()
         self.addItem(self.step_line, ignoreBounds=True)
         self.getAxis("bottom").name_axis(axis)
         self.getAxis("left").setLabel(metric)
@@ -71,14 +73,22 @@ class DriftPlot(pg.PlotWidget):
         for limit in set(limits.values()):
             owners = [name for name, each in limits.items() if each == limit]
             text = "limit" if len(owners) == len(drift.curves) else f"limit of {', '.join(owners)}"
-            place = 0.1 + 0.2 * list(limits.values()).index(limit)  # A growing error is still low there.
-            self._draw_line(float(height(limit)), 0, self._theme.verdicts["fail"], text, place)
+            self._draw_line(float(height(limit)), 0, self._theme.verdicts["fail"], text)
+        self.legend.setText(" &nbsp;&nbsp; ".join(self._entries))
         floor, ceiling = height([low, top])
-        self.setYRange(floor, ceiling + 0.08 * (ceiling - floor), padding=0.02)
+        self.setYRange(floor, ceiling, padding=0.02)
         if (length := max(each.tile.columns[1] for each in drift.curves)) != self._length:
             self._length = length
             self.setLimits(xMin=-0.5, xMax=length - 0.5, minXRange=1)
             self.fit()
+
+    def blank(self) -> None:
+        self.clear()
+        self.legend.clear()
+        self._entries = []
+
+    def _list(self, mark: str, colour: str, text: str) -> None:
+        self._entries.append(f"<nobr><b style='color: {colour}'>{mark}</b> {escape(text)}</nobr>")
 
     def fit(self) -> None:
         self.setXRange(-0.5, self._length - 0.5, padding=0)
@@ -89,16 +99,18 @@ class DriftPlot(pg.PlotWidget):
         steps = np.arange(len(values)) * baseline.column_step
         if band or limit:
             top = band.values.numpy()[0] if band else np.full(len(values), limit)
-            colour = self._theme.calm[1]
+            self._list("█", colour := self._theme.calm[1], "what rounding explains")
             self.plot(
                 steps, height(top), name="noise band", pen=colour, fillLevel=float(height(0.0)), brush=f"{colour}90"
             )
+        self._list("──", self._theme.dim, "reference")
         self.plot(steps, height(values), name="reference", pen=pg.mkPen(self._theme.dim))
 
     def _draw_curve(self, number: int, curve: Curve, axis: str, height: Any) -> None:
         values = curve.tile.values.numpy()[0]
         steps = np.arange(len(values)) * curve.tile.column_step
         colour = self._theme.curves[number % len(self._theme.curves)]
+        self._list(_LINE_MARKS[number % len(_STYLES)], colour, curve.candidate)
         self.plot(
             steps,
             height(values),
@@ -112,6 +124,7 @@ class DriftPlot(pg.PlotWidget):
         )
         if curve.restarted:
             name = f"{escape(curve.candidate)}, restarted at each step"
+            self._list("┈┈", colour, f"{curve.candidate}, restarted at each step")
             pen = pg.mkPen(colour, width=1, style=Qt.PenStyle.DotLine)
             symbol = "d" if len(values) <= _FEW_POINTS else None
             restarted = height(curve.restarted.values.numpy()[0])
@@ -127,6 +140,7 @@ class DriftPlot(pg.PlotWidget):
             )
         if (non_finite := ~np.isfinite(values)).any():
             name = f"{escape(curve.candidate)}: NaN or infinity"
+            self._list("✕", colour, "NaN or infinity")
             self.plot(
                 steps[non_finite],
                 height(values[non_finite]),
@@ -137,16 +151,11 @@ class DriftPlot(pg.PlotWidget):
                 symbolPen=colour,
             )
         if curve.first_over is not None:
-            text = f"{curve.candidate}: {axis} {curve.first_over:,}"
-            self._draw_line(curve.first_over, 90, colour, text, 0.06 + 0.06 * number)
+            self._draw_line(curve.first_over, 90, colour, f"first past the limit: {axis} = {curve.first_over:,}")
 
-    def _draw_line(self, at: float, angle: int, colour: str, text: str, place: float) -> None:
-        options = {"position": place, "color": colour, "fill": self._theme.base}
-        if not angle:
-            options["anchors"] = [(0.5, 1), (0.5, 1)]
-        text = text.replace("{", "{{").replace("}", "}}")  # pyqtgraph uses the label as a format string.
-        pen = pg.mkPen(colour, style=Qt.PenStyle.DashLine)
-        self.addItem(pg.InfiniteLine(at, angle, pen, label=text, labelOpts=options))
+    def _draw_line(self, at: float, angle: int, colour: str, text: str) -> None:
+        self._list("┆" if angle else "╌╌", colour, text)
+        self.addItem(pg.InfiniteLine(at, angle, pg.mkPen(colour, style=Qt.PenStyle.DashLine)))
 
     def _clicked(self, event: Any) -> None:
         box = self.getViewBox()

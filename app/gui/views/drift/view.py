@@ -15,7 +15,7 @@ from kernelscope.gui.views.drift.tile_image import TileImage
 from kernelscope.gui.views.model.drift import ModelDrift
 from kernelscope.gui.widgets.basic import DIM, Dropdown, column, label, log_checkbox, row
 from kernelscope.reporting.colours import ColourScale, Theme
-from kernelscope.reporting.planes import FLOAT64, METRICS, Plane, float64_map, usual_metric
+from kernelscope.reporting.planes import FLOAT64, METRICS, Plane, float64_map, step_like_axis
 from kernelscope.reporting.wording import output_titles
 from kernelscope.schema.queries import Drift, DriftRequest, ErrorMap, Region, Tile, TileRequest
 from kernelscope.schema.report import OutputInfo
@@ -34,10 +34,12 @@ class DriftView(View):
         self._error_map: ErrorMap | None = None  # the shown candidate's errors
         self._showing: tuple[str, str] | None = None  # target and output
         self._run_id: str | None = None
-        self._by_noise, self._growth_note = True, ""
+        self._note, self._to_first_over = "", False
+        self._slices: tuple[str, tuple[int | None, ...]] = "", ()  # the heatmap's, with its output
+        self._element: tuple[str, tuple[int, ...]] | None = None  # that the user has chosen since this was drawn
         self.output, self.axis = Dropdown("Output"), Dropdown("The axis to follow; the worst is taken over the others")
         self.metric_choice = Dropdown(
-            "What to plot", {name: METRICS[name] for name in ("noise", "ratio", "absolute", "relative", "ulp", FLOAT64)}
+            "What to plot", {name: METRICS[name] for name in ("ratio", "absolute", "relative", "ulp", FLOAT64)}
         )
         self.log = log_checkbox()
         self.plot, self.by_channel, self.one_step, self.player = DriftPlot(), TileImage(), TileImage(), Player()
@@ -56,10 +58,11 @@ class DriftView(View):
         self.setLayout(column(self.scope, self.of_model, self._of_call, margin=6))
         self.scope.currentChanged.connect(self.refresh)
         self.setFocusProxy(self.player.slider)
+        self.output.activated.connect(lambda: self.output_chosen.emit(self.output.value))
         self.player.moved.connect(self._show_step)
         self.player.open.clicked.connect(lambda: self.plot.step_clicked.emit(self.player.slider.value()))
         self.plot.sigXRangeChanged.connect(self._query_channels)
-        for signal in (self.output.activated, self.axis.activated, self.metric_choice.activated, self.log.clicked):
+        for signal in (self.axis.activated, self.metric_choice.activated, self.log.clicked):
             signal.connect(self.refresh)
         self.plot.step_clicked.connect(lambda step: self.step_chosen.emit(self.output.value, self.axis.value, step))
 
@@ -73,6 +76,12 @@ class DriftView(View):
         self.of_model.plot.autoRange()
         return True
 
+    def follow_slices(self, output: str, slices: tuple[int | None, ...]) -> None:
+        self._slices = output, slices
+
+    def follow_element(self, output: str, index: tuple[int, ...]) -> None:
+        self._element = output, index
+
     def plot_to_export(self) -> QWidget:
         return self.of_model.plot if self.of_model.isVisible() else self.picture
 
@@ -80,11 +89,12 @@ class DriftView(View):
         grid = QGridLayout(widget := QWidget())
         grid.setContentsMargins(0, 0, 0, 0)
         grid.setSpacing(2)
-        grid.addWidget(self.plot, 0, 0)
-        grid.addWidget(self.by_channel, 1, 0)
-        grid.addWidget(self.one_step, 0, 1, 2, 1)
+        grid.addWidget(self.plot.legend, 0, 0, 1, 2)
+        grid.addWidget(self.plot, 1, 0)
+        grid.addWidget(self.by_channel, 2, 0)
+        grid.addWidget(self.one_step, 1, 1, 2, 1)
         for place, (down, across) in enumerate(((3, 3), (2, 1))):
-            grid.setRowStretch(place, down)
+            grid.setRowStretch(place + 1, down)
             grid.setColumnStretch(place, across)
         for plot in (self.plot, self.by_channel):
             plot.getAxis("left").setWidth(5 * self.fontMetrics().height())
@@ -101,15 +111,14 @@ class DriftView(View):
         self.of_model.refresh()
         if not report or not self.isVisible() or is_of_model:
             return
-        run, judgement, name = report.run, self.session.judgement, self.output.value
+        run, judgement = report.run, self.session.judgement
         if new := run.id != self._run_id:
             self._run_id = run.id
             self._show_message("")
-            name = judgement.output_to_show(name) if judgement else name
-        self.output.set_options(output_titles(run, judgement), name)
+        self.output.set_options(output_titles(run, judgement), self.followed)
         output = run.output(self.output.value)
         longest = max(range(len(output.shape)), key=output.shape.__getitem__, default=None)
-        default_axis = longest if output.step_axis is None else output.step_axis
+        default_axis = longest if (steps := step_like_axis(output)) is None else steps
         same = self._showing == (run.case.target, output.name)
         self._showing = run.case.target, output.name
         self.axis.set_options(dict(enumerate(output.axes)), self.axis.value if same else default_axis)
@@ -121,9 +130,6 @@ class DriftView(View):
             )
             return
         first = next(iter(checks.values()))
-        if self._by_noise != (by_noise := bool(first.limit.noise)):
-            self._by_noise = by_noise
-            self.metric_choice.choose(usual_metric(self.metric_choice.value, "noise" if by_noise else "ratio"))
         metric = self.metric_choice.value
         maps = {
             name: float64_map(run, name, output.name) if metric == FLOAT64 else check.error_map(run.id, name, metric)
@@ -135,31 +141,47 @@ class DriftView(View):
             return
         # With an rtol each element has a limit of its own, which only the ratio can show as one line.
         limits = {
-            error_maps[name].actual: {"ratio": 1.0, "noise": check.limit.noise, "absolute": check.limit.atol}[metric]
+            error_maps[name].actual: 1.0 if metric == "ratio" else check.limit.atol
             for name, check in checks.items()
-            if metric == "ratio" or (metric == ("noise" if check.limit.noise else "absolute") and not check.limit.rtol)
+            if metric == "ratio" or (metric == "absolute" and not (check.limit.noise or check.limit.rtol))
         }
-        rounded = by_noise and metric != FLOAT64 and not first.actual
+        rounded = first.limit.noise and metric != FLOAT64 and not first.actual
         baseline = ErrorMap(run.id, output.name, REFERENCE, TRUTH, first.limit, metric) if rounded else None
         band = replace(baseline, metric="allowed") if baseline and metric == "absolute" else None
-        request = DriftRequest(tuple(error_maps.values()), self.axis.value, band, baseline)
+        request = DriftRequest(tuple(error_maps.values()), self.axis.value, band, baseline, self._region(output))
         query = self.session.query(run, request, Drift)
         self._curve_query.submit(query, partial(self._draw, limits, output.axes[self.axis.value]))
         shown = next((name for name in error_maps if name == self.session.candidate), next(iter(error_maps)))
         self._error_map, own = error_maps[shown], checks[shown]
         stepped = self.axis.value == output.step_axis
-        self._growth_note = f"{own.growth.summary} " if own.growth and stepped else ""
+        self._note = f"{own.growth.summary} " if own.growth and stepped else ""
+        if steps is None:
+            self._note = f"{output.name} has no axis of steps, so this is the error along an axis, and no drift. "
+        sliced = [(axis, at) for axis, (at, stop) in enumerate(self._region(output)) if stop - at < output.shape[axis]]
+        if sliced:
+            self._note += f"Only {', '.join(f'{output.axes[axis]} = {at}' for axis, at in sliced)}, as in the heatmap. "
         if stepped and own.failed and own.growth and own.growth.bad_steps is None:
-            self._growth_note += "It cannot be restarted: that needs a Stepped implementation whose state is an output."
-        self.player.set_steps(
-            output.axes[self.axis.value], output.shape[self.axis.value], (own.first_step or 0) if new else None
-        )
+            self._note += "It cannot be restarted: that needs a Stepped implementation whose state is an output."
+        start = (own.first_step or 0) if new else None
+        self._to_first_over = (self._to_first_over or new) and self._element is None
+        if self._element and self._element[0] == output.name and len(self._element[1]) == len(output.shape):
+            start, self._element = self._element[1][self.axis.value], None
+        self.player.set_steps(output.axes[self.axis.value], output.shape[self.axis.value], start)
         self._query_channels()
+
+    def _region(self, output: OutputInfo) -> Region:
+        """Returns the heatmap's slices, but for the axis that is followed."""
+        name, slices = self._slices
+        slices = slices if name == output.name and len(slices) == len(output.shape) else (None,) * len(output.shape)
+        return tuple(
+            (0, size) if at is None or at >= size or axis == self.axis.value else (at, at + 1)
+            for axis, (size, at) in enumerate(zip(output.shape, slices, strict=True))
+        )
 
     def _query_channels(self) -> None:
         """Queries the heatmap beneath the curves: steps across, and the last of the other axes down."""
         if output := self._output():
-            axis, region = self.axis.value, [(0, size) for size in output.shape]
+            axis, region = self.axis.value, list(self._region(output))
             low, high = self.plot.viewRange()[0]
             start = min(max(0, round(low + 0.01)), output.shape[axis] - 1)
             region[axis] = start, min(max(start + 1, round(high - 0.01) + 1), output.shape[axis])
@@ -171,8 +193,14 @@ class DriftView(View):
         if output := self._output():
             plane = Plane.usual(output, sliced=(self.axis.value, step))
             rows, columns = plane.size
+            region = tuple(
+                own if axis == self.axis.value else shared
+                for axis, (own, shared) in enumerate(
+                    zip(plane.region((0, rows), (0, columns)), self._region(output), strict=True)
+                )
+            )
             self.one_step.setTitle(escape(self.player.position.text()), color=self.theme.text)
-            self._query_image(self._step_query, self.one_step, plane.region((0, rows), (0, columns)), plane.axes)
+            self._query_image(self._step_query, self.one_step, region, plane.axes)
 
     def _output(self) -> OutputInfo | None:
         report = self.session.report
@@ -187,25 +215,32 @@ class DriftView(View):
         request = TileRequest(error_map, region, *axes, *image.max_cells())
         pending.submit(
             self.session.query(report.run, request, Tile),
-            lambda tile: image.draw(
-                tile, ColourScale(error_map.metric, self.log.isChecked(), tile.peak, self.theme), *names
-            ),
+            partial(self._draw_image, image, error_map, names),
         )
 
+    def _draw_image(self, image: TileImage, error_map: ErrorMap, names: list[str], tile: Tile) -> None:
+        scale = ColourScale(error_map.metric, self.log.isChecked(), tile.peak, self.theme)
+        # One step has the colours of all steps, so that playing shows the error grow.
+        every_step = tile if image is self.by_channel else self.by_channel.tile or tile
+        image.draw(tile, scale.fitted_to(every_step.values.numpy()), *names)
+
     def _show_message(self, text: str) -> None:
-        self.plot.clear()
+        self.plot.blank()
         self.by_channel.blank()
         self.one_step.blank()
         self.caption.setText(text)
 
     def _draw(self, limits: dict[str, float], axis: str, drift: Drift) -> None:
-        shortened = {"noise": "error / rounding", FLOAT64: "float64 error"}  # The axis has little room.
-        title = shortened.get(self.metric_choice.value, self.metric_choice.currentText())
+        title = "float64 error" if self.metric_choice.value == FLOAT64 else self.metric_choice.currentText()
         self.plot.draw(drift, limits, axis, title, self.log.isChecked())
+        first = next((each.first_over for each in drift.curves if each.first_over is not None), None)
+        if self._to_first_over and first is not None:
+            self.player.slider.setValue(first)
+        self._to_first_over = False
         outcomes = (
             f"✓ {curve.candidate} stays within the limit."
             if curve.first_over is None
-            else f"✗ {curve.candidate} is first past the limit at {axis} {curve.first_over:,}."
+            else f"✗ {curve.candidate} is first past the limit at {axis} = {curve.first_over:,}."
             for curve in drift.curves
         )
-        self.caption.setText("    ".join([*outcomes, self._growth_note]).strip())
+        self.caption.setText("    ".join([*outcomes, self._note]).strip())

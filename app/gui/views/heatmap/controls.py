@@ -12,13 +12,11 @@ from kernelscope.schema.report import OutputInfo
 
 
 class HeatmapControls(QWidget):
-    output_chosen = Signal()
     metric_changed = Signal()
     plane_chosen = Signal(object)
 
     def __init__(self) -> None:
         super().__init__()
-        self.output = Dropdown("Output")
         self.metric_choice = Dropdown(
             "What the colour shows. E steps through the errors; F flips between the values", METRICS
         )
@@ -33,14 +31,12 @@ class HeatmapControls(QWidget):
         self._plane = Plane((), None, None, ())
         self._axes: tuple[str, ...] = ()
         self._log_by_kind = {False: True, True: False}  # Errors span decades, and values seldom do.
+        self._of_errors = QWidget()
+        self._of_errors.setLayout(row(self.metric_choice, self.actual, label("against"), self.expected))
         self.setLayout(
             column(
                 row(
-                    self.output,
-                    self.metric_choice,
-                    self.actual,
-                    label("against"),
-                    self.expected,
+                    self._of_errors,
                     self.log,
                     None,
                     self.fit,
@@ -48,7 +44,6 @@ class HeatmapControls(QWidget):
                 row(label("rows"), self.rows, label("columns"), self.columns, self._slicer_row, None, self.tiles),
             )
         )
-        self.output.activated.connect(self.output_chosen)
         self.metric_choice.activated.connect(lambda: self.set_metric(self.metric_choice.value))
         self.tiles.clicked.connect(self.metric_changed)
         self.log.clicked.connect(self._log_clicked)
@@ -63,6 +58,11 @@ class HeatmapControls(QWidget):
         self.actual.set_options(implementations, actual)
         self.expected.set_options(implementations, expected)
         self._name_values()
+
+    def show_for_input(self, is_input: bool) -> None:
+        """An input has only its values, which are drawn on a linear scale."""
+        for widget in (self._of_errors, self.log, self.tiles):
+            widget.setEnabled(not is_input)
 
     def set_metric(self, metric: Measure) -> None:
         self.metric_choice.choose(metric)

@@ -5,12 +5,11 @@ from html import escape
 from kernelscope.reporting.colours import Theme
 from kernelscope.schema import formatting
 from kernelscope.schema.queries import Element
-from kernelscope.schema.rules import REFERENCE, TRUTH, in_float64, truth_for
+from kernelscope.schema.rules import INPUT, REFERENCE, TRUTH, in_float64, truth_for
 
 _MEANINGS = {
     "error": "Actual minus expected; a ULP is one step of the dtype at the expected value",
     "relative": "|error| / (|expected| + 1e-6)",
-    "rounding": "|error| over what rounding alone is expected to do to this element",
     "limit": "The largest |error| that the rule allows this element",
 }
 
@@ -34,11 +33,12 @@ def element_page(title: str, element: Element, theme: Theme, pair: tuple[str, st
         if implementation in pair or (implementation == REFERENCE and not {TRUTH, *truths}.isdisjoint(pair)):
             for text in () if element.is_index else (reading.bits, *reading.decoded):
                 rows += f"<tr><td colspan=3 style='color: {theme.dim}; font-size: small'>{text}</td></tr>"
+    if INPUT in pair:
+        return f"<b>{escape(title)}</b><table width=100%>{rows}</table>"
     within = element.ratio <= 1
     measures = (
         ("error", f"{formatting.number(element.error)} ({formatting.number(element.ulps)} ULPs)"),
         ("relative", formatting.number(element.relative)),
-        *([] if element.noise is None else [("rounding", f"{formatting.number(element.noise)}× the expected")]),
         ("limit", formatting.number(element.allowed)),
     )
     for name, text in () if element.is_index else measures:

@@ -21,7 +21,7 @@ _MAX_BORDERS = 4000  # for each direction
 
 
 def cell_size() -> tuple[int, int]:
-    """Resegments the least height and width, in pixels, at which a cell shows its number."""
+    """Returns the least height and width, in pixels, at which a cell shows its number."""
     metrics = QFontMetrics(QApplication.font())
     return metrics.height(), metrics.horizontalAdvance("-0.001234") + 2
 
@@ -40,7 +40,7 @@ class Overlay(pg.GraphicsObject):
         self.update()
 
     def show_grid(self, tile: Tile | None, edges: tuple[Array, Array] | None = None, inferred: bool = False) -> bool:
-        """Sets the borders between programs, and resegments whether they lie far enough apart to be drawn."""
+        """Sets the borders between programs, and returns whether they lie far enough apart to be drawn."""
         self.borders, self._inferred = [], inferred
         self.update()
         if not (tile and edges):
@@ -101,7 +101,7 @@ class Overlay(pg.GraphicsObject):
                     cell(row, column), Qt.AlignmentFlag.AlignCenter, scale.text(float(values[row, column]))
                 )
             self.numbers_drawn = values.size
-        elif min(height, width) < _RING and over.sum() <= _MAX_RINGS:
+        elif height * width < 2 * _RING**2 and over.sum() <= _MAX_RINGS:
             painter.setPen(QPen(QColor(scale.theme.verdicts["fail"]), 2))
             for row, column in np.argwhere(over).tolist():
                 painter.drawEllipse(cell(row, column).center(), _RING, _RING)

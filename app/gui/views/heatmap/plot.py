@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
-from PySide6.QtGui import QFontMetrics, QKeyEvent, QPainterPath
+from PySide6.QtGui import QColor, QFontMetrics, QKeyEvent, QLinearGradient, QPainterPath
 from PySide6.QtWidgets import QApplication, QGraphicsPathItem
 
 from kernelscope.gui.views.heatmap.overlay import Overlay, cell_size
@@ -15,7 +15,7 @@ from kernelscope.reporting.colours import ColourScale, Theme
 from kernelscope.schema.queries import Span, Tile
 
 _CELL_PIXELS = 3  # No cell is smaller, so that a lone one can be seen.
-_PROFILE_PIXELS = 38
+_PROFILE_PIXELS = 30
 _MOVES = {Qt.Key.Key_Up: (-1, 0), Qt.Key.Key_Down: (1, 0), Qt.Key.Key_Left: (0, -1), Qt.Key.Key_Right: (0, 1)}
 
 
@@ -64,9 +64,8 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
         for plot in (self._by_row, self._by_column):
             plot.getViewBox().setBackgroundColor(theme.calm[0])
         for curve, line in zip(self._profiles, self._limit_lines, strict=True):
-            curve.setPen(pg.mkPen(theme.accent))
-            curve.setBrush(pg.mkBrush(theme.calm[1]))
-            line.setPen(pg.mkPen(theme.verdicts["fail"], style=Qt.PenStyle.DashLine))
+            curve.setPen(pg.mkPen(theme.dim))
+            line.setPen(pg.mkPen(theme.text, style=Qt.PenStyle.DashLine))
 
     def set_plane(self, size: tuple[int, int], row_name: str, column_name: str) -> None:
         self._size = rows, columns = max(1, size[0]), max(1, size[1])
@@ -120,6 +119,7 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
             self._scale = scale
             self._bar_image.setImage(scale.bar(), autoLevels=False, rect=QRectF(0, 0, 1, 1))
             self._bar.getAxis("right").setTicks([scale.ticks()])
+            self._colour_profiles(scale)
         magnitude = scale.magnitude(values)
         self._profiles[0].setPath(pg.arrayToQPath(*_stairs(magnitude.max(axis=1), rect.top(), rect.bottom())[::-1]))
         self._profiles[1].setPath(pg.arrayToQPath(*_stairs(magnitude.max(axis=0), rect.left(), rect.right())))
@@ -150,6 +150,16 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
     def leaveEvent(self, event: QEvent) -> None:
         super().leaveEvent(event)
         self.hovered.emit(None)
+
+    def _colour_profiles(self, scale: ColourScale) -> None:
+        """Fills the profiles with the colour bar's colours, so that what is past the limit is warm there too."""
+        colours = scale.bar()[:, 0]
+        colours = colours[len(colours) // 2 :] if scale.signed else colours
+        stops = [(at / (len(colours) - 1), QColor(*each)) for at, each in enumerate(colours.tolist())]
+        for curve, end in zip(self._profiles, (QPointF(1, 0), QPointF(0, 1)), strict=True):
+            gradient = QLinearGradient(QPointF(0, 0), end)
+            gradient.setStops(stops)
+            curve.setBrush(gradient)
 
     def _add(self, row: int, column: int, **options: Any) -> pg.PlotItem:
         plot = self.addPlot(row, column, enableMenu=False, **options)

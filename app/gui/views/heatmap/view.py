@@ -1,5 +1,6 @@
 """The Heatmap tab turns the controls and the visible region into queries, and passes the answers to the plot."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from functools import partial
@@ -15,27 +16,28 @@ from kernelscope.gui.views.heatmap.controls import HeatmapControls
 from kernelscope.gui.views.heatmap.element_page import element_page
 from kernelscope.gui.views.heatmap.element_panel import ElementPanel
 from kernelscope.gui.views.heatmap.plot import HeatmapPlot
+from kernelscope.gui.views.heatmap.tensor_list import TensorList
 from kernelscope.gui.widgets.basic import DIM, column, label, row
-from kernelscope.reporting import wording
-from kernelscope.reporting.colours import KEY, ColourScale, Theme
-from kernelscope.reporting.planes import FLOAT64, VALUES, Plane, fitting_metric, float64_map, usual_metric
+from kernelscope.reporting.colours import ColourScale, Theme, key_of
+from kernelscope.reporting.planes import FLOAT64, VALUES, Plane, fitting_metric, float64_map, structure_of, usual_metric
 from kernelscope.schema import formatting
 from kernelscope.schema.machine import Place
 from kernelscope.schema.queries import Element, Elements, ErrorMap, Grid, Region, Span, Tile, TileRequest, WorstRequest
 from kernelscope.schema.report import OutputInfo
-from kernelscope.schema.rules import REFERENCE
+from kernelscope.schema.rules import INPUT, REFERENCE, Limit
 
-_WORST_LISTED = 50
+_WORST_LISTED, _PROFILE_CELLS = 50, 512
 _FAINT = 0.05
 _HINT = "Point at a cell for its values and their bits. Click to keep it here."
-_KEY = " &nbsp; ".join(f"<span style='color: {colour}'>■</span> {name}" for colour, name in KEY)
 
 
 class HeatmapView(View):
     title = "Heatmap"
 
     output_changed = Signal(str)
-    element_chosen = Signal(str, object)
+    slices_changed = Signal(str, object)
+    element_chosen = Signal(str, object)  # the user's, or else the worst
+    element_picked = Signal(str, object)  # only the user's
     source_requested = Signal()
 
     def __init__(self, context: ViewContext) -> None:
@@ -46,30 +48,33 @@ class HeatmapView(View):
         self._tile_query, self._list_query, self._hover_query, self._selection_query = (
             session.latest_query() for _ in range(4)
         )
+        self._axes_query = session.latest_query()
         self._place = Place()
-        self._judged_actual, self._judged_against, self._default_metric = "", REFERENCE, "noise"
+        self._scale: tuple[ErrorMap, ColourScale] | None = None  # as it was fitted to a whole plane
+        self._judged_actual, self._judged_against, self._default_metric = "", REFERENCE, "ratio"
         self._judged: tuple[str, str] | None = None  # the run and candidate that the controls were set up for
         self._output = OutputInfo("", (), "", ())
+        self._target, self._is_chosen = "", False
         self._selected: Element | None = None
         self._selected_index: tuple[int, ...] | None = None  # the user's choice, if any
         self.error_map: ErrorMap | None = None
         self.plane = Plane.usual(self._output)
         self.controls, self.plot, self.panel = HeatmapControls(), HeatmapPlot(), ElementPanel()
-        self.caption = label(role=DIM)
+        self.tensors, self.caption, self.key = TensorList(), label(role=DIM), QLabel()
         self.caption.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
         left = QWidget()
-        footer = row(self.caption, QLabel(_KEY), grow=self.caption)
+        footer = row(self.caption, self.key, grow=self.caption)
         left.setLayout(column(self.controls, self.plot, footer, margin=6, grow=self.plot))
         self.splitter = QSplitter()
         self.splitter.addWidget(left)
         self.splitter.addWidget(self.panel)
         self.splitter.setCollapsible(0, False)
         self.splitter.setStretchFactor(0, 1)
-        self.splitter.setSizes([760, 270])
-        self.setLayout(column(self.splitter))
+        self.splitter.setSizes([640, 260])
+        self.setLayout(row(self.tensors, self.splitter, grow=self.splitter))
         self.setFocusProxy(self.plot)
 
-        self.controls.output_chosen.connect(lambda: self.show_output(self.controls.output.value))
+        self.tensors.chosen.connect(self.choose_output)
         self.controls.metric_changed.connect(self._update_error_map)
         self.controls.plane_chosen.connect(self._show_plane)
         self.controls.fit.clicked.connect(self.fit)
@@ -86,8 +91,13 @@ class HeatmapView(View):
     def set_theme(self, theme: Theme) -> None:
         super().set_theme(theme)
         self.plot.set_theme(theme)
+        self._list_tensors()
         self._query_tile()
         self._show_element(self._selected)
+
+    @property
+    def output(self) -> str:
+        return self._output.name
 
     def fit(self) -> bool:
         self._show_plane(self.plane.unsliced())
@@ -136,18 +146,30 @@ class HeatmapView(View):
             self._judged = None
             self._set_error_map(None)
         elif self._judged == (report.run.id, judgement.candidate):  # Only the rule has changed.
-            self.controls.output.set_options(wording.output_titles(report.run, judgement), self._output.name)
+            self._list_tensors()
             self._update_error_map(follow_rule=True)
         else:
             self._judged = report.run.id, judgement.candidate
             self._place = report.run.place
             self.plot.blank()
-            names = wording.output_titles(report.run, judgement)
-            self.controls.output.set_options(names)
-            name = judgement.output_to_show(self._output.name)
-            self.show_output(
-                name if name in names else next(each.name for each in report.run.outputs if each.kind == "output")
-            )
+            self._list_tensors()
+            name, first = self.output, next(each.name for each in report.run.outputs if each.kind == "output")
+            # A reload keeps what the user is looking at, even if another output is worse.
+            if report.run.case.target != self._target or name not in self.tensors.items_by_name or not self._is_chosen:
+                name = judgement.output_to_show("" if report.run.is_input(name) else name)
+                self._is_chosen = False
+            self._target = report.run.case.target
+            self.show_output(name if name in self.tensors.items_by_name else first)
+
+    def _list_tensors(self) -> None:
+        if (report := self.session.report) and (judgement := self.session.judgement):
+            self.tensors.show_run(report.run, judgement, self.theme)
+            self.tensors.select(self.output)
+
+    def choose_output(self, name: str) -> None:
+        """Shows what the user has picked, here or in another view."""
+        self._is_chosen = True
+        self.show_output(name)
 
     def show_output(self, name: str) -> None:
         report, judgement = self.session.report, self.session.judgement
@@ -155,7 +177,8 @@ class HeatmapView(View):
             return
         output, check = report.run.output(name), judgement.check(name)
         self._set_error_map(None)
-        self.controls.output.choose(name)
+        self.tensors.select(name)
+        self.controls.show_for_input(is_input := report.run.is_input(name))
         self._judged_against = check.against if check else REFERENCE
         self._judged_actual = (check and check.actual) or judgement.candidate
         self.controls.set_implementations(
@@ -164,13 +187,28 @@ class HeatmapView(View):
         if replace(output, dtype="") != replace(self._output, dtype=""):  # Otherwise the zoom and the slices stay.
             self._output, self._selected_index = output, None
             self._show_plane(Plane.usual(output), reset=True)
-        self.output_changed.emit(name)
+            if check and check.failed and sum(size > 1 for size in output.shape) > 2:
+                self._query_axes(check.error_map(report.run.id, judgement.candidate))
+        if not is_input:
+            self.output_changed.emit(name)
         self._update_error_map()
+
+    def _query_axes(self, error_map: ErrorMap) -> None:
+        """Turns the first view to the axes along which the error varies."""
+        output, query, place = self._output, self.session.engines.query, self._place
+        whole = _whole(output)
+        requests = [TileRequest(error_map, whole, None, axis, 1, _PROFILE_CELLS) for axis in range(len(whole))]
+        self._axes_query.submit(
+            lambda: [structure_of(query(place, each, Tile)) for each in requests],
+            lambda structure: self._show_plane(Plane.usual(output, structure=structure)),
+        )
 
     def _show_plane(self, plane: Plane, reset: bool = False) -> None:
         before, self.plane = self.plane, plane
         self.controls.show_plane(self._output, plane)
         self._tile_query.discard()
+        self._axes_query.discard()
+        self.slices_changed.emit(self.output, plane.slices)
         self.plot.backdrop.clear()
         if reset or plane.axes != before.axes:
             self.plot.blank()
@@ -182,6 +220,9 @@ class HeatmapView(View):
         report, judgement = self.session.report, self.session.judgement
         controls, name = self.controls, self._output.name
         if not (report and judgement):
+            return
+        if report.run.is_input(name):
+            self._set_error_map(ErrorMap(report.run.id, name, INPUT, INPUT, Limit(), "actual"))
             return
         own = judgement.check(name)
         judged = ((own.actual or judgement.candidate), own.against) if own else None
@@ -233,8 +274,7 @@ class HeatmapView(View):
             self._select(self._selected_index)
         if not before or replace(before, metric="ratio") != replace(error_map, metric="ratio"):
             self._list_query.discard()
-            whole = tuple((0, size) for size in self._output.shape)
-            self._query_worst(self._list_query, whole, self._list_worst, _WORST_LISTED)
+            self._query_worst(self._list_query, _whole(self._output), self._list_worst, _WORST_LISTED)
 
     def _query_tile(self) -> None:
         if self.error_map:
@@ -246,13 +286,18 @@ class HeatmapView(View):
             )
 
     def _draw(self, request: TileRequest, tile: Tile) -> None:
-        metric = request.error_map.metric
-        scale = ColourScale(metric, self.controls.log.isChecked(), tile.peak, self.theme)
+        error_map, is_input = request.error_map, request.error_map.actual == INPUT
+        scale = ColourScale(error_map.metric, self.controls.log.isChecked() and not is_input, tile.peak, self.theme)
+        # The colours hold still while the user zooms and slices.
+        if not self._scale or self._scale[0] != error_map or request.region == _whole(self._output):
+            self._scale = error_map, scale.fitted_to(tile.values.numpy())
+        scale = dataclasses.replace(scale, past=self._scale[1].past)
         self.plot.draw(tile, scale)
         self._describe(request, tile, scale)
+        self.key.setText(" &nbsp; ".join(f"<span style='color: {each}'>■</span> {name}" for each, name in key_of(tile)))
         self._grid_query.discard()
         why_not = "off"
-        if self.controls.tiles.isChecked():
+        if self.controls.tiles.isChecked() and not is_input:
             why_not = self._provenance.query_grid(self._grid_query, request, partial(self._draw_grid, tile))
             self.caption.setText(why_not or self.caption.text())
         if why_not:
@@ -298,7 +343,8 @@ class HeatmapView(View):
         self.panel.list_worst(differing)
         if self._selected_index is None:
             self._selected, self._origin = next(iter(differing), None), ""
-            self.element_chosen.emit(self._output.name, self._selected and self._selected.index)
+            if self.error_map and self.error_map.actual != INPUT:
+                self.element_chosen.emit(self._output.name, self._selected and self._selected.index)
             self._show_element(self._selected)
 
     def _hover(self, cell: tuple[Span, Span] | None) -> None:
@@ -334,7 +380,10 @@ class HeatmapView(View):
         self._selected = found.worst_first[0]
         self._selected_index = self._selected.index
         self.plot.overlay.select(self.plane.position(self._selected.index))
+        self.element_picked.emit(self.output, self._selected.index)
         self._show_origin("")
+        if self.error_map and self.error_map.actual == INPUT:
+            return
         self._provenance.query_origin(self._origin_query, self._output.name, self._selected.index, self._show_origin)
         self.element_chosen.emit(self._output.name, self._selected.index)
 
@@ -351,3 +400,7 @@ class HeatmapView(View):
             self.panel.page.setHtml(element_page(title, element, self.theme, pair, origin))
         else:
             self.panel.page.setHtml(f"<p style='color: {self.theme.dim}'>{_HINT}</p>")
+
+
+def _whole(output: OutputInfo) -> Region:
+    return tuple((0, size) for size in output.shape)

@@ -13,19 +13,15 @@ class MetricsView(View):
 
     def __init__(self, context: ViewContext) -> None:
         super().__init__(context)
-        self._run_id: str | None = None
         self.output = Dropdown("Output")
         self.page = QTextBrowser()
         self.setLayout(column(row(label("output"), self.output, None), self.page, margin=6))
         self.setFocusProxy(self.page)
-        self.output.activated.connect(self.refresh)
+        self.output.activated.connect(lambda: self.output_chosen.emit(self.output.value))
 
     def refresh(self) -> None:
         if (report := self.session.report) and self.isVisible():
-            judgement, name = self.session.judgement, self.output.value
-            if judgement and report.run.id != self._run_id:
-                self._run_id, name = report.run.id, judgement.output_to_show(name)
-            self.output.set_options(output_titles(report.run, judgement), name)
+            self.output.set_options(output_titles(report.run, self.session.judgement), self.followed)
             scrolled = self.page.verticalScrollBar().value()
             notes = self.session.shown.notes if self.session.shown else ""
             self.page.setHtml(metrics_page(report, self.output.value, self.theme, notes))

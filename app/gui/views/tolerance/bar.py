@@ -28,21 +28,25 @@ class _LogSlider(QWidget):
     def __init__(self, name: str) -> None:
         super().__init__()
         self.field = QLineEdit()
-        self.field.setFixedWidth(self.fontMetrics().horizontalAdvance("0" * 9))
+        self.field.setFixedWidth(self.fontMetrics().horizontalAdvance("0" * 11))
         self.slider = QSlider(Qt.Orientation.Horizontal)
+        self.nearest = 0.0  # what the number becomes once the user starts tuning
         self.slider.setPageStep(_NOTCHES_PER_DECADE)
         for widget in (self.field, self.slider):
             widget.setAccessibleName(name)
         self.slider.setRange(_LOWEST_POWER * _NOTCHES_PER_DECADE, _HIGHEST_POWER * _NOTCHES_PER_DECADE)
-        self.slider.setFixedWidth(90)
+        self.slider.setFixedWidth(110)
         self.setLayout(row(label(name), self.field, self.slider))
         self.field.textEdited.connect(self.moved)
         self.slider.valueChanged.connect(self._slid)
 
     def set_value(self, value: float, in_force: bool) -> None:
-        self.field.setPlaceholderText(f"{value:.3g}")
-        self.field.setText(f"{value:.3g}" if in_force else "")
-        self.place_slider(value)
+        self.field.setPlaceholderText("not in use")
+        self.field.setText(f"{value:g}" if in_force else "")
+        self.field.setCursorPosition(0)
+        self.slider.setEnabled(in_force)
+        self.nearest = value
+        self.place_slider(value if in_force else 0)
 
     def place_slider(self, value: float) -> None:
         self.slider.blockSignals(True)
@@ -66,6 +70,11 @@ def nearest_tolerance(report: Report, check: Check) -> Tolerance:
     return Tolerance(float(f"{rtol * check.metrics.rms_expected:.1g}"), rtol)
 
 
+def is_in_force(check: Check) -> bool:
+    """Returns whether the limit is an atol and an rtol against the reference, as the fields and the handles are."""
+    return check.against == rules.REFERENCE and not (check.limit.noise or check.limit.of_actual)
+
+
 class ToleranceBar(QWidget):
     def __init__(self, session: Session) -> None:
         super().__init__()
@@ -81,7 +90,9 @@ class ToleranceBar(QWidget):
         self.rule = label(role=DIM, wrap=True)
         self.rule.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
         self.rule.setFixedHeight(2 * self.fontMetrics().lineSpacing() + 2)
-        self.setLayout(row(self.rules, self.atol, self.rtol, self.scope, self.reset, self.rule, grow=self.rule))
+        self.setLayout(
+            row(label("rule"), self.rules, self.atol, self.rtol, self.scope, self.reset, self.rule, grow=self.rule)
+        )
         self.rules.activated.connect(self._choose_rule)
         self.scope.activated.connect(self._choose_scope)
         self.atol.moved.connect(self._tune)
@@ -163,9 +174,10 @@ class ToleranceBar(QWidget):
         if (check := self._check) is None:
             return
         if self._editing is None:
-            # The other number has been a placeholder until now, and takes effect too.
+            # The other number takes effect too, at a size that suits the output.
             for number in (self.atol, self.rtol):
-                number.field.setText(number.field.text() or number.field.placeholderText())
+                number.field.setText(number.field.text() or f"{number.nearest:g}")
+                number.slider.setEnabled(True)
         self._editing = self._session.shown, check.output
         self._output = check.output  # A fallback to the worst output must not move on once that passes.
         self.reset.setEnabled(True)
@@ -189,9 +201,11 @@ class ToleranceBar(QWidget):
             self._pending = None
         if self._editing != (self._session.shown, check.output):
             self._editing = None
-            shown = nearest_tolerance(report, check)
-            self.atol.set_value(shown.atol, in_force=not check.limit.noise)
-            self.rtol.set_value(shown.rtol, in_force=not check.limit.noise)
+            # A dragged handle's tolerance shows at once, before the engine has answered.
+            wanted = choices.for_output(self._choice, check.output)
+            shown = wanted if isinstance(wanted, Tolerance) else nearest_tolerance(report, check)
+            self.atol.set_value(shown.atol, shown is wanted or is_in_force(check))
+            self.rtol.set_value(shown.rtol, shown is wanted or is_in_force(check))
         own = choices.for_output(report.choice, check.output)
         self.rules.set_options(_rules_for(report.run), _YOURS if isinstance(own, Tolerance) else own)
         self.reset.setEnabled(report.choice is not None or self._editing is not None)
@@ -199,10 +213,8 @@ class ToleranceBar(QWidget):
         remembered = self._session.tolerances.get(f"{report.run.case.dtype} {report.run.case.target}")
         kept = own and choices.for_output(remembered, check.output) == own
         self.rule.setForegroundRole(DIM)
-        self.rule.setText(
-            (f"Remembered for {report.run.name} in {wording.dtype(report.run)}: " if kept else "") + check.basis
-        )
-        self.rule.setToolTip(tip(f"{report.rule}. {self.rule.text()}"))
+        self.rule.setText(f"Remembered for {report.run.name} in {wording.dtype(report.run)}" if kept else "")
+        self.rules.setToolTip(tip(f"The rule that decides. Here {check.basis}."))
 
     def _show_scope(self, run: RunInfo, output: str) -> None:
         several, metrics = len(run.tunable_outputs) > 1, self.fontMetrics()
@@ -217,6 +229,6 @@ class ToleranceBar(QWidget):
 def _rules_for(run: RunInfo) -> dict[str | None, str]:
     """Returns the rules that apply to a run, with their titles. The default comes first."""
     absent = {rules.NOISE: not run.rule, rules.PUBLISHED: not run.published, "flash-attention": bool(run.no_truth)}
-    default = "the op's rule" if run.rule else "by dtype" if run.no_truth else "noise rule"
-    others: dict[str | None, str] = {name: name for name in rules.RULES if not absent.get(name)}
-    return {None: default} | others | {_YOURS: _YOURS}
+    default = "the op's rule" if run.rule else "a tolerance by dtype" if run.no_truth else "what rounding explains"
+    others: dict[str | None, str] = {name: title for name, title in rules.RULE_TITLES.items() if not absent.get(name)}
+    return {None: f"Default: {default}"} | others | {_YOURS: "Your own atol and rtol"}

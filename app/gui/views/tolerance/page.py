@@ -6,7 +6,7 @@ from kernelscope.reporting import wording
 from kernelscope.reporting.colours import Theme
 from kernelscope.schema import formatting
 from kernelscope.schema.report import Verdict
-from kernelscope.schema.rules import NOISE, RULES, SingleChoice, Tolerance
+from kernelscope.schema.rules import NOISE, RULE_TITLES, RULES, SingleChoice, Tolerance
 from kernelscope.schema.tuning import MARGIN, InjectedFaults, Suggestion, ToleranceStudy
 
 _MAX_PAIRS = 4
@@ -41,9 +41,8 @@ def passing_pairs_section(study: ToleranceStudy, suggestion: Suggestion | str, o
     page += "<br>".join(map(_link, pairs)) if pairs else "None: a NaN or an infinity is unmatched."
     failing = next((each.failing for each in study.rule_verdicts if each.rule == NOISE), ())
     if failing and output in (None, *failing):
-        page += (
-            f"<br>{_coloured('The noise rule fails this result, so these pairs only hide the error.', 'fail', theme)}"
-        )
+        warning = "This is more than rounding explains, so these pairs only hide the error."
+        page += f"<br>{_coloured(warning, 'fail', theme)}"
     if isinstance(suggestion, Suggestion):
         seeds = suggestion.seeds
         text = f"{MARGIN:g}× what {seeds} seeds need. It passes {suggestion.passed} of {seeds} other seeds."
@@ -56,7 +55,7 @@ def passing_pairs_section(study: ToleranceStudy, suggestion: Suggestion | str, o
 def rules_section(study: ToleranceStudy, several_outputs: bool, theme: Theme) -> str:
     rows = [
         (
-            f"<a href='{each.rule}' title='{escape(RULES[each.rule])}'>{each.rule}</a>",
+            f"<a href='{each.rule}' title='{escape(RULES[each.rule])}'>{RULE_TITLES[each.rule]}</a>",
             _coloured(f"{wording.MARKS[each.verdict]} {each.verdict}", each.verdict, theme),
             f"{each.mismatched:,}",
         )

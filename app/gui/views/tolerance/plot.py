@@ -39,7 +39,7 @@ class DensityPlot(pg.GraphicsLayoutWidget):
             plot.hideButtons()
         self._study: ToleranceStudy | None = None
         self._tolerance = Tolerance(0, 0)
-        self._bottom = 0.0
+        self._bottom, self._span = 0.0, (0.0, 1.0)
         for handle in (self.atol, self.rtol):
             handle.setCursor(Qt.CursorShape.SizeVerCursor)
             handle.sigPositionChanged.connect(self._moved)
@@ -74,7 +74,8 @@ class DensityPlot(pg.GraphicsLayoutWidget):
         self._histogram_plot.setXRange(-0.3, max(1.0, widths.max()), padding=0)
         # The range reaches errors as large as the values, so that every useful limit can be dragged to.
         self._bottom = min(bottoms[totals > 0].min(initial=high), right - 4) - 0.7
-        self.main.setRange(xRange=(left, right), yRange=(self._bottom, max(high, right) + 0.5), padding=0.03)
+        self._span = self._bottom, max(high, right) + 0.5
+        self.main.setRange(xRange=(left, right), yRange=self._span, padding=0.03)
 
     def show_tolerance(self, tolerance: Tolerance, in_force: bool) -> None:
         self._tolerance = tolerance
@@ -82,6 +83,10 @@ class DensityPlot(pg.GraphicsLayoutWidget):
             return
         left, right = self._study.sizes
         self._paint(self._study, tolerance if in_force else None)
+        if not (self.atol.moving or self.rtol.moving):  # A typed tolerance may lie outside the errors' range.
+            powers = [math.log10(each) for each in (tolerance.atol, tolerance.rtol * 10**right) if 0 < each < math.inf]
+            self._bottom = min([self._span[0], *(each - 0.3 for each in powers)])
+            self.main.setYRange(self._bottom, max([self._span[1], *(each + 0.3 for each in powers)]), padding=0.03)
         sizes = np.linspace(left, right, 200)
         limits = np.log10(np.maximum(tolerance.atol + tolerance.rtol * 10**sizes, 10**self._bottom))
         style = Qt.PenStyle.SolidLine if in_force else Qt.PenStyle.DashLine

@@ -6,7 +6,7 @@ from PySide6.QtCore import QUrl, Signal
 from PySide6.QtWidgets import QApplication, QSpinBox, QTextBrowser, QWidget
 
 from kernelscope.gui.views.base import View, ViewContext
-from kernelscope.gui.views.tolerance.bar import nearest_tolerance
+from kernelscope.gui.views.tolerance.bar import is_in_force, nearest_tolerance
 from kernelscope.gui.views.tolerance.page import (
     choice_of,
     injected_faults_section,
@@ -20,7 +20,7 @@ from kernelscope.reporting import code_export, wording
 from kernelscope.reporting.colours import Theme
 from kernelscope.schema import formatting
 from kernelscope.schema.report import Check
-from kernelscope.schema.rules import REFERENCE, Tolerance
+from kernelscope.schema.rules import Tolerance
 from kernelscope.schema.targets import is_tensors
 from kernelscope.schema.tuning import InjectedFaults, InjectionRequest, StudyRequest, Suggestion, ToleranceStudy
 
@@ -30,7 +30,6 @@ class ToleranceView(View):
 
     chosen = Signal(object)  # a tolerance, or a rule's name
     advice_taken = Signal(object)  # a tolerance that was worked out for the chosen output
-    output_chosen = Signal(str)
 
     def __init__(self, context: ViewContext) -> None:
         super().__init__(context)
@@ -39,7 +38,6 @@ class ToleranceView(View):
         self._request: StudyRequest | None = None
         self.study: ToleranceStudy | None = None
         self.injected_faults: InjectedFaults | None = None
-        self._followed = ""  # the output that the heatmap and the tolerance bar show
         self._suggestions: dict[str, Suggestion | str] = {}  # by output
         self.output, self.plot = Dropdown("Output"), DensityPlot()
         self.count, self.zeros_warning = label(role=DIM, wrap=True), label(wrap=True)
@@ -67,10 +65,6 @@ class ToleranceView(View):
     @property
     def suggestion(self) -> Suggestion | str:
         return self._suggestions.get(self.output.value, "")
-
-    def follow_output(self, output: str) -> None:
-        self._followed = output
-        self.refresh()
 
     def set_theme(self, theme: Theme) -> None:
         self.plot.set_theme(theme)
@@ -114,7 +108,7 @@ class ToleranceView(View):
             return
         previous = self._request and (self._request.run, self._request.candidate)
         is_new_result = previous != (report.run.id, judgement.candidate)
-        self.output.set_options(wording.output_titles(report.run, judgement), self._followed)
+        self.output.set_options(wording.output_titles(report.run, judgement), self.followed)
         request = StudyRequest(report.run.id, self.output.value, judgement.candidate)
         query, check = partial(self.session.engines.query_run, report.run), self._check
         usable = check is not None and check.metrics.elements > 0 and not report.run.kept
@@ -173,7 +167,7 @@ class ToleranceView(View):
                 note if check and check.metrics.elements else "There is nothing to compare in this output."
             )
             return
-        in_force = check.against == REFERENCE and not (check.limit.noise or check.limit.of_actual)
+        in_force = is_in_force(check)
         # A late answer must not pull back a handle that is being dragged.
         if not (self.plot.atol.moving or self.plot.rtol.moving):
             self.plot.show_tolerance(tolerance, in_force)

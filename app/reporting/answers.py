@@ -1,0 +1,54 @@
+"""Short answers to a reader's questions: whether the kernel is wrong, where, why, and at which line."""
+
+import re
+from typing import NamedTuple
+
+from kernelscope.reporting import wording
+from kernelscope.schema import formatting
+from kernelscope.schema.choices import is_hand_set
+from kernelscope.schema.report import Judgement, Report
+
+# A summary's clause on its worst element, whose ratio is for the details.
+_WORST = re.compile(r"; the worst (?:is .*?, at \S+× its limit|uses \S+ of (?:its limit|it))")
+
+
+class Answers(NamedTuple):
+    sentence: str = ""
+    where: str = ""
+    why: str = ""
+    line: str = ""
+
+
+def answers(report: Report, judgement: Judgement) -> Answers:
+    sentence = _WORST.sub("", judgement.summary)
+    if judgement.verdict != "fail":
+        return Answers(sentence)
+    first, found = next(iter(report.findings(judgement)), None), report.localisation(judgement)
+    suspect = next(iter(found.suspects), None)
+    why = wording.finding_headline(first, judgement.summary).removeprefix("Cause: ") if first else ""
+    # A line's reason says more than a guess from the values does.
+    reason = suspect.reason if suspect else ""
+    if reason and not (first and first.confirmed):
+        why, reason = reason, ""
+    location = suspect.location if suspect else first.location if first else None
+    line = f"{wording.line_name(location)}:  {location.code.strip()}".removesuffix(":  ") if location else ""
+    return Answers(sentence, _where(report, judgement), why, line)
+
+
+def rule_note(report: Report) -> str:
+    """Returns what stands beside a verdict that is not the default rule's."""
+    if not report.choice:
+        return ""
+    values = f": {report.choice}" if is_hand_set(report.choice) else ""
+    return f"under {formatting.choice(report.choice)}{values}"
+
+
+def _where(report: Report, judgement: Judgement) -> str:
+    check = judgement.worst_check()
+    if not (check and check.failed and check.metrics.worst_index is not None):
+        return ""
+    worst = formatting.place(report.run.output(check.output), check.metrics.worst_index)
+    if check.metrics.mismatched == 1:
+        return worst
+    region = next((each.where for each in report.findings(judgement) if each.output == check.output and each.where), "")
+    return f"{check.output}, {region}. The worst is {worst}." if region else f"The worst is {worst}."
