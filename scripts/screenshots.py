@@ -40,7 +40,7 @@ async def take_screenshots(window: MainWindow, folder: Path) -> None:
         await settle()
         window.grab().save(str(folder / f"{name}.png"))
 
-    window.start()
+    window.start([Case("lost_tail")])
     await settle()
     results.heatmap.controls.tiles.click()
     await save("heatmap")

@@ -27,7 +27,7 @@ async def measure(window, scratch):
 
     print("| during | longest stall | stalls past 50 ms | in |")
     await asyncio.sleep(0.2)  # The first painting is part of the start.
-    await during("the first run", window.start)
+    await during("the first run", lambda: window.start([Case("lost_tail")]))
     session.experiment_budget = 2  # This is enough for the experiments' progress and findings to be drawn.
     for name, view in results.views.items():
         results.open(view)

@@ -10,6 +10,8 @@ import psutil
 from in_window import in_window
 from PySide6.QtTest import QTest
 
+from kernelscope.schema.case import Case
+
 
 def age():
     """Returns this process's age from the time since boot, as psutil's time of day is off by up to a second."""
@@ -17,7 +19,7 @@ def age():
 
 
 async def measure(window, scratch):
-    window.start()
+    window.start([Case("lost_tail")])
     await asyncio.sleep(0.01)
     QTest.keyClicks(window.form.sizes.fields["M"], "x")
     assert "whole number" in window.form.problem

@@ -57,6 +57,15 @@ class User:
         self.qtbot.keyClick(self.window, key, modifier)
         self.settle()
 
+    def start_demo(self, place=0):
+        self.window.start()
+        self.click(self.results.welcome.demos[place])
+
+    def choose_output(self, name):
+        tensors = self.heatmap.tensors
+        tensors.scrollToItem(item := tensors.items_by_name[name])
+        self.click(tensors.viewport(), tensors.visualItemRect(item).center())
+
     def choose_kernel(self, name):
         tree = self.window.kernels.tree
         self.click_row(tree, tree.findItems(name, Qt.MatchFlag.MatchRecursive)[0])

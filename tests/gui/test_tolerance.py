@@ -110,7 +110,7 @@ def test_a_tolerance_is_remembered_for_its_op_and_dtype_until_it_is_reset(open_w
     first.type(first.results.tolerance_bar.atol.field, "9")
     first.window.close()
     user = open_window()
-    user.window.start()
+    user.start_demo()
     user.settle()
     user.run()
     assert user.verdict[0] == "PASS" and "Remembered for lost_tail in fp16" in user.results.tolerance_bar.rule.text()
@@ -131,7 +131,7 @@ def test_unwritten_elements_are_drawn_as_such_and_declarations_are_in_the_form(u
     user.run()
     assert user.verdict[0] == "PASS"
     user.run("scratch_in_input")
-    assert user.heatmap.controls.output.value == "x (changed input)"
+    assert user.heatmap.output == "x (changed input)"
     user.type(user.form.options.fields["in_place"], "x")
     user.run()
     assert user.verdict[0] == "PASS"
@@ -160,17 +160,17 @@ def test_of_several_outputs_only_the_chosen_one_is_tuned(user, view, file):
     user.load(file("quantiser.py"))
     user.run()
     user.pick(view.output, "out[0]")
-    assert bar.scope.currentText() == "for out[0] only" and user.heatmap.controls.output.value == "out[0]"
+    assert bar.scope.currentText() == "for out[0] only" and user.heatmap.output == "out[0]"
     user.type(bar.atol.field, "1")
     assert outcomes(user) == ["pass", "fail"] and user.verdict[1].startswith("Under your tolerance for out[0]: ")
 
     user.pick(bar.scope, "all")
     assert user.session.report.choice == Tolerance(1, 0) and user.verdict[0] == "PASS"
-    assert "the default rule fails it" in user.results.verdict.warnings.text()
+    assert "the default rule fails it" in user.results.verdict.notice.text()
     user.pick(bar.scope, "one")
-    assert outcomes(user) == ["pass", "fail"] and not user.results.verdict.warnings.isVisible()
+    assert outcomes(user) == ["pass", "fail"] and not user.results.verdict.notice.isVisible()
 
-    user.pick(user.heatmap.controls.output, "out[1]")
+    user.choose_output("out[1]")
     assert view.output.value == "out[1]" and bar.atol.field.text() == "" and bar.rules.value is None
     pair = view.study.needs.pairs()[0]
     assert pair.atol < 0.1
@@ -209,6 +209,6 @@ def test_remembered_tolerances_outlive_an_output(user, file, tmp_path):
     user.load(file("quantiser.py"))
     user.run()
     assert user.session.report.choice == OutputTolerances(own)
-    user.pick(user.heatmap.controls.output, "out[0]")
+    user.choose_output("out[0]")
     user.type(user.results.tolerance_bar.atol.field, "2")
     assert user.window.settings.preferences.tolerances[key] == OutputTolerances({"out[0]": Tolerance(2, 0)})

@@ -53,14 +53,14 @@ def test_every_rank_dtype_metric_and_scale_draws(user, file):
     user.load(file("many_outputs.py"), "off_by_one")
     user.run()
     controls = user.heatmap.controls
-    assert controls.output.value == "ids"
+    assert user.heatmap.output == "ids"
     for output, shape in {"scalar": (1, 1), "mask": (1, 5), "ids": (2, 3), "fp8": (3, 5), "cache": (4, 5)}.items():
-        user.pick(controls.output, output)
+        user.choose_output(output)
         for metric in METRICS:
             user.pick(controls.metric_choice, metric)
             user.press(Qt.Key.Key_L)
             assert user.plot.tile.values.shape == shape and not user.plot.grab().isNull()
-    user.pick(controls.output, "empty")
+    user.choose_output("empty")
     assert user.plot.tile is None and user.heatmap.caption.text() == "empty is empty."
     user.results.tabs.setCurrentWidget(user.results.drift)
     for output, words in {"scalar": "no axis", "empty": "no axis", "ids": "at head 2", "mask": "within"}.items():
@@ -72,7 +72,7 @@ def test_every_rank_dtype_metric_and_scale_draws(user, file):
 def test_axes_are_chosen_by_name_and_the_others_sliced_or_reduced(user):
     user.run("drifting_state", H=2)
     controls = user.heatmap.controls
-    user.pick(controls.output, "out")
+    user.choose_output("out")
     assert (controls.rows.currentText(), controls.columns.currentText()) == ("step (48)", "channel (16)")
     worst, slices = user.plot.tile.values.numpy(), []
     for head in range(2):
@@ -170,7 +170,7 @@ def test_drift_names_the_first_step_for_each_candidate_and_a_click_opens_it(user
         assert f"{candidate} is first past the limit at {axis} {first}." in drift.caption.text()
     box = drift.plot.getViewBox()
     user.click(drift.plot.viewport(), user.point_at(drift.plot, box, first - 1, box.viewRect().center().y()))
-    assert user.heatmap.isVisible() and user.heatmap.controls.output.value == output
+    assert user.heatmap.isVisible() and user.heatmap.output == output
     assert not user.plot.tile.over.numpy().any()
     user.heatmap.controls.slicers[user.session.report.run.output(output).step_axis].stepUp()
     user.settle()

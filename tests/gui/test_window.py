@@ -20,7 +20,7 @@ from kernelscope.schema.case import Case
 @pytest.mark.slow
 def test_the_first_start_is_usable_at_once_and_opens_on_a_faulty_kernel(open_window):
     user = open_window()
-    user.window.start()
+    user.start_demo()
     user.qtbot.wait(1)
     user.qtbot.keyClicks(user.form.sizes.fields["M"], "x")
     assert user.form.sizes.error_labels["M"].isVisible() and user.window.kernels.tree.topLevelItemCount() > 3
