@@ -10,7 +10,7 @@ from pathlib import Path
 from kernelscope.cli.output import echo, err, out, print_json, print_usage_error, progress_bar, show
 from kernelscope.cli.planning import Options, Suite, plan
 from kernelscope.cli.saving import WorstRunSaver
-from kernelscope.reporting import junit, records, terminal
+from kernelscope.reporting import junit, qualifiers, records, terminal
 from kernelscope.schema.case import Case
 from kernelscope.schema.errors import ErrorInfo, RunError, usage_error
 from kernelscope.schema.machine import Place
@@ -60,13 +60,13 @@ def check(
             options = replace(options, timeout=float("inf")) if in_process else options  # A debugger takes its time.
             done = _Checker(engines, choice, options, journal, saver, in_process, as_json).check(cases, places)
             if suite.junit:
-                junit.write(suite.junit, done)
+                junit.write(suite.junit, done, choice)
             saver.finish()
         except RunError as error:
             print_usage_error(str(error), as_json, targets[0] if len(targets) == 1 else None)
             return STATUS["error"]
     if len(cases) != 1 and not as_json:
-        tally = Counter(each.verdict for each in done)
+        tally = Counter(f"{each.verdict} {qualifiers.of_record(each, choice).text}".strip() for each in done)
         out.print(", ".join(f"{count} {verdict}" for verdict, count in tally.items()) or "This shard holds no case.")
     return STATUS[worst_verdict(["pass", *(each.verdict for each in done)])]
 
@@ -128,4 +128,4 @@ class _Checker:
         elif result and not (self.brief and all(each.verdict == "pass" and not each.warnings for each in found)):
             show(out, terminal.render(result))
         else:
-            show(out, (terminal.line(record, note) for record in found))
+            show(out, (terminal.line(record, self.choice, note) for record in found))

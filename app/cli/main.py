@@ -2,12 +2,13 @@
 
 import signal
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
 import typer
 
-from kernelscope.cli import streams
+from kernelscope.cli import help_text, streams
 from kernelscope.cli.case_options import takes_case_options
 from kernelscope.schema.assertions import DEFAULT_FOLDER
 from kernelscope.schema.case import DEFAULT_BUDGET, DEFAULT_TIMEOUT, HUNT_BUDGET
@@ -18,8 +19,12 @@ from kernelscope.schema.rules import RULES
 ERROR = 2
 _KILLED_BY = 128  # plus the signal's number is the status that a shell gives
 app = typer.Typer(
-    add_completion=False, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+    cls=help_text.Group,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
+subcommand = partial(app.command, cls=help_text.Command)
 CaseOptions = dict[str, Any]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object a line, and nothing else.")]
 _TOLERANCE_HELP = "Replaces the rule, for one output if it is named; may repeat. Alone, {} is 0."
@@ -35,7 +40,7 @@ def kernelscope() -> None:
     """Is this GPU kernel wrong, and where? With no command, or with only a kernel or files, the window opens."""
 
 
-@app.command(hidden=True)
+@subcommand(hidden=True)
 @takes_case_options()
 def window(
     case: CaseOptions,
@@ -54,7 +59,7 @@ def window(
     return open_window(targets or [], Options(case, rule, atol, rtol), handed)
 
 
-@app.command("list")
+@subcommand("list")
 def list_kernels(json: Json = False) -> int:
     """List the built-in kernels."""
     from kernelscope.cli import listing
@@ -62,7 +67,7 @@ def list_kernels(json: Json = False) -> int:
     return listing.show(json)
 
 
-@app.command()
+@subcommand()
 @takes_case_options()
 def check(
     case: CaseOptions,
@@ -98,7 +103,7 @@ def check(
     return checking.check(targets or [], options, suite, in_process=in_process, as_json=json)
 
 
-@app.command()
+@subcommand()
 @takes_case_options(lambda option: option.for_tensors, device=CPU)
 def diff(
     case: CaseOptions,
@@ -117,7 +122,7 @@ def diff(
     return checking.diff(expected, actual, planning.Options(case, rule, atol, rtol, notes=notes), save, as_json=json)
 
 
-@app.command()
+@subcommand()
 @takes_case_options()
 def sweep(
     case: CaseOptions,
@@ -143,7 +148,7 @@ def sweep(
     return sweeping.sweep(targets, options, sweeping.Plan(over or [], budget, script), as_json=json)
 
 
-@app.command(context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
+@subcommand(context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})
 def run(
     script: Annotated[str, typer.Argument(metavar="SCRIPT", help="A Python file. Our options go before it.")],
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="For the script.")] = None,
@@ -161,7 +166,7 @@ def run(
     return running.run(script, arguments or [], folder, audit, explain)
 
 
-@app.command()
+@subcommand()
 def report(
     run: Annotated[str, typer.Argument(metavar="RUN.ksrun", help="A saved run. None of its code is run.")],
     output: Annotated[
@@ -185,11 +190,11 @@ def report(
     return reporting.report(run, output or [], before, candidate, choice, as_json=json)
 
 
-@app.command()
+@subcommand()
 def workers(
     add: Annotated[str | None, typer.Option(metavar="NAME", help="Remember this ssh host, and try it.")] = None,
     command: Annotated[
-        str | None, typer.Option(help="With --add: starts `kernelscope worker`, in place of ssh.")
+        str | None, typer.Option(metavar="COMMAND", help="With --add: starts `kernelscope worker`, in place of ssh.")
     ] = None,
     remove: Annotated[str | None, typer.Option(metavar="NAME", help="Forget this worker.")] = None,
     test: Annotated[bool, typer.Option("--test", help="Connect to each, and ask for its devices anew.")] = False,
@@ -201,7 +206,7 @@ def workers(
     return manage(add, command, remove, test, as_json=json)
 
 
-@app.command()
+@subcommand()
 def worker() -> int:
     """Serve an engine on standard input and output. --on starts this on the other machine."""
     from kernelscope.worker.remote.supervisor import serve
@@ -209,7 +214,7 @@ def worker() -> int:
     return serve()
 
 
-@app.command()
+@subcommand()
 def doctor(json: Json = False) -> int:
     """Show versions and devices, and what is missing."""
     from kernelscope.cli import health

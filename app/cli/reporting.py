@@ -9,11 +9,13 @@ from kernelscope.cli.output import echo, out, print_json, print_usage_error, sho
 from kernelscope.reporting import exports, records, terminal
 from kernelscope.reporting.changes import Result
 from kernelscope.schema import formatting
+from kernelscope.schema.choices import carried_over
 from kernelscope.schema.errors import RunError, usage_error
 from kernelscope.schema.records import ReportRecord
+from kernelscope.schema.report import Report
 from kernelscope.schema.rules import Choice
 from kernelscope.storage.files import same_file
-from kernelscope.worker.client import started
+from kernelscope.worker.client import Engines, started
 from kernelscope.worker.protocol import Judge
 
 
@@ -28,17 +30,18 @@ def report(
                 if any(same_file(output, each) for each in (path, before) if each):
                     raise usage_error(f"{output} is the saved run itself.")
             saved, earlier = engines.open(path), engines.open(before) if before else None
-            found = saved.report
-            if choice:
-                found = engines.query_run(found.run, Judge(found.run.id, choice), type(found)).with_diagnoses(
-                    found.diagnoses
-                )
+            found = _judged(engines, saved.report, choice)
             if candidate not in (None, *found.run.candidates):
                 raise usage_error(f"{path} has no candidate {candidate!r}. It has: {', '.join(found.run.candidates)}.")
             pinned = None
             if earlier:
-                name = candidate if candidate in earlier.report.run.candidates else None
-                pinned = Result(earlier.report, name or earlier.report.worst_judgement().candidate, notes=earlier.notes)
+                old = earlier.report
+                if not old.run.kept:  # A run that was cut down cannot be judged again.
+                    old = _judged(engines, old, carried_over(choice))
+                # Within one run, the candidate is set against the worst, and not against itself.
+                is_shared = candidate in old.run.candidates and not same_file(path, str(before))
+                name = candidate if candidate and is_shared else old.worst_judgement().candidate
+                pinned = Result(old, name, notes=earlier.notes)
             for output in outputs:
                 exports.export(engines.query_run, output, found, saved.notes, pinned, candidate)
         except RunError as error:
@@ -60,3 +63,9 @@ def report(
         for text in filter(None, (formatting.excerpt_note(found.run), saved.notes and f"Notes: {saved.notes}")):
             out.print(text, soft_wrap=True)
     return 0
+
+
+def _judged(engines: Engines, saved: Report, choice: Choice) -> Report:
+    if not choice:
+        return saved
+    return engines.query_run(saved.run, Judge(saved.run.id, choice), Report).with_diagnoses(saved.diagnoses)

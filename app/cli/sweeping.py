@@ -11,7 +11,7 @@ from rich.text import Text
 from kernelscope.cli.checking import STATUS
 from kernelscope.cli.output import echo, out, print_json, print_usage_error, progress_bar, show
 from kernelscope.cli.planning import Options
-from kernelscope.reporting import code_export, records
+from kernelscope.reporting import code_export, qualifiers, records
 from kernelscope.reporting.terminal import COLOURS, headline
 from kernelscope.schema.case import Case
 from kernelscope.schema.errors import RunError, usage_error
@@ -95,7 +95,11 @@ class _Sweeper:
             for failure in found.failures if not over else ():
                 self._print_json(failure.smallest, failure)
         else:
-            out.print(headline(verdict, title))
+            reports = [cell.result for cell in cells if isinstance(cell.result, Report)]
+            warnings = (text for report in reports for each in report.judgements for text in each.warnings)
+            out.print(
+                headline(verdict, title, qualifiers.of_pass(self.choice, warnings) if verdict == "pass" else None)
+            )
             show(out, _map(runner, base.case, over) if over else _hunt(found))
         self._write_script(found)
         return verdict

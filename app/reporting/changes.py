@@ -1,16 +1,17 @@
 """What differs between two runs: what was fixed, what is newly broken, and what else was changed."""
 
-import difflib
+import math
 import os
 from typing import Literal, NamedTuple
 
-from kernelscope.reporting import wording
-from kernelscope.schema import formatting
+from kernelscope.reporting import qualifiers, wording
+from kernelscope.schema import choices, formatting, targets
 from kernelscope.schema.findings import Finding
-from kernelscope.schema.report import Check, Judgement, Report, RunInfo
-from kernelscope.schema.rules import Choice
+from kernelscope.schema.report import Check, Judgement, Report
+from kernelscope.schema.rules import REFERENCE, TRUTH
 
-State = Literal["fixed", "newly broken", "still wrong", "still right", "not compared"]
+State = Literal["fixed", "newly broken", "still wrong", "still right", "not comparable", "not compared"]
+_SAME_RMS = 1e-4  # A reference that sums in another order moves its RMS by less than this share.
 
 
 class Result(NamedTuple):
@@ -30,10 +31,15 @@ class Result(NamedTuple):
         return self.report.findings(self.judgement)
 
     @property
+    def qualifier(self) -> qualifiers.Qualifier:
+        return qualifiers.of_judgement(self.report, self.judgement)
+
+    @property
     def title(self) -> str:
         verdict = self.judgement.verdict
         label = os.path.basename(self.report.run.file or "") or self.label
-        title = f"{wording.MARKS[verdict]} {verdict}: {self.report.run.name} · {self.candidate}"
+        outcome = f"{verdict} {self.qualifier.text}".strip()
+        title = f"{wording.MARKS[verdict]} {outcome}: {self.report.run.name} · {self.candidate}"
         return f"{title} ({label})" if label else title
 
 
@@ -44,7 +50,10 @@ class Change(NamedTuple):
 
 
 def changes(before: Result, after: Result) -> list[Change]:
-    """Returns the change in each output and each guard's finding, with what is newly broken first."""
+    """Returns the change in each output and each guard's finding, with what is newly broken first.
+
+    Nothing is fixed or newly broken unless both runs are of one case under one rule.
+    """
     old, new = before.judgement, after.judgement
     names = dict.fromkeys(check.output for each in (old, new) for check in each.checks)
     found = [_of_output(name, old.check(name), new.check(name), before, after) for name in names]
@@ -57,7 +66,9 @@ def changes(before: Result, after: Result) -> list[Change]:
         state = _state(cause in violations[0], cause in violations[1])
         found.append(Change(state, wording.finding_title(finding), finding.summary))
     found += [Change("not compared", each.candidate, each.summary) for each in (old, new) if each.error]
-    order = ("newly broken", "still wrong", "fixed", "not compared", "still right")
+    if _differences(before, after):
+        found = [_without_claim(each) for each in found]
+    order = ("newly broken", "still wrong", "fixed", "not comparable", "not compared", "still right")
     return sorted(found, key=lambda each: order.index(each.state))
 
 
@@ -77,33 +88,65 @@ def shared_axis(before: Result, after: Result, output: str) -> int | None:
 
 def caveat(before: Result, after: Result) -> str:
     """Returns a sentence on what else differs between the runs, and so may account for a change."""
-    old, new = (_conditions(each.report.run, each.report.choice) for each in (before, after))
-    differing = [
-        f"{name} ({old[name] or 'none'}, then {new[name] or 'none'})" for name in old if old[name] != new[name]
-    ]
-    return f"The two also differ in {'; '.join(differing)}." if differing else ""
+    if differing := _differences(before, after):
+        return f"Nothing counts as fixed or newly broken, since the runs differ in {'; '.join(differing)}."
+    return f"The run after passes {after.qualifier.text}." if after.qualifier.default_fails else ""
 
 
-def source_changes(before: Result, after: Result) -> str:
-    """Returns a unified diff of the sources. Files are paired by name, unless each run has only one."""
-    old, new = (
-        {os.path.basename(file): text for file, text in each.report.run.sources.items()} for each in (before, after)
-    )
-    pairs = [(*old, *new)] if len(old) == len(new) == 1 else [(name, name) for name in old if name in new]
-    diffs = (difflib.unified_diff(old[a].splitlines(), new[b].splitlines(), a, b, n=2, lineterm="") for a, b in pairs)
-    return "\n".join(line for diff in diffs for line in diff)
+def _differences(before: Result, after: Result) -> list[str]:
+    old, new = _conditions(before.report), _conditions(after.report)
+    # A file may be renamed and stay the same kernel, and a run without inputs has no shapes to compare.
+    names = [name for name in old if name in new and old[name] != new[name]]
+    if "sizes" in names and "input shapes" in names:
+        names.remove("input shapes")
+    found = [f"{name} ({old[name] or 'none'}, then {new[name] or 'none'})" for name in names]
+    if not set(names) - {"rule"} and (outputs := _other_expected(before, after)):
+        found.append(f"their inputs or their reference (the expected {formatting.some(outputs)} is not the same)")
+    return found
 
 
-def _conditions(run: RunInfo, choice: Choice) -> dict[str, str]:
-    case = run.case
-    return {
+def _conditions(report: Report) -> dict[str, str]:
+    run, case = report.run, report.run.case
+    conditions = {
+        "rule": qualifiers.choice_text(report.choice)
+        if choices.is_hand_set(report.choice)
+        else report.rule.partition(":")[0],
         "sizes": case.sizes_text(),
         "dtype": wording.dtype(run),
         "seed": str(case.seed),
         "settings": case.options_text(),
         "device": run.environment.device,
-        "rule": str(choice or "the default"),
     }
+    if not targets.is_tensors(case.target):
+        conditions["reference"] = targets.short(case.reference or "")
+    if not targets.split(case.target)[0]:
+        conditions["kernel"] = run.name
+    if run.input_shapes:
+        conditions["input shapes"] = ", ".join(str(list(shape)) for shape in run.input_shapes.values())
+    return conditions
+
+
+def _other_expected(before: Result, after: Result) -> list[str]:
+    """Returns the outputs whose expected values differ. A run keeps no inputs, so this is how other inputs show."""
+    found = []
+    for old in before.judgement.checks:
+        if not (new := after.judgement.check(old.output)):
+            continue
+        shapes = {each.report.run.output(old.output).shape for each in (before, after)}
+        # The RMS covers only the elements that are finite in both results.
+        finite = not any(each.metrics.nonfinite_mismatched for each in (old, new))
+        measured = finite and old.against == new.against and old.against in (REFERENCE, TRUTH)
+        same_rms = math.isclose(old.metrics.rms_expected, new.metrics.rms_expected, rel_tol=_SAME_RMS)
+        if len(shapes) > 1 or (measured and not same_rms):
+            found.append(old.output)
+    return found
+
+
+def _without_claim(change: Change) -> Change:
+    said = {"fixed": "It failed before, and passes now.", "newly broken": "It passed before, and fails now."}
+    if change.state not in said:
+        return change
+    return Change("not comparable", change.subject, f"{said[change.state]} {change.text}")
 
 
 def _state(was_wrong: bool, is_wrong: bool) -> State:
@@ -119,18 +162,14 @@ def _of_output(name: str, old: Check | None, new: Check | None, before: Result, 
         return Change("newly broken", name, "It was left alone before.")
     if not (old and new):
         return Change("not compared", name, f"Only the run {'before' if old else 'after'} has it.")
-    if new.outcome == "unsure":
-        return Change("not compared", name, new.remark)
+    if unsure := next((each for each in (new, old) if each.outcome == "unsure"), None):
+        return Change(
+            "not compared", name, f"The run {'after' if unsure is new else 'before'} is unsure: {unsure.remark}"
+        )
     was, now = old.metrics, new.metrics
     text = f"{was.mismatched:,} elements past the limit, then {now.mismatched:,}; "
     text += f"the worst at {formatting.ratio(was.worst_ratio)}× of it, then {formatting.ratio(now.worst_ratio)}×."
-    same_rule = before.report.choice == after.report.choice
-    if (
-        same_rule
-        and old.failed
-        and new.failed
-        and before.report.run.output(name).shape == after.report.run.output(name).shape
-    ):
+    if old.failed and new.failed and not _differences(before, after):
         first, second = (each.overview.numpy() > 1 for each in (old, new))
         if first.shape == second.shape and (first != second).any():
             unit = "elements" if first.size == now.elements else "blocks"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kernelscope.schema import choices, targets
 from kernelscope.schema.case import Case
+from kernelscope.schema.machine import AUTO, CPU
 from kernelscope.schema.report import Report
 from kernelscope.schema.rules import Choice, Tolerance
 
@@ -57,6 +58,8 @@ def script(case: Case, choice: Choice, path: str | Path) -> str:
 def pytest_file(report: Report, candidate: str, path: str | Path) -> str:
     """Returns a test of the same case under the same rule. A tolerance is known to hold only for its own seed."""
     case = report.run.case_of(candidate)
+    if case.device == CPU:  # The test should use a GPU wherever there is one.
+        case = case.changed(device=AUTO)
     first, seeds = case.seed or 0, 1 if choices.is_hand_set(report.choice) else 3
     name = re.sub(r"[^0-9a-zA-Z]+", "_", report.run.name).strip("_")
     return (

@@ -23,7 +23,7 @@ def export(
 ) -> None:
     match check_name(path):
         case ".csv":
-            write_text(path, as_csv(report))
+            write_text(path, "\N{BYTE ORDER MARK}" + as_csv(report))  # Without it, Excel does not read UTF-8.
         case ".md":
             write_text(path, as_markdown(report, notes, before, candidate))
         case _:

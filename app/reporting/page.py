@@ -1,15 +1,15 @@
 """A report as one web page that needs nothing else."""
 
 from dataclasses import dataclass, field
-from importlib.resources import files
 
 import jinja2
 
-from kernelscope.reporting import changes, models, pictures, wording
+from kernelscope.reporting import changes, drift_plots, models, pictures, source_diff, wording
 from kernelscope.reporting.changes import Result
 from kernelscope.reporting.code_export import command
-from kernelscope.reporting.colours import KEY
-from kernelscope.reporting.pictures import Curves, Heatmap
+from kernelscope.reporting.colours import DARK, KEY, LIGHT
+from kernelscope.reporting.drift_plots import DriftPlot
+from kernelscope.reporting.pictures import Heatmap
 from kernelscope.schema import formatting
 from kernelscope.schema.models import module_title
 from kernelscope.schema.report import SEVERITY, Check, Report
@@ -17,7 +17,7 @@ from kernelscope.schema.tuning import InjectedFaults, InjectionRequest, StudyReq
 from kernelscope.schema.version import VERSION
 from kernelscope.worker.client import Querier
 
-# Together these keep the page under 5 MB: a heatmap with its readout takes at most 0.2 MB.
+# Together these keep the page under 5 MB: a heatmap with its readout takes at most 0.36 MB.
 _MOST_CANDIDATES, _MOST_PICTURED, _MOST_ROWS = 8, 8, 40
 _LONGEST_TEXT, _LONGEST_NOTES, _MOST_SOURCE, _MOST_DIFF_LINES = 1000, 20_000, 100_000, 400
 
@@ -26,8 +26,8 @@ _LONGEST_TEXT, _LONGEST_NOTES, _MOST_SOURCE, _MOST_DIFF_LINES = 1000, 20_000, 10
 class _Section:
     result: Result
     checks: list[Check]  # worst first
-    heatmaps: list[Heatmap] = field(default_factory=list)
-    curves: list[Curves] = field(default_factory=list)
+    heatmaps: list[Heatmap | str] = field(default_factory=list)
+    drifts: list[DriftPlot] = field(default_factory=list)
     studied: str = ""  # the output that the study is of
     study: ToleranceStudy | None = None
     injections: InjectedFaults | None = None
@@ -37,21 +37,29 @@ def as_html(
     query: Querier, report: Report, notes: str = "", before: Result | None = None, candidate: str | None = None
 ) -> str:
     """Returns the page. `before` is compared with `candidate`, or else with the one that fared worst."""
-    judgements = sorted(report.judgements, key=lambda each: -SEVERITY.index(each.verdict))[:_MOST_CANDIDATES]
-    sections = [
-        _section(query, Result(report, each.candidate), _MOST_PICTURED // len(judgements)) for each in judgements
-    ]
-    after = Result(report, candidate or judgements[0].candidate)
+    results = sorted(
+        (Result(report, each.candidate) for each in report.judgements),
+        key=lambda each: (-SEVERITY.index(each.judgement.verdict), not each.qualifier.default_fails),
+    )
+    in_full = results[:_MOST_CANDIDATES]
+    sections = [_section(query, each, _MOST_PICTURED // len(in_full)) for each in in_full]
+    after = Result(report, candidate or results[0].candidate)
     sources, room = {}, _MOST_SOURCE
     for file, text in list(report.run.sources.items())[:_MOST_ROWS]:
         if len(text) <= room:
             sources[file], room = text, room - len(text)
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("kernelscope.resources", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
     environment.filters["short"] = _shortened
-    template = environment.from_string(files("kernelscope.resources").joinpath("report.html").read_text("utf-8"))
-    return template.render(
+    return environment.get_template("report.html").render(
         report=report,
         run=report.run,
+        results=results,
+        qualifier=results[0].qualifier,
         sections=sections,
         models=models,
         module_title=module_title,
@@ -64,7 +72,8 @@ def as_html(
         version=VERSION,
         wording=wording,
         formatting=formatting,
-        pictures=pictures,
+        light=LIGHT,
+        dark=DARK,
     )
 
 
@@ -80,11 +89,13 @@ def _section(query: Querier, result: Result, most_pictured: int) -> _Section:
     pictured = [check for check in checks if check.metrics.elements][:most_pictured]
     for check in pictured:
         output = run.output(check.output)
-        section.heatmaps.append(pictures.heatmap(query, result, check, output.name))
-        if check.metrics.worst_index and (check.failed or check is lead):
-            section.heatmaps.append(pictures.heatmap(query, result, check, "Round the worst,", close_up=True))
-        if output.step_axis is not None:
-            section.curves.append(pictures.curves(query, [(result.candidate, result)], output.name, output.step_axis))
+        section.heatmaps.append(whole := pictures.overview(query, result, check, output.name))
+        wants_close_up = check.failed or check is lead
+        if wants_close_up and isinstance(whole, Heatmap) and (near := pictures.close_up(query, result, check, whole)):
+            section.heatmaps.append(near)
+        named = [(result.candidate, result)]
+        if output.step_axis is not None and (drift := drift_plots.plot(query, named, output.name, output.step_axis)):
+            section.drifts.append(drift)
     if pictured and not run.kept:
         section.studied = pictured[0].output
         studied = run.id, section.studied, result.candidate
@@ -94,23 +105,20 @@ def _section(query: Querier, result: Result, most_pictured: int) -> _Section:
 
 
 def _comparison(query: Querier, before: Result, after: Result) -> dict[str, object]:
-    listed, pair = changes.changes(before, after), [("Before", before), ("After", after)]
-    heatmaps, curves = [], []
+    pair, heatmaps, drift = [("Before", before), ("After", after)], [], None
     for name in changes.shared_outputs(before, after)[:1]:
         for title, result in pair:
             check = result.judgement.check(name)
             assert check
-            heatmaps.append(pictures.heatmap(query, result, check, f"{title}: {name}", metric="ratio"))
+            heatmaps.append(pictures.overview(query, result, check, f"{title}: {name}", metric="ratio"))
         if (axis := changes.shared_axis(before, after, name)) is not None:
-            curves.append(pictures.curves(query, pair, name, axis))
-    caveat = changes.caveat(before, after)
-    diff = changes.source_changes(before, after)[:_LONGEST_NOTES].splitlines()[:_MOST_DIFF_LINES]
+            drift = drift_plots.plot(query, pair, name, axis)
     return {
         "before": before,
         "after": after,
-        "changes": listed,
-        "caveat": caveat,
-        "diff": diff,
+        "changes": changes.changes(before, after),
+        "caveat": changes.caveat(before, after),
+        "diff": source_diff.between(before, after, _MOST_DIFF_LINES),
         "heatmaps": heatmaps,
-        "curves": curves,
+        "drift": drift,
     }

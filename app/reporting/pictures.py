@@ -1,10 +1,9 @@
-"""The heatmaps and curves of the web page, of a size that does not depend on the tensors'."""
+"""The heatmaps of the web page, of a size that does not depend on the tensors'."""
 
 import base64
 import io
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -12,110 +11,158 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from kernelscope.reporting.changes import Result
-from kernelscope.reporting.colours import LIGHT, ColourScale
+from kernelscope.reporting.colours import DARK, LIGHT, ColourScale, Theme
 from kernelscope.reporting.planes import METRICS, Plane, fitting_metric
+from kernelscope.reporting.readouts import Reader
 from kernelscope.schema import formatting
-from kernelscope.schema.queries import Drift, DriftRequest, Metric, Tile, TileRequest
+from kernelscope.schema.arrays import Array
+from kernelscope.schema.queries import Metric, Span, Tile, TileRequest
 from kernelscope.schema.report import Check
 from kernelscope.worker.client import Querier
 
-_CELLS = 96, 224
+_CELLS, _CELLS_IN_FLOAT64 = (64, 160), (48, 112)  # Either takes at most 0.36 MB with its readout.
 _NEAR = 6, 10  # elements on each side of the worst
-WIDTH, HEIGHT = 800, 220  # of a curve's plot
+_THROUGHOUT = 0.9  # With this share of its cells past the limit, a map is coloured by the size of the errors.
+
+
+class Drawing(NamedTuple):
+    """A map and its colour bar in one theme, as data URLs."""
+
+    cells: str
+    bar: str
+    ticks: list[tuple[float, str]]
 
 
 @dataclass(frozen=True)
 class Heatmap:
     title: str
-    picture: str
-    bar: str
-    ticks: list[tuple[float, str]]
+    caption: str
+    light: Drawing
+    dark: Drawing
     axes: tuple[str, str]
     tile: Tile
     readout: dict[str, Any]  # for the page's script
+    worst: str
+    worst_at: tuple[float, float] | None  # from the top and from the left, as shares of the map
+    first_step: tuple[str, float, str] | None  # the side from which it is measured, the share, and its name
 
 
-@dataclass(frozen=True)
-class Curves:
-    title: str
-    axis: str
-    steps: int
-    lines: list[tuple[str, str, str, str]]  # name, colour, dashes, points
-    ticks: list[tuple[float, str]]
-    limit: float
+def overview(query: Querier, result: Result, check: Check, title: str, metric: Metric | None = None) -> Heatmap | str:
+    """Returns the heatmap of a whole output, or a sentence where the map would be blank."""
+    plane = Plane.usual(result.report.run.output(check.output))
+    if check.metrics.worst_index is None and not check.metrics.mismatched:
+        return f"{title} equals the {check.against} in every element."
+    found = _heatmap(query, result, check, title, plane, [(0, size) for size in plane.size], metric)
+    if check.metrics.elements == 1:
+        return f"{title} is one element. {found.worst}."
+    colours = ColourScale(metric or fitting_metric(check.limit), True, found.tile.peak, LIGHT).picture(found.tile)
+    if not check.metrics.mismatched and (colours == colours[0, 0]).all():
+        share = formatting.percent(check.metrics.worst_ratio)
+        return f"{title} is evenly within its limit. The worst element uses {share} of it: {found.worst}."
+    return found
 
 
-def heatmap(
-    query: Querier, result: Result, check: Check, title: str, close_up: bool = False, metric: Metric | None = None
-) -> Heatmap:
-    """Returns the heatmap of one output. In a close-up each cell is one element, and its readout has both values."""
-    run, output = result.report.run, result.report.run.output(check.output)
-    error_map = check.error_map(run.id, result.candidate, metric or fitting_metric(check.limit))
-    plane = Plane.usual(output)
-    spans = [(0, size) for size in plane.size]
-    if close_up and (worst := check.metrics.worst_index):
-        plane = plane.through(worst)
-        around = zip(plane.position(worst) or (), _NEAR, plane.size, strict=True)
-        spans = [
-            (start := max(0, min(at - by, size - 2 * by - 1)), min(size, start + 2 * by + 1)) for at, by, size in around
-        ]
-        title += f" {formatting.place(output, worst)}"
-    request = TileRequest(error_map, plane.region(spans[0], spans[1]), *plane.axes, *_CELLS)
-    tile = query(run, request, Tile)
-    scale = ColourScale(error_map.metric, True, tile.peak, LIGHT)
-    values = {METRICS[error_map.metric]: _packed(tile)}
-    implementations: dict[Metric, str] = (
-        {"actual": error_map.actual, "expected": error_map.expected} if close_up else {}
-    )
-    for each, implementation in implementations.items():
-        values[implementation] = _packed(
-            query(run, replace(request, error_map=replace(error_map, metric=each)), Tile), "<f8"
-        )
-    rows, columns = ("" if axis is None else output.axes[axis] for axis in plane.axes)
-    readout = {
-        "shape": tile.values.shape,
-        "axes": [[rows, *tile.rows, tile.row_step], [columns, *tile.columns, tile.column_step]],
-        "values": list(values.items()),
-        "missing": tile.missing and base64.b64encode(np.packbits(tile.missing.numpy()).tobytes()).decode(),
-    }
-    return Heatmap(
-        title, _png(scale.picture(tile)), _png(scale.bar()[::-1]), scale.ticks(), (rows, columns), tile, readout
-    )
-
-
-def curves(query: Querier, results: Sequence[tuple[str, Result]], output: str, axis: int) -> Curves:
-    """Returns the worst error over its limit at each step, on a log scale, for each named result."""
-    found: list[tuple[str, str, str, Tile]] = []
-    for number, (name, result) in enumerate(results):
-        check, colour = result.judgement.check(output), LIGHT.curves[number % len(LIGHT.curves)]
-        assert check
-        error_map = check.error_map(result.report.run.id, result.candidate)
-        (curve,) = query(result.report.run, DriftRequest((error_map,), axis), Drift).curves
-        found.append((name, colour, "10 4" if number % 2 else "", curve.tile))
-        if curve.restarted:
-            found.append((f"{name}, restarted at each step", colour, "2 3", curve.restarted))
-    logs = [np.log10(np.nan_to_num(tile.values.numpy()[0], nan=1e9).clip(1e-3, 1e9)) for *_, tile in found]
-    low, high = np.floor(min(-1, *map(np.min, logs))), np.ceil(max(1, *map(np.max, logs)))
-    steps = max(tile.columns[1] for *_, tile in found)
-
-    def height(log: Any) -> Any:
-        return HEIGHT * (high - log) / (high - low)
-
-    lines = []
-    for (name, colour, dashes, tile), log in zip(found, logs, strict=True):
-        across = np.arange(len(log)) * tile.column_step * WIDTH / max(1, steps - 1)
-        lines.append(
-            (name, colour, dashes, " ".join(f"{x:.1f},{y:.0f}" for x, y in zip(across, height(log), strict=True)))
-        )
-    ticks = [
-        (height(power), formatting.number(10.0**power)) for power in np.arange(low, high + 1, 1 + (high - low) // 7)
+def close_up(query: Querier, result: Result, check: Check, whole: Heatmap) -> Heatmap | None:
+    """Returns the elements round the worst one, unless the whole map shows no more than these."""
+    output, worst = result.report.run.output(check.output), check.metrics.worst_index
+    if not worst:
+        return None
+    plane = Plane.usual(output).through(worst)
+    around = zip(plane.position(worst) or (), _NEAR, plane.size, strict=True)
+    spans = [
+        (start := max(0, min(at - by, size - 2 * by - 1)), min(size, start + 2 * by + 1)) for at, by, size in around
     ]
-    return Curves(output, results[0][1].report.run.output(output).axes[axis], steps, lines, ticks, height(0))
+    if spans == [whole.tile.rows, whole.tile.columns] and plane.size[0] * plane.size[1] == check.metrics.elements:
+        return None
+    return _heatmap(query, result, check, f"Round the worst, {formatting.place(output, worst)}", plane, spans)
 
 
-def _packed(tile: Tile, dtype: str = "<f4") -> str:
-    with np.errstate(over="ignore"):
-        return base64.b64encode(tile.values.numpy().astype(dtype).tobytes()).decode()
+def _heatmap(
+    query: Querier,
+    result: Result,
+    check: Check,
+    title: str,
+    plane: Plane,
+    spans: list[Span],
+    metric: Metric | None = None,
+) -> Heatmap:
+    run, output, worst = result.report.run, result.report.run.output(check.output), check.metrics.worst_index
+    reader = Reader(query, run, check.error_map(run.id, result.candidate, metric or fitting_metric(check.limit)))
+    cells = _CELLS_IN_FLOAT64 if reader.needs_float64 else _CELLS
+    request = TileRequest(reader.error_map, plane.region(*spans), *plane.axes, *cells)
+    tile = query(run, request, Tile)
+    throughout = bool(tile.over.numpy().mean() >= _THROUGHOUT)
+    if throughout and not (check.limit.noise or check.limit.atol or check.limit.rtol):
+        # Over a limit of zero all errors are alike, so their size is shown.
+        reader = Reader(query, run, replace(reader.error_map, metric="absolute"))
+        request = replace(request, error_map=reader.error_map)
+        tile = query(run, request, Tile)
+    shown = reader.error_map.metric
+    light, dark = (_stretched(tile, theme) if throughout else _drawn(tile, shown, theme) for theme in (LIGHT, DARK))
+    reduced = [
+        output.axes[axis]
+        for axis, (start, stop) in enumerate(request.region)
+        if axis not in plane.axes and stop - start > 1
+    ]
+    caption = METRICS[shown] + (f", the worst over {formatting.some(reduced)}" if reduced else "") + "."
+    if throughout:
+        caption += f" It is wrong {'throughout' if tile.over.numpy().all() else 'nearly throughout'}, so the colours run from its least error to its greatest."
+    rows, columns = ("" if axis is None else output.axes[axis] for axis in plane.axes)
+    row, column = (worst and plane.position(worst)) or (0, 0)
+    return Heatmap(
+        title,
+        caption,
+        light,
+        dark,
+        (rows, columns),
+        tile,
+        reader.readout(request, tile),
+        "" if worst is None else reader.worst_in(tuple((at, at + 1) for at in worst)),
+        (_share(tile, 0, row, 0.5), _share(tile, 1, column, 0.5)) if worst else None,
+        _first_step(check, output.step_axis, plane, tile, (rows, columns)),
+    )
+
+
+def _share(tile: Tile, side: int, index: int, within: float) -> float:
+    """Returns how far down (side 0) or across the map a point lies that is `within` the cell of this index."""
+    (start, _), step = ((tile.rows, tile.row_step), (tile.columns, tile.column_step))[side]
+    return ((index - start) // step + within) / tile.values.shape[side]
+
+
+def _first_step(
+    check: Check, axis: int | None, plane: Plane, tile: Tile, names: tuple[str, str]
+) -> tuple[str, float, str] | None:
+    if check.first_step is None or axis is None or axis not in plane.axes:
+        return None
+    side = plane.axes.index(axis)
+    if check.first_step not in range(*(tile.rows, tile.columns)[side]):
+        return None
+    return ("top", "left")[side], _share(tile, side, check.first_step, 0), f"{names[side]} {check.first_step:,}"
+
+
+def _drawn(tile: Tile, metric: Metric, theme: Theme) -> Drawing:
+    scale = ColourScale(metric, True, tile.peak, theme)
+    return Drawing(_png(scale.picture(tile)), _png(scale.bar()[::-1]), scale.ticks())
+
+
+def _stretched(tile: Tile, theme: Theme) -> Drawing:
+    """Spreads the colours for errors past the limit over the range that these errors have."""
+    scale, values, over = ColourScale("ratio", True, 1.0, theme), tile.values.numpy(), tile.over.numpy()
+    spread = over & np.isfinite(values) & (values > 0)
+    if not spread.any():
+        return _drawn(tile, "ratio", theme)
+    logs = np.log10(values[spread].astype(np.float64))
+    low, high = logs.min(), logs.max()
+
+    def as_ratio(places: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray(scale.top ** places.clip(1e-6, 1))  # A ratio of exactly 1 would be within the limit.
+
+    ratios = np.where(np.isfinite(values), 1 / scale.top**0.5, values)
+    ratios[spread] = as_ratio((logs - low) / (high - low) if high > low else np.full_like(logs, 0.5))
+    places = (0.0, 0.5, 1.0) if high > low else (0.5,)
+    ticks = [(at, formatting.number(10 ** (low + at * (high - low)))) for at in places]
+    bar = scale.colours(as_ratio(np.linspace(1, 0, 256))[:, None])
+    return Drawing(_png(scale.picture(replace(tile, values=Array.of(ratios)))), _png(bar), ticks)
 
 
 def _png(colours: NDArray[np.uint8]) -> str:

@@ -3,10 +3,11 @@
 import csv
 import io
 import re
+import unicodedata
 
 from msgspec.structs import astuple
 
-from kernelscope.reporting import changes, models, wording
+from kernelscope.reporting import changes, models, qualifiers, source_diff, wording
 from kernelscope.reporting.changes import Result
 from kernelscope.reporting.code_export import command
 from kernelscope.schema import formatting
@@ -14,21 +15,23 @@ from kernelscope.schema.findings import Localisation
 from kernelscope.schema.models import ModelInfo, module_title
 from kernelscope.schema.report import Metrics, Report
 
-_MOST_ROWS, _MOST_DIFF = 20, 60
+_MOST_ROWS, _MOST_DIFF = 20, 120
 
 
 def as_csv(report: Report) -> str:
     """Returns a row for each output of each candidate, with the metrics in full."""
     text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(["kernel", "candidate", "output", "dtype", "verdict", "against", *Metrics.__struct_fields__])
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    fields = Metrics.__struct_fields__
+    writer.writerow(["kernel", "candidate", "output", "dtype", "verdict", "against", *fields, "rule", "qualifier"])
     for judgement in report.judgements:
+        first = report.run.name, judgement.candidate
+        last = report.rule, qualifiers.of_judgement(report, judgement).text
         if not judgement.checks:
-            writer.writerow([*map(_no_formula, (report.run.name, judgement.candidate)), "", "", judgement.verdict])
+            writer.writerow(map(_cell, (*first, "", "", judgement.verdict, "", *[""] * len(fields), *last)))
         for check in judgement.checks:
-            names = report.run.name, judgement.candidate, check.output, report.run.output(check.output).dtype
-            metrics = (" ".join(map(str, each)) if isinstance(each, tuple) else each for each in astuple(check.metrics))
-            writer.writerow([*map(_no_formula, (*names, check.outcome, check.against)), *metrics])
+            about = check.output, report.run.output(check.output).dtype, check.outcome, check.against
+            writer.writerow(map(_cell, (*first, *about, *astuple(check.metrics), *last)))
     return text.getvalue()
 
 
@@ -36,7 +39,10 @@ def as_markdown(report: Report, notes: str = "", before: Result | None = None, c
     run, lines = report.run, []
     for judgement in report.judgements:
         about = " · ".join((run.name, judgement.candidate, wording.dtype(run), wording.device(run.environment)))
-        lines += [f"### {wording.MARKS[judgement.verdict]} {judgement.verdict.upper()}: {_text(about)}", ""]
+        qualifier = qualifiers.of_judgement(report, judgement)
+        mark = "⚠" if qualifier.default_fails else wording.MARKS[judgement.verdict]
+        outcome = f"{mark} {judgement.verdict.upper()} {_text(qualifier.text)}".strip()
+        lines += [f"### {outcome}: {_text(about)}", ""]
         lines += [_text(judgement.summary), ""]
         lines += [f"- {_text(each)}" for each in models.details(run.model)] if run.model else []
         for each in report.findings(judgement):
@@ -57,22 +63,21 @@ def as_markdown(report: Report, notes: str = "", before: Result | None = None, c
             rows += [[_text(one.output), one.outcome, *(each.text(one.metrics) for each in shown)] for one in checks]
             lines += ["", *(f"| {' | '.join(row)} |" for row in rows), ""]
     if before:
-        after = Result(report, candidate or report.worst_judgement().candidate)
-        lines += [f"**Against the run before** ({_text(before.title)}):", ""]
-        listed = changes.changes(before, after)[:_MOST_ROWS]
-        lines += [f"- {each.state}: {_text(each.subject)}. {_text(each.text)}" for each in listed]
-        lines += [
-            "",
-            _text(changes.caveat(before, after)),
-            "",
-            *(f"> {_text(line)}" for line in before.notes.splitlines()),
-            "",
-        ]
-        lines += _fenced("diff", "\n".join(changes.source_changes(before, after).splitlines()[:_MOST_DIFF]))
+        lines += _comparison(before, Result(report, candidate or report.worst_judgement().candidate))
     lines += [*(f"> {_text(line)}" for line in notes.splitlines()), ""]
     lines += [_text(f"It had to meet {report.rule}. {wording.versions(run.environment)}."), ""]
     lines += [] if run.scripted else _fenced("sh", command(run.case, report.choice))
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip() + "\n"
+
+
+def _comparison(before: Result, after: Result) -> list[str]:
+    listed, diff = changes.changes(before, after), source_diff.between(before, after, _MOST_DIFF)
+    lines = [f"**Against the run before** ({_text(before.title)}):", "", _text(changes.caveat(before, after)), ""]
+    lines += [f"- {each.state}: {_text(each.subject)}. {_text(each.text)}" for each in listed[:_MOST_ROWS]]
+    if len(listed) > _MOST_ROWS:
+        lines.append(f"- And {len(listed) - _MOST_ROWS:,} more.")
+    lines += ["", *(f"> {_text(line)}" for line in before.notes.splitlines()), ""]
+    return [*lines, *_fenced("diff", "\n".join(diff.lines)), _text(diff.note), ""]
 
 
 def _modules(model: ModelInfo) -> list[str]:
@@ -107,6 +112,9 @@ def _text(text: str) -> str:
     return escaped.replace("@", "@\N{ZERO WIDTH SPACE}")
 
 
-def _no_formula(text: str) -> str:
-    """Quotes text that a spreadsheet would take for a formula."""
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
+def _cell(value: object) -> object:
+    """Keeps a spreadsheet from taking text for a formula, or an index for a number or a date."""
+    if isinstance(value, tuple):
+        return str(list(value))
+    is_formula = isinstance(value, str) and unicodedata.normalize("NFKC", value).lstrip().startswith(tuple("=+-@"))
+    return f"'{value}" if is_formula else value

@@ -9,8 +9,9 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from kernelscope.reporting import changes, models, wording
+from kernelscope.reporting import changes, models, qualifiers, source_diff, wording
 from kernelscope.reporting.changes import Result
+from kernelscope.reporting.qualifiers import Qualifier
 from kernelscope.reporting.records import title
 from kernelscope.schema import formatting
 from kernelscope.schema.arrays import shrink
@@ -18,18 +19,18 @@ from kernelscope.schema.errors import ErrorInfo
 from kernelscope.schema.findings import Localisation
 from kernelscope.schema.records import CheckRecord
 from kernelscope.schema.report import Check, Judgement, OutputInfo, Report, Verdict
-from kernelscope.schema.rules import REFERENCE
+from kernelscope.schema.rules import REFERENCE, Choice
 
 COLOURS: dict[str, str] = {"pass": "green", "fail": "red", "error": "yellow", "unsure": "yellow"}
 _MAP_ROWS, _MAP_COLUMNS = 10, 64
-_MOST_SUSPECTS = 3
+_MOST_SUSPECTS, _MOST_DIFF_LINES = 3, 120
 
 
 def render(report: Report) -> Iterator[RenderableType]:
     run, case = report.run, report.run.case
     for judgement in report.judgements:
         heading = f"{run.name} · {judgement.candidate} · {wording.dtype(run)} · {wording.device(run.environment)}"
-        yield headline(judgement.verdict, heading)
+        yield headline(judgement.verdict, heading, qualifiers.of_judgement(report, judgement))
         yield from map(_indent, _judgement(report, judgement))
     if report.run.baseline:
         yield _indent(_pairs(report))
@@ -40,8 +41,13 @@ def render(report: Report) -> Iterator[RenderableType]:
 
 def comparison(before: Result, after: Result) -> Iterator[Text]:
     yield Text(f"Before, {before.title}", "bold")
+    if caveat := changes.caveat(before, after):
+        yield Text(f"  {caveat}", "yellow")
     yield from (Text(f"  {each.state}: {each.subject}. {each.text}") for each in changes.changes(before, after))
-    yield from map(Text, filter(None, [changes.caveat(before, after)]))
+    diff = source_diff.between(before, after, _MOST_DIFF_LINES)
+    yield from _diff(diff.lines)
+    if diff.note:
+        yield Text(f"  {diff.note}", "dim")
 
 
 def render_error(target: str, error: ErrorInfo) -> Iterator[RenderableType]:
@@ -49,20 +55,21 @@ def render_error(target: str, error: ErrorInfo) -> Iterator[RenderableType]:
     yield from map(_indent, _error(error))
 
 
-def line(record: CheckRecord, note: str) -> Text:
+def line(record: CheckRecord, choice: Choice, note: str) -> Text:
     """Returns one result of a suite, on one line."""
     used = [each.worst_ratio for each in record.outputs if each.worst_ratio is not None]
     time_ms, reference_ms = record.time_ms, record.reference_time_ms
     metrics = [f"error / limit {formatting.ratio(max(used))}"] if used else []
     metrics += [wording.speed_up(time_ms, reference_ms)] if time_ms and reference_ms else []
     text = record.summary if record.verdict != "pass" else ", ".join(metrics)
-    return headline(record.verdict, f"{record.target} · {title(record)}") + Text(
-        f"  {text} ({note})" if note else f"  {text}", "dim"
-    )
+    heading = headline(record.verdict, f"{record.target} · {title(record)}", qualifiers.of_record(record, choice))
+    return heading + Text(f"  {text} ({note})" if note else f"  {text}", "dim")
 
 
-def headline(verdict: Verdict, heading: str) -> Text:
-    return Text.assemble((f"{wording.MARKS[verdict]} {verdict.upper()}", f"bold {COLOURS[verdict]}"), f"  {heading}")
+def headline(verdict: Verdict, heading: str, qualifier: Qualifier | None = None) -> Text:
+    text, default_fails = qualifier or Qualifier()
+    outcome = f"{wording.MARKS[verdict]} {verdict.upper()} {text}".strip()
+    return Text.assemble((outcome, f"bold {'yellow' if default_fails else COLOURS[verdict]}"), f"  {heading}")
 
 
 def _indent(item: RenderableType) -> RenderableType:
@@ -117,10 +124,13 @@ def _suspects(found: Localisation) -> Iterator[Text]:
         yield Text(found.note, "dim")
     if found.fix:
         yield Text.assemble(("Fix, not applied:", "bold"), f" {wording.proof(found.fix)}")
-        for each in found.fix.diff.splitlines():
-            yield Text(f"  {each}", {"+": "green", "-": "red"}.get(each[:1], "dim"))
+        yield from _diff(found.fix.diff.splitlines())
     elif text := wording.no_fix(found):
         yield Text(text + (" --explain SECONDS searches for longer." if found.more_to_try else ""), "dim")
+
+
+def _diff(lines: list[str]) -> Iterator[Text]:
+    return (Text(f"  {each}", {"+": "green", "-": "red"}.get(each[:1], "dim")) for each in lines)
 
 
 def _findings(report: Report, judgement: Judgement) -> Iterator[Text]:

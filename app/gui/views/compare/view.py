@@ -10,7 +10,7 @@ from kernelscope.gui.views.base import View, ViewContext
 from kernelscope.gui.views.drift.plot import DriftPlot
 from kernelscope.gui.views.heatmap.plot import HeatmapPlot
 from kernelscope.gui.widgets.basic import DIM, Dropdown, button, column, label, row
-from kernelscope.reporting import changes
+from kernelscope.reporting import changes, qualifiers, source_diff
 from kernelscope.reporting.changes import Result
 from kernelscope.reporting.colours import ColourScale, Theme
 from kernelscope.reporting.planes import METRICS, Plane
@@ -19,6 +19,7 @@ from kernelscope.schema.queries import Curve, Drift, DriftRequest, ErrorMap, Til
 from kernelscope.schema.report import Verdict
 
 _LABELS = ("before", "after")
+_MOST_DIFF_LINES = 2000
 _COLOURS: dict[changes.State, Verdict] = {"fixed": "pass", "newly broken": "fail", "still wrong": "fail"}
 
 
@@ -42,8 +43,11 @@ class CompareView(View):
         self.metric_choice = Dropdown(
             "What is shown", {name: METRICS[name] for name in ("ratio", "absolute", "relative", "ulp")}
         )
-        self.mode = Dropdown("Heatmaps, or the two drift curves in one plot", ["heatmaps", "drift"])
+        self.mode = Dropdown(
+            "Heatmaps, the two drift curves in one plot, or the change in the source", ["heatmaps", "drift", "source"]
+        )
         self.plots, self.drift = (HeatmapPlot(), HeatmapPlot()), DriftPlot()
+        self.source = QTextBrowser()
         self.titles = label(wrap=True), label(wrap=True)
         self.page, self._hint = QTextBrowser(), label(role=DIM, wrap=True)
         self._hint.setAlignment(Qt.AlignmentFlag.AlignCenter)
@@ -52,7 +56,7 @@ class CompareView(View):
         maps.setLayout(
             row(*(column(title, plot, grow=plot) for title, plot in zip(self.titles, self.plots, strict=True)))
         )
-        for page in (self._hint, maps, self.drift):
+        for page in (self._hint, maps, self.drift, self.source):
             self.picture.addWidget(page)
         controls = row(self.output, self.metric_choice, self.mode, None, self.compare_fixed, self.pin)
         self.setLayout(column(controls, self.picture, self.page, margin=6, grow=self.picture))
@@ -91,10 +95,16 @@ class CompareView(View):
         )
         self.pin.setText("Unpin" if before == after else "Pin this run")
         names = changes.shared_outputs(before, after) if before and before != after else []
-        for widget in (self.output, self.metric_choice, self.mode):
-            widget.setVisible(bool(names))
+        shows_source = self.mode.value == "source"
+        for widget in (self.output, self.metric_choice):
+            widget.setVisible(bool(names) and not shows_source)
+        self.mode.setVisible(bool(before and before != after))
         self.page.setVisible(bool(before and before != after))
         self.page.setHtml(self._changes(before, after) if before else "")
+        if before and before != after and shows_source:
+            self.source.setHtml(self._source_diff(before, after))
+            self.picture.setCurrentWidget(self.source)
+            return
         if not (before and names):
             pinned = "This run is pinned. Run the case again, or choose another run or candidate."
             unpinned = "Pin a run, and then run or open another: the two are shown side by side here."
@@ -119,6 +129,14 @@ class CompareView(View):
         caveat = f"<span style='color: {self.theme.verdicts['error']}'>{escape(changes.caveat(before, after))}</span>"
         return f"{caveat}<table>{rows}</table>"
 
+    def _source_diff(self, before: Result, after: Result) -> str:
+        diff = source_diff.between(before, after, _MOST_DIFF_LINES)
+        colours = {"+": self.theme.verdicts["pass"], "-": self.theme.verdicts["fail"]}
+        lines = "\n".join(
+            f"<span style='color: {colours.get(line[:1], self.theme.dim)}'>{escape(line)}</span>" for line in diff.lines
+        )
+        return f"{escape(diff.note)}<pre>{lines}</pre>"
+
     def _error_map(self, result: Result) -> ErrorMap:
         check = result.judgement.check(self.output.value)
         assert check
@@ -128,7 +146,7 @@ class CompareView(View):
         outputs = [each.report.run.output(self.output.value) for each in pair]
         planes, self._planes = self._planes, [Plane.usual(each) for each in outputs]
         for place, (result, output, plane) in enumerate(zip(pair, outputs, self._planes, strict=True)):
-            metric = f"{self.metric_choice.currentText()}, under {result.report.choice or 'the default rule'}"
+            metric = f"{self.metric_choice.currentText()}, under {qualifiers.choice_text(result.report.choice)}"
             self.titles[place].setText(f"{_LABELS[place].title()}, {result.title}\n{metric}")
             self.plots[place].blank()
             if planes != self._planes:
