@@ -15,11 +15,19 @@ class _Definition(NamedTuple):
     is_jit: bool
 
 
-def of_candidate(run: RunInfo, candidate: str) -> list[str]:
-    """Returns the text of the candidate's kernels, of the definitions that launch them, and of all that these use."""
+def of_candidate(run: RunInfo, candidate: str, other: str) -> list[str]:
+    """Returns the text of the candidate's kernels, of the definitions that launch them, and of all that these use.
+
+    Two candidates may launch one kernel. A definition that has the name of either is then that one's alone.
+    """
     known = {key: each for file in run.sources for key, each in _definitions(file, run.sources).items()}
-    wanted = {(each.location.file, each.kernel) for each in run.implementations[candidate].launches} & known.keys()
-    while callers := {key for key, each in known.items() if each.uses & wanted} - wanted:
+    own, foreign = (
+        {key for key in known if key[1].lower() == name.rpartition(":")[2].lower()} for name in (candidate, other)
+    )
+    wanted = (
+        own | {(each.location.file, each.kernel) for each in run.implementations[candidate].launches} & known.keys()
+    )
+    while not own and (callers := {key for key, each in known.items() if each.uses & wanted} - wanted - foreign):
         wanted |= callers
 
     def needed_by(user: _Definition) -> set[Key]:

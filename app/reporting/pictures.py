@@ -23,6 +23,7 @@ from kernelscope.worker.client import Querier
 _CELLS, _CELLS_IN_FLOAT64 = (64, 160), (48, 112)  # Either takes at most 0.36 MB with its readout.
 _NEAR = 6, 10  # elements on each side of the worst
 _THROUGHOUT = 0.9  # With this share of its cells past the limit, a map is coloured by the size of the errors.
+_FAINTEST = 0.05  # This share of them gets the first colour, so that a few tiny errors do not use up the scale.
 
 
 class Drawing(NamedTuple):
@@ -106,7 +107,7 @@ def _heatmap(
     ]
     caption = METRICS[shown] + (f", the worst over {formatting.some(reduced)}" if reduced else "") + "."
     if throughout:
-        caption += f" It is wrong {'throughout' if tile.over.numpy().all() else 'nearly throughout'}, so the colours run from its least error to its greatest."
+        caption += f" {_wrong_throughout(tile)}"
     rows, columns = ("" if axis is None else output.axes[axis] for axis in plane.axes)
     row, column = (worst and plane.position(worst)) or (0, 0)
     return Heatmap(
@@ -121,6 +122,13 @@ def _heatmap(
         (_share(tile, 0, row, 0.5), _share(tile, 1, column, 0.5)) if worst else None,
         _first_step(check, output.step_axis, plane, tile, (rows, columns)),
     )
+
+
+def _wrong_throughout(tile: Tile) -> str:
+    if len(np.unique(tile.values.numpy())) == 1:
+        return f"It is {formatting.number(float(tile.values.numpy()[0, 0]))} in every cell."
+    extent = "throughout" if tile.over.numpy().all() else "nearly throughout"
+    return f"It is wrong {extent}, so the colours run from its least error to its greatest."
 
 
 def _share(tile: Tile, side: int, index: int, within: float) -> float:
@@ -152,7 +160,7 @@ def _stretched(tile: Tile, theme: Theme) -> Drawing:
     if not spread.any():
         return _drawn(tile, "ratio", theme)
     logs = np.log10(values[spread].astype(np.float64))
-    low, high = logs.min(), logs.max()
+    low, high = np.quantile(logs, _FAINTEST), logs.max()
 
     def as_ratio(places: NDArray[Any]) -> NDArray[Any]:
         return np.asarray(scale.top ** places.clip(1e-6, 1))  # A ratio of exactly 1 would be within the limit.
@@ -161,6 +169,8 @@ def _stretched(tile: Tile, theme: Theme) -> Drawing:
     ratios[spread] = as_ratio((logs - low) / (high - low) if high > low else np.full_like(logs, 0.5))
     places = (0.0, 0.5, 1.0) if high > low else (0.5,)
     ticks = [(at, formatting.number(10 ** (low + at * (high - low)))) for at in places]
+    if logs.min() < low:
+        ticks[0] = ticks[0][0], f"≤{ticks[0][1]}"
     bar = scale.colours(as_ratio(np.linspace(1, 0, 256))[:, None])
     return Drawing(_png(scale.picture(replace(tile, values=Array.of(ratios)))), _png(bar), ticks)
 

@@ -47,7 +47,8 @@ def _whole(before: Result, after: Result) -> SourceDiff:
 
 
 def _of_candidates(before: Result, after: Result) -> list[str]:
-    old, new = (kernel_code.of_candidate(each.report.run, each.candidate) for each in (before, after))
+    old = kernel_code.of_candidate(before.report.run, before.candidate, after.candidate)
+    new = kernel_code.of_candidate(after.report.run, after.candidate, before.candidate)
     if not (old and new):
         return []
 

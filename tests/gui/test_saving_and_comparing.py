@@ -59,11 +59,24 @@ def test_the_fixed_kernel_is_compared_with_the_faulty_one_on_one_scale(user, tmp
     assert compare.plots[0].tile.columns == compare.plots[1].tile.columns != (0, 150)
     user.pick(compare.mode, "drift")
     assert [each.name() for each in compare.drift.listDataItems()] == ["before", "after"]
+    user.pick(compare.mode, "source")
+    assert compare.source.isVisible() and "-    _linear[(M // 64, N // 64)]" in compare.source.toPlainText()
     user.type(user.results.tolerance_bar.atol.field, "0.01")
     assert user.session.pinned_result.report.tolerance == user.session.report.tolerance
     user.window.exporter.export(str(tmp_path / "a.html"))
     trigger(user, "Markdown")
     assert "Before and after" in (tmp_path / "a.html").read_text() and "- fixed: y" in QApplication.clipboard().text()
+
+
+def test_a_pass_at_other_sizes_is_not_shown_as_fixed(user):
+    user.run("lost_tail")
+    user.results.open(user.results.compare)
+    user.click(user.results.compare.pin)
+    user.window.loader.open(Case("lost_tail", "small", {"N": 128}))
+    user.settle()
+    user.run()
+    text = user.results.compare.page.toPlainText()
+    assert user.verdict[0] == "PASS" and "the runs differ in sizes" in text and "not comparable" in text
 
 
 def test_each_plot_is_exported_as_png_and_svg(user, tmp_path):

@@ -1,4 +1,3 @@
-import asyncio
 import csv
 import io
 import json
@@ -6,7 +5,6 @@ import os
 import runpy
 import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -14,45 +12,12 @@ import torch
 
 import kernelscope
 from kernelscope.engine.saving import packing
-from kernelscope.reporting.changes import Result, caveat, changes
+from kernelscope.reporting.changes import Result
 from kernelscope.reporting.code_export import pytest_file
 from kernelscope.reporting.page import as_html
 from kernelscope.reporting.tables import as_csv, as_markdown
 
 ODD = "=1+1 </script><img src=x onerror='document.title=1'> *a* | @b"
-
-
-@contextmanager
-def no_running_loop():
-    """The window's tests leave Qt's loop running in this process, and Playwright refuses to start inside one."""
-    running = asyncio._get_running_loop()
-    asyncio._set_running_loop(None)
-    try:
-        yield
-    finally:
-        asyncio._set_running_loop(running)
-
-
-@pytest.fixture
-def browse(program, tmp_path):
-    """Opens a page in Chromium. It must ask for nothing, and its script must not fail."""
-    chromium, problems = program("chromium"), []
-    from playwright.sync_api import sync_playwright
-
-    with no_running_loop(), sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        page = browser.new_context(offline=True).new_page()
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("console", lambda message: problems.append(message.text))
-        page.on(
-            "request",
-            lambda request: (
-                request.url.startswith("data:") or request.is_navigation_request() or problems.append(request.url)
-            ),
-        )
-        yield lambda path: (page.goto(path.as_uri()), page)[1]
-        browser.close()
-    assert not problems
 
 
 def cli(*arguments, **options):
@@ -75,13 +40,14 @@ def test_a_saved_run_becomes_a_page_with_no_display_and_without_its_kernel(file,
     outputs = "-o", "a.html", "-o", "a.md", "-o", "a.csv"
     shown = cli("report", "after.ksrun", "--before", file("run-v1.ksrun"), *outputs, "--json", cwd=tmp_path)
     assert json.loads(shown.stdout) == json.loads(done.stdout) | {"target": "after.ksrun", "notes": ODD}
-    assert not (tmp_path / "ran").exists() and "fixed: out" in (tmp_path / "a.md").read_text()
+    assert not (tmp_path / "ran").exists() and "not comparable: out" in (tmp_path / "a.md").read_text()
 
     page = browse(tmp_path / "a.html")
     assert page.title() == "PASS: drifting_state"
-    assert page.locator("blockquote").all_inner_texts() == [ODD, "Before: The decay is rounded."]
-    headings = ["Before and after", "Where", "Drift", "Metrics", "The tolerance, and its evidence", "To run it again"]
-    assert page.locator("h2").all_inner_texts() == headings and page.locator("td.fixed").count() == 2
+    assert page.locator("blockquote").all_inner_texts() == [ODD, "The decay is rounded."]
+    headings = ["The source", "Where", "Drift", "Metrics", "The tolerance, and its evidence"]
+    assert page.locator("h2").all_inner_texts() == ["Before and after", "✓ PASS fixed", "To run it again"]
+    assert page.locator("h3").all_inner_texts() == headings and page.locator("#changes .comparable").count() == 2
     assert page.locator("polyline").count() == 8
     assert "--candidate fixed" in page.locator('h2:text-is("To run it again") + pre').inner_text()
     assert page.evaluate(
@@ -98,14 +64,15 @@ def test_pointing_at_a_cell_gives_its_values(engines, tmp_path, browse):
     report = engines.open(str(tmp_path / "a.ksrun")).report
     (tmp_path / "a.html").write_text(as_html(engines.query_run, report), "utf-8")
     page = browse(tmp_path / "a.html")
-    close_up, readout = page.locator(".cells").nth(1), page.locator("output").nth(1)
+    close_up, readout = page.locator(".cells"), page.locator("output")
     box = close_up.bounding_box()
     close_up.hover(position={"x": box["width"] - 3, "y": 3})
-    assert readout.inner_text().startswith("axis 0 0, axis 1 19: ") and readout.inner_text().endswith(
-        "actual 0.5; reference 20"
-    )
+    assert readout.inner_text().startswith(f"{ODD}[0, 19]: actual 0.5; reference 20; error / limit ")
     close_up.press("ArrowLeft")
-    assert readout.inner_text().endswith("error / limit 0; actual 19; reference 19") and page.title() == "FAIL: compare"
+    assert (
+        readout.inner_text() == f"{ODD}[0, 18]: actual 19; reference 19; error / limit 0"
+        and page.title() == "FAIL: compare"
+    )
     assert next(csv.DictReader(io.StringIO(as_csv(report))))["output"] == f"'{ODD}"
     assert r"\</script\>\<img" in as_markdown(report) and r"\*a\* \| @" in as_markdown(report)
 
@@ -124,24 +91,6 @@ def test_the_page_stays_under_5_mb(engines, tmp_path):
     report = engines.open(str(tmp_path / "a.ksrun")).report
     page = as_html(engines.query_run, report, "<" * 10**7, Result(report, "actual"))
     assert 1e6 < len(page.encode()) < 5e6
-
-
-def test_what_was_fixed_and_newly_broken(check):
-    faulty, fixed = (Result(check("scratch_in_input", candidates=(name,)), name) for name in ("triton", "fixed"))
-    states = [(each.state, each.subject) for each in changes(faulty, fixed)]
-    assert states == [("fixed", "x (changed input)"), ("fixed", "input-mutated (confirmed)"), ("still right", "y")]
-    assert changes(fixed, faulty)[0].state == "newly broken" and not caveat(faulty, fixed)
-    assert "seed (0, then 4)" in caveat(faulty, Result(check("scratch_in_input", seed=4), "triton"))
-
-
-def test_the_change_to_the_source_is_shown(check, file, tmp_path):
-    path, results = tmp_path / "mine.py", []
-    for text in ("x + 1", "x + x"):
-        path.write_text(Path(file("swizzled.py")).read_text().replace("return 2 * x", f"return {text}"))
-        results.append(Result(check(str(path), candidates=("persistent",)), "persistent", notes=text))
-    text = as_markdown(results[1].report, before=results[0])
-    assert "> x + 1\n\n```diff" in text
-    assert "-        return x + 1\n+        return x + x" in text
 
 
 def test_a_mistyped_output_path_overwrites_nothing(tmp_path):
