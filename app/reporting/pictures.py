@@ -32,6 +32,7 @@ class Drawing(NamedTuple):
     cells: str
     bar: str
     ticks: list[tuple[float, str]]
+    is_one_colour: bool
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,10 @@ class Heatmap:
     worst_at: tuple[float, float] | None  # from the top and from the left, as shares of the map
     first_step: tuple[str, float, str] | None  # the side from which it is measured, the share, and its name
 
+    @property
+    def is_blank(self) -> bool:
+        return self.light.is_one_colour
+
 
 def overview(query: Querier, result: Result, check: Check, title: str, metric: Metric | None = None) -> Heatmap | str:
     """Returns the heatmap of a whole output, or a sentence where the map would be blank."""
@@ -56,15 +61,16 @@ def overview(query: Querier, result: Result, check: Check, title: str, metric: M
     found = _heatmap(query, result, check, title, plane, [(0, size) for size in plane.size], metric)
     if check.metrics.elements == 1:
         return f"{title} is one element. {found.worst}."
-    colours = ColourScale(metric or fitting_metric(check.limit), True, found.tile.peak, LIGHT).picture(found.tile)
-    if not check.metrics.mismatched and (colours == colours[0, 0]).all():
-        share = formatting.percent(check.metrics.worst_ratio)
-        return f"{title} is evenly within its limit. The worst element uses {share} of it: {found.worst}."
-    return found
+    if not found.is_blank:
+        return found
+    if count := check.metrics.mismatched:
+        return f"{title} is evenly wrong, in {count:,} of {check.metrics.elements:,} elements. One is {found.worst}."
+    share = formatting.percent(check.metrics.worst_ratio)
+    return f"{title} is evenly within its limit. The worst element uses {share} of it: {found.worst}."
 
 
 def close_up(query: Querier, result: Result, check: Check, whole: Heatmap) -> Heatmap | None:
-    """Returns the elements round the worst one, unless the whole map shows no more than these."""
+    """Returns the elements round the worst one, unless they are all alike or the whole map shows no more."""
     output, worst = result.report.run.output(check.output), check.metrics.worst_index
     if not worst:
         return None
@@ -75,7 +81,8 @@ def close_up(query: Querier, result: Result, check: Check, whole: Heatmap) -> He
     ]
     if spans == [whole.tile.rows, whole.tile.columns] and plane.size[0] * plane.size[1] == check.metrics.elements:
         return None
-    return _heatmap(query, result, check, f"Round the worst, {formatting.place(output, worst)}", plane, spans)
+    found = _heatmap(query, result, check, f"Round the worst, {formatting.place(output, worst)}", plane, spans)
+    return None if found.is_blank else found
 
 
 def _heatmap(
@@ -93,8 +100,11 @@ def _heatmap(
     request = TileRequest(reader.error_map, plane.region(*spans), *plane.axes, *cells)
     tile = query(run, request, Tile)
     throughout = bool(tile.over.numpy().mean() >= _THROUGHOUT)
-    if throughout and not (check.limit.noise or check.limit.atol or check.limit.rtol):
-        # Over a limit of zero all errors are alike, so their size is shown.
+    has_no_limit = (
+        reader.error_map.metric == "differs" or formatting.ratio(float(np.median(tile.values.numpy()))) == "∞"
+    )
+    if throughout and has_no_limit:
+        # Against a limit of zero a ratio means nothing, so their size is shown.
         reader = Reader(query, run, replace(reader.error_map, metric="absolute"))
         request = replace(request, error_map=reader.error_map)
         tile = query(run, request, Tile)
@@ -107,7 +117,8 @@ def _heatmap(
     ]
     caption = METRICS[shown] + (f", the worst over {formatting.some(reduced)}" if reduced else "") + "."
     if throughout:
-        caption += f" {_wrong_throughout(tile)}"
+        extent = "throughout" if tile.over.numpy().all() else "nearly throughout"
+        caption += f" It is wrong {extent}, so the colours run from its least error to its greatest."
     rows, columns = ("" if axis is None else output.axes[axis] for axis in plane.axes)
     row, column = (worst and plane.position(worst)) or (0, 0)
     return Heatmap(
@@ -122,13 +133,6 @@ def _heatmap(
         (_share(tile, 0, row, 0.5), _share(tile, 1, column, 0.5)) if worst else None,
         _first_step(check, output.step_axis, plane, tile, (rows, columns)),
     )
-
-
-def _wrong_throughout(tile: Tile) -> str:
-    if len(np.unique(tile.values.numpy())) == 1:
-        return f"It is {formatting.number(float(tile.values.numpy()[0, 0]))} in every cell."
-    extent = "throughout" if tile.over.numpy().all() else "nearly throughout"
-    return f"It is wrong {extent}, so the colours run from its least error to its greatest."
 
 
 def _share(tile: Tile, side: int, index: int, within: float) -> float:
@@ -150,7 +154,7 @@ def _first_step(
 
 def _drawn(tile: Tile, metric: Metric, theme: Theme) -> Drawing:
     scale = ColourScale(metric, True, tile.peak, theme)
-    return Drawing(_png(scale.picture(tile)), _png(scale.bar()[::-1]), scale.ticks())
+    return _drawing(scale.picture(tile), scale.bar()[::-1], scale.ticks())
 
 
 def _stretched(tile: Tile, theme: Theme) -> Drawing:
@@ -172,7 +176,11 @@ def _stretched(tile: Tile, theme: Theme) -> Drawing:
     if logs.min() < low:
         ticks[0] = ticks[0][0], f"≤{ticks[0][1]}"
     bar = scale.colours(as_ratio(np.linspace(1, 0, 256))[:, None])
-    return Drawing(_png(scale.picture(replace(tile, values=Array.of(ratios)))), _png(bar), ticks)
+    return _drawing(scale.picture(replace(tile, values=Array.of(ratios))), bar, ticks)
+
+
+def _drawing(cells: NDArray[np.uint8], bar: NDArray[np.uint8], ticks: list[tuple[float, str]]) -> Drawing:
+    return Drawing(_png(cells), _png(bar), ticks, bool((cells == cells[0, 0]).all()))
 
 
 def _png(colours: NDArray[np.uint8]) -> str:

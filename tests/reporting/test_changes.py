@@ -59,8 +59,8 @@ def test_other_inputs_in_the_file_fix_nothing(check, model):
         return Result(check(model("return 2 * x.abs()", candidate, inputs, name=name)), "ModelNew")
 
     before = result("return 2 * x", "torch.randn(6, 8)", "old.py")
-    dodged = result("return 2 * x", "torch.rand(6, 8)", "dodged.py")
-    assert states(before, dodged) == ["not comparable"] and "their inputs or their reference" in caveat(before, dodged)
+    other = result("return 2 * x.abs()", "3 * torch.randn(6, 8)", "other.py")
+    assert states(before, other) == ["not comparable"] and "their inputs or their reference" in caveat(before, other)
     assert states(before, result("return 2 * x.abs()", "torch.randn(6, 8)", "new.py")) == ["fixed"]
 
 

@@ -93,10 +93,15 @@ def test_the_first_bad_step_is_marked_on_named_axes_on_a_phone_in_the_dark(check
 
 
 def test_a_sentence_stands_where_a_map_would_be_blank(opened):
-    expected = {"same": torch.ones(4, 5), "loss": torch.tensor(2.0)}
-    page = opened(kernelscope.compare(expected, expected | {"loss": torch.tensor(3.0)}).save)
+    expected = {"same": torch.ones(4, 5), "loss": torch.tensor(2.0), "lost": torch.ones(4, 5)}
+    page = opened(
+        kernelscope.compare(
+            expected, expected | {"loss": torch.tensor(3.0), "lost": torch.full((4, 5), torch.nan)}
+        ).save
+    )
     assert page.locator("figure").count() == 0
     assert page.locator(".no-map").all_inner_texts() == [
+        "lost is evenly wrong, in 20 of 20 elements. One is lost[0, 0]: actual nan; reference 1.",
         "loss is one element. loss: actual 3; reference 2.",
         "same equals the reference in every element.",
     ]
