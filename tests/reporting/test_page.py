@@ -11,6 +11,7 @@ from kernelscope.engine.saving import packing
 from kernelscope.engine.verdict.judge import judge
 from kernelscope.reporting.page import as_html
 from kernelscope.schema.rules import Tolerance
+from kernelscope.storage import run_file
 
 pytestmark = pytest.mark.slow
 
@@ -114,3 +115,13 @@ def test_a_map_that_is_wrong_throughout_shows_where_it_is_worse(opened, dtype):
     green = pixels(page)[0, :, 1].astype(int)  # It falls from yellow to red.
     assert len(set(green)) > 30 and (np.diff(green) <= 0).all()
     assert "wrong throughout" in page.locator("figcaption").first.inner_text()
+
+
+def test_a_run_that_was_cut_down_still_gives_the_worst_elements_values(opened, monkeypatch):
+    monkeypatch.setattr(run_file, "WHOLE_UP_TO", 2**22)
+    expected = torch.ones(1500, 1500)
+    actual = expected.clone()
+    actual[700, 900] = 5
+    page = opened(kernelscope.compare({"y": expected}, {"y": actual}).save)
+    assert "too large to save whole" in page.locator("body").inner_text()
+    assert tap_the_worst(page).startswith("The worst nearby is y[700, 900]: actual 5; reference 1.")
