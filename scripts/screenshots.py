@@ -40,8 +40,9 @@ async def take_screenshots(window: MainWindow, folder: Path) -> None:
         await settle()
         window.grab().save(str(folder / f"{name}.png"))
 
-    window.start([Case("lost_tail")])
-    await settle()
+    window.start()
+    await save("welcome")
+    await run(Case("lost_tail"), results.heatmap)
     results.heatmap.controls.tiles.click()
     await save("heatmap")
     results.show_cause()
@@ -89,7 +90,7 @@ async def take_screenshots(window: MainWindow, folder: Path) -> None:
     await settle()
     shown = next(cell.entry for cell in window.suite.cells if cell.entry and cell.entry.case.target == "l2norm_fwd")
     window.suite.chosen.emit(shown)
-    results.heatmap.controls.set_metric("noise")
+    results.heatmap.controls.set_metric("ratio")
     await save("suite")
 
 

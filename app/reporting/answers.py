@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from kernelscope.reporting import wording
 from kernelscope.schema import formatting
-from kernelscope.schema.choices import is_hand_set
 from kernelscope.schema.report import Judgement, Report
 
 # A summary's clause on its worst element, whose ratio is for the details.
@@ -33,14 +32,6 @@ def answers(report: Report, judgement: Judgement) -> Answers:
     location = suspect.location if suspect else first.location if first else None
     line = f"{wording.line_name(location)}:  {location.code.strip()}".removesuffix(":  ") if location else ""
     return Answers(sentence, _where(report, judgement), why, line)
-
-
-def rule_note(report: Report) -> str:
-    """Returns what stands beside a verdict that is not the default rule's."""
-    if not report.choice:
-        return ""
-    values = f": {report.choice}" if is_hand_set(report.choice) else ""
-    return f"under {formatting.choice(report.choice)}{values}"
 
 
 def _where(report: Report, judgement: Judgement) -> str:

@@ -153,7 +153,7 @@ def _first_step(
 
 
 def _drawn(tile: Tile, metric: Metric, theme: Theme) -> Drawing:
-    scale = ColourScale(metric, True, tile.peak, theme)
+    scale = ColourScale(metric, True, tile.peak, theme).fitted_to(tile.values.numpy())
     return _drawing(scale.picture(tile), scale.bar()[::-1], scale.ticks())
 
 

@@ -5,6 +5,7 @@ It needs `transformers`. The weights are downloaded unless --random is given, wh
 
 import argparse
 import copy
+import inspect
 import runpy
 import time
 from functools import partial
@@ -29,14 +30,16 @@ with engine_scope():
 def with_rope(attention, wrong_from=2**30):
     """The class calls a global of its module, so this one instance gets a copy of its forward that has ours."""
     plain = type(attention).forward
-    plain = getattr(plain, "__wrapped__", plain)
+    plain = inspect.unwrap(plain)
 
     def forward(self, *args, position_ids, **kwargs):
         def rotated(q, k, cos, sin):
             return [kernels.rope(each, cos, sin, position_ids, wrong_from) for each in (q, k)]
 
         names = plain.__globals__ | {"apply_rotary_pos_emb": rotated}
-        return FunctionType(plain.__code__, names, argdefs=plain.__defaults__)(self, *args, **kwargs)
+        return FunctionType(plain.__code__, names, argdefs=plain.__defaults__, closure=plain.__closure__)(
+            self, *args, **kwargs
+        )
 
     attention.forward = MethodType(forward, attention)
 

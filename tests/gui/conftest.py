@@ -91,6 +91,10 @@ class User:
         return self.results.verdict.badge.text()[2:], self.results.verdict.sentence.text()
 
     @property
+    def title(self):
+        return self.results.verdict.title.text()
+
+    @property
     def element(self):
         return self.heatmap.panel.page.toPlainText()
 

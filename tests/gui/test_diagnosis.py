@@ -13,7 +13,7 @@ from kernelscope.schema.case import Case
 def test_experiments_confirm_the_cause_and_show_me_zooms_to_it(user):
     user.session.experiment_budget = 100
     user.run("lost_tail")
-    assert user.results.verdict.cause.text().startswith("Cause: tail (confirmed). Only the last, partial tile")
+    assert user.results.verdict.cause.text().startswith("tail (confirmed). Only the last, partial tile")
     user.click(user.results.verdict.show_me)
     assert user.plot.visible() == ((0, 64), (106, 150))
     assert [line.x1() for line in user.plot.overlay.borders] == [127.5] and "Never stored" in user.element

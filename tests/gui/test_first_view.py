@@ -66,9 +66,11 @@ def test_the_tabs_hold_still_and_nothing_is_clipped_whatever_the_card_says(user,
         assert user.window.size().toTuple() == (1366, 768)
         for each in filter(QLabel.isVisible, (*card.findChildren(QLabel), *card.findChildren(QPushButton))):
             assert each.parentWidget().rect().contains(each.geometry()), each.text()
-    assert len(tops) == 1 and card.sentence.is_cut
+    assert len(tops) == 1
     user.click(card.more)
-    assert card.details.toPlainText().count("long") > 100
+    assert "long long" in card.details.toPlainText()
+    card.sentence.show_text("long " * 400)
+    assert card.sentence.is_cut and card.sentence.toolTip().count("long") == 400
     QApplication.activePopupWidget().close()
 
 
@@ -77,7 +79,7 @@ def test_a_pass_under_the_users_tolerance_says_so_with_its_values(user):
     card, bar = user.results.verdict, user.results.tolerance_bar
     assert "×" not in card.sentence.text() and not bar.atol.slider.isEnabled() and not bar.atol.field.text()
     user.type(bar.atol.field, "2")
-    assert user.verdict[0] == "PASS" and card.title.text().startswith("under your tolerance: |error| ≤ 2 + ")
+    assert user.verdict[0] == "PASS" and card.title.text().startswith("only under atol=2 rtol=")
     assert "the default rule fails it" in card.notice.text() and bar.rtol.slider.isEnabled()
     assert LIGHT.verdicts["pass"] not in card.badge.styleSheet()
 

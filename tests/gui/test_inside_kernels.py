@@ -26,7 +26,7 @@ def test_a_fix_is_shown_reported_applied_compared_and_undone(user, example, tmp_
     results, session = user.results, user.session
     session.experiment_budget = 100
     user.run()
-    assert results.verdict.cause.text().startswith(f"Suspect: a <b>.py, line {FAULT}.")
+    assert results.verdict.line.text().startswith(f"a <b>.py, line {FAULT}:  groups = ")
     user.click(results.verdict.show_fix)
     text, failing = results.findings.page.toPlainText(), session.shown
     assert "+        groups = ks[:, None] // group" in text and "It has passed the whole check on fresh inputs" in text

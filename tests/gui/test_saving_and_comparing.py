@@ -35,7 +35,7 @@ def test_a_saved_run_opens_without_running_and_runs_again_only_when_asked(user, 
         user.settle()
     user.click(user.results.verdict.show_me)
     assert user.session.report.run.file and user.verdict == verdict and user.plot.tile.over.numpy().any()
-    assert user.results.verdict.notes.text() == "Notes: First line…" and not user.window.run_action.isEnabled()
+    assert user.results.verdict.notice.text().startswith("Notes: First line") and not user.window.run_action.isEnabled()
     user.type(user.results.tolerance_bar.atol.field, "100")
     assert user.verdict[0] == "PASS" and not mark.exists()
     trigger(user, "Run the saved case again")
@@ -123,7 +123,7 @@ def test_a_worker_is_added_runs_a_file_live_and_is_lost(user, folder):
         session.engines.workers.put(type(session.engines.workers.named("box"))("box", "false"))
         psutil.Process(session.engines.connection(Place(host="box")).pid).kill()
         user.run()
-        assert "box did not start" in user.results.verdict.outdated.text()
+        assert "box did not start" in user.results.verdict.notice.text()
         assert (session.shown, user.plot.tile) == (shown, tile)
     finally:
         session.engines.disconnect("box")

@@ -1,6 +1,7 @@
 """Tests the Tolerance tab, and the noise rule in the other views."""
 
 import math
+import re
 import subprocess
 import sys
 
@@ -125,7 +126,7 @@ def test_a_tolerance_is_remembered_for_its_op_and_dtype_until_it_is_reset(open_w
 @pytest.mark.slow
 def test_unwritten_elements_are_drawn_as_such_and_declarations_are_in_the_form(user):
     user.run("short_grid")
-    assert user.heatmap.controls.metric_choice.value == "noise" and "never written" in user.element
+    assert user.heatmap.controls.metric_choice.value == "ratio" and "never written" in user.element
     assert "#{:02x}{:02x}{:02x}".format(*user.plot.image.image[-1, -1]) == UNWRITTEN_COLOUR
     user.type(user.form.options.fields["padding"], "y[15:]")
     user.run()
@@ -145,7 +146,7 @@ def test_unwritten_elements_are_drawn_as_such_and_declarations_are_in_the_form(u
 def test_drift_has_a_noise_band(user):
     user.run("drifting_state")
     user.results.tabs.setCurrentWidget(user.results.drift)
-    for metric in ("noise", "absolute"):
+    for metric in ("ratio", "absolute"):
         user.pick(user.results.drift.metric_choice, metric)
         curves = {each.name(): each.yData for each in user.results.drift.plot.listDataItems()}
         assert (curves["reference"] < curves["noise band"]).all() and curves["triton"][-1] > curves["noise band"][-1]
@@ -162,7 +163,7 @@ def test_of_several_outputs_only_the_chosen_one_is_tuned(user, view, file):
     user.pick(view.output, "out[0]")
     assert bar.scope.currentText() == "for out[0] only" and user.heatmap.output == "out[0]"
     user.type(bar.atol.field, "1")
-    assert outcomes(user) == ["pass", "fail"] and user.verdict[1].startswith("Under your tolerance for out[0]: ")
+    assert outcomes(user) == ["pass", "fail"] and re.match(r"under atol=\S+ rtol=\S+ for out\[0\],", user.title)
 
     user.pick(bar.scope, "all")
     assert user.session.report.choice == Tolerance(1, 0) and user.verdict[0] == "PASS"

@@ -63,7 +63,7 @@ def test_every_rank_dtype_metric_and_scale_draws(user, file):
     user.choose_output("empty")
     assert user.plot.tile is None and user.heatmap.caption.text() == "empty is empty."
     user.results.tabs.setCurrentWidget(user.results.drift)
-    for output, words in {"scalar": "no axis", "empty": "no axis", "ids": "at head 2", "mask": "within"}.items():
+    for output, words in {"scalar": "no axis", "empty": "no axis", "ids": "at head = 2", "mask": "within"}.items():
         user.pick(user.results.drift.output, output)
         assert words in user.results.drift.caption.text()
 
@@ -133,7 +133,7 @@ def test_the_tolerance_changes_verdict_counts_and_heatmap_without_a_run(user):
     assert 0 < user.session.judgement.checks[0].metrics.mismatched < mismatched and user.verdict[1] != before[1]
     bar.atol.slider.setValue(bar.atol.slider.maximum())
     user.settle()
-    assert user.verdict[0] == "PASS" and "your tolerance" in user.verdict[1] and not warm(user).any()
+    assert user.verdict[0] == "PASS" and "under atol=" in user.title and not warm(user).any()
     user.type(bar.rtol.field, "-1")
     assert "0 or more" in bar.rule.text() and user.verdict[0] == "PASS"
     user.click(bar.reset)
@@ -167,7 +167,7 @@ def test_drift_names_the_first_step_for_each_candidate_and_a_click_opens_it(user
     user.press(Qt.Key.Key_2, Qt.KeyboardModifier.ControlModifier)
     user.pick(drift.output, output)
     for candidate in user.session.report.run.case.candidates:
-        assert f"{candidate} is first past the limit at {axis} {first}." in drift.caption.text()
+        assert f"{candidate} is first past the limit at {axis} = {first}." in drift.caption.text()
     box = drift.plot.getViewBox()
     user.click(drift.plot.viewport(), user.point_at(drift.plot, box, first - 1, box.viewRect().center().y()))
     assert user.heatmap.isVisible() and user.heatmap.output == output

@@ -18,9 +18,10 @@ from kernelscope.schema.case import Case
 
 
 @pytest.mark.slow
-def test_the_first_start_is_usable_at_once_and_opens_on_a_faulty_kernel(open_window):
+def test_the_first_start_is_usable_at_once_and_a_demo_opens_a_faulty_kernel(open_window):
     user = open_window()
-    user.start_demo()
+    user.window.start()
+    user.results.welcome.demos[0].click()
     user.qtbot.wait(1)
     user.qtbot.keyClicks(user.form.sizes.fields["M"], "x")
     assert user.form.sizes.error_labels["M"].isVisible() and user.window.kernels.tree.topLevelItemCount() > 3
@@ -78,6 +79,7 @@ def test_the_form_makes_the_case(user, device):
 def test_tab_goes_down_the_form(user):
     user.choose_kernel("lost_tail")
     form, rows = user.form, []
+    user.click(form.more)
     form.preset.setFocus()
     while (field := QApplication.focusWidget()) is not form.options.fields["padding"]:
         assert form.isAncestorOf(field)
@@ -201,7 +203,8 @@ def test_help_lists_the_shortcuts_and_a_run_can_be_copied(user):
 def test_ending_the_window_leaves_no_engine(ending, tmp_path):
     """SIGTERM closes the window as its button does."""
     environment = os.environ | {"XDG_CACHE_HOME": str(tmp_path), "XDG_CONFIG_HOME": str(tmp_path)}
-    with subprocess.Popen([sys.executable, "-m", "kernelscope"], env=environment, stderr=subprocess.PIPE) as window:
+    command = [sys.executable, "-m", "kernelscope", "lost_tail"]
+    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE) as window:
         while window.poll() is None and not list(tmp_path.rglob("*.ksrun")):
             time.sleep(0.1)
         engines = psutil.Process(window.pid).children()

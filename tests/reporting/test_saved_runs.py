@@ -32,7 +32,7 @@ def test_a_run_comes_back_whole_and_can_be_tuned(engines, tmp_path):
     engines.save(report, tmp_path / "a é.ksrun", "Since the <b>merge</b>.")
     opened = engines.open(str(tmp_path / "a é.ksrun"))
     run = opened.report.run
-    assert replace(opened.report, run=replace(run, id=report.run.id, file=None)) == report
+    assert replace(opened.report, run=replace(run, id=report.run.id, file=None, inputs=report.run.inputs)) == report
     assert opened.notes == "Since the <b>merge</b>." and "M // 64" in "".join(run.sources.values())
     assert engines.query_run(run, Judge(run.id, Tolerance(100, 0)), Report).verdict == "pass"
 

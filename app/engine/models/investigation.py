@@ -49,6 +49,7 @@ class Investigation:
         if not self.reference.forms:
             raise usage_error("The run calls no module of the model that it is given.")
         self.excluded: dict[str, str] = {}  # modules that cannot stand for each other, and why
+        self._replacements: dict[object, Replacement | None] = {}
         self.models = self._models()
         dtypes = (main_dtype(list(each.model.parameters())) for each in (reference, candidate))
         seen = (each for run in (self.reference, self.candidate) for form in run.forms.values() for each in form.dtypes)
@@ -142,7 +143,12 @@ class Investigation:
         return self._stack.enter_context(closing(run)).make(title)
 
     def _replaced(self, names: Collection[str], step: int) -> Replacement | None:
-        """Returns None if the candidate does not run with those modules."""
+        """Returns None if the candidate does not run with those modules. Each answer costs a whole run."""
+        if (key := (frozenset(names), step, frozenset(self.excluded))) not in self._replacements:
+            self._replacements[key] = self._run_replaced(names, step)
+        return self._replacements[key]
+
+    def _run_replaced(self, names: Collection[str], step: int) -> Replacement | None:
         try:
             with closing(carried.Replaced(self.models, names, self.reference)) as run:
                 run.make("Putting the reference's modules in")

@@ -78,7 +78,7 @@ class RunList(QWidget):
 
     def _thumbnail(self, check: Check) -> QIcon:
         cells = shrink(check.overview.numpy(), _THUMBNAIL.height(), _THUMBNAIL.width())
-        image = rgb_image(ColourScale("ratio", True, 1.0, self._theme).colours(cells))
+        image = rgb_image(ColourScale("ratio", True, 1.0, self._theme).fitted_to(cells).colours(cells))
         pixmap = QPixmap.fromImage(image.scaled(_THUMBNAIL))
         icon = QIcon(pixmap)
         icon.addPixmap(pixmap, QIcon.Mode.Selected)  # Selection would otherwise tint the colours.

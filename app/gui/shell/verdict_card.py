@@ -10,8 +10,8 @@ from kernelscope.gui.state.fixes import Fixes
 from kernelscope.gui.state.session import Session
 from kernelscope.gui.widgets.basic import DIM, button, column, label, row
 from kernelscope.gui.widgets.clamped_label import ClampedLabel
-from kernelscope.reporting import wording
-from kernelscope.reporting.answers import Answers, answers, rule_note
+from kernelscope.reporting import qualifiers, wording
+from kernelscope.reporting.answers import Answers, answers
 from kernelscope.reporting.colours import Theme
 from kernelscope.schema import formatting
 
@@ -110,14 +110,16 @@ class VerdictCard(QWidget):
             self.title.show_text("Running…" if session.busy else "Not run yet")
             return
         verdict = session.judgement.verdict if session.judgement else "error"
-        chosen = entry.report.choice if entry.report and not session.error else None
+        report, judgement = entry.report, session.judgement
+        note = qualifiers.of_judgement(report, judgement).text if report and judgement else ""
         # A pass under the user's own limit is not the tool's word that the kernel is right.
-        colour = theme.verdicts["error" if chosen and verdict == "pass" else verdict]
+        colour = theme.verdicts["error" if note else verdict]
         self.badge.setText(f"{wording.MARKS[verdict]} {verdict.upper()}")
         _style(self.badge, f"background: {colour}; color: {theme.base}; border-radius: 4px; padding: 2px 10px;")
         device = wording.device(entry.report.run.environment) if entry.report else None
         device = f"{device} on {entry.case.host}" if device and entry.case.host else device
-        note = rule_note(entry.report) if entry.report and chosen else ""
+        if report and report.choice and not (note or session.error):
+            note = f"under {qualifiers.choice_text(report.choice)}"
         self.title.show_text(" · ".join(filter(None, (note, entry.name, session.candidate, entry.dtype, device))))
 
     def _show_answers(self) -> None:

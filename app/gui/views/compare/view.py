@@ -3,6 +3,7 @@
 from functools import partial
 from html import escape
 
+import numpy as np
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QStackedWidget, QTextBrowser, QWidget
 
@@ -176,7 +177,8 @@ class CompareView(View):
             self._tile_query.submit(lambda: [query() for query in queries], self._draw)
 
     def _draw(self, tiles: list[Tile]) -> None:
-        self.scale = ColourScale(self.metric_choice.value, True, max(tile.peak for tile in tiles), self.theme)
+        scale = ColourScale(self.metric_choice.value, True, max(tile.peak for tile in tiles), self.theme)
+        self.scale = scale.fitted_to(np.concatenate([tile.values.numpy().ravel() for tile in tiles]))
         for plot, tile in zip(self.plots, tiles, strict=True):
             plot.draw(tile, self.scale)
 
