@@ -63,7 +63,7 @@ class Localiser:
         least = _LEAST_SHARE * max((each.weight for each in lines.values()), default=0)
         self._ranked = {line: each.reason for line, each in lines.items() if each.weight >= least}
         if not self._ranked:
-            self._note = "There are no suspect lines, since the interpreter does not show the fault."
+            self._note = "There are no suspect lines, since tracing the kernel points to none."
         self._search, self._proof = Search(self._trace, suspicion), Proof(self._trace)
 
     def find_fix(self, deadline: float) -> None:

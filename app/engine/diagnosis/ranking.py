@@ -30,7 +30,7 @@ def ranked(
 
 def _located(run: Run, judgement: Judgement, lead: MismatchSample | None, finding: Finding) -> Finding:
     if finding.source != "contract":  # A result of the wrong shape or dtype has no values to explain.
-        finding = replace(finding, hint=CAUSES[finding.cause].hint)
+        finding = replace(finding, hint=finding.hint or CAUSES[finding.cause].hint)
     if finding.region is None:
         own = judgement.check(finding.output or "")
         elsewhere = own and own.failed and not (lead and lead.check is own)

@@ -77,7 +77,8 @@ def spoilt_by_tuning(
     if all(same_bits(first[key], later[key]) for key in first.keys() & later.keys()):
         return None
     summary, location = suspects[0]
-    return Finding(STATE, summary, confirmed=True, location=location, source="guard")
+    hint = "Autotuning launches the kernel once for each config, over the same buffers."
+    return Finding(STATE, summary, confirmed=True, hint=hint, location=location, source="guard")
 
 
 def despite_state(race: Finding, on_gpu: bool) -> Finding:
