@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from kernelscope.reporting import wording
 from kernelscope.schema import formatting
+from kernelscope.schema.findings import OTHER
 from kernelscope.schema.report import Judgement, Report
 
 # A summary's clause on its worst element, whose ratio is for the details.
@@ -26,12 +27,12 @@ def answers(report: Report, judgement: Judgement) -> Answers:
     suspect = next(iter(found.suspects), None)
     why = wording.finding_headline(first, judgement.summary).removeprefix("Cause: ") if first else ""
     # A line's reason says more than a guess from the values does.
-    reason = suspect.reason if suspect else ""
-    if reason and not (first and first.confirmed):
-        why, reason = reason, ""
+    if suspect and not (first and first.confirmed):
+        guess = f" Perhaps {first.cause}: {first.summary}" if first and first.cause != OTHER else ""
+        why = suspect.reason + guess
     location = suspect.location if suspect else first.location if first else None
     line = f"{wording.line_name(location)}:  {location.code.strip()}".removesuffix(":  ") if location else ""
-    return Answers(sentence, _where(report, judgement), why, line)
+    return Answers(sentence, _where(report, judgement), re.sub(r"`(.*?)`", r"“\1”", why), line)
 
 
 def _where(report: Report, judgement: Judgement) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 import jinja2
+import numpy as np
 
 from kernelscope.reporting import changes, drift_plots, models, pictures, source_diff, wording
 from kernelscope.reporting.changes import Result
@@ -107,10 +108,10 @@ def _section(query: Querier, result: Result, most_pictured: int) -> _Section:
 def _comparison(query: Querier, before: Result, after: Result) -> dict[str, object]:
     pair, heatmaps, drift = [("Before", before), ("After", after)], [], None
     for name in changes.shared_outputs(before, after)[:1]:
-        for title, result in pair:
-            check = result.judgement.check(name)
-            assert check
-            heatmaps.append(pictures.overview(query, result, check, f"{title}: {name}", metric="ratio"))
+        checks = [check for _, result in pair if (check := result.judgement.check(name))]
+        ratios = np.concatenate([each.overview.numpy().ravel() for each in checks])
+        for (title, result), check in zip(pair, checks, strict=True):
+            heatmaps.append(pictures.overview(query, result, check, f"{title}: {name}", ratios))
         if (axis := changes.shared_axis(before, after, name)) is not None:
             drift = drift_plots.plot(query, pair, name, axis)
     return {

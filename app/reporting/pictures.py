@@ -53,12 +53,14 @@ class Heatmap:
         return self.light.is_one_colour
 
 
-def overview(query: Querier, result: Result, check: Check, title: str, metric: Metric | None = None) -> Heatmap | str:
-    """Returns the heatmap of a whole output, or a sentence where the map would be blank."""
+def overview(
+    query: Querier, result: Result, check: Check, title: str, shared: NDArray[Any] | None = None
+) -> Heatmap | str:
+    """Returns an output's heatmap, or a sentence if it would be blank. Maps with `shared` ratios have one scale."""
     plane = Plane.usual(result.report.run.output(check.output))
     if check.metrics.worst_index is None and not check.metrics.mismatched:
         return f"{title} equals the {check.against} in every element."
-    found = _heatmap(query, result, check, title, plane, [(0, size) for size in plane.size], metric)
+    found = _heatmap(query, result, check, title, plane, [(0, size) for size in plane.size], shared)
     if check.metrics.elements == 1:
         return f"{title} is one element. {found.worst}."
     if not found.is_blank:
@@ -92,14 +94,18 @@ def _heatmap(
     title: str,
     plane: Plane,
     spans: list[Span],
-    metric: Metric | None = None,
+    shared: NDArray[Any] | None = None,
 ) -> Heatmap:
     run, output, worst = result.report.run, result.report.run.output(check.output), check.metrics.worst_index
-    reader = Reader(query, run, check.error_map(run.id, result.candidate, metric or fitting_metric(check.limit)))
+    reader = Reader(
+        query,
+        run,
+        check.error_map(run.id, result.candidate, fitting_metric(check.limit) if shared is None else "ratio"),
+    )
     cells = _CELLS_IN_FLOAT64 if reader.needs_float64 else _CELLS
     request = TileRequest(reader.error_map, plane.region(*spans), *plane.axes, *cells)
     tile = query(run, request, Tile)
-    throughout = bool(tile.over.numpy().mean() >= _THROUGHOUT)
+    throughout = shared is None and bool(tile.over.numpy().mean() >= _THROUGHOUT)
     has_no_limit = (
         reader.error_map.metric == "differs" or formatting.ratio(float(np.median(tile.values.numpy()))) == "∞"
     )
@@ -109,7 +115,9 @@ def _heatmap(
         request = replace(request, error_map=reader.error_map)
         tile = query(run, request, Tile)
     shown = reader.error_map.metric
-    light, dark = (_stretched(tile, theme) if throughout else _drawn(tile, shown, theme) for theme in (LIGHT, DARK))
+    light, dark = (
+        _stretched(tile, theme) if throughout else _drawn(tile, shown, theme, shared) for theme in (LIGHT, DARK)
+    )
     reduced = [
         output.axes[axis]
         for axis, (start, stop) in enumerate(request.region)
@@ -152,8 +160,8 @@ def _first_step(
     return ("top", "left")[side], _share(tile, side, check.first_step, 0), f"{names[side]} {check.first_step:,}"
 
 
-def _drawn(tile: Tile, metric: Metric, theme: Theme) -> Drawing:
-    scale = ColourScale(metric, True, tile.peak, theme).fitted_to(tile.values.numpy())
+def _drawn(tile: Tile, metric: Metric, theme: Theme, shared: NDArray[Any] | None = None) -> Drawing:
+    scale = ColourScale(metric, True, tile.peak, theme).fitted_to(tile.values.numpy() if shared is None else shared)
     return _drawing(scale.picture(tile), scale.bar()[::-1], scale.ticks())
 
 

@@ -18,6 +18,7 @@ class RequiredTolerance(Struct, frozen=True, tag=True):
 
     atols: tuple[float, ...]  # the least, for each of RTOLS; infinite if a NaN or an infinity is unmatched
     typical: float  # the size of the reference's values
+    step: float = 0.0  # one ULP of the output's dtype over the value, at most
 
     def passes(self, tolerance: Tolerance) -> bool:
         return self.atols[RTOLS.index(tolerance.rtol)] <= tolerance.atol
@@ -83,7 +84,9 @@ def suggest(seen: Sequence[RequiredTolerance], unseen: Sequence[RequiredToleranc
     if not math.isfinite(atols[0]):
         return None
     best = min(range(len(RTOLS) - 1), key=lambda at: atols[at] + RTOLS[at] * seen[0].typical / 2)
-    rtol = next((each for each in RTOLS if each >= MARGIN * RTOLS[best]), RTOLS[-1])
+    # Results that differ at all will, on some seed, differ by one ULP at a large value.
+    least = max(MARGIN * RTOLS[best], seen[0].step if atols[0] else 0.0)
+    rtol = next((each for each in RTOLS if each >= least), RTOLS[-1])
     tolerance = Tolerance(round_up(MARGIN * atols[best]), rtol)
     return Suggestion(tolerance, len(seen), sum(needs.passes(tolerance) for needs in unseen))
 

@@ -168,6 +168,24 @@ def test_an_edit_that_relies_on_weights_that_sum_to_one_is_refuted(model):
         assert Proof(trace).prove(edit(trace, "(total + 1)", "total"))
 
 
+def test_an_edit_that_cancels_on_a_large_mean_is_refuted(model):
+    kernel = """
+        ROWS = 3
+        @triton.jit
+        def norm(x_ptr, out_ptr):
+            at, inside = tl.program_id(0) * 50 + tl.arange(0, 64), tl.arange(0, 64) < 50
+            x = tl.load(x_ptr + at, inside, 0.0)
+            d = x - tl.sum(x) / 50
+            tl.store(out_ptr + at, d * tl.rsqrt(tl.sum(d * d) / 50), inside)
+    """
+    reference = "return torch.nn.functional.layer_norm(x, (50,), eps=0.0)"
+    candidate = "out = torch.empty_like(x); norm[(len(x),)](x, out); return out"
+    with trace_of(model(reference, candidate, "torch.randn(ROWS, 50)", "x", kernel)) as trace:
+        with pytest.raises(Refuted, match="large mean"):
+            Proof(trace).prove(edit(trace, "d * d", "x * d"))
+        assert Proof(trace).prove(edit(trace, "d * d", "tl.where(inside, d * d, 0.0)"))
+
+
 @pytest.mark.slow
 def test_no_mask_is_confirmed_where_the_fix_takes_another_value(check, findings):
     path = Path(__file__).parents[1] / "benchmarks/blind/fourth/backward_05.py"

@@ -73,7 +73,7 @@ def test_the_values_of_an_elements_program_follow_the_slider_and_open_as_tiles(u
     assert source.program.slider.maximum() == 3 and source.code.values.by_line[FAULT][0].summary == "0"
     user.qtbot.keyClick(source.program.slider, Qt.Key.Key_End)
     assert source.program.step_name.text() == "start = 128 (3 of 3)"
-    assert source.code.values.by_line[FAULT][0].summary == "4" and max(source.code.marks.shares.values()) > 0.9
+    assert source.code.values.by_line[FAULT][0].summary == "4" and not source.code.marks.shares
 
     place = next(place for variable, _, place in source.code.values.places() if variable.name == "weight")
     user.click(source.code.values, place.center())

@@ -10,6 +10,7 @@ import torch
 from PySide6.QtCore import Qt, QUrl
 from PySide6.QtWidgets import QApplication
 
+import kernelscope
 from kernelscope.gui.state.settings import Settings
 from kernelscope.reporting.colours import UNWRITTEN_COLOUR
 from kernelscope.schema.rules import OutputTolerances, Tolerance
@@ -213,3 +214,20 @@ def test_remembered_tolerances_outlive_an_output(user, file, tmp_path):
     user.choose_output("out[0]")
     user.type(user.results.tolerance_bar.atol.field, "2")
     assert user.window.settings.preferences.tolerances[key] == OutputTolerances({"out[0]": Tolerance(2, 0)})
+
+
+def test_a_suggestion_allows_one_ulp_unless_the_results_are_equal():
+    from kernelscope.schema.tuning import RTOLS, RequiredTolerance, suggest
+
+    rarely_off, equal = (RequiredTolerance((atol,) * len(RTOLS), 1.0, 2**-10) for atol in (8e-6, 0.0))
+    assert suggest([rarely_off], []).tolerance.rtol == 1e-3
+    assert suggest([equal], []).tolerance == kernelscope.Tolerance(0, 0)
+
+
+def test_a_tolerance_leaves_a_pinned_run_of_another_dtype_alone(user):
+    user.run("lost_tail")
+    user.session.pin()
+    user.pick(user.form.dtype, "fp32")
+    user.run()
+    user.type(user.results.tolerance_bar.atol.field, "2")
+    assert user.session.report.choice and user.session.pinned[0].report.choice is None

@@ -117,7 +117,7 @@ def _blamed(
         passed[value.key] = earlier | {unit}
         share = weights.EACH_LATER_MISMATCH ** len(earlier - {unit})
         first = "the first value" if not earlier - {unit} else "a value"
-        reason = f"{name} is {first} behind {target} that the reference does not have."
+        reason = f"{name} is {first} on the way to {target} that matches none of the reference's."
         found[value.site] = max(found.get(value.site, (0, "")), (share, reason))
         if not earlier and callee_name(value.site) in _REDUCTIONS and right.issuperset(value.operands):
             for condition in _conditions_before(value.key):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from kernelscope.engine.compare.blocks import blocks, cut, whole
 from kernelscope.engine.compare.dtype_tolerance import typical_size
-from kernelscope.engine.compare.errors import Errors
+from kernelscope.engine.compare.errors import Errors, spacing
 from kernelscope.engine.run import Run
 from kernelscope.engine.verdict.judge import strictest_check
 from kernelscope.schema.arrays import Array
@@ -35,7 +35,7 @@ _NEXT_LOWER_PRECISION = {torch.float64: ("fp32", 23), torch.float32: ("fp16", 10
 
 def required_tolerance(run: Run, candidate: str, only: str | None = None) -> RequiredTolerance:
     """Returns for each of `RTOLS` the smallest atol with which the candidate passes, in one output or in all."""
-    atols, typical = [0.0] * len(RTOLS), []
+    atols, typical, step = [0.0] * len(RTOLS), [], 0.0
     for output in run.info.implementations[candidate].outputs:
         expected = run.values(REFERENCE, output)
         if run.info.output(output).kind == "input" or not expected.numel() or only not in (None, output):
@@ -43,12 +43,13 @@ def required_tolerance(run: Run, candidate: str, only: str | None = None) -> Req
         if run.metrics(output, candidate, REFERENCE).nonfinite_mismatched:
             return RequiredTolerance((math.inf,) * len(RTOLS), 0.0)
         typical.append(typical_size(expected))
+        step = max(step, spacing(expected.dtype).eps)
         for size, error in _finite(run, candidate, output):
             if not expected.is_floating_point():  # No rtol loosens an integer.
                 size = torch.zeros_like(size)
             found = torch.stack([(error - rtol * size).max() for rtol in RTOLS]).tolist()
             atols = list(map(max, atols, found))
-    return RequiredTolerance(tuple(atols), min(typical, default=0.0))
+    return RequiredTolerance(tuple(atols), min(typical, default=0.0), step)
 
 
 def study(run: Run, request: StudyRequest) -> ToleranceStudy:

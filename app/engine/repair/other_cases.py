@@ -56,9 +56,16 @@ class OtherCases:
 
     @cached_property
     def large(self) -> Subject | None:
+        return self._redrawn("large")
+
+    @cached_property
+    def large_mean(self) -> Subject | None:
+        return self._redrawn("large-mean")
+
+    def _redrawn(self, values: str) -> Subject | None:
         arguments = self._subject.calls.arguments
         inputs = copy_inputs(arguments.inputs)
-        if not variants.redraw(inputs, "large", other_inputs.next_seed(self._plan)):
+        if not variants.redraw(inputs, values, other_inputs.next_seed(self._plan)):
             return None
         return self._made(lambda: replace(self._plan, arguments=arguments._replace(inputs=inputs)))
 

@@ -2,8 +2,10 @@
 
 import time
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import torch
 
 from kernelscope.engine import exceptions
 from kernelscope.engine.backends import recorder
@@ -19,6 +21,7 @@ from kernelscope.engine.verdict.judge import judge_candidate
 from kernelscope.schema.report import Judgement
 
 _FURTHER_SECONDS = 4.0  # for sizes beyond the doubled ones
+_LESS_STABLE = 30  # times the rounding error of the old code and of the reference
 
 
 class Refuted(Exception):
@@ -43,6 +46,8 @@ class Proof:
             raise Refuted("there is no other size to prove it at")
         if others.large:
             self._require_finite(others.large, replacements)
+        if others.large_mean:
+            self._require_stable(others.large_mean, replacements)
         if others.unnormalised:
             self._require_general(others.unnormalised, replacements)
         dtype = self._require_pass(others.fresh, replacements, "on fresh inputs")
@@ -117,6 +122,25 @@ class Proof:
         if not (relies or self._is_right(comparison, outcome)):
             raise Refuted("it is wrong on inputs that are not normalised")
 
+    def _require_stable(self, subject: Subject, replacements: Replacements) -> None:
+        """Refutes an edit that is right on paper but cancels, as one does that sums x·(x − mean) for a variance."""
+        try:
+            exact, rounded = (
+                [Rerun(subject, subject.baseline, None, how).run(edit).values for edit in ({}, replacements)]
+                for how in (Roundings(), Roundings(everything=True))
+            )
+        except BaseException as error:
+            exceptions.raise_if_fatal(error)
+            return  # The kernel need not take such inputs.
+        for name, expected in subject.reference.outputs.items():
+            if expected.is_floating_point() and all(
+                name in each and each[name].shape == expected.shape for each in (*exact, *rounded)
+            ):
+                before, after = (_error(real[name], wide[name]) for real, wide in zip(rounded, exact, strict=True))
+                references = _error(expected.double().cpu().numpy(), exact[1][name])
+                if after > _LESS_STABLE * max(before, references, torch.finfo(expected.dtype).eps):
+                    raise Refuted("it loses precision on values with a large mean")
+
     def _require_finite(self, subject: Subject, replacements: Replacements) -> None:
         """Refutes an edit that brings an overflow in, as one does that drops a softmax's maximum."""
         if not self._is_right(*self._in_float64(subject, replacements)):
@@ -133,6 +157,14 @@ class Proof:
                 before, after = ((finite & ~np.isfinite(each[name])).sum() for each in runs)
                 if after > before:
                     raise Refuted("it overflows on large values")
+
+
+def _error(values: Any, exact: Any) -> float:
+    """Returns the RMS error over the RMS of the exact values, where those are finite."""
+    with np.errstate(all="ignore"):
+        values, exact = (np.asarray(each, np.float64)[np.isfinite(exact)] for each in (values, exact))
+        error = np.linalg.norm(values - exact)
+        return float(np.nan_to_num(error / np.linalg.norm(exact), nan=np.inf)) if error else 0.0
 
 
 def _is_worse(subject: Subject, comparison: Comparison, outcome: Outcome | None) -> bool:

@@ -111,9 +111,9 @@ class VerdictCard(QWidget):
             return
         verdict = session.judgement.verdict if session.judgement else "error"
         report, judgement = entry.report, session.judgement
-        note = qualifiers.of_judgement(report, judgement).text if report and judgement else ""
-        # A pass under the user's own limit is not the tool's word that the kernel is right.
-        colour = theme.verdicts["error" if note else verdict]
+        note, default_fails = qualifiers.of_judgement(report, judgement) if report and judgement else ("", False)
+        # A pass that only the user's own limit gives must not look like any other.
+        colour = theme.verdicts["error" if default_fails else verdict]
         self.badge.setText(f"{wording.MARKS[verdict]} {verdict.upper()}")
         _style(self.badge, f"background: {colour}; color: {theme.base}; border-radius: 4px; padding: 2px 10px;")
         device = wording.device(entry.report.run.environment) if entry.report else None

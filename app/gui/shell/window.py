@@ -91,7 +91,7 @@ class MainWindow(QMainWindow):
         session.busy_changed.connect(self._show_busy)
         session.progressed.connect(self._show_progress)
         session.notified.connect(self.statusBar().showMessage)
-        self.docks["Case"].setWindowTitle(f"Case: {OPENING_EXAMPLE}")
+        self.docks["Case"].setWindowTitle(f"Case: {OPENING_EXAMPLE}, a demo")
         self._show_busy()
         gc.freeze()  # Otherwise each full collection walks all imported objects, and stalls the window.
         self.kernels.tree.setFocus()  # The search field would take the one-letter shortcuts.

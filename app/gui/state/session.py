@@ -238,8 +238,11 @@ class Session(QObject):
             query = self.query(report.run, Judge(report.run.id, choice), Report)
             self._judge_query.submit(query, partial(self._remember_and_update, entry))
             pinned = self.pinned[0] if self.pinned and self.pinned[0] is not entry else None
-            # The pinned run gets the same rule, so that the two differ only by their kernels.
-            if pinned and pinned.report and pinned.report.run.name == report.run.name and not pinned.report.run.kept:
+            # The pinned run gets the same rule, so that the two differ only by their kernels. It suits only one dtype.
+            is_alike = (
+                pinned and pinned.dtype == entry.dtype and pinned.report and pinned.report.run.name == report.run.name
+            )
+            if is_alike and pinned and pinned.report and not pinned.report.run.kept:
                 query = self.query(pinned.report.run, Judge(pinned.report.run.id, carried_over(choice)), Report)
                 self._pinned_judge_query.submit(query, partial(self._update_report, pinned))
 

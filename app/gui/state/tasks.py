@@ -2,12 +2,14 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 from kernelscope.schema.errors import ErrorInfo, RunError
 
+_PAUSE = 0.001  # seconds
 T = TypeVar("T")
 _Sent = tuple[Awaitable[Any], Callable[[Any], None], int]  # the future answer, its callback and its epoch
 
@@ -18,6 +20,7 @@ class Tasks:
         sys.setswitchinterval(0.001)
         self._threads = ThreadPoolExecutor(16, "engine")
         self._running: set[asyncio.Task[None]] = set()
+        self._drawing = asyncio.Lock()
 
     @property
     def idle(self) -> bool:
@@ -43,6 +46,13 @@ class Tasks:
                 )
 
         return asyncio.wrap_future(self._threads.submit(attempt), loop=asyncio.get_event_loop())
+
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """Lets input and painting in before each answer is drawn, so that answers that come together do not add up."""
+        async with self._drawing:
+            await asyncio.sleep(_PAUSE)
+            yield
 
     def close(self) -> None:
         for task in self._running:
@@ -86,8 +96,9 @@ class LatestQuery:
                 coming, on_answer, epoch = sent
                 answer = await coming
                 sent = self._send() if self._waiting else None  # The engine works while this answer is drawn.
-                if epoch == self._epoch:
-                    (self._on_error if isinstance(answer, ErrorInfo) else on_answer)(answer)
+                async with self._tasks.turn():
+                    if epoch == self._epoch:
+                        (self._on_error if isinstance(answer, ErrorInfo) else on_answer)(answer)
                 sent = sent or (self._send() if self._waiting else None)
         finally:
             self._in_flight = False

@@ -19,7 +19,7 @@ from kernelscope.schema.queries import Curve, Drift, Tile
 _STYLES = (Qt.PenStyle.SolidLine, Qt.PenStyle.DashLine, Qt.PenStyle.DotLine, Qt.PenStyle.DashDotLine)
 _LINE_MARKS = ("━━", "╍╍", "┅┅", "╍·")
 _SYMBOLS = "ost+"
-_FEW_POINTS = 70
+_FEW_POINTS, _SMOOTH_POINTS = 40, 600
 _DECADES = 9
 
 
@@ -30,6 +30,7 @@ class DriftPlot(pg.PlotWidget):
         super().__init__(axisItems={"bottom": IndexAxis("bottom"), "left": LogAxis("left")}, enableMenu=False)
         self.setMouseEnabled(x=True, y=False)
         self.hideButtons()
+        self.disableAutoRange()
         self.legend = QLabel(wordWrap=True)  # It stands above the plot, where it covers no curve.
         self._entries: list[str] = []
         self._length = 0
@@ -100,58 +101,37 @@ class DriftPlot(pg.PlotWidget):
         if band or limit:
             top = band.values.numpy()[0] if band else np.full(len(values), limit)
             self._list("█", colour := self._theme.calm[1], "what rounding explains")
-            self.plot(
-                steps, height(top), name="noise band", pen=colour, fillLevel=float(height(0.0)), brush=f"{colour}90"
-            )
+            self._line(steps, height(top), "noise band", colour, fillLevel=float(height(0.0)), brush=f"{colour}90")
         self._list("──", self._theme.dim, "reference")
-        self.plot(steps, height(values), name="reference", pen=pg.mkPen(self._theme.dim))
+        self._line(steps, height(values), "reference", self._theme.dim)
 
     def _draw_curve(self, number: int, curve: Curve, axis: str, height: Any) -> None:
         values = curve.tile.values.numpy()[0]
         steps = np.arange(len(values)) * curve.tile.column_step
         colour = self._theme.curves[number % len(self._theme.curves)]
         self._list(_LINE_MARKS[number % len(_STYLES)], colour, curve.candidate)
-        self.plot(
-            steps,
-            height(values),
-            name=escape(curve.candidate),
-            pen=pg.mkPen(colour, width=2 if len(values) < 600 else 1, style=_STYLES[number % len(_STYLES)]),
-            symbol=_SYMBOLS[number % len(_SYMBOLS)] if len(values) <= _FEW_POINTS else None,
-            symbolSize=7,
-            symbolPen=colour,
-            symbolBrush=colour,
-            antialias=len(values) < 600,
-        )
+        is_short = len(values) < _SMOOTH_POINTS
+        pen = pg.mkPen(colour, width=2 if is_short else 1, style=_STYLES[number % len(_STYLES)])
+        self._line(steps, height(values), curve.candidate, pen, antialias=is_short)
+        if len(values) <= _FEW_POINTS:
+            self._points(steps, height(values), _SYMBOLS[number % len(_SYMBOLS)], 7, colour)
         if curve.restarted:
-            name = f"{escape(curve.candidate)}, restarted at each step"
-            self._list("┈┈", colour, f"{curve.candidate}, restarted at each step")
+            self._list("┈┈", colour, name := f"{curve.candidate}, restarted at each step")
             pen = pg.mkPen(colour, width=1, style=Qt.PenStyle.DotLine)
-            symbol = "d" if len(values) <= _FEW_POINTS else None
-            restarted = height(curve.restarted.values.numpy()[0])
-            self.plot(
-                steps,
-                restarted,
-                name=name,
-                pen=pen,
-                symbol=symbol,
-                symbolSize=6,
-                symbolPen=colour,
-                symbolBrush=self._theme.base,
-            )
+            self._line(steps, height(curve.restarted.values.numpy()[0]), name, pen)
         if (non_finite := ~np.isfinite(values)).any():
-            name = f"{escape(curve.candidate)}: NaN or infinity"
             self._list("✕", colour, "NaN or infinity")
-            self.plot(
-                steps[non_finite],
-                height(values[non_finite]),
-                name=name,
-                pen=None,
-                symbol="x",
-                symbolSize=13,
-                symbolPen=colour,
-            )
+            self._points(steps[non_finite], height(values[non_finite]), "x", 13, colour)
         if curve.first_over is not None:
             self._draw_line(curve.first_over, 90, colour, f"first past the limit: {axis} = {curve.first_over:,}")
+
+    def _line(self, steps: Any, heights: Any, name: str, pen: Any, **options: Any) -> None:
+        """Adds a bare curve, which takes a fraction of the time that `plot` does."""
+        self.addItem(pg.PlotCurveItem(steps, heights, name=name, pen=pen, **options), ignoreBounds=True)
+
+    def _points(self, steps: Any, heights: Any, symbol: str, size: int, colour: str) -> None:
+        points = pg.ScatterPlotItem(steps, heights, symbol=symbol, size=size, pen=colour, brush=colour)
+        self.addItem(points, ignoreBounds=True)
 
     def _draw_line(self, at: float, angle: int, colour: str, text: str) -> None:
         self._list("┆" if angle else "╌╌", colour, text)

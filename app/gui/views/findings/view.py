@@ -95,7 +95,7 @@ class FindingsView(View):
     def _finding(self, number: int, finding: Finding) -> str:
         links = []
         if finding.region is not None:
-            links.append(f"<a href='region:{number}'>Show me</a>")
+            links.append(f"<a href='region:{number}'>Show where</a>")
         if where := finding.location:
             links.append(f"<a href='line:{number}'>{escape(wording.line_name(where))}</a>")
         place = escape(f"{finding.output}: {finding.where}") if finding.where else ""

@@ -136,9 +136,11 @@ class SourceView(View):
         code.marks.suspects = {
             each.location.line: (rank, each.reason) for rank, each in suspects if each.location.file == file
         }
-        code.marks.shares = {
-            each.location.line: each.share for each in (values.shares if values else ()) if each.location.file == file
-        }
+        # Beside a fault in logic, a share of the rounding error would be read as the chance of being the fault.
+        report, candidate = self.session.report, self.session.candidate
+        logic = report.run.implementations[candidate].logic if report and candidate else None
+        shares = values.shares if values and not (logic and logic.state == "differs") else ()
+        code.marks.shares = {each.location.line: each.share for each in shares if each.location.file == file}
         code.values.by_line, code.values.step = values.at(file, self.program.step) if values else {}, self.program.step
         code.lay_out_margins()
         self._show_reason()

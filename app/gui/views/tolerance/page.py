@@ -46,6 +46,9 @@ def passing_pairs_section(study: ToleranceStudy, suggestion: Suggestion | str, o
     if isinstance(suggestion, Suggestion):
         seeds = suggestion.seeds
         text = f"{MARGIN:g}× what {seeds} seeds need. It passes {suggestion.passed} of {seeds} other seeds."
+        if suggestion.passed < seeds:
+            text = _coloured(f"{text} A test with it would be flaky: try more seeds.", "fail", theme)
+        text += " Click it to use it."
         suggestion = f"{_link(suggestion.tolerance)}<div style='color: {theme.dim}'>{text}</div>"
     else:
         suggestion = escape(suggestion)

@@ -18,6 +18,7 @@ from kernelscope.gui.widgets.basic import DIM, Dropdown, button, column, label, 
 from kernelscope.gui.widgets.dialogs import CODE, ask_for_path, write_text
 from kernelscope.reporting import code_export, wording
 from kernelscope.reporting.colours import Theme
+from kernelscope.reporting.qualifiers import choice_text
 from kernelscope.schema import formatting
 from kernelscope.schema.report import Check
 from kernelscope.schema.rules import Tolerance
@@ -181,6 +182,8 @@ class ToleranceView(View):
         has_seeds = can_run and not is_tensors(op.target if op else "")
         self.calibrate.setEnabled(has_seeds and self._is_tunable and not self.session.busy)
         self.export.setEnabled(can_run)
+        is_tuned = self.session.report and self.session.report.choice
+        self.export.setText("Export test with this limit…" if is_tuned else "Export test with the default rule…")
         self.copy.setEnabled(self._check is not None)
 
     def _calibrate(self) -> None:
@@ -206,4 +209,5 @@ class ToleranceView(View):
             self.session.notified.emit(f"Copied: {line}")
 
     def _ask_for_test_path(self) -> None:
-        ask_for_path(self, "Export a pytest file", "test_kernel.py", CODE, self.write_test)
+        choice = choice_text(self.session.report.choice if self.session.report else None)
+        ask_for_path(self, f"Export a test under {choice}", "test_kernel.py", CODE, self.write_test)
