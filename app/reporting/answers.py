@@ -28,7 +28,7 @@ def answers(report: Report, judgement: Judgement) -> Answers:
     why = wording.finding_headline(first, judgement.summary).removeprefix("Cause: ") if first else ""
     # A line's reason says more than a guess from the values does.
     if suspect and not (first and first.confirmed):
-        guess = f" Perhaps {first.cause}: {first.summary}" if first and first.cause != OTHER else ""
+        guess = f" Perhaps {first.cause}: {first.summary}" if first and first.cause != OTHER and not found.fix else ""
         why = suspect.reason + guess
     location = suspect.location if suspect else first.location if first else None
     line = f"{wording.line_name(location)}:  {location.code.strip()}".removesuffix(":  ") if location else ""

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QBoxLayout, QCheckBox, QGridLayout, QLabel, QLineEdit, QSizePolicy, QWidget
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QBoxLayout, QCheckBox, QGridLayout, QLabel, QLineEdit, QWidget
 
 from kernelscope.gui.widgets.basic import DIM, ERROR_TEXT, label, row, tip
+from kernelscope.gui.widgets.clamped_label import ClampedLabel
 from kernelscope.schema.sizes import Require, Size, Value, read_sizes
 
 NAME_WIDTH = 72
@@ -43,8 +44,10 @@ class SizeFields(QWidget):
                 field.textEdited.connect(self.edited)
                 field.returnPressed.connect(self.entered)
             field.setAccessibleName(name)
-            meaning = label(size.meaning.partition(";")[0], DIM, wrap=True)
-            meaning.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+            meaning = ClampedLabel()
+            meaning.setForegroundRole(DIM)
+            meaning.setAlignment(Qt.AlignmentFlag.AlignVCenter)
+            meaning.show_text(size.meaning.partition(";")[0], lines=2)
             self.fields[name], self.error_labels[name] = field, label(role=ERROR_TEXT, wrap=True)
             for place, widget in enumerate((label(name), field, meaning)):
                 widget.setToolTip(tip(size.meaning))

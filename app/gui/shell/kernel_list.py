@@ -44,7 +44,7 @@ class KernelList(QWidget):
         self._selected = target
         if target in self._items:
             self.tree.setCurrentItem(item := self._items[target])
-            if self.tree.indexOfTopLevelItem(item.parent()) == 0:  # The heading of the user's files stays in view.
+            if item.parent() is self.tree.topLevelItem(0):  # The heading of the user's files stays in view.
                 self.tree.scrollToTop()
                 self.tree.scrollToItem(item)
         else:

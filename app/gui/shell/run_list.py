@@ -29,6 +29,8 @@ class RunList(QWidget):
         self.tree.setIconSize(_THUMBNAIL)
         self.tree.setAccessibleName("Runs")
         self.tree.headerItem().setToolTip(3, "The share of the worst output's elements that are past the limit")
+        metrics = self.fontMetrics()  # Only rows in view are measured, and the pinned one may come into it later.
+        self.tree.headerItem().setSizeHint(0, QSize(metrics.horizontalAdvance("00 pinned") + 10, metrics.height() + 6))
         self.setLayout(column(self.tree))
         self.tree.itemSelectionChanged.connect(self._picked)
         session.entry_changed.connect(self._update)
