@@ -86,8 +86,11 @@ def _examine(
             )
             return unknown("it has a fault that comes first")._replace(race=race)
         raise
-    if logic.state != "same":
-        return Float64Result(logic, values, units, {}, moved)
+    if logic.state != "same":  # The other outputs must not fail for roundings that would pass in a right kernel.
+        right = {name: each for name, each in real.items() if name not in logic.differing}
+        rounding = OwnRounding(own, again, right, truth.truth, reference.outputs)
+        rounding.losses(bool(harness.plan.case.precision), find_line=False)
+        return Float64Result(logic, values, units, rounding.noise, moved)
     truth.allow_16_bits(is_right=True)
     rounding = OwnRounding(own, again, real, truth.truth, reference.outputs)
     find_line = harness.plan.depth == "full"
