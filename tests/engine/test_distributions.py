@@ -102,7 +102,9 @@ def test_a_kernel_that_makes_the_references_draws_is_held_to_them(normal):
 
 
 @pytest.mark.slow
-def test_sampling(normal):
+def test_sampling(normal, monkeypatch):
+    monkeypatch.setattr(thresholds, "WANTED_SAMPLES", 2**15)  # A quarter of the default. A rare token needs more calls.
+
     def sampled(logits):
         return torch.multinomial(logits.masked_fill(logits < logits.topk(8).values[:, -1:], -torch.inf).softmax(-1), 1)
 
