@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from kernelscope.engine import checking
 from kernelscope.engine.backends import virtual_memory
@@ -21,15 +22,18 @@ from kernelscope.engine.repair.proof import Proof, Refuted
 from kernelscope.engine.tracing.rerun import Rerun
 from kernelscope.engine.tracing.source import Splice
 from kernelscope.schema.case import Case
+from kernelscope.schema.report import Logic
 from kernelscope.storage.patching import apply_fix
 
 
 @contextmanager
-def trace_of(path, **options):
+def trace_of(path, logic=None, **options):
     user_files.forget()
     with checking.engine_scope(case := Case(path, **options)):
         report, execution = checking.check(checking.prepare(case, Monitor()), Monitor())
-        yield traced(execution, report.run.candidates[0])[0]
+        name, observed = report.run.candidates[0], execution.run.info.implementations
+        observed[name] = replace(observed[name], logic=logic or observed[name].logic)
+        yield traced(execution, name)[0]
 
 
 def edit(trace, old, new):
@@ -195,7 +199,8 @@ def test_no_mask_is_confirmed_where_the_fix_takes_another_value(check, findings)
 
 
 @pytest.mark.slow
-def test_an_edit_that_trades_one_mask_for_another_is_refuted_at_a_ragged_size():
+@pytest.mark.parametrize("logic", [None, Logic("same")], ids=["as found", "with the race missed in float64"])
+def test_an_edit_that_trades_one_mask_for_another_is_refuted_at_a_ragged_size(logic):
     path = Path(__file__).parents[1] / "benchmarks/blind/third/quantised_matmul_05.py"
-    with trace_of(str(path)) as trace, pytest.raises(Refuted, match="wrong at N=33"):
+    with trace_of(str(path), logic) as trace, pytest.raises(Refuted, match="wrong at N=33"):
         Proof(trace).prove(edit(trace, "acc, mask=col_ok", "acc, mask=row_ok"))

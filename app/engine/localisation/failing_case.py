@@ -21,12 +21,12 @@ def traced(execution: Execution, candidate: str) -> tuple[Trace, str]:
     failing = {each.output: each.metrics.worst_index for each in judgement.worst_first() if each.failed}
     if any(each.cause == "race" for each in implementation.findings):  # The real result may be right by chance.
         failing |= {each.output: None for each in judgement.checks if each.output not in failing}
-    is_rounding = bool(implementation.logic and implementation.logic.state == "same" and not implementation.violations)
+    # One run in float64 may miss what varies from call to call, and that is no matter of rounding.
+    is_guarded = any(each.is_violation or each.source == "repetition" for each in implementation.findings)
+    is_rounding = bool(implementation.logic and implementation.logic.state == "same" and not is_guarded)
     for subject in _subjects(execution, candidate):
         trace = Trace(subject, failing, Roundings(everything=is_rounding))
-        if not (
-            is_rounding or trace.output or trace.tape.strays or implementation.violations or _is_logic(implementation)
-        ):
+        if not (is_rounding or trace.output or trace.tape.strays or is_guarded or _is_logic(implementation)):
             trace, is_rounding = Trace(subject, failing, Roundings(everything=True)), True
         if not (sizes := changed_sizes(execution.harness.plan, subject.plan)):
             return trace, ""
