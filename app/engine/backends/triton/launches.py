@@ -6,6 +6,7 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 from unittest.mock import patch
@@ -125,7 +126,9 @@ def _exact_products() -> str:
 def _note(
     seen: recorder.LaunchRecorder, kernel: Any, compiled: Any, arguments: tuple[Any, ...], named: Mapping[str, Any]
 ) -> None:
-    if hasattr(compiled, "asm"):
+    if not hasattr(compiled, "asm"):
+        return
+    with suppress(Exception):  # The launch is made, and no kernel may fail because we could not describe it.
         tf32, ranges = _read(compiled.asm.get("ttir", ""))
         seen.tf32 = seen.tf32 or tf32
         seen.launches.append(describe(kernel, bound(kernel, arguments, named), named["grid"], ranges))
