@@ -1,6 +1,7 @@
 """The plain comparison against arithmetic done one element at a time, and the fused pass against the plain one."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -22,12 +23,14 @@ INTEGERS = [torch.int64, torch.int32, torch.int8, torch.uint8, torch.uint64, tor
 DTYPE_PAIRS = [
     *((dtype, dtype) for dtype in FLOATS + INTEGERS),
     (torch.float32, torch.bfloat16),
+    (torch.float64, torch.float32),
     (torch.float64, torch.float16),
     (torch.int32, torch.float32),
 ]
 SPECIAL = [math.nan, math.inf, -math.inf, 0.0, -0.0, 3e38, -3e38, 1e-40]
 shapes = st.lists(st.integers(1, 4), max_size=3).map(tuple)
-limits = st.builds(Limit, st.sampled_from([0, 1e-3, 0.5]), st.sampled_from([0, 1e-2]), st.booleans())
+tolerances = st.builds(Limit, st.sampled_from([0, 1e-3, 0.5]), st.sampled_from([0, 1e-2]), st.booleans())
+limits = tolerances | st.just(Limit(noise=8))
 
 
 def make_pair(dtypes, shape, seed, scale=1.0, specials=3):
@@ -43,13 +46,23 @@ def make_pair(dtypes, shape, seed, scale=1.0, specials=3):
             actual[at] = random.choice(SPECIAL)
             if dtypes[0].is_floating_point:
                 expected[at] = random.choice([actual[at], expected[at], random.choice(SPECIAL)])
+        if seed % 3 == 0 and dtypes[0].is_floating_point:
+            expected[3::7] = actual[3::7] = -math.inf
     if dtypes[0] == torch.bool:
         expected, actual = expected % 2, actual % 2
     return [torch.tensor(each).to(dtype).reshape(shape) for each, dtype in zip((expected, actual), dtypes, strict=True)]
 
 
-def assert_same(expected, actual, limit, fused):
-    plain = compare_plain(expected, actual, limit, quick_from=math.inf)
+def noise_for(expected, seed):
+    """Returns a noise as a truth's is: near each element's size, and for some elements zero."""
+    factors = torch.rand(expected.shape, generator=torch.Generator().manual_seed(seed)).sub(0.05).clamp_min(0) / 500
+    noise = expected.cpu().double().abs().nan_to_num(0, 0) * factors
+    return noise.to(expected.device, torch.bfloat16 if seed % 2 else torch.float32)
+
+
+def assert_same(expected, actual, limit, compare, seed=0):
+    noise = noise_for(expected, seed) if limit.noise else None
+    fused, plain = compare(expected, actual, limit, noise), compare_plain(expected, actual, limit, noise, math.inf)
     want, got = asdict(plain.metrics), asdict(fused.metrics)
     index = got.pop("worst_index")
     assert (want.pop("worst_index") is None) == (index is None)
@@ -57,7 +70,10 @@ def assert_same(expected, actual, limit, fused):
         tolerance = 2e-5 if name == "cosine" else 0
         assert got[name] == (pytest.approx(value, rel=2e-5, abs=tolerance) if isinstance(value, float) else value), name
     if index is not None:  # Ties may go either way.
-        there = Errors(expected[index].cpu(), actual[index].cpu(), limit).ratio.nan_to_num(math.inf, math.inf).item()
+        own = None if noise is None else noise[index].cpu()
+        there = (
+            Errors(expected[index].cpu(), actual[index].cpu(), limit, own).ratio.nan_to_num(math.inf, math.inf).item()
+        )
         assert there == pytest.approx(want["worst_ratio"], rel=2e-5)
     np.testing.assert_allclose(fused.overview, plain.overview, rtol=2e-5, atol=1e-37)
     np.testing.assert_array_equal(fused.overview > 1, plain.overview > 1)
@@ -71,11 +87,11 @@ def test_fused_agrees_with_plain(device, dtypes, shape, seed, limit, scale, few_
     expected, actual = (each.to(device) for each in make_pair(dtypes, shape, seed, scale))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("kernelscope.engine.compare.totals._OVERVIEW_SIDE", 1 if few_cells else 2)
-        assert_same(expected, actual, limit, compare_fused(expected, actual, limit))
+        assert_same(expected, actual, limit, compare_fused, seed)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtypes", [DTYPE_PAIRS[1], DTYPE_PAIRS[2], DTYPE_PAIRS[3], DTYPE_PAIRS[-3]], ids=str)
+@pytest.mark.parametrize("dtypes", [*DTYPE_PAIRS[1:4], *DTYPE_PAIRS[-4:-1]], ids=str)
 @settings(max_examples=12)
 @given(
     st.sampled_from([(37, 301), (5000,), (5, 1500), (900, 3)]),
@@ -88,11 +104,11 @@ def test_quick_pass_agrees_with_plain(device, dtypes, shape, seed, limit, scale,
     expected, actual = (each.to(device) for each in make_pair(dtypes, shape, seed, scale, specials))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("kernelscope.engine.compare.totals._OVERVIEW_SIDE", 2)  # Each cell then has many blocks.
-        assert_same(expected, actual, limit, compare_fused(expected, actual, limit, quick_from=0))
+        assert_same(expected, actual, limit, partial(compare_fused, quick_from=0), seed)
 
 
 @given(
-    st.sampled_from([*DTYPE_PAIRS[:4], *DTYPE_PAIRS[-3:-1]]),
+    st.sampled_from([*DTYPE_PAIRS[:4], *DTYPE_PAIRS[-4:-1]]),
     st.sampled_from([(37, 301), (5000,), (900, 3)]),
     st.integers(0, 999),
     limits,
@@ -104,7 +120,15 @@ def test_quick_blocks_agree_with_plain(dtypes, shape, seed, limit, scale, specia
     actual = actual * (seed % 5 > 0)
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(blocks.BLOCK_ELEMENTS, "cpu", 1024)
-        assert_same(expected, actual, limit, compare_plain(expected, actual, limit, quick_from=0))
+        assert_same(expected, actual, limit, partial(compare_plain, quick_from=0), seed)
+
+
+def test_the_default_rule_and_masks_need_no_second_pass(device, monkeypatch):
+    expected, actual = (each.to(device) for each in make_pair((torch.float64, torch.float32), (9, 50), 3, specials=0))
+    monkeypatch.setattr("kernelscope.engine.compare.totals._OVERVIEW_SIDE", 2)
+    monkeypatch.delattr("kernelscope.engine.compare.fused._careful")
+    assert expected.isinf().any()
+    assert_same(expected, actual, Limit(noise=8), partial(compare_fused, quick_from=0))
 
 
 @pytest.mark.gpu
@@ -112,8 +136,8 @@ def test_quick_blocks_agree_with_plain(dtypes, shape, seed, limit, scale, specia
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_large_tensors_agree_with_plain(device, shape, dtype):
     expected, actual = (each.to(device) for each in make_pair((dtype, dtype), shape, 1))
-    limit = Limit(1e-3, 1e-2)
-    assert_same(expected, actual, limit, compare(expected, actual, limit))
+    assert_same(expected, actual, Limit(1e-3, 1e-2), compare)
+    assert_same(expected.double(), actual, Limit(noise=8), compare)
 
 
 @pytest.mark.gpu
@@ -127,7 +151,7 @@ def test_offsets_past_two_to_the_31(device, shape):
     assert (metrics.mismatched, metrics.worst_index, metrics.max_abs) == (1, index, 2)
 
 
-@given(st.sampled_from(FLOATS[1:4]), shapes, st.integers(0, 999), limits, st.sampled_from([3, 2**17]))
+@given(st.sampled_from(FLOATS[1:4]), shapes, st.integers(0, 999), tolerances, st.sampled_from([3, 2**17]))
 def test_plain_agrees_with_the_definitions(dtype, shape, seed, limit, block):
     expected, actual = make_pair((dtype, dtype), shape, seed)
     with pytest.MonkeyPatch.context() as patch:

@@ -1,4 +1,4 @@
-"""Compiles the built-in Triton kernels for an H100 and prints their names. It launches none, so it needs no GPU."""
+"""Compiles our Triton kernels for an H100 and prints their names. It launches none, so it needs no GPU."""
 
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -8,12 +8,15 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
+from kernelscope.engine.compare import fused
+from kernelscope.engine.compare.picture_pass import fused_picture
 from kernelscope.engine.loading.built_in import catalog
 from kernelscope.engine.loading.case_inputs import prepare_inputs
 from kernelscope.engine.loading.plan import plan_case
 from kernelscope.engine.loading.targets import load
 from kernelscope.schema.case import Case
 from kernelscope.schema.machine import Device, Machine
+from kernelscope.schema.rules import Limit
 
 MACHINE = Machine((Device("cpu", "CPU", 0),), {}, {})
 H100 = SimpleNamespace(
@@ -23,7 +26,8 @@ launch = JITFunction.run
 
 
 def only_compile(kernel, *arguments, **named):
-    assert launch(kernel, *arguments, **named | {"warmup": True}).asm["cubin"]
+    on_gpu = {"ON_GPU": True} if "ON_GPU" in named else {}
+    assert launch(kernel, *arguments, **named | on_gpu | {"warmup": True}).asm["cubin"]
     print(kernel.fn.__name__)
 
 
@@ -34,6 +38,14 @@ def call(name, preset, candidate):
         code.step(0, code.start(*inputs), *inputs)
     else:
         code(*inputs)
+
+
+def compare(expected, actual, limit):
+    """What the comparison reads back is left over in memory, so its metrics are not made."""
+    tensors = [torch.zeros(256, 256, dtype=each) for each in (expected, actual, torch.float32)]
+    with patch.object(fused, "metrics_from"), patch("torch.empty", torch.ones):
+        fused.compare_fused(*tensors[:2], limit, tensors[2], quick_from=0)
+    fused_picture(tensors, limit, "ratio", ((0, 256), (0, 256)), [2, 2])
 
 
 triton.runtime.driver.set_active(H100)
@@ -47,3 +59,5 @@ with (
     from kernelscope.kernels.linear import linear
 
     linear(*torch.zeros(2, 256, 64, dtype=torch.bfloat16))
+    compare(torch.float64, torch.bfloat16, Limit(noise=8))
+    compare(torch.float32, torch.float32, Limit(1e-3, 1e-3))

@@ -1,42 +1,10 @@
 """The comparison in fp64, for any dtype and any value. Launch with fused multiply-add off, as for the quick pass."""
 
-import struct
-
-import torch
 import triton
 import triton.language as tl
 
-from kernelscope.engine.compare.cells import (
-    FLAGGED,
-    JUST_OVER,
-    LARGEST_RATIO,
-    LIMIT_FLOOR,
-    MAXIMA,
-    OFFSET,
-    RATIO,
-    RELATIVE_FLOOR,
-    bounds,
-    put,
-)
-from kernelscope.engine.compare.errors import judging_dtype, spacing
-
-INF = tl.constexpr(float("inf"))
-
-
-def as_bits(value: float) -> int:
-    """Returns a float's 64 bits as an integer, since Triton would cut a float argument to fp32."""
-    return int(struct.unpack("q", struct.pack("d", value))[0])
-
-
-def dtype_constants(expected: torch.dtype, actual: torch.dtype) -> dict[str, object]:
-    eps, tiny = spacing(expected, actual)
-    judged_in = tl.float32 if judging_dtype(expected, actual) == torch.float32 else tl.float64
-    return {"JUDGED_IN": judged_in, "EPS": eps, "TINY": tiny}
-
-
-@triton.jit
-def from_bits(bits: tl.tensor, DTYPE: tl.constexpr) -> tl.tensor:
-    return bits.to(tl.int64).to(tl.float64, bitcast=True).to(DTYPE)
+from kernelscope.engine.compare.cells import FLAGGED, MAXIMA, OFFSET, RATIO, bounds, put
+from kernelscope.engine.compare.elements import INF, allowed_error, difference, fp64, from_bits, measures
 
 
 @triton.jit
@@ -52,26 +20,6 @@ def _load(
 @triton.jit
 def _high_half(integers: tl.tensor) -> tl.tensor:
     return (integers >> 32).to(tl.int64) if integers.dtype == tl.uint64 else integers.to(tl.int64) >> 32
-
-
-@triton.jit
-def fp64(value: tl.constexpr) -> tl.tensor:
-    """Returns a constant in fp64. A plain literal would be cut to fp32."""
-    return tl.full((), value, tl.float64)
-
-
-@triton.jit
-def ulps(error: tl.tensor, size: tl.tensor, EPS: tl.constexpr, TINY: tl.constexpr) -> tl.tensor:
-    exponent = tl.maximum(size, fp64(TINY)).to(tl.int64, bitcast=True) & 0x7FF0000000000000
-    return error / exponent.to(tl.float64, bitcast=True) * fp64(1 / EPS)
-
-
-@triton.jit
-def judged_ratio(error: tl.tensor, allowed: tl.tensor, past: tl.tensor) -> tl.tensor:
-    ratio = error / (allowed.to(tl.float64) + fp64(LIMIT_FLOOR))
-    ratio = tl.where(ratio == ratio, ratio, 0.0)
-    over = tl.minimum(tl.maximum(ratio, fp64(JUST_OVER)), fp64(LARGEST_RATIO))
-    return tl.where(past, over, tl.minimum(ratio, fp64(1.0)))
 
 
 # It is not specialised, so that it compiles once for a pair of dtypes and not again for each new shape.
@@ -130,35 +78,24 @@ def careful_pass(
             expected = given_expected.to(tl.float64)
             actual = given_actual.to(tl.float64)
 
-            finite = (tl.abs(expected) < INF) & (tl.abs(actual) < INF)
-            unmatched = ~(finite | (expected == actual) | ((expected != expected) & (actual != actual)))
+            signed, finite = difference(expected, actual)
+            if EPS == 0:  # Integers are subtracted in halves, since fp64 cannot tell large ones apart.
+                high = _high_half(given_actual) - _high_half(given_expected)
+                low = (given_actual.to(tl.int64) & 0xFFFFFFFF) - (given_expected.to(tl.int64) & 0xFFFFFFFF)
+                signed = high.to(tl.float64) * 4294967296.0 + low.to(tl.float64)
+            allowed = allowed_error(tl.where(of_actual != 0, actual, expected), noise_ptr, offsets, inside, atol, rtol)
+            past, ratio, relative, ulp = measures(tl.abs(signed), finite, expected, allowed, EPS, TINY)
+            ratio = tl.where(past & ~finite, fp64(INF), ratio)
+
+            mismatched += past.to(tl.int32)
             nonfinite += (~finite).to(tl.int32)
-            nonfinite_mismatched += unmatched.to(tl.int32)
+            nonfinite_mismatched += (past & ~finite).to(tl.int32)
             expected_nan += (expected != expected).to(tl.int32)
             expected_inf += (tl.abs(expected) == INF).to(tl.int32)
             actual_nan += (actual != actual).to(tl.int32)
             actual_inf += (tl.abs(actual) == INF).to(tl.int32)
-            expected = tl.where(finite, expected, 0.0)
-            actual = tl.where(finite, actual, 0.0)
-            size = tl.abs(expected)
-
-            if EPS == 0:  # Integers are subtracted in halves, since fp64 cannot tell large ones apart.
-                high = _high_half(given_actual) - _high_half(given_expected)
-                low = (given_actual.to(tl.int64) & 0xFFFFFFFF) - (given_expected.to(tl.int64) & 0xFFFFFFFF)
-                error = tl.abs(high.to(tl.float64) * 4294967296.0 + low.to(tl.float64))
-                ulp = error
-            else:
-                error = tl.abs(actual - expected)
-                ulp = ulps(error, size, EPS, TINY)
-            relative = error / (size + fp64(RELATIVE_FLOOR))
-            if noise_ptr is not None:
-                allowed = tl.load(noise_ptr + offsets, inside, 0.0).to(JUDGED_IN) * rtol
-            else:
-                allowed = tl.where(of_actual != 0, tl.abs(actual), size).to(JUDGED_IN) * rtol + atol
-            past = error.to(JUDGED_IN) > allowed
-            ratio = tl.where(unmatched, fp64(INF), judged_ratio(error, allowed, past))
-
-            mismatched += (past | unmatched).to(tl.int32)
+            expected, actual = tl.where(finite, expected, 0.0), tl.where(finite, actual, 0.0)
+            error, relative = tl.where(finite, tl.abs(signed), 0.0), tl.where(finite, relative, 0.0)
             sum_error += error
             sum_squared += error * error
             sum_relative += relative
@@ -166,8 +103,8 @@ def careful_pass(
             squared_expected += expected * expected
             squared_actual += actual * actual
             max_error = tl.maximum(max_error, error)
-            max_ulp = tl.maximum(max_ulp, ulp)
-            max_expected = tl.maximum(max_expected, size)
+            max_ulp = tl.maximum(max_ulp, tl.where(finite, ulp, 0.0))
+            max_expected = tl.maximum(max_expected, tl.abs(expected))
             worst_offset = tl.where(ratio > max_ratio, offsets, worst_offset)
             max_ratio = tl.maximum(max_ratio, ratio)
 

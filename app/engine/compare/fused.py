@@ -7,8 +7,8 @@ import torch
 from numpy.typing import NDArray
 
 from kernelscope.engine.compare import cells
-from kernelscope.engine.compare.careful_pass import as_bits, careful_pass, dtype_constants
-from kernelscope.engine.compare.errors import spacing
+from kernelscope.engine.compare.careful_pass import careful_pass
+from kernelscope.engine.compare.elements import dtype_constants, limit_bits
 from kernelscope.engine.compare.quick_pass import quick_pass
 from kernelscope.engine.compare.reduce_cells import reduce_cells
 from kernelscope.engine.compare.totals import MOST_CELLS, Comparison, cell_shape, matrix_shape, metrics_from
@@ -17,6 +17,7 @@ from kernelscope.schema.rules import Limit
 # Below this the careful pass alone is instant, and compiling the quick one for the shape would not be.
 QUICK_FROM = 2**22
 _QUICK_DTYPES = {torch.float32, torch.float16, torch.bfloat16}
+_QUICK_TRUTHS = _QUICK_DTYPES | {torch.float64}
 _BLOCK, _WARPS, _STAGES = 512, 2, 4
 _FLAGGED, _OFFSET, _ROWS = cells.FLAGGED.value, cells.OFFSET.value, cells.RATIO.value + 1
 _Geometry = tuple[int, int, int, int]  # rows and columns of the matrix, then of a cell
@@ -35,20 +36,20 @@ def compare_fused(
     down, across = -(-rows // cell_rows), -(-columns // cell_columns)
     count = down * across
     totals = torch.empty(_ROWS * (count + 1), dtype=torch.float64, device=expected.device)
-    quick = expected.numel() >= quick_from and expected.dtype in _QUICK_DTYPES and actual.dtype in _QUICK_DTYPES
-    quick &= not limit.noise
+    quick = expected.numel() >= quick_from and expected.dtype in _QUICK_TRUTHS and actual.dtype in _QUICK_DTYPES
+    noise = noise if limit.noise else None
 
     def reduced() -> NDArray[np.float64]:
         """Returns the overview, and then one value for each row of the totals."""
         # The tensors are read only after the quick pass. Otherwise `totals` stands in, so that it compiles once.
         reduce_cells[(_ROWS,)](
-            *((expected, actual) if quick else (totals, totals)),
+            *((expected, actual, noise) if quick else (totals, totals, None)),
             totals,
             count,
             *geometry,
-            float(limit.atol),
-            float(limit.rtol),
+            *limit_bits(limit, noise is not None),
             OF_ACTUAL=quick and limit.of_actual,
+            JUDGED_IN=dtype_constants(*((expected.dtype, actual.dtype) if quick else (totals.dtype,) * 2))["JUDGED_IN"],
             AFTER_QUICK=quick,
             CELLS=MOST_CELLS,
             ON_GPU=totals.is_cuda,
@@ -62,7 +63,7 @@ def compare_fused(
         return values
 
     if quick:
-        _quick(expected, actual, limit, totals, count, geometry)
+        _quick(expected, actual, limit, noise, totals, count, geometry)
         result = reduced()
     if not quick or result[count + _FLAGGED]:
         _careful(expected, actual, limit, noise, totals, count, geometry, every_cell=not quick)
@@ -73,19 +74,25 @@ def compare_fused(
 
 
 def _quick(
-    expected: torch.Tensor, actual: torch.Tensor, limit: Limit, totals: torch.Tensor, count: int, geometry: _Geometry
+    expected: torch.Tensor,
+    actual: torch.Tensor,
+    limit: Limit,
+    noise: torch.Tensor | None,
+    totals: torch.Tensor,
+    count: int,
+    geometry: _Geometry,
 ) -> None:
     _, columns, cell_rows, cell_columns = geometry
     block_columns = min(_BLOCK if cell_rows < 8 else 128, 1 << (min(columns, cell_columns) - 1).bit_length())
     quick_pass[(count,)](
         expected,
         actual,
+        noise,
         totals,
         *geometry,
-        float(limit.atol),
-        float(limit.rtol),
+        *limit_bits(limit, noise is not None),
         limit.of_actual,
-        *spacing(expected.dtype, actual.dtype),
+        **dtype_constants(expected.dtype, actual.dtype),
         BLOCK_ROWS=_BLOCK // block_columns,
         BLOCK_COLUMNS=block_columns,
         STAGES=_STAGES,
@@ -110,11 +117,10 @@ def _careful(
         _loadable(actual),
         _fp8_table(expected.dtype, expected.device),
         _fp8_table(actual.dtype, actual.device),
-        noise if limit.noise else None,
+        noise,
         totals,
         *geometry,
-        as_bits(limit.atol),
-        as_bits(limit.noise or limit.rtol),
+        *limit_bits(limit, noise is not None),
         int(limit.of_actual),
         int(every_cell),
         EXPECTED_BY_TABLE=_is_fp8(expected.dtype),

@@ -6,8 +6,15 @@ import torch
 import triton
 import triton.language as tl
 
-from kernelscope.engine.compare.careful_pass import INF, as_bits, dtype_constants, fp64, from_bits, judged_ratio, ulps
-from kernelscope.engine.compare.cells import RELATIVE_FLOOR
+from kernelscope.engine.compare.elements import (
+    INF,
+    allowed_error,
+    difference,
+    dtype_constants,
+    from_bits,
+    limit_bits,
+    measures,
+)
 from kernelscope.schema.queries import Metric, Region
 from kernelscope.schema.rules import Limit
 
@@ -38,17 +45,16 @@ def _measure(
     EPS: tl.constexpr,
     TINY: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """Returns the metric, and whether it is a mismatch, as errors.py defines them."""
-    finite = (tl.abs(expected) < INF) & (tl.abs(actual) < INF)
-    signed = tl.where((expected == actual) | ((expected != expected) & (actual != actual)), 0.0, actual - expected)
+    """Returns the metric, and whether it is a mismatch."""
+    signed, finite = difference(expected, actual)
     error = tl.abs(signed)
-    past = tl.where(finite, error.to(allowed.dtype) > allowed, ~(signed == 0))
+    past, ratio, relative, ulp = measures(error, finite, expected, allowed, EPS, TINY)
     if METRIC == "ratio":
-        value = tl.where(finite, judged_ratio(error, allowed, past), error)
+        value = ratio
     elif METRIC == "relative":
-        value = tl.where(finite, error / (tl.abs(expected) + fp64(RELATIVE_FLOOR)), error)
+        value = relative
     elif METRIC == "ulp":
-        value = tl.where(finite, ulps(error, tl.abs(expected), EPS, TINY), error)
+        value = ulp
     elif METRIC == "differs":
         value = tl.where(signed == 0, 0.0, 1.0).to(tl.float64)
     elif METRIC == "allowed":
@@ -72,7 +78,6 @@ def _picture(
     atol_bits: tl.int64,
     rtol_bits: tl.int64,
     of_actual: tl.tensor,
-    BY_NOISE: tl.constexpr,
     METRIC: tl.constexpr,
     JUDGED_IN: tl.constexpr,
     EPS: tl.constexpr,
@@ -97,10 +102,7 @@ def _picture(
         at, inside = first + line + column, (row < height) & (column < width)
         expected = tl.load(expected_ptr + at, inside, 0.0).to(tl.float64)
         actual = tl.load(actual_ptr + at, inside, 0.0).to(tl.float64)
-        if BY_NOISE:
-            allowed = tl.load(noise_ptr + at, inside, 1.0).to(JUDGED_IN) * rtol
-        else:
-            allowed = tl.abs(tl.where(of_actual != 0, actual, expected)).to(JUDGED_IN) * rtol + atol
+        allowed = allowed_error(tl.where(of_actual != 0, actual, expected), noise_ptr, at, inside, atol, rtol)
         value, past = _measure(expected, actual, allowed, METRIC, EPS, TINY)
         highest = tl.where(inside & (value > highest), value, highest)
         lowest = tl.where(inside & (value < lowest), value, lowest)
@@ -146,10 +148,8 @@ def fused_picture(
         noise if by_noise else None,
         torch.tensor([(0, 1, 1, 0)] * (_AXES - len(axes)) + axes, device=expected.device),
         cells,
-        as_bits(limit.atol),
-        as_bits(limit.noise if by_noise else limit.rtol),
+        *limit_bits(limit, by_noise),
         int(limit.of_actual),
-        BY_NOISE=by_noise,
         METRIC=metric,
         **dtype_constants(expected.dtype, actual.dtype),
         ROWS=1 if len(axes) == 1 else _BLOCK // 2 // columns,

@@ -22,6 +22,7 @@ _SMALLEST = {torch.float32: 1e-14, torch.float64: 1e-140}  # Below this a square
 class QuickBlocks:
     def __init__(self, expected: torch.dtype, actual: torch.dtype, limit: Limit, most: int) -> None:
         self._limit, self._spacing = limit, spacing(expected, actual)
+        self._had_infinities = False
         self._dtype = judging_dtype(expected, actual)
         self._buffers = torch.empty(5, most, dtype=self._dtype)
         self._bits, self._exponent = (
@@ -33,6 +34,21 @@ class QuickBlocks:
 
         The next call overwrites the last of the three.
         """
+        found = None if self._had_infinities else self._of_ordinary(expected, actual, noise)
+        if found:
+            return found
+        # Equal infinities, such as a mask's, count as two zeros. A tensor that has some mostly has them throughout.
+        infinite = (expected == actual).logical_and_(expected.isinf())
+        count = int(infinite.count_nonzero())
+        was_tried, self._had_infinities = not self._had_infinities, bool(count)
+        if was_tried and not count:
+            return None
+        found = self._of_ordinary(torch.where(infinite, 0, expected), torch.where(infinite, 0, actual), noise)
+        return found and (found[0]._replace(nonfinite=count, expected_inf=count, actual_inf=count), *found[1:])
+
+    def _of_ordinary(
+        self, expected: Tensor, actual: Tensor, noise: Tensor | None
+    ) -> tuple[Sums, Maxima, Tensor] | None:
         limit, shape = self._limit, expected.shape
         expected_buffer, actual_buffer, error, size, work = self._buffers[:, : expected.numel()]
         expected, actual = (

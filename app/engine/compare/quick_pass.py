@@ -19,6 +19,9 @@ from kernelscope.engine.compare.cells import (
     bounds,
     put,
 )
+from kernelscope.engine.compare.elements import INF, allowed_error, from_bits
+
+_LEAST = tl.constexpr(1e-37)
 
 
 @triton.jit
@@ -32,10 +35,30 @@ def _reciprocal(x: tl.tensor, ON_GPU: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _allowed(
-    expected: tl.tensor, actual: tl.tensor, atol: tl.tensor, rtol: tl.tensor, OF_ACTUAL: tl.constexpr
-) -> tl.tensor:
-    return tl.abs(actual if OF_ACTUAL else expected) * rtol + atol
+def _read(
+    expected_ptr: tl.tensor,
+    actual_ptr: tl.tensor,
+    noise_ptr: tl.tensor,
+    offsets: tl.tensor,
+    inside: tl.tensor,
+    atol: tl.tensor,
+    rtol: tl.tensor,
+    OF_ACTUAL: tl.constexpr,
+) -> tuple[tl.tensor, ...]:
+    """Returns both values, the error and its limit in fp32, whether it is past that, and whether both are infinite.
+
+    Lanes outside, and equal infinities such as a mask's, count as two zeros, which add nothing to any metric.
+    """
+    expected = tl.load(expected_ptr + offsets, inside, 0.0).to(rtol.dtype)
+    actual = tl.load(actual_ptr + offsets, inside, 0.0).to(rtol.dtype)
+    infinite = (expected == actual) & (tl.abs(expected) == INF)
+    expected, actual = tl.where(infinite, 0.0, expected), tl.where(infinite, 0.0, actual)
+    error = tl.abs(actual - expected)
+    allowed = allowed_error(actual if OF_ACTUAL else expected, noise_ptr, offsets, inside, atol, rtol)
+    past = error > allowed
+    if rtol.dtype == tl.float64:  # An error that fp32 cannot hold must stay above zero, to have its cell flagged.
+        error = tl.where((error > 0) & (error < _LEAST), _LEAST, error)
+    return expected.to(tl.float32), actual.to(tl.float32), error.to(tl.float32), allowed.to(tl.float32), past, infinite
 
 
 @triton.jit
@@ -44,18 +67,20 @@ def _clamped_ratio(ratio: tl.tensor, past: tl.tensor) -> tl.tensor:
     return tl.where(past, tl.maximum(ratio, JUST_OVER), tl.minimum(ratio, 1.0))
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["atol_bits", "rtol_bits"])
 def quick_pass(
     expected_ptr: tl.tensor,
     actual_ptr: tl.tensor,
+    noise_ptr: tl.tensor,
     totals_ptr: tl.tensor,
     rows: tl.tensor,
     columns: tl.tensor,
     cell_rows: tl.tensor,
     cell_columns: tl.tensor,
-    atol: tl.tensor,
-    rtol: tl.tensor,
+    atol_bits: tl.int64,
+    rtol_bits: tl.int64,
     OF_ACTUAL: tl.constexpr,
+    JUDGED_IN: tl.constexpr,
     EPS: tl.constexpr,
     TINY: tl.constexpr,
     BLOCK_ROWS: tl.constexpr,
@@ -64,9 +89,10 @@ def quick_pass(
     ON_GPU: tl.constexpr,
 ) -> None:
     first, height, width = bounds(tl.program_id(0), rows, columns, cell_rows, cell_columns)
+    atol, rtol = from_bits(atol_bits, JUDGED_IN), from_bits(rtol_bits, JUDGED_IN)
     zeros = tl.zeros((BLOCK_ROWS, BLOCK_COLUMNS), tl.float32)
     mismatched, sum_error, sum_squared, sum_relative = zeros, zeros, zeros, zeros
-    product, squared_expected, squared_actual = zeros, zeros, zeros
+    product, squared_expected, squared_actual, infinities = zeros, zeros, zeros, zeros
     max_error, max_ulp, max_expected, max_ratio = zeros, zeros, zeros, zeros
 
     # The inner loop runs the long way: along a flat cell, and down any other.
@@ -76,21 +102,20 @@ def quick_pass(
         column = (0 if FLAT else outer) + tl.arange(0, BLOCK_COLUMNS)[None, :]
         offsets = first + row.to(tl.int64) * columns + column
         for inner in tl.range(0, width if FLAT else height, BLOCK_COLUMNS if FLAT else BLOCK_ROWS, num_stages=STAGES):
-            # Masked lanes load two zeros, which add nothing to any metric.
             inside = (column < width - inner) if FLAT else (row < height - inner) & (column < width)
-            expected = tl.load(expected_ptr + offsets, inside, 0.0).to(tl.float32)
-            actual = tl.load(actual_ptr + offsets, inside, 0.0).to(tl.float32)
+            expected, actual, error, allowed, past, infinite = _read(
+                expected_ptr, actual_ptr, noise_ptr, offsets, inside, atol, rtol, OF_ACTUAL
+            )
             offsets += BLOCK_COLUMNS if FLAT else tl.cast(columns, tl.int64) * BLOCK_ROWS
 
-            error = tl.abs(actual - expected)
             size = tl.abs(expected)
-            allowed = _allowed(expected, actual, atol, rtol, OF_ACTUAL)
             # Inverting the exponent bits gives 2 / 2^floor(log2(size)).
             per_half_binade = (~tl.maximum(size, TINY).to(tl.int32, bitcast=True) & 0x7F800000).to(
                 tl.float32, bitcast=True
             )
 
-            mismatched += tl.where(error > allowed, 1.0, 0.0)
+            mismatched += tl.where(past, 1.0, 0.0)
+            infinities += tl.where(infinite, 1.0, 0.0)
             sum_error += error
             sum_squared = tl.fma(error, error, sum_squared)
             sum_relative = tl.fma(error, _reciprocal(size + RELATIVE_FLOOR, ON_GPU), sum_relative)
@@ -102,12 +127,12 @@ def quick_pass(
             max_expected = tl.maximum(max_expected, size)
             max_ratio = tl.maximum(max_ratio, error * _reciprocal(allowed + LIMIT_FLOOR, ON_GPU))
 
-    count = tl.sum(mismatched.to(tl.int32))
+    count, masked = tl.sum(mismatched.to(tl.int32)), tl.sum(infinities.to(tl.int32))
     sums = (tl.sum(sum_error), tl.sum(sum_squared), tl.sum(sum_relative), tl.sum(product))
     squares = (tl.sum(squared_expected), tl.sum(squared_actual))
     maxima = (tl.max(max_error), tl.max(max_ulp) * (0.5 / EPS), tl.max(max_expected))
     ratio = tl.max(max_ratio)
-    # A NaN or an infinity anywhere shows in these sums, as does a square that overflowed. Tiny values lose theirs.
+    # A NaN or an unmatched infinity shows in these sums, as does a square that overflowed. Tiny values lose theirs.
     ordinary = sums[1] + squares[0] + squares[1] + maxima[1] + ratio < LARGEST_RATIO
     ordinary &= (maxima[0] == 0) | (maxima[0] > 1e-14)
     ordinary &= (maxima[2] == 0) | (maxima[2] > 1e-14)
@@ -117,8 +142,9 @@ def quick_pass(
         put(totals_ptr, 1 + i, sums[i])
     for i in tl.static_range(2):
         put(totals_ptr, 5 + i, squares[i])
-    for i in tl.static_range(7, FLAGGED):
-        put(totals_ptr, i, 0.0)
+    counts = (masked, 0, 0, masked, 0, masked)
+    for i in tl.static_range(6):
+        put(totals_ptr, 7 + i, counts[i])
     put(totals_ptr, FLAGGED, tl.where(ordinary, 0.0, 1.0))
     put(totals_ptr, OFFSET, -1.0)
     for i in tl.static_range(3):
@@ -130,6 +156,7 @@ def quick_pass(
 def worst_in_cell(
     expected_ptr: tl.tensor,
     actual_ptr: tl.tensor,
+    noise_ptr: tl.tensor,
     first: tl.tensor,
     height: tl.tensor,
     width: tl.tensor,
@@ -146,11 +173,8 @@ def worst_in_cell(
     for start in range(0, height * width, BLOCK):
         at = start + tl.arange(0, BLOCK)
         offsets = first + (at // width).to(tl.int64) * columns + at % width
-        expected = tl.load(expected_ptr + offsets, at < height * width, 0.0).to(tl.float32)
-        actual = tl.load(actual_ptr + offsets, at < height * width, 0.0).to(tl.float32)
-        error = tl.abs(actual - expected)
-        allowed = _allowed(expected, actual, atol, rtol, OF_ACTUAL)
-        ratio = _clamped_ratio(error * _reciprocal(allowed + LIMIT_FLOOR, ON_GPU), error > allowed)
+        read = _read(expected_ptr, actual_ptr, noise_ptr, offsets, at < height * width, atol, rtol, OF_ACTUAL)
+        ratio = _clamped_ratio(read[2] * _reciprocal(read[3] + LIMIT_FLOOR, ON_GPU), read[4])
         best_offset = tl.where(ratio > best_ratio, offsets, best_offset)
         best_ratio = tl.maximum(best_ratio, ratio)
     return tl.min(tl.where(best_ratio == tl.max(best_ratio), best_offset, 2**62))
