@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,8 @@ import torch
 from msgspec.structs import replace as replace_fields
 
 from kernelscope.api.options import case_fields, takes_options
-from kernelscope.api.report import Report
-from kernelscope.engine import checking, exceptions
+from kernelscope.api.report import ComparisonReport, Report
+from kernelscope.engine import checking, exceptions, two_results
 from kernelscope.engine.common.nested import tensors_in
 from kernelscope.engine.common.progress import Monitor
 from kernelscope.engine.common.weights import buffers, parameters
@@ -43,15 +44,19 @@ def compare(
 
     `atol` and `rtol` are numbers, or mappings by output such as {"out[0]": 1}, where None stands for the rest.
     """
+    choice = given_choice(rule, atol, rtol)
+    if two_results.are_alike(expected, actual):
+        with suppress(RunError, torch.OutOfMemoryError):  # The general way makes a report of these.
+            return ComparisonReport(two_results.TwoResults(expected, actual, choice))
     op = Op(
-        name="compare",
+        name=two_results.NAME,
         inputs=lambda draw: {},
         reference=lambda: expected,
-        candidates={"actual": lambda: actual},
+        candidates={two_results.ACTUAL: lambda: actual},
         dtypes=(AS_GIVEN,),
     )
     loaded = _handed_over(op, callers_own=True, saved=True)
-    return _run(Case(op.name, device=_device_of([expected, actual])), lambda: loaded, given_choice(rule, atol, rtol))
+    return _run(Case(op.name, device=_device_of([expected, actual])), lambda: loaded, choice)
 
 
 @takes_options

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from rich.text import Text
 
 from kernelscope.engine.run import Run
 from kernelscope.engine.saving import packing
+from kernelscope.engine.two_results import NAME, TwoResults
 from kernelscope.reporting import records, terminal
 from kernelscope.reporting.ascii import encodable
 from kernelscope.schema import report as model
@@ -24,11 +26,19 @@ class Report:
     def __init__(
         self, name: str, result: model.Report | ErrorInfo, run: Run | None, error: BaseException | None
     ) -> None:
-        self._name, self._result, self._run, self._error = name, result, run, error
+        self._name, self._first, self._held, self._error = name, result, run, error
+
+    @property
+    def _result(self) -> model.Report | ErrorInfo:
+        return self._first
+
+    @property
+    def _run(self) -> Run | None:
+        return self._held
 
     @property
     def verdict(self) -> model.Verdict:
-        return "error" if isinstance(self._result, ErrorInfo) else self._result.verdict
+        return "error" if isinstance(self._first, ErrorInfo) else self._first.verdict
 
     @property
     def summary(self) -> str:
@@ -53,18 +63,18 @@ class Report:
 
     def tensor(self, output: str | None = None, side: str | None = None) -> torch.Tensor:
         """Returns an output, by default the candidate's first. `side` may be "reference" or a candidate's name."""
-        if self._run is None or isinstance(self._result, ErrorInfo):
+        if (run := self._run) is None or isinstance(self._result, ErrorInfo):
             raise KeyError(f"Nothing ran to its end: {self.summary}")
-        first = next(each.name for each in self._run.info.outputs if each.kind == "output")
-        side, known = side or self._result.worst_judgement().candidate, self._run.info.implementations
-        return self._run.tensors[key_of_side(side, output or first, known)]
+        first = next(each.name for each in run.info.outputs if each.kind == "output")
+        side, known = side or self._result.worst_judgement().candidate, run.info.implementations
+        return run.tensors[key_of_side(side, output or first, known)]
 
     def save(self, path: str | os.PathLike[str], notes: str = "") -> None:
         """Writes a .ksrun file, which `kernelscope` opens anywhere. Raises OSError if it cannot be written."""
-        if self._run is None or isinstance(self._result, ErrorInfo):
+        if (run := self._run) is None or isinstance(self._result, ErrorInfo):
             raise ValueError(f"Nothing ran to its end: {self.summary}")
         try:
-            packing.write(path, self._result, self._run, notes)
+            packing.write(path, self._result, run, notes)
         except RunError as error:
             raise OSError(str(error)) from None
 
@@ -82,3 +92,24 @@ class Report:
 
     def __repr__(self) -> str:
         return encodable(f"<Report {self.verdict}: {self.summary}>", sys.stdout)
+
+
+class ComparisonReport(Report):
+    """The report on two tensors, whose findings are made when anything but the verdict is first read."""
+
+    def __init__(self, results: TwoResults) -> None:
+        super().__init__(NAME, results.first, results.run, None)
+        self._results = results
+
+    @cached_property
+    def _result(self) -> model.Report:
+        return self._results.finished()
+
+    @property
+    def _run(self) -> Run | None:
+        if not self._results.is_intact():
+            raise ValueError(
+                "The tensors have changed since they were compared. Large ones that pass are not copied, so compare "
+                "clones if you need them later."
+            )
+        return self._held

@@ -9,6 +9,7 @@ import torch
 
 from kernelscope.engine.backends import machine
 from kernelscope.engine.common.progress import Monitor
+from kernelscope.engine.common.torch_internals import without_function_modes
 from kernelscope.engine.diagnosis.sanitizing import with_faulting_line
 from kernelscope.engine.diagnosis.scheduler import preliminary_diagnoses
 from kernelscope.engine.execution import oversize
@@ -42,11 +43,24 @@ def engine_scope(case: Case | None = None, callers_own: bool = False) -> Iterato
         TorchFlags.neutral().applied(),
         machine.hooks_installed(runs_files, callers_own),
     ):
+        memory_budget.collect_after_exceptions()
         monkeypatches.accept_current_state()
         try:
             yield
         finally:
             monkeypatches.undo()
+
+
+@contextmanager
+def own_code_scope() -> Iterator[TorchFlags]:
+    """Does as much of `engine_scope` as work needs that runs none of the user's code, and gives the flags in force."""
+    with (
+        _one_at_a_time,
+        (flags := TorchFlags.neutral()).applied(),
+        machine.hooks_installed(callers_own=True),
+        without_function_modes(),
+    ):
+        yield flags
 
 
 def prepare(
@@ -109,4 +123,4 @@ def check(
     if report is None or report.verdict != "pass":  # Nobody reads the axes of a sweep's passing cases.
         run.info = with_axis_names(run.info, execution.harness)
         report = report if report and report.run == run.info else judge(run, choice)
-    return report.with_diagnoses(preliminary_diagnoses(execution)), execution
+    return report.with_diagnoses(preliminary_diagnoses(run, execution.operands)), execution

@@ -15,7 +15,6 @@ from kernelscope.engine.float64.candidate_truth import CandidateTruth
 from kernelscope.engine.float64.truth import Truth
 from kernelscope.engine.loading.calls import Calls
 from kernelscope.engine.low_bits.splitting import split_error
-from kernelscope.schema.errors import ErrorInfo
 from kernelscope.schema.findings import Finding
 from kernelscope.schema.inexact import FORMATS
 from kernelscope.schema.report import Logic
@@ -41,8 +40,8 @@ class Examination:
         self._harness, self._calls, self._name = harness, calls, name
         self._candidate, self._reference, self._label = candidate, reference, candidate.observed.name
 
-    def run(self, truth: Truth | str, fatal: ErrorInfo | None) -> None:
-        """`fatal` is the error with which the float64 run has already ended an engine."""
+    def run(self, truth: Truth | str, no_float64: str | None) -> None:
+        """`no_float64` is a reason to leave the float64 run out, such as that it has already ended an engine."""
         candidate = self._candidate
         if isinstance(truth, str):
             self._observe(logic=Logic("unknown", truth))
@@ -52,10 +51,8 @@ class Examination:
         if self._by_distribution(truth, is_faulty) or self._through_format(truth):
             return
         own = CandidateTruth(self._harness, truth, candidate.outputs, self._reference.outputs)
-        if is_faulty or fatal:
-            result = unknown(
-                fatal.message.rstrip(".") if fatal and not is_faulty else "it has a fault that comes first"
-            )
+        if reason := "it has a fault that comes first" if is_faulty else no_float64:
+            result = unknown(reason)
         else:
             # Under a name of its own, so that if it ends the engine, only this run is left out.
             self._harness.monitor.note(f"Running {in_float64(self._label)}", implementation=in_float64(self._label))

@@ -12,6 +12,8 @@ from msgspec.structs import replace
 
 from kernelscope.engine import exceptions
 from kernelscope.engine.backends import machine
+from kernelscope.engine.blockwise.candidates import BlockExamination
+from kernelscope.engine.blockwise.truth import Blocks, blocks_for, take_in_blocks
 from kernelscope.engine.common import time_budget
 from kernelscope.engine.common.conversion import Tensors
 from kernelscope.engine.common.nested import tensors_by_name
@@ -24,10 +26,10 @@ from kernelscope.engine.execution.harness import Harness
 from kernelscope.engine.execution.other_launches import other_launches
 from kernelscope.engine.execution.reference import Reference, run_reference
 from kernelscope.engine.float64.given_truth import with_candidates_noise
-from kernelscope.engine.float64.not_upcast import not_upcast_errors
+from kernelscope.engine.float64.kept_truth import KeptTruth, kept
 from kernelscope.engine.float64.shadow_memory import OUTSIDE
-from kernelscope.engine.float64.truth import Truth, find_truth, run_own_truth
-from kernelscope.engine.loading import source_text, user_files
+from kernelscope.engine.float64.truth import OUT_OF_MEMORY, Truth, find_truth, run_own_truth
+from kernelscope.engine.loading import memory_budget, source_text, user_files
 from kernelscope.engine.loading.calls import Calls
 from kernelscope.engine.loading.plan import Plan
 from kernelscope.engine.run import Run
@@ -35,11 +37,13 @@ from kernelscope.schema.case import Case
 from kernelscope.schema.dtypes import short_name
 from kernelscope.schema.errors import ErrorInfo, RunError
 from kernelscope.schema.machine import CPU
-from kernelscope.schema.report import Environment, Implementation, OutputInfo, RunInfo
+from kernelscope.schema.report import Environment, Implementation, Logic, OutputInfo, RunInfo
 from kernelscope.schema.rules import OWN_TRUTH, REFERENCE, TRUTH, in_float64, truth_for
 from kernelscope.schema.saved import TensorKey
 
 T = TypeVar("T")
+ONLY_TWO_RESULTS = "there are only the two results"
+_TRUTH = "Working out the truth and its noise"
 _STAGES = 4  # of the progress bar, besides the candidates: the inputs, the reference, the truth and the comparison
 
 
@@ -84,30 +88,70 @@ class _Pipeline:
             monitor.begin("Making inputs")
             calls = Calls(plan)
             reference = self._attempt(REFERENCE, partial(self._reference, calls))
-            monitor.begin("Working out the truth and its noise", timed=False)
-            found = "there are only the two results" if plan.depth == "once" else find_truth(harness, calls, reference)
-            if plan.loaded.takes_expected_values and isinstance(found, Truth) and not found.first.seen.work.computed:
-                found = with_candidates_noise(harness, calls, reference, found)
-            truth = None if isinstance(found, str) else found
-            truths = {TRUTH: truth.values} if truth else {}
-            not_upcast = not_upcast_errors(truth, reference.outputs) if truth else {}
+            blocks = None if plan.depth == "once" else blocks_for(harness, reference)
+            own_truth = {}
             if plan.loaded.op.truth and TRUTH in plan.needed:
-                truths[OWN_TRUTH] = self._attempt(OWN_TRUTH, partial(run_own_truth, harness, calls))
-            candidates = [self._candidate(name, calls, reference, found) for name in plan.candidates]
+                own_truth = self._attempt(OWN_TRUTH, partial(run_own_truth, harness, calls))
+            truth, candidates = self._in_blocks(calls, reference, blocks) if blocks else self._whole(calls, reference)
         # From here on only our own code runs, which may have to compile its kernels first.
         monitor.begin("Comparing", timed=False)
-        results = {REFERENCE: reference.outputs} | truths
-        tensors = {TensorKey("values", name, key): each for name in results for key, each in results[name].items()}
-        tensors |= {TensorKey("noise", None, key): each for key, each in (truth.noise if truth else {}).items()}
+        tensors = {TensorKey("values", REFERENCE, key): each for key, each in reference.outputs.items()}
+        observed = [reference.observed]
+        if isinstance(truth, KeptTruth):
+            tensors |= truth.tensors
+            observed.append(Implementation(TRUTH, outputs=truth.outputs))
+        if own_truth:
+            tensors |= {TensorKey("values", OWN_TRUTH, key): each for key, each in own_truth.items()}
+            observed.append(Implementation(OWN_TRUTH, outputs=tuple(own_truth)))
         tensors |= {key: each for candidate in candidates for key, each in candidate.tensors.items()}
-        observed = [reference.observed, *(Implementation(name, outputs=tuple(each)) for name, each in truths.items())]
         operands = harness.contract.weights | tensors_by_name(calls.arguments.inputs)
         operands = {name: each for name, each in operands.items() if is_plain(each)}
-        info = replace(self._describe(calls, operands, observed, candidates, found), not_upcast=not_upcast)
+        info = self._describe(calls, operands, observed, candidates, truth)
         if plan.depth == "full":
-            tensors |= (kept := kept_inputs.kept_inputs(operands))
-            info = replace(info, inputs=kept_inputs.described(kept))
+            tensors |= (shown := kept_inputs.kept_inputs(operands))
+            info = replace(info, inputs=kept_inputs.described(shown))
         return Execution(Run(info, tensors), harness, calls, operands, self._raised)
+
+    def _whole(self, calls: Calls, reference: Reference) -> tuple[KeptTruth | str, list[Candidate]]:
+        plan, harness = self._plan, self._harness
+        self._monitor.begin(_TRUTH, timed=False)
+        truth = ONLY_TWO_RESULTS if plan.depth == "once" else find_truth(harness, calls, reference)
+        if plan.loaded.takes_expected_values and isinstance(truth, Truth) and not truth.first.seen.work.computed:
+            truth = with_candidates_noise(harness, calls, reference, truth)
+        found = truth if isinstance(truth, str) else kept(truth, reference.outputs)
+        return found, [self._candidate(name, calls, reference, truth) for name in plan.candidates]
+
+    def _in_blocks(self, calls: Calls, reference: Reference, blocks: Blocks) -> tuple[KeptTruth | str, list[Candidate]]:
+        """The candidates go first, so that their calls need not share the memory with the truth."""
+        candidates = {name: self._candidate(name, calls, reference, None) for name in self._plan.candidates}
+        examined = [
+            BlockExamination(self._harness, blocks.split, name, each, self._why_no_float64(name))
+            for name, each in candidates.items()
+            if not each.observed.error
+        ]
+        self._monitor.begin(_TRUTH, timed=False)
+        try:
+            truth = take_in_blocks(self._harness, calls, reference, blocks, examined)
+            if truth is None:
+                whole = find_truth(self._harness, calls, reference)
+                for name, candidate in candidates.items():
+                    if not candidate.observed.error:
+                        Examination(self._harness, calls, name, candidate, reference).run(
+                            whole, self._why_no_float64(name)
+                        )
+                truth = whole if isinstance(whole, str) else kept(whole, reference.outputs)
+        except (MemoryError, torch.OutOfMemoryError):
+            truth = OUT_OF_MEMORY
+        except Exception as error:
+            info = exceptions.describe(error, self._monitor.implementation, self._monitor.last_launch)
+            raise RunError(info) from error
+        for each in examined if isinstance(truth, str) else ():
+            each.candidate.observed = replace(each.candidate.observed, logic=Logic("unknown", str(truth)))
+        return truth, list(candidates.values())
+
+    def _why_no_float64(self, name: str) -> str | None:
+        fatal = self._known_errors.get(in_float64(self._plan.loaded.label(name)))
+        return fatal.message.rstrip(".") if fatal else None
 
     def _attempt(self, label: str, work: Callable[[], T], candidate: str | None = None) -> T:
         """Does one implementation's work, and raises whatever goes wrong as a RunError that names it."""
@@ -119,6 +163,7 @@ class _Pipeline:
         except BaseException as error:
             if exceptions.is_interrupt(error):
                 raise
+            memory_budget.note_exception()
             raise RunError(
                 exceptions.describe(error, self._monitor.implementation, self._monitor.last_launch)
             ) from error
@@ -127,22 +172,22 @@ class _Pipeline:
         with time_budget.within(time_budget.Budget(self._monitor.time_limit, calls=1)):
             return run_reference(self._harness, calls)
 
-    def _candidate(self, name: str, calls: Calls, reference: Reference, truth: Truth | str) -> Candidate:
+    def _candidate(self, name: str, calls: Calls, reference: Reference, truth: Truth | str | None) -> Candidate:
+        """Runs a candidate, and examines it unless the `truth` is yet to be taken."""
         plan, label = self._plan, self._plan.loaded.label(name)
 
         def work() -> Candidate:
-            expected = reference.outputs if isinstance(truth, str) else truth.values
+            expected = truth.values if isinstance(truth, Truth) else reference.outputs
             candidate = run_candidate(self._harness, calls, reference, expected, name)
-            if plan.depth != "once":
-                fatal = self._known_errors.get(in_float64(label))
-                Examination(self._harness, calls, name, candidate, reference).run(truth, fatal)
+            if plan.depth != "once" and truth is not None:
+                Examination(self._harness, calls, name, candidate, reference).run(truth, self._why_no_float64(name))
             if plan.depth == "full" and candidate.call and self._has_unseen_launches(candidate):
                 seen = candidate.observed.launches
                 others = other_launches(
                     self._harness, candidate.call, name, {each.kernel for each in seen}, candidate.compiled
                 )
                 candidate.observed = replace(candidate.observed, launches=(*seen, *others))
-            candidate.call = None
+            candidate.call = candidate.call if truth is None else None
             return candidate
 
         if reason := machine.describe().why_not(plan.loaded.info.candidates[name], plan.case.device):
@@ -160,9 +205,9 @@ class _Pipeline:
 
     def _has_unseen_launches(self, candidate: Candidate) -> bool:
         observed = candidate.observed
-        if candidate.compiled or self._plan.case.device == CPU or not observed.logic:
+        if candidate.compiled or self._plan.case.device == CPU:
             return candidate.compiled
-        is_outside = observed.logic.reason.endswith(OUTSIDE)
+        is_outside = observed.logic.reason.endswith(OUTSIDE) if observed.logic else not observed.launches
         return candidate.foreign or is_outside or bool(observed.violations and not observed.launches)
 
     def _describe(
@@ -171,7 +216,7 @@ class _Pipeline:
         operands: Tensors,
         observed: list[Implementation],
         candidates: list[Candidate],
-        truth: Truth | str,
+        truth: KeptTruth | str,
     ) -> RunInfo:
         plan, loaded, found = self._plan, self._plan.loaded, machine.describe()
         observed = [*observed, *(each.observed for each in candidates), *_derived_results(candidates)]
@@ -195,7 +240,8 @@ class _Pipeline:
             input_shapes={name: tuple(each.shape) for name, each in operands.items()},
             sources={} if plan.depth == "verdict" else source_text.of(plan, observed),
             working_dtype=short_name(dtype) if (dtype := main_dtype(calls.arguments.inputs)) else None,
-            noise={} if isinstance(truth, str) else truth.info,
+            noise={} if isinstance(truth, str) else truth.noise,
+            not_upcast={} if isinstance(truth, str) else truth.not_upcast,
             no_truth=truth if isinstance(truth, str) else None,
         )
 
@@ -211,9 +257,9 @@ def _derived_results(candidates: list[Candidate]) -> Iterator[Implementation]:
                 yield Implementation(name, outputs=outputs)
 
 
-def _with_indices_marked(outputs: Iterable[OutputInfo], truth: Truth | str) -> tuple[OutputInfo, ...]:
+def _with_indices_marked(outputs: Iterable[OutputInfo], truth: KeptTruth | str) -> tuple[OutputInfo, ...]:
     """Wide integers are indices, unless they may be sums of products, or rounded values."""
-    work = None if isinstance(truth, str) else truth.first.seen.work
+    work = None if isinstance(truth, str) else truth.work
     if work is None or ("selection" not in work.choices and (work.matmuls or "rounding" in work.choices)):
         return tuple(outputs)
     return tuple(replace(each, indices=each.dtype in ("int32", "int64")) for each in outputs)

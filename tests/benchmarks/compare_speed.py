@@ -1,84 +1,74 @@
-"""Comparing two tensors (verdict, figures and overview), against a copy of one and a failing assert_close.
+"""`kernelscope.compare` with its defaults, until `.verdict`, against a copy of one tensor and against assert_close.
 
-On a GPU 2^28 elements, and on a CPU 2^24. Then ten times as many, which on a GPU is more than 2^31.
+On a GPU 2^28 elements, and on a CPU 2^24. The last rows time the pass that a check makes under the default rule, against
+a copy of as many bytes as it reads.
 """
 
 import contextlib
-import statistics
-import threading
-import time
+from functools import partial
 
-import psutil
 import torch
+from measuring import DEVICE, GPU, peak_bytes, wall_ms
 
+import kernelscope
 from kernelscope.engine.backends import machine
 from kernelscope.engine.compare import compare
 from kernelscope.schema.rules import Limit
 
-LIMIT = Limit(1e-3, 1e-2)
-GPU = machine.describe().has_gpu
-wait = torch.cuda.synchronize if GPU else lambda: None
+REPEATS = 50 if GPU else 7
 
 
-def wall_ms(work, repeats):
-    times = []
-    for _ in range(repeats + 1):
-        wait()
-        start = time.perf_counter()
-        work()
-        wait()
-        times.append(1000 * (time.perf_counter() - start))
-    return statistics.median(times[1:])
+def pair(dtype, shape, masked):
+    expected = torch.randn(shape, dtype=dtype, device=DEVICE)
+    if masked:
+        expected.view(-1)[::16] = -torch.inf
+    return expected, expected * (1 + torch.finfo(dtype).eps)
 
 
-def extra_mib(work):
-    if GPU:
-        torch.cuda.reset_peak_memory_stats()
-        held = torch.cuda.memory_allocated()
-        work()
-        return (torch.cuda.max_memory_allocated() - held) / 2**20
-    seen, working = [psutil.Process().memory_info().rss], threading.Thread(target=work)
-    working.start()
-    while working.is_alive():
-        seen.append(psutil.Process().memory_info().rss)
-    return (max(seen) - seen[0]) / 2**20
+def copy_ms(tensor):
+    return wall_ms(partial(torch.empty_like(tensor).copy_, tensor), REPEATS)
 
 
 def measure(dtype, shape, masked=False, rival=True):
-    expected = torch.randn(shape, dtype=dtype, device="cuda" if GPU else "cpu")
-    if masked:
-        expected.view(-1)[::16] = -torch.inf
-    actual, spare = expected * (1 + torch.finfo(dtype).eps), torch.empty_like(expected)
-    actual.view(-1)[-1] += 50
+    expected, actual = pair(dtype, shape, masked)
 
     def ours():
-        return compare(expected, actual, LIMIT).metrics
+        return kernelscope.compare(expected, actual).verdict
 
     def theirs():
         with contextlib.suppress(AssertionError):
-            torch.testing.assert_close(actual, expected, atol=LIMIT.atol, rtol=LIMIT.rtol)
+            torch.testing.assert_close(actual, expected)
 
-    assert ours().worst_index == tuple(size - 1 for size in shape)
-    extra, repeats = extra_mib(ours), 100 if GPU else 5
-    copy, own = wall_ms(lambda: spare.copy_(expected), repeats), wall_ms(ours, repeats)
-    faster = f"{wall_ms(theirs, 5) / own:.1f}" if rival else ""
-    name = f"{dtype} {list(shape)}" + (", -inf throughout" if masked else "")
-    print(f"| {name} | {own:.2f} ms | {own / copy:.2f} | {faster} | {extra:.1f} MiB |", flush=True)
+    for verdict in ("pass", "fail"):
+        assert ours() == verdict
+        extra, own = peak_bytes(ours) / expected.nbytes, wall_ms(ours, REPEATS)
+        faster = f"{wall_ms(theirs, 5) / own:.1f}" if rival else ""
+        name = f"{dtype} {list(shape)}{', -inf throughout' if masked else ''}, {verdict}"
+        print(f"| {name} | {own:.2f} ms | {own / copy_ms(expected):.2f} | {faster} | {extra:.1f} |", flush=True)
+        actual.view(-1)[-1] += 50
+
+
+def measure_default_rule(dtype, shape, masked=False):
+    expected, actual = pair(dtype, shape, masked)
+    tensors = expected.double(), actual, Limit(noise=8), torch.full(shape, 0.01, device=DEVICE)
+    own, read = wall_ms(partial(compare, *tensors), REPEATS), 8 + dtype.itemsize + 4
+    copy = copy_ms(actual) * read / (2 * dtype.itemsize)
+    print(
+        f"| the default rule, {dtype} {list(shape)}{', -inf' if masked else ''} | {own:.2f} ms | {own / copy:.2f} | | |"
+    )
 
 
 if __name__ == "__main__":
     print(machine.describe().devices[0].name, machine.describe().versions, f"{torch.get_num_threads()} threads")
-    print("| tensors | compare | over a copy | faster than assert_close | extra memory |")
-    implementation = 16384 if GPU else 4096
+    print("| tensors | compare | over a copy | faster than assert_close | extra memory, in tensors |")
+    side = 16384 if GPU else 4096
+    square, unaligned = (side, side), (side - 3, side + 3)
     for dtype in (torch.float32, torch.bfloat16):
-        for shape in (
-            (implementation, implementation),
-            (implementation**2,),
-            (implementation**2 // 64, 64),
-            (implementation - 3, implementation + 3),
-        ):
+        for shape in (square, (side**2,), (side**2 // 64, 64), unaligned):
             measure(dtype, shape)
-        measure(dtype, (10 * implementation, implementation), rival=False)
-    measure(torch.float16, (implementation, implementation))
-    measure(torch.float32, (implementation, implementation), masked=True)
-    measure(torch.float64, (implementation, implementation))
+    measure(torch.float32, (10 * side, side), rival=False)
+    measure(torch.float16, square)
+    measure(torch.float32, square, masked=True)
+    measure(torch.float64, square)
+    for case in ((torch.float32, square), (torch.float16, square), (torch.float16, unaligned, True)):
+        measure_default_rule(*case)

@@ -26,6 +26,16 @@ def test_the_oldest_runs_make_way_and_say_so(run, tmp_path):
         RunCache(tmp_path).get(runs[0].info.id)
 
 
+def test_a_large_run_makes_way_for_the_next_case_and_comes_back_from_disk(run, tmp_path, monkeypatch):
+    cache, saved = RunCache(tmp_path), run("paged_gather", preset="small")
+    cache.add(judge(saved), saved)
+    cache.make_room({saved.info.device: 0})
+    assert cache.get(saved.info.id) is saved
+    monkeypatch.setattr("kernelscope.engine.saving.run_cache._MEMORY_SHARE", 0)
+    cache.make_room({saved.info.device: 0})
+    assert (read := cache.get(saved.info.id)) is not saved and read.info == saved.info
+
+
 def test_a_disk_that_cannot_be_written_loses_no_run(run, tmp_path, caplog):
     cache, saved = RunCache(tmp_path / "gone"), run("paged_gather", preset="small")
     cache.add(judge(saved), saved)

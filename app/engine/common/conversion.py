@@ -41,14 +41,15 @@ def as_tensor(value: Any, name: str) -> torch.Tensor | None:
     return None
 
 
-def comparable(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """Returns a dense, real, contiguous copy, since an implementation may hand out a buffer that it uses again."""
+def comparable(tensor: torch.Tensor, device: torch.device, copy: bool = True) -> torch.Tensor:
+    """Returns it dense, real and contiguous. An implementation may hand out a buffer that it uses again, so copy it."""
     tensor = tensor.detach()
     if str(tensor.dtype).startswith(("torch.float4", "torch.bits")):  # These have no arithmetic, so bytes must agree.
         tensor = tensor.view(torch.uint8)
     tensor = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
     tensor = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
-    return tensor.to(device).as_subclass(torch.Tensor).clone(memory_format=torch.contiguous_format)
+    tensor = tensor.to(device).as_subclass(torch.Tensor)
+    return tensor.clone(memory_format=torch.contiguous_format) if copy else tensor.resolve_neg().contiguous()
 
 
 def _from_numpy(array: NDArray[Any], name: str) -> torch.Tensor | None:

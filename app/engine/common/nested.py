@@ -4,6 +4,7 @@ import copy
 import dataclasses
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator, Mapping, ValuesView
+from functools import partial
 from types import GeneratorType, MappingProxyType, ModuleType
 from typing import Any, TypeVar
 
@@ -38,30 +39,31 @@ def tensors_by_name(value: Any) -> dict[str, torch.Tensor]:
 
 def map_tensors(value: T, change: Callable[[torch.Tensor], torch.Tensor]) -> T:
     """Returns a copy of the containers, with each tensor changed. What is passed twice stays one object."""
-    done: dict[int, Any] = {}
-
-    def mapped(item: Any) -> Any:
-        if id(item) in done:
-            return done[id(item)]
-        if isinstance(item, torch.Tensor):
-            done[id(item)] = change(item)
-        elif isinstance(item, tuple | set | frozenset):
-            done[id(item)] = getattr(item, "_make", type(item))([mapped(each) for each in item])
-        elif isinstance(item, MappingProxyType):
-            done[id(item)] = MappingProxyType({key: mapped(each) for key, each in item.items()})
-        elif isinstance(item, dict | list | deque) or _holds_tensors(item):
-            done[id(item)] = copied = copy.copy(item)
-            if isinstance(item, dict):
-                dict.update(copied, {key: mapped(each) for key, each in dict.items(item)})
-            elif isinstance(item, list | deque):
-                copied.clear()
-                copied.extend(map(mapped, item))
-            for name, each in _attributes(item).items():
-                object.__setattr__(copied, name, mapped(each))
-        return done.get(id(item), item)
-
-    result: T = mapped(value)
+    result: T = _mapped(value, change, {})
     return result
+
+
+def _mapped(item: Any, change: Callable[[torch.Tensor], torch.Tensor], done: dict[int, Any]) -> Any:
+    """A nested function that called itself would form a cycle, and so keep the tensors until the collector runs."""
+    mapped = partial(_mapped, change=change, done=done)
+    if id(item) in done:
+        return done[id(item)]
+    if isinstance(item, torch.Tensor):
+        done[id(item)] = change(item)
+    elif isinstance(item, tuple | set | frozenset):
+        done[id(item)] = getattr(item, "_make", type(item))([mapped(each) for each in item])
+    elif isinstance(item, MappingProxyType):
+        done[id(item)] = MappingProxyType({key: mapped(each) for key, each in item.items()})
+    elif isinstance(item, dict | list | deque) or _holds_tensors(item):
+        done[id(item)] = copied = copy.copy(item)
+        if isinstance(item, dict):
+            dict.update(copied, {key: mapped(each) for key, each in dict.items(item)})
+        elif isinstance(item, list | deque):
+            copied.clear()
+            copied.extend(map(mapped, item))
+        for name, each in _attributes(item).items():
+            object.__setattr__(copied, name, mapped(each))
+    return done.get(id(item), item)
 
 
 def _walk(

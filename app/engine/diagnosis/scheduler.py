@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from kernelscope.engine import exceptions
 from kernelscope.engine.backends.cuda_cpp.sanitizer import TIME_LIMIT
+from kernelscope.engine.common.conversion import Tensors
 from kernelscope.engine.common.progress import OutOfTime, Stopped
 from kernelscope.engine.diagnosis import evidence
 from kernelscope.engine.diagnosis.causes import CAUSES, Test
@@ -26,6 +27,7 @@ from kernelscope.engine.diagnosis.ranking import ranked
 from kernelscope.engine.diagnosis.sanitizing import SANITIZER, sanitize
 from kernelscope.engine.diagnosis.symptoms import observed_causes, reconciled
 from kernelscope.engine.pipeline import Execution
+from kernelscope.engine.run import Run
 from kernelscope.engine.verdict.judge import judge_candidate
 from kernelscope.schema.errors import STOPPED, RunError
 from kernelscope.schema.findings import OUT_OF_TIME, Diagnosis, Experiment, Localisation, Suspect
@@ -37,12 +39,12 @@ _FIRST_SHARE = 0.6  # of the time, after which the search for a fix waits for th
 _log = logging.getLogger(__name__)
 
 
-def preliminary_diagnoses(execution: Execution) -> dict[str, Diagnosis]:
+def preliminary_diagnoses(run: Run, operands: Tensors) -> dict[str, Diagnosis]:
     """Returns what the results show with no further call, for each candidate that fails the op's own rule.
 
     What fails only a tighter tolerance has no cause but rounding.
     """
-    run, diagnoses = execution.run, {}
+    diagnoses = {}
     for name in run.info.candidates:
         try:
             judgement = judge_candidate(run, None, name)
@@ -52,7 +54,7 @@ def preliminary_diagnoses(execution: Execution) -> dict[str, Diagnosis]:
             observed = observed_causes(run.info.implementations[name].findings)
             try:
                 sample = worst_sample(run, judgement)
-                guesses = evidence.guesses(sample, execution.operands, symptoms=bool(observed)) if sample else []
+                guesses = evidence.guesses(sample, operands, symptoms=bool(observed)) if sample else []
                 diagnoses[name] = Diagnosis(ranked(run, judgement, sample, observed + guesses), preliminary=True)
             except Exception as error:
                 diagnoses[name] = Diagnosis(tuple(observed), unfinished=f"The search for a cause {_ours(error)}.")

@@ -96,8 +96,9 @@ class Agreement:
     def _is_valid(self, name: str, expected: torch.Tensor) -> bool:
         if not expected.is_floating_point():
             return True
-        values, first = self._without_padding(name, expected).float(), self._limits[name][1]
-        return int(values.isnan().sum()) <= first.expected_nan and bool(first.expected_inf or not values.isinf().any())
+        values, first = self._without_padding(name, expected), self._limits[name][1]
+        found = compare(values, values, Limit()).metrics  # Counting in PyTorch would take several times their memory.
+        return found.expected_nan <= first.expected_nan and bool(first.expected_inf or not found.expected_inf)
 
     def _mismatch(self, name: str, expected: torch.Tensor, actual: torch.Tensor) -> Mismatch | None:
         expected, actual = (self._without_padding(name, each) for each in (expected, actual))

@@ -11,6 +11,7 @@ from kernelscope.engine.common import failed_launches, time_budget, weights
 from kernelscope.engine.common.conversion import Tensors, comparable
 from kernelscope.engine.common.nested import tensors_by_name
 from kernelscope.engine.common.tensors import same_bits
+from kernelscope.engine.compare.blocks import index_in, whole
 from kernelscope.engine.execution import better_inputs, determinism, later_calls
 from kernelscope.engine.execution.agreement import Agreement
 from kernelscope.engine.execution.contract import Outputs, changed_input, unnamed_axis
@@ -112,6 +113,7 @@ def run_candidate(harness: Harness, calls: Calls, reference: Reference, expected
 
     candidate.outputs = _settle(harness, reference, expected, [first.tensors, second.tensors], ignored)
     keep("values", candidate.outputs)
+    first.tensors, second.tensors = {}, {}  # The better of the two would only take memory.
     if states and plan.depth == "full":
         true_states = {key: expected[key] for key in states if key in candidate.outputs}
         keep("restarted", _restarted(harness, call, true_states, candidate.outputs, reference.padding))
@@ -182,7 +184,9 @@ def _split_padding(masks: Tensors, reference: Reference, declared: tuple[str, ..
 
 def _never_written(key: str, mask: torch.Tensor, reference: Reference) -> Finding:
     summary = f"{int(mask.sum()):,} of {mask.numel():,} elements of {key} were never written"
-    summary += f", the first at {mask.nonzero()[0].tolist()}." if mask.dim() else "."
+    summary += (
+        f", the first at {list(index_in(whole(mask), int(mask.view(torch.uint8).argmax())))}." if mask.dim() else "."
+    )
     if padding.is_constant(reference.outputs[key], mask):
         summary += f" If they are padding, declare it with --padding {UNWRITTEN}."
     return Finding("unwritten", summary, confirmed=True, output=key, source="guard")

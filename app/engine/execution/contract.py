@@ -102,7 +102,7 @@ class Contract:
             raise usage_error(
                 f"The reference returned no tensor and changed none{why}, so there is nothing to compare."
             )
-        self._forms = [(each.shape, each.dtype) for each in groups["output"].values() if is_plain(each)]
+        self.forms = [(each.shape, each.dtype) for each in groups["output"].values() if is_plain(each)]
         self.outputs = {
             name: self._describe(name, tensor, kind) for kind, group in groups.items() for name, tensor in group.items()
         }
@@ -140,9 +140,6 @@ class Contract:
         """Returns, for each output that has the axes of an input or a weight, the name of that."""
         buffers = {self._buffer_name(name): name for name in self._buffers}
         return self._aliases | buffers | self.running | self._sources
-
-    def blanks(self, device: torch.device) -> list[torch.Tensor]:
-        return [torch.empty(shape, dtype=dtype, device=device) for shape, dtype in self._forms]
 
     def gather(self, result: CallResult) -> Tensors:
         """Returns a call's results under the reference's names."""

@@ -121,7 +121,7 @@ class Harness:
         weights = {name: each.detach().clone() for name, each in call.weights().items()}
         arguments, pairs = tensors_by_name(own.inputs), self._contract.buffer_pairs(call) if self._contract else None
         if self._contract:
-            memory.prime(self._contract.blanks(self.device), conditions.fill)
+            memory.prime(self._contract.forms, self.device, conditions.fill)
             for name, mask in self._contract.write_only.items():
                 if name in arguments and arguments[name].shape == mask.shape:
                     memory.poison(arguments[name], mask, conditions.fill)

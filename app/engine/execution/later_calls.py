@@ -8,7 +8,7 @@ from kernelscope.engine.common.tensors import Inputs, copy_inputs, is_castable, 
 from kernelscope.engine.compare import compare
 from kernelscope.engine.execution.agreement import GROSS_SHARE, Mismatch
 from kernelscope.engine.execution.contract import STATE
-from kernelscope.engine.execution.trial import Trial
+from kernelscope.engine.execution.trial import NO_LATER_CALL, Trial
 from kernelscope.engine.loading import other_inputs
 from kernelscope.engine.loading.call import Call
 from kernelscope.engine.loading.variants import stored
@@ -27,7 +27,7 @@ def check(trial: Trial, padded: bool, interpreted: bool) -> None:
     suspect = has_state or trial.keeps_state
     if interpreted and not suspect:
         return
-    with trial.attempt("It was not checked on a later call with other inputs" if suspect else None):
+    with trial.attempt(NO_LATER_CALL if suspect else None):
         trial.require_memory()
         # Padding may follow from lengths, which another seed would change.
         drawn = other_inputs.drawn(trial.harness.plan, inputs) if suspect and not padded else None

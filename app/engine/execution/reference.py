@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from kernelscope.engine.common.conversion import Tensors
+from kernelscope.engine.common.nested import tensors_in
 from kernelscope.engine.execution import determinism, out_buffers
 from kernelscope.engine.execution.determinism import FIRST, SECOND
 from kernelscope.engine.execution.guards import padding
@@ -25,6 +26,7 @@ class Reference:
     stateful: bool  # its result changes from call to call, so that each call needs a new instance
     updates_buffers: bool = False  # as a module with running statistics does
     signs: Signs = field(default_factory=Signs)
+    largest_intermediate: int = 0  # its elements, if it has more than any input, weight or output
 
 
 def run_reference(harness: Harness, calls: Calls) -> Reference:
@@ -38,15 +40,21 @@ def run_reference(harness: Harness, calls: Calls) -> Reference:
     updates_buffers, signs = bool(result.changed_buffers), result.signs
     del result
     ignored, stateful = padding.declared(plan.loaded.op, plan.case, call, outputs), False
+    largest = 0
     if plan.depth != "once":
-        second = harness.contract.check(harness.observe(call, SECOND)).tensors
+        result = harness.observe(call, SECOND)
+        second, largest = harness.contract.check(result).tensors, result.footprint.most_elements
+        del result
         for key, mask in determinism.unwritten(outputs, second).items():  # What it leaves unwritten is padding.
             ignored[key] = ignored.get(key, mask) | mask
             outputs[key] = padding.with_values(outputs[key], mask, mask.new_zeros(mask.shape))
         stateful = determinism.varies(outputs, second, ignored) is not None
+        del second
+    if any(each.numel() >= largest for each in tensors_in([call.inputs, call.weights(), outputs])):
+        largest = 0
     if patches:
         harness.run(calls.build(REFERENCE), monkeypatches.noting_calls(patches, tainted))
     distrust = f"The reference cannot be trusted: it calls what its file has put in place of {some(sorted(tainted))}."
     time_ms = harness.time_ms(call) if plan.depth == "full" and harness.device.type == "cuda" else None
     observed = Implementation(REFERENCE, time_ms, outputs=tuple(outputs), unchecked=(distrust,) if tainted else ())
-    return Reference(observed, call, outputs, ignored, stateful, updates_buffers, signs)
+    return Reference(observed, call, outputs, ignored, stateful, updates_buffers, signs, largest)

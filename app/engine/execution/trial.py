@@ -19,7 +19,8 @@ from kernelscope.engine.loading.call import Call
 from kernelscope.engine.loading.calls import Calls
 from kernelscope.schema.findings import Finding
 
-_COPIES = 8  # of the inputs and outputs, which a trial and the tests of its inputs may hold at once
+NO_LATER_CALL = "It was not checked on a later call with other inputs"
+_COPIES = 3  # of the inputs and outputs, which a trial holds at once
 
 
 @dataclass
@@ -49,7 +50,8 @@ class Trial:
             harness.held.append(call)
         recorder = LaunchRecorder(full_precision=harness.plan.full_precision)
         found = harness.run_in_place(call, recording(recorder), GuardedMemory(0, 0, bands=False))
-        return {name: comparable(each, harness.device) for name, each in found.items()}
+        may_reuse = self.keeps_state or call.function is not self.call.function
+        return {name: comparable(each, harness.device, copy=may_reuse) for name, each in found.items()}
 
     def fail(self, cause: str, summary: str, confirmed: bool = True) -> None:
         self.warnings.clear()  # They were doubts, which this settles.
@@ -57,13 +59,16 @@ class Trial:
 
     @contextmanager
     def attempt(self, otherwise: str | None) -> Iterator[None]:
-        """Gives up on an exception, since the other inputs may be at fault. `otherwise` then begins a warning."""
+        """Gives up on an exception, since the other inputs may be at fault. `otherwise` then begins a warning.
+
+        A lack of memory always gets one, since with more the verdict might be another.
+        """
         try:
             yield
         except BaseException as error:
             exceptions.raise_if_fatal(error)
-            if otherwise:
-                self.warnings.append(f"{otherwise} ({exceptions.in_brief(error)}).")
+            if otherwise or exceptions.describe(error).kind == "memory":
+                self.warnings.append(f"{otherwise or NO_LATER_CALL} ({exceptions.in_brief(error)}).")
 
     def require_memory(self) -> None:
         tensors = [*filter(is_plain, tensors_in(self.call.inputs)), *self.outputs.values()]

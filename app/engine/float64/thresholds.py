@@ -7,7 +7,7 @@ HIGH_PRECISION_PAIRS = 2
 # Whole numbers up to this are masks, labels and counts, which bf16 holds exactly.
 SMALL_INTEGERS = 256
 # The memory that the float64 runs take, in bytes for each element.
-BYTES_PER_INPUT, BYTES_PER_OUTPUT = 24, 120
+BYTES_PER_INPUT, BYTES_PER_INTERMEDIATE, BYTES_PER_OUTPUT = 24, 48, 120
 
 # The eps that each declared precision allows inside. TF32's is doubled, since it is cut and not rounded.
 DECLARED_EPS = {"tf32": 2**-9, "fp16": 2**-10, "bf16": 2**-7}

@@ -70,11 +70,16 @@ class Truth:
         return found
 
 
+def bytes_needed(reference: Reference) -> int:
+    """Returns about what the float64 runs take for the inputs and the outputs."""
+    inputs = sum(map(torch.numel, tensors_in(reference.call.inputs)))
+    outputs = sum(map(torch.numel, reference.outputs.values()))
+    return thresholds.BYTES_PER_INPUT * inputs + thresholds.BYTES_PER_OUTPUT * outputs
+
+
 def find_truth(harness: Harness, calls: Calls, reference: Reference) -> Truth | str:
     """Returns the truth, or why there is none."""
-    needed = thresholds.BYTES_PER_INPUT * sum(map(torch.numel, tensors_in(reference.call.inputs)))
-    needed += thresholds.BYTES_PER_OUTPUT * sum(map(torch.numel, reference.outputs.values()))
-    if needed > memory_budget.available(harness.plan.case.device):
+    if bytes_needed(reference) > memory_budget.available(harness.plan.case.device):
         return OUT_OF_MEMORY
 
     def again(jitter: Jitter | None = None, kept_casts: str = "declared") -> Float64Run:

@@ -8,6 +8,7 @@ import torch
 
 from kernelscope.engine.common import weights
 from kernelscope.engine.common.conversion import Tensors
+from kernelscope.engine.common.tensors import Inputs
 from kernelscope.engine.isolation.sandbox import Sandbox
 from kernelscope.engine.isolation.torch_flags import TorchFlags
 from kernelscope.engine.loading import constant_weights
@@ -37,6 +38,11 @@ class Calls:
         self._constants: Tensors | None = None  # the reference's constant weights, before they were redrawn
         self._not_redrawn: dict[str, list[str]] = {}
         self._not_taken: list[str] = []  # says which arguments a built-in reference does without
+
+    def with_inputs(self, inputs: Inputs) -> "Calls":
+        other = copy.copy(self)
+        other.arguments = self.arguments._replace(inputs=inputs)
+        return other
 
     def state(self, sandbox: Sandbox) -> State:
         return State(self._plan.case.seed or 0, self.flags, sandbox, self._plan.configs)

@@ -1,7 +1,9 @@
 """How much memory a case needs, worked out before anything is allocated, and how much there is."""
 
 import contextlib
+import gc
 import math
+import threading
 from collections.abc import Mapping
 
 import psutil
@@ -18,6 +20,7 @@ from kernelscope.schema.formatting import byte_size
 
 _META = torch.device("meta")
 _UNADDRESSABLE = 2**63
+_uncollected = threading.Event()
 
 
 def needed(plan: Plan) -> dict[str, int]:
@@ -38,6 +41,17 @@ def available(device: str) -> int:
         return int(psutil.virtual_memory().available)
     cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     return int(torch.cuda.mem_get_info(device)[0] + cached)
+
+
+def note_exception() -> None:
+    _uncollected.set()
+
+
+def collect_after_exceptions() -> None:
+    """Frees the tensors that a traceback's frames hold. They are in a cycle, which might outlast the next case."""
+    if _uncollected.is_set():
+        _uncollected.clear()
+        gc.collect()
 
 
 def give_back() -> None:

@@ -64,10 +64,10 @@ def _perturb(tensor: torch.Tensor) -> None:
     masked = ~(tensor.abs() < _HUGE)
     # Zeros and masks may follow from lengths or from a triangle, so they stay where they are.
     stays = bool(masked.any() or _has_pattern_of_zeros(tensor)) or _is_sorted(tensor) or _is_symmetric(tensor)
-    values = tensor if stays else _rolled(tensor)
     if not _is_normalised(tensor):
-        values = torch.where(masked, values, values * _FACTOR)
-    tensor.copy_(values)
+        tensor.copy_(torch.where(masked, tensor, tensor * _FACTOR) if masked.any() else tensor.mul_(_FACTOR))
+    if not stays:
+        tensor.copy_(_rolled(tensor))
 
 
 def _rolled(tensor: torch.Tensor) -> torch.Tensor:
@@ -77,23 +77,38 @@ def _rolled(tensor: torch.Tensor) -> torch.Tensor:
 
 def _has_pattern_of_zeros(tensor: torch.Tensor) -> bool:
     """Says whether there are more zeros than random values in 16 bits have by chance."""
-    return int((tensor == 0).sum()) * max(tensor.shape) >= tensor.numel()
+    return (tensor.numel() - int(tensor.count_nonzero())) * max(tensor.shape) >= tensor.numel()
 
 
 def _is_sorted(tensor: torch.Tensor) -> bool:
-    steps = (tensor.diff(dim=axis) for axis, length in enumerate(tensor.shape) if length > 1)
-    return any(bool((each >= 0).all() or (each <= 0).all()) for each in steps)
+    def is_monotonic(values: torch.Tensor, axis: int) -> bool:
+        steps = values.diff(dim=axis)
+        return bool((steps >= 0).all() or (steps <= 0).all())
+
+    axes = (axis for axis, length in enumerate(tensor.shape) if length > 1)
+    return any(is_monotonic(_first_line(tensor, axis), 0) and is_monotonic(tensor, axis) for axis in axes)
 
 
 def _is_symmetric(tensor: torch.Tensor) -> bool:
-    return tensor.dim() > 1 and tensor.shape[-1] == tensor.shape[-2] and torch.allclose(tensor, tensor.mT)
+    if tensor.dim() < 2 or tensor.shape[-1] != tensor.shape[-2]:
+        return False
+    return torch.allclose(tensor[..., 0], tensor.mT[..., 0]) and torch.allclose(tensor, tensor.mT)
 
 
 def _is_normalised(tensor: torch.Tensor) -> bool:
     """Says whether it holds probabilities, their logarithms or unit vectors, along any axis."""
-    values = tensor.float()
-    totals = (each.sum(axis) for each in (values, values.exp(), values.square()) for axis in range(values.dim()))
-    return any(bool(((each - 1).abs() < _NORMALISED_WITHIN).all()) for each in totals)
+
+    def sums_to_one(values: torch.Tensor, axis: int) -> bool:
+        totals = (each.sum(axis) for each in (values, values.exp(), values.square()))
+        return any(bool(((each - 1).abs() < _NORMALISED_WITHIN).all()) for each in totals)
+
+    # Nearly always the first line along an axis settles it, which spares copies of a large tensor.
+    axes = (axis for axis in range(tensor.dim()) if sums_to_one(_first_line(tensor, axis).float(), 0))
+    return any(sums_to_one(tensor.float(), axis) for axis in axes)
+
+
+def _first_line(tensor: torch.Tensor, axis: int) -> torch.Tensor:
+    return tensor[tuple(slice(None) if each == axis else 0 for each in range(tensor.dim()))]
 
 
 def _form(inputs: Inputs) -> list[Any]:

@@ -3,19 +3,16 @@
 import logging
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
-import psutil
-import torch
-
+from kernelscope.engine.backends import machine
 from kernelscope.engine.loading import memory_budget
 from kernelscope.engine.run import Run
 from kernelscope.engine.saving import packing
 from kernelscope.schema.errors import ErrorInfo, RunError
 from kernelscope.schema.formatting import byte_size
-from kernelscope.schema.machine import CPU
 from kernelscope.schema.report import Report
 from kernelscope.storage.run_file import SUFFIX
 
@@ -51,17 +48,20 @@ class RunCache:
             return run
 
     def make_room(self, needs: Mapping[str, int]) -> None:
-        """Lets runs go until twice the need is free, since an implementation's own temporaries are not in it."""
+        """Lets large runs go, and then others until twice the need is free, since temporaries are not in it."""
         with self._lock:
+            self._trim(needs)
             while self._held and any(2 * need > memory_budget.available(device) for device, need in needs.items()):
                 del self._held[next(iter(self._held))]
 
     def _hold(self, run: Run) -> None:
-        device = run.info.device
-        total = psutil.virtual_memory().total if device == CPU else torch.cuda.mem_get_info(device)[1]
+        self._trim([run.info.device])
+        self._held[run.info.id] = run
+
+    def _trim(self, devices: Collection[str]) -> None:
+        total = min(each.memory for each in machine.describe().devices if each.id in devices)
         while len(self._held) > _MOST_HELD or sum(each.nbytes for each in self._held.values()) > _MEMORY_SHARE * total:
             del self._held[next(iter(self._held))]
-        self._held[run.info.id] = run
 
     def _path(self, run_id: str) -> Path:
         return self._folder / f"{run_id}{SUFFIX}"

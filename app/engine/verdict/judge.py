@@ -5,6 +5,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from kernelscope.engine.compare import compare
+from kernelscope.engine.float64.truth import OUT_OF_MEMORY
 from kernelscope.engine.run import Run
 from kernelscope.engine.verdict import assertions, leniency, models, summaries, thresholds
 from kernelscope.engine.verdict.criterion import Criterion
@@ -26,6 +27,15 @@ def judge(run: Run, choice: Choice = None) -> Report:
     if run.info.model:
         judgements = tuple(models.of_model(run.info.model, choice, each) for each in judgements)
     return Report(run.info, choice, judgements, _pairs(run))
+
+
+def under_rule_alone(run: Run, choice: Choice) -> Report:
+    """Gives the verdicts that `judge` does, but spares the second pass that sets a chosen rule against the default."""
+    choice = fitted(choice, run.info.tunable_outputs)
+    if not choice:
+        return judge(run)
+    judgements = (_judgement(run, choice, run.info.implementations[each]) for each in run.info.candidates)
+    return Report(run.info, choice, tuple(judgements), ())
 
 
 def judge_candidate(run: Run, choice: Choice, candidate: str) -> Judgement:
@@ -86,6 +96,8 @@ def _warnings(run: Run, choice: Choice, candidate: str, checks: tuple[Check, ...
     by_noise = {each.output: for_output(choice, each.output) in (None, NOISE) and not run.info.rule for each in checks}
     if run.info.no_truth and any(each.limit.rtol for each in checks if by_noise[each.output]):
         warnings.append(f"Judged by a tolerance for the dtype, since there is no truth: {run.info.no_truth}.")
+    if not run.info.no_truth and (logic := run.info.implementations[candidate].logic) and logic.reason == OUT_OF_MEMORY:
+        warnings.append(f"A fault that rounding hides would go unseen, since {OUT_OF_MEMORY}.")
     loose = [each.output for each in checks if not by_noise[each.output] and _zeros_pass(each)]
     warnings += [f"All zeros would pass for {output} under this limit." for output in loose]
     for check in (each for each in checks if each.failed and not run.info.case.any_order):

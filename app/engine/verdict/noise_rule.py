@@ -1,6 +1,7 @@
 """The default rule: each element, and the whole, may be as far from the truth as rounding explains."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -111,8 +112,9 @@ def _scores(run: Run, candidate: str, output: str) -> Scores:
     noise = run.noise(output, candidate)
     assert noise is not None
     matrices = list(map(as_rows, (truth, noise, actual, reference)))
-    step = max(1, BLOCK_ELEMENTS[matrices[0].device.type] * 2 // matrices[0].shape[1])
-    parts = [_by_row(slack, *block) for block in zip(*(each.split(step) for each in matrices), strict=True)]
+    most = 2 * BLOCK_ELEMENTS[truth.device.type]
+    step = max(1, most // matrices[0].shape[1])
+    parts = [_by_long_row(slack, block, most) for block in zip(*(each.split(step) for each in matrices), strict=True)]
     sums, maxima = (torch.cat(each) for each in zip(*parts, strict=True))
     count, squares, _, _, along, zeros, away, not_truncated = sums.sum(0).tolist()
     count = max(1, int(count))
@@ -126,6 +128,12 @@ def _scores(run: Run, candidate: str, output: str) -> Scores:
     return Scores(
         count, largest, math.sqrt(squares / count), bias, scale, truncated, math.sqrt(zeros / count), zeros_largest
     )
+
+
+def _by_long_row(slack: float, matrices: Sequence[torch.Tensor], most: int) -> tuple[torch.Tensor, torch.Tensor]:
+    parts = [_by_row(slack, *block) for block in zip(*(each.split(most, 1) for each in matrices), strict=True)]
+    sums, maxima = zip(*parts, strict=True)
+    return parts[0] if len(parts) == 1 else (torch.stack(sums).sum(0), torch.stack(maxima).amax(0))
 
 
 def _by_row(

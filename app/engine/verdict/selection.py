@@ -15,6 +15,8 @@ def criteria(run: Run, choice: Choice, candidate: str, output: str) -> list[Crit
         return [Criterion(REFERENCE, Limit(), "must stay as it was")]
     if isinstance(choice, str) and choice not in (NOISE, PUBLISHED):
         return third_party.THIRD_PARTY_RULES[choice](run, candidate, output)
+    if choice == PUBLISHED and str(info.case.dtype) not in info.published:
+        raise usage_error(f"{info.name} has no published rule.")
     by_default = choice == NOISE or not (choice or info.rule)
     if by_default and (found := inexact.criteria(run, candidate, output)):
         return found
@@ -26,8 +28,6 @@ def criteria(run: Run, choice: Choice, candidate: str, output: str) -> list[Crit
         atol = choice.atol if isinstance(choice, Tolerance) else 0.0
         return [Criterion(REFERENCE, Limit(atol), f"integers must {f'lie within {atol:g}' if atol else 'be equal'}")]
     if choice == PUBLISHED:
-        if str(info.case.dtype) not in info.published:
-            raise usage_error(f"{info.name} has no published rule.")
         return declared.criteria(run, info.published[str(info.case.dtype)], candidate, output)
     if rule := choice if isinstance(choice, Tolerance) else None if choice else info.rule:
         return declared.criteria(run, rule, candidate, output)

@@ -16,6 +16,7 @@ class Footprint:
     def __init__(self) -> None:
         self._storages: WeakSet[torch.UntypedStorage] = WeakSet()
         self._host_reads = 0
+        self.most_elements = 0  # in one storage
 
     def __call__(self, function: Callable[..., Any], arguments: Iterable[Any]) -> None:
         self._host_reads += getattr(function, "__name__", None) in _HOST_READS
@@ -23,7 +24,9 @@ class Footprint:
             self.add(argument if type(argument) in (list, tuple) else [argument])
 
     def add(self, values: Iterable[Any]) -> None:
-        self._storages.update(_storages(values))
+        for tensor in _plain(values):
+            self._storages.add(storage := tensor.untyped_storage())
+            self.most_elements = max(self.most_elements, storage.nbytes() // tensor.itemsize)
 
     def touches(self, tensor: torch.Tensor) -> bool:
         return any(each in self._storages for each in _storages([tensor]))
@@ -35,4 +38,8 @@ class Footprint:
 
 
 def _storages(values: Iterable[Any]) -> list[torch.UntypedStorage]:
-    return [each.untyped_storage() for each in values if isinstance(each, torch.Tensor) and is_plain(each)]
+    return [each.untyped_storage() for each in _plain(values)]
+
+
+def _plain(values: Iterable[Any]) -> list[torch.Tensor]:
+    return [each for each in values if isinstance(each, torch.Tensor) and is_plain(each)]

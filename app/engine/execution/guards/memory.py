@@ -37,6 +37,8 @@ _COMPILERS = ("torch._inductor.", "torch._dynamo.", "torch.cuda.graphs", "triton
 _BAND_ROWS = 128  # as many as a large tile has, which is how far an unmasked store reaches
 _SMALLEST_BAND, _LARGEST_BAND = 2**14, 2**22  # bytes
 _ALIGNMENT = 512  # of PyTorch's allocations, which a band must keep
+# An output may get any freed block of its size. Of large ones there are fewer, and each adds to the peak.
+_PRIMED_BLOCKS, _PRIMED_LARGE_BLOCKS, _LARGE = 4, 2, 2**26
 _MOST_HELD = 64  # allocations, beyond which those that were freed are inspected and let go
 
 
@@ -46,23 +48,30 @@ def fresh_byte(dtype: torch.dtype, fill: int) -> int:
 
 def holds_fill(tensor: torch.Tensor, fill: int) -> torch.Tensor:
     """Returns which elements of a contiguous tensor are as fresh memory was."""
-    as_bytes = tensor.reshape(-1, 1).view(torch.uint8)
-    return (as_bytes == fresh_byte(tensor.dtype, fill)).all(1).view(tensor.shape)
+    filled = _filled_element(tensor, fill)
+    return tensor.view(filled.dtype) == filled
 
 
 def poison(tensor: torch.Tensor, mask: torch.Tensor, fill: int) -> None:
     """Makes the elements under the mask as fresh memory is."""
+    filled = _filled_element(tensor, fill)
+    tensor.view(filled.dtype).masked_fill_(mask.to(tensor.device), filled)
+
+
+def _filled_element(tensor: torch.Tensor, fill: int) -> torch.Tensor:
+    """Returns the bits of one element of fresh memory, as an integer."""
     size = tensor.element_size()
     element = torch.full((size,), fresh_byte(tensor.dtype, fill), dtype=torch.uint8, device=tensor.device)
-    bits = getattr(torch, f"int{8 * size}")
-    tensor.view(bits).masked_fill_(mask.to(tensor.device), element.view(bits)[0])
+    return element.view(getattr(torch, f"int{8 * size}"))[0]
 
 
-def prime(outputs: Iterable[torch.Tensor], fill: int) -> None:
+def prime(forms: Iterable[tuple[torch.Size, torch.dtype]], device: torch.device, fill: int) -> None:
     """Fills the blocks that allocations which we cannot see, as in C++, are likely to get."""
-    blocks = [torch.empty_like(each) for each in outputs for _ in range(3)]
-    for block in blocks:
-        whole_storage(block, torch.uint8).fill_(fresh_byte(block.dtype, fill))
+    blocks = []
+    for shape, dtype in forms:
+        for _ in range(_PRIMED_BLOCKS if shape.numel() * dtype.itemsize < _LARGE else _PRIMED_LARGE_BLOCKS):
+            blocks.append(torch.empty(shape, dtype=dtype, device=device))
+            whole_storage(blocks[-1], torch.uint8).fill_(fresh_byte(dtype, fill))
 
 
 class _Banded(NamedTuple):

@@ -1,0 +1,14 @@
+"""When a case is taken in blocks, and how large they are."""
+
+# A case whose float64 runs would take more bytes than this is taken in blocks, however much memory is free.
+MOST_BYTES_AT_ONCE = 2**33
+# The runs of one block may take this share of the case's inputs and outputs, or else so many bytes.
+BLOCK_SHARE, LEAST_BLOCK_BYTES = 0.5, 2**29
+# They may also take so many bytes for each element of the weights and of the inputs that are not split.
+BYTES_PER_SHARED = 16
+# They take at most this share of the free memory, since what they take is only an estimate.
+FREE_SHARE = 0.5
+# A smaller product may sum in another order, and so turn a choice in this share of a block's elements.
+TURNED_SHARE = 0.01
+# Each split that is tried costs three calls of the reference on two rows.
+MOST_SPLITS = 8

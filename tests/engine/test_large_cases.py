@@ -1,0 +1,143 @@
+"""A large case gets its truth in blocks, the verdict that it would get whole, and leaves no tensor behind."""
+
+import gc
+import weakref
+from contextlib import contextmanager
+from functools import partial
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn import functional as F
+
+import kernelscope
+from kernelscope.engine.blockwise import thresholds
+from kernelscope.engine.blockwise.splitting import Split
+from kernelscope.engine.compare import blocks
+from kernelscope.engine.saving import packing
+from kernelscope.engine.verdict.judge import judge
+
+check = partial(kernelscope.check, explain=0)
+
+
+@contextmanager
+def in_blocks(share=8):
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("MOST_BYTES_AT_ONCE", "LEAST_BLOCK_BYTES", "BYTES_PER_SHARED"):
+            patch.setattr(thresholds, name, 0)
+        patch.setattr(thresholds, "BLOCK_SHARE", share)
+        yield
+
+
+def note(report):
+    return next((each for each in report.to_dict()["warnings"] if "blocks along" in each), "")
+
+
+@given(st.integers(3, 3000), st.floats(0, 5000))
+def test_blocks_are_of_one_length_and_cover_every_row(length, most_rows):
+    spans = Split(length, {}, {}).spans(most_rows)
+    assert {row for span in spans for row in span} == set(range(length))
+    assert len({len(span) for span in spans}) == 1 and len(spans) > 1 and len(spans[0]) <= max(1, most_rows)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("tanh_gelu", "bf16"), ("bf16_accumulator", "bf16"), ("rms_norm_kernel", "fp16")]
+)
+def test_a_kernel_gets_the_verdict_and_the_logic_that_it_gets_whole(name, dtype):
+    whole = check(name, dtype=dtype).to_dict()
+    with in_blocks():
+        report = check(name, dtype=dtype)
+    assert note(report) and all(report.to_dict()[key] == whole[key] for key in ("verdict", "logic"))
+
+
+def test_one_wrong_element_in_a_middle_block_is_found_and_the_run_opens_again(normal, tmp_path):
+    def spoilt(x):
+        y = x.softmax(-1)
+        y.view(-1)[y.numel() // 2 + 7] *= 1.01 if len(x) == 70 else 1
+        return y
+
+    with in_blocks():
+        report = check(partial(torch.softmax, dim=-1), spoilt, normal(70, 40))
+    assert "1 of 2,800 elements of out is past the limit" in report.summary and "out[35, 7]" in report.summary
+    report.save(tmp_path / "run.ksrun")
+    saved, run = packing.unpack(str(tmp_path / "run.ksrun"))
+    assert judge(run).judgements[0].summary == saved.report.judgements[0].summary
+
+
+def test_the_axis_is_found_by_experiment(normal):
+    def transposed(a, b):
+        return a.T @ b
+
+    with in_blocks():
+        square = check(torch.mm, torch.matmul, normal(48, 48), normal(48, 48))
+        columns = check(transposed, transposed, normal(20, 64), normal(20, 33))
+    assert square and "axis 0 of" in note(square) and columns and "axis 1 of a" in note(columns)
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [lambda x: F.batch_norm(x, None, None, training=True), lambda x: x / x.norm(), lambda x: x.cumsum(0).cumsum(1)],
+    ids=["batch norm", "a norm over all", "running sums"],
+)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_rows_that_depend_on_each_other_are_never_split(normal, reference, dtype):
+    with in_blocks():
+        report = check(reference, reference, normal(16, 4000, dtype=dtype))
+    assert report and "axis 0" not in note(report)
+
+
+def test_choices_are_resolved_in_each_block(normal):
+    with in_blocks():
+        report = check(lambda x: x.argmax(1), lambda x: 29 - x.flip(1).argmax(1), normal(200, 30).round())
+        wrong = check(lambda x: x.argmax(1), lambda x: x[:, :-1].argmax(1), normal(200, 30).round())
+    assert report and note(report) and "follow from ties" in report.summary and wrong.verdict == "fail"
+
+
+@pytest.mark.parametrize("free", [2**40, 2**18], ids=["with room for the whole", "with none"])
+def test_a_kernel_of_a_fixed_size_is_never_launched_on_a_block(model, monkeypatch, free):
+    more = """
+        @triton.jit
+        def double(x, y):
+            at = tl.program_id(0) * 32 + tl.arange(0, 32)
+            tl.store(y + at, tl.load(x + at) * 2)
+    """
+    path = model(
+        "return 2 * x", "y = torch.empty_like(x); double[(64,)](x, y); return y", "torch.randn(64, 32)", more=more
+    )
+    monkeypatch.setattr("kernelscope.engine.loading.memory_budget.available", lambda device: free)
+    with in_blocks():
+        report = check(path)
+    has_room = free > 2**20
+    assert report and bool(note(report)) != has_room
+    assert report.to_dict()["logic"] == ("same" if has_room else "unknown")
+    assert has_room or "its launches do not follow the size of a block" in str(report)
+
+
+def test_a_check_that_memory_cuts_short_says_so(normal, monkeypatch):
+    monkeypatch.setattr("kernelscope.engine.execution.trial._COPIES", 2**60)
+    assert "It was not checked on a later call" in str(check(torch.exp, torch.exp, normal(9, 9)))
+
+
+def test_a_long_row_is_scored_in_parts(normal, monkeypatch):
+    whole = check(torch.exp, lambda x: x.exp().half().float(), x := normal(5000)).to_dict()["rule"]
+    monkeypatch.setitem(blocks.BLOCK_ELEMENTS, x.device.type, 300)
+    assert check(torch.exp, lambda x: x.exp().half().float(), x).to_dict()["rule"] == whole
+
+
+@pytest.mark.parametrize("factor", [1, 2, None], ids=["passing", "failing", "raising"])
+def test_no_tensor_waits_for_the_collector_while_the_next_case_runs(normal, factor):
+    seen = []
+
+    def candidate(x):
+        seen.append(weakref.ref(x.untyped_storage()))
+        return x * factor
+
+    gc.disable()
+    try:
+        check(torch.clone, candidate, normal(9, 9))
+        check(torch.exp, torch.exp, normal(9, 9))
+        assert seen and not any(each() for each in seen)
+    finally:
+        gc.enable()
