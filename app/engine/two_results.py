@@ -3,6 +3,7 @@
 import uuid
 from typing import Any
 
+import numpy as np
 import torch
 
 from kernelscope.engine.backends import machine
@@ -48,7 +49,7 @@ class TwoResults:
             self.first = under_rule_alone(self.run, choice)
             self._is_borrowed = self.first.verdict == "pass" and self.run.nbytes > MOST_COPIED_BYTES
             for key, original in () if self._is_borrowed else zip(tensors, given.values(), strict=True):
-                tensors[key] = tensors[key].clone() if original.is_contiguous() else tensors[key]
+                tensors[key] = _copy(tensors[key]) if original.is_contiguous() else tensors[key]
 
     def is_intact(self) -> bool:
         """Says whether the tensors still give the same metrics. A kernel's write leaves no other trace."""
@@ -65,6 +66,14 @@ class TwoResults:
         with own_code_scope():
             report = judge(self.run, self.first.choice)
             return report.with_diagnoses(preliminary_diagnoses(self.run, {}))
+
+
+def _copy(tensor: torch.Tensor) -> torch.Tensor:
+    """NumPy asks for huge pages, with which a large copy on the CPU takes a third of the time."""
+    if tensor.is_cuda or not tensor.numel():
+        return tensor.clone()
+    memory = torch.from_numpy(np.empty(tensor.nbytes, np.uint8))
+    return memory.view(tensor.dtype).view(tensor.shape).copy_(tensor)
 
 
 def _describe(expected: torch.Tensor, flags: dict[str, str]) -> RunInfo:

@@ -6,8 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kernelscope
-from kernelscope.engine import two_results
-from kernelscope.engine.verdict import judge
+from kernelscope.engine import compare, two_results
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float64, torch.int32, torch.bool]
 
@@ -31,8 +30,8 @@ def test_it_is_the_report_of_the_general_way(device, shape, dtypes, error, optio
 
 @pytest.mark.parametrize(("error", "options"), [(0, {}), (1, {}), (0, {"atol": 0.5}), (1, {"atol": 0.5})])
 def test_the_verdict_takes_one_pass(normal, monkeypatch, error, options):
-    passes, compare = [], judge.compare
-    monkeypatch.setattr(judge, "compare", lambda *arguments: passes.append(1) or compare(*arguments))
+    passes, can_fuse = [], compare.can_fuse
+    monkeypatch.setattr(compare, "can_fuse", lambda tensor: passes.append(1) or can_fuse(tensor))
     monkeypatch.delattr(two_results, "preliminary_diagnoses")
     x = normal(8, 8)
     assert bool(kernelscope.compare(x, x + error, **options)) == (not error) and len(passes) == 1

@@ -148,6 +148,8 @@ def _detailed(run: Run, candidate: str, check: Check) -> Check:
 
 def _pairs(run: Run) -> tuple[Pair, ...]:
     """Compares each result with the reference, the baseline and the truth."""
+    if len(run.info.implementations) <= 2:
+        return ()
     pairs, derived = [], set(map(in_float64, run.info.candidates))
     derived |= set(map(truth_for, (*derived, *run.info.candidates)))
     truth = OWN_TRUTH if OWN_TRUTH in run.info.implementations else TRUTH
@@ -159,4 +161,4 @@ def _pairs(run: Run) -> tuple[Pair, ...]:
             for actual in (name for name in names if name not in skipped):
                 metrics = replace(run.metrics(output.name, actual, expected), of_indices=output.indices)
                 pairs.append(Pair(output.name, actual, expected, metrics))
-    return tuple(pairs) if len(run.info.implementations) > 2 else ()
+    return tuple(pairs)
