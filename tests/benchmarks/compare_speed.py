@@ -1,7 +1,7 @@
 """`kernelscope.compare` with its defaults, until `.verdict`, against a copy of one tensor and against assert_close.
 
-On a GPU 2^28 elements, and on a CPU 2^24. The last rows time the pass that a check makes under the default rule, against
-a copy of as many bytes as it reads.
+On a GPU 2^28 elements, and on a CPU 2^24. The last rows time the pass that a check makes under the default rule,
+against a copy of as many bytes as it reads.
 """
 
 import contextlib

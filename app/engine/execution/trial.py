@@ -20,7 +20,7 @@ from kernelscope.engine.loading.calls import Calls
 from kernelscope.schema.findings import Finding
 
 NO_LATER_CALL = "It was not checked on a later call with other inputs"
-_COPIES = 3  # of the inputs and outputs, which a trial holds at once
+_COPIES = 2  # of the inputs and outputs, which a trial holds at the least
 
 
 @dataclass
