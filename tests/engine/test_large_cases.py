@@ -88,6 +88,16 @@ def test_rows_that_depend_on_each_other_are_never_split(normal, reference, dtype
     assert report and "axis 0" not in note(report)
 
 
+def test_a_random_reference_is_judged_whole_by_its_distribution(normal):
+    def stochastic(x):
+        return (x.view(torch.int32) + torch.randint_like(x, 2**16, dtype=torch.int32) & -(2**16)).view(torch.float32)
+
+    with in_blocks(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr("kernelscope.engine.distributions.thresholds.WANTED_SAMPLES", 2**13)
+        report = check(lambda x: stochastic(x).bfloat16(), lambda x: x.bfloat16(), normal(64, 32))
+    assert report.to_dict()["findings"][0]["cause"] == "distribution"
+
+
 def test_choices_are_resolved_in_each_block(normal):
     with in_blocks():
         report = check(lambda x: x.argmax(1), lambda x: 29 - x.flip(1).argmax(1), normal(200, 30).round())

@@ -61,7 +61,7 @@ def take_in_blocks(
 ) -> KeptTruth | str | None:
     """Returns the truth, or why there is none. It adds to the candidates what an examination of the whole would.
 
-    It gives up, with None, if the logic of a candidate shows only in the whole and there is room for that.
+    It gives up, with None, if the reference is random, or if there is room for the whole and that may show more.
     """
     split, spans, whole_fits = blocks
     stitched, whole = Stitched(split, {name: each.dtype for name, each in reference.outputs.items()}), None
@@ -73,9 +73,9 @@ def take_in_blocks(
         outputs, padding = (split.of_outputs(each, span) for each in (reference.outputs, reference.padding))
         part = replace_fields(reference, call=reference.call.with_inputs(inputs), outputs=outputs, padding=padding)
         if isinstance(truth := find_truth(harness, own, part), str):
-            return truth
+            return None if whole_fits else truth
         if truth.first.seen.work.random:
-            return "the case is too large for float64, and the reference draws other random numbers for a block"
+            return None
         found = kept(truth, outputs)
         whole = _joined(whole, found) if whole else found._replace(tensors={})
         parts = dict(found.tensors)
