@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Readies a checkout: system libraries, a virtual environment and packages. Quick when there is nothing to do.
+# It must also run on macOS, which has bash 3.2 and BSD's tools.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -14,7 +15,7 @@ QT_LIBRARIES="
     libxcb-util.so.1:libxcb-util1 libxcb-xfixes.so.0:libxcb-xfixes0 libxcb-xkb.so.1:libxcb-xkb1"
 
 find_python() {
-    for python in ${PYTHON:-python3 python3.13 python3.12 python3.11}; do
+    for python in ${PYTHON:-python3 python3.14 python3.13 python3.12 python3.11}; do
         if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
             echo "$python"
             return
@@ -58,7 +59,13 @@ install_system_packages() {
 }
 
 python=$(find_python)
-if command -v apt-get >/dev/null; then
+if [ "$(uname)" = Darwin ]; then  # Qt's wheels need no libraries there.
+    if [ "$("$python" -c 'import platform; print(platform.machine())')" != arm64 ]; then
+        echo "On macOS, PyTorch is made only for Apple silicon, and $python is built for Intel." >&2
+        echo "On Apple silicon, name a native one: make run PYTHON=/path/to/python" >&2
+        exit 1
+    fi
+elif command -v apt-get >/dev/null; then
     install_system_packages
 fi
 

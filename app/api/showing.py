@@ -13,6 +13,7 @@ from kernelscope.engine.saving import packing
 from kernelscope.schema.errors import ErrorInfo
 from kernelscope.storage.cache_folders import new_run_folder
 from kernelscope.storage.run_file import SUFFIX
+from kernelscope.worker import process_groups
 
 
 def show(report: Report) -> subprocess.Popen[bytes] | None:
@@ -31,4 +32,4 @@ def show(report: Report) -> subprocess.Popen[bytes] | None:
     command = [sys.executable, "-P", "-m", "kernelscope", "window", "--handed", str(path)]
     # Off the caller's streams and session: a debugger keeps its prompt, and Ctrl+C there does not close the window.
     nowhere = subprocess.DEVNULL
-    return subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, start_new_session=True)
+    return process_groups.start(command, stdin=nowhere, stdout=nowhere, stderr=nowhere)

@@ -71,7 +71,8 @@ class Examination:
     def recording(self, held: Iterable[object] = ()) -> Iterator[None]:
         """The checks follow at once, while the test's fixtures and patches are still in force."""
         self.first.draws[-1].restore()
-        with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
+        # The system's own encoding may lack a character that the test prints.
+        with open(os.devnull, "w", encoding="utf-8") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
             try:
                 with closeness.noticed(self._on_answer, only_failures=False), self._recorder.active():
                     yield

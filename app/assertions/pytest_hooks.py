@@ -1,6 +1,5 @@
 """What the plugin does once its flag is given. A test's outcome is settled and reported before any of ours begins."""
 
-import shlex
 import warnings
 from collections.abc import Generator
 from contextlib import suppress
@@ -9,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from kernelscope.reporting import assertions as wording
+from kernelscope.schema import command_lines
 from kernelscope.schema.assertions import DEFAULT_FOLDER, Origin
 from kernelscope.schema.case import DEFAULT_BUDGET
 from kernelscope.schema.errors import RunError
@@ -91,7 +91,7 @@ class Hooks:
             for line in wording.summary(records):
                 terminalreporter.line(line)
             terminalreporter.line(
-                self._problem or f"To look at them: kernelscope {shlex.quote(str(self._folder.path))}"
+                self._problem or f"To look at them: kernelscope {command_lines.quote(str(self._folder.path))}"
             )
 
     def _run_again(self, item: pytest.Item, nextitem: pytest.Item | None, first: "FirstRun") -> None:

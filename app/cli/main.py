@@ -12,7 +12,7 @@ from kernelscope.cli import help_text, streams
 from kernelscope.cli.case_options import takes_case_options
 from kernelscope.schema.assertions import DEFAULT_FOLDER
 from kernelscope.schema.case import DEFAULT_BUDGET, DEFAULT_TIMEOUT, HUNT_BUDGET
-from kernelscope.schema.errors import RunError
+from kernelscope.schema.errors import RunError, usage_error
 from kernelscope.schema.machine import CPU
 from kernelscope.schema.rules import RULES
 
@@ -209,9 +209,12 @@ def workers(
 @subcommand()
 def worker() -> int:
     """Serve an engine on standard input and output. --on starts this on the other machine."""
-    from kernelscope.worker.remote.supervisor import serve
+    if sys.platform == "win32":
+        raise usage_error("A worker cannot run on Windows. Start it in WSL, or on another machine with Linux.")
+    else:
+        from kernelscope.worker.remote.supervisor import serve
 
-    return serve()
+        return serve()
 
 
 @subcommand()

@@ -1,12 +1,12 @@
 """`kernelscope run`, and a folder of assertions in the terminal."""
 
-import shlex
 from pathlib import Path
 
 from rich.console import Console
 
 from kernelscope.cli.output import err
 from kernelscope.reporting.assertions import summary
+from kernelscope.schema import command_lines
 from kernelscope.schema.errors import usage_error
 from kernelscope.storage.assertion_folder import AssertionFolder
 
@@ -20,7 +20,7 @@ def run(script: str, arguments: list[str], path: Path, audits: bool, budget: flo
 
     status = run_script(script, arguments, folder, audits, budget)
     if show(folder, err):  # Standard output is the script's.
-        err.print(f"To look at them: kernelscope {shlex.quote(str(folder.path))}", soft_wrap=True)
+        err.print(f"To look at them: kernelscope {command_lines.quote(str(folder.path))}", soft_wrap=True)
     return status
 
 

@@ -1,9 +1,9 @@
 """--save: of the runs of one command, the first that fared worst goes into the file."""
 
-import shlex
 from pathlib import Path
 
 from kernelscope.cli.output import err
+from kernelscope.schema import command_lines
 from kernelscope.schema.errors import ErrorInfo, RunError
 from kernelscope.schema.report import Report
 from kernelscope.storage.run_file import check_name
@@ -37,5 +37,5 @@ class WorstRunSaver:
         if self._error and self._worth >= 0:
             raise RunError(self._error)
         if self._path:
-            opening = f"Saved. To open it: kernelscope {shlex.quote(str(self._path))}"
+            opening = f"Saved. To open it: kernelscope {command_lines.quote(str(self._path))}"
             err.print(self._error.message if self._error else opening, soft_wrap=True)

@@ -1,5 +1,6 @@
 """Makes standard output and error safe to write to, so that the exit status always says how the kernels fared."""
 
+import errno
 import io
 import os
 import sys
@@ -17,7 +18,8 @@ class _Descriptor(io.FileIO):
         try:
             return super().write(data)
         except OSError as error:
-            if self.fileno() == 1 and not isinstance(error, BrokenPipeError):
+            has_left = isinstance(error, BrokenPipeError) or (sys.platform == "win32" and error.errno == errno.EINVAL)
+            if self.fileno() == 1 and not has_left:
                 _lost.append(error)
             return len(data)
 

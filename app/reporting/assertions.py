@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
+from kernelscope.schema import paths
 from kernelscope.schema.assertions import TITLES
 from kernelscope.schema.records import AssertionRecord
 
@@ -24,7 +24,7 @@ def advice(record: AssertionRecord) -> str:
     """Returns the next step, in a few words."""
     if record.suspects:
         first, action = record.suspects[0], "Apply the fix for" if record.fix else "Look at"
-        return f"{action} {Path(first.file).name}, line {first.line}: {first.code}"
+        return f"{action} {paths.pure(first.file).name}, line {first.line}: {first.code}"
     if (found := record.suggested_tolerance) and record.conclusion == "rounding":
         return f"Use atol={found.atol:g}, rtol={found.rtol:g}"
     return record.summary

@@ -1,9 +1,9 @@
 """Picks one candidate's code out of files that hold several."""
 
 import ast
-from pathlib import PurePath
 from typing import NamedTuple
 
+from kernelscope.schema import paths
 from kernelscope.schema.report import RunInfo
 
 Key = tuple[str, str]  # a file, and a name at its top level
@@ -49,7 +49,7 @@ def _definitions(file: str, sources: dict[str, str]) -> dict[Key, _Definition]:
         for node in body
         if isinstance(node, ast.ImportFrom) and node.module
         for other in sources
-        if PurePath(other).match(node.module.replace(".", "/") + ".py")
+        if paths.pure(other).match(node.module.replace(".", "/") + ".py")
         for alias in node.names
     }
     lines, found = sources[file].split("\n"), {}

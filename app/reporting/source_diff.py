@@ -3,11 +3,11 @@
 import difflib
 from collections.abc import Callable, Iterator
 from itertools import accumulate, product
-from pathlib import PurePath
 from typing import NamedTuple
 
 from kernelscope.reporting import kernel_code
 from kernelscope.reporting.changes import Result
+from kernelscope.schema import paths
 from kernelscope.schema.ops import FIXED, FIXED_ALIAS
 
 _MOST_CHARACTERS = 40_000
@@ -68,7 +68,7 @@ def _paired(old: dict[str, str], new: dict[str, str]) -> Iterator[tuple[str | No
 
     tests: tuple[Callable[[str, str], bool], ...] = (
         lambda one, other: one == other,
-        lambda one, other: PurePath(one).name == PurePath(other).name,
+        lambda one, other: paths.pure(one).name == paths.pure(other).name,
         lambda one, other: len(old) == len(new) == 1 or similarity(one, other) >= _RENAMED,
     )
     for matches in tests:
@@ -83,7 +83,7 @@ def _paired(old: dict[str, str], new: dict[str, str]) -> Iterator[tuple[str | No
 
 
 def _of_files(old: dict[str, str], new: dict[str, str], one: str | None, other: str | None) -> list[str]:
-    first, second = (PurePath(file).name if file else _ABSENT for file in (one, other))
+    first, second = (paths.pure(file).name if file else _ABSENT for file in (one, other))
     renamed = [f"rename from {first}", f"rename to {second}"] if one and other and first != second else []
     return renamed + _unified(
         old[one].splitlines() if one else [], new[other].splitlines() if other else [], first, second

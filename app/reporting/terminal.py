@@ -1,6 +1,5 @@
 """A report as terminal text."""
 
-import shlex
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,7 +12,7 @@ from kernelscope.reporting import changes, models, qualifiers, source_diff, word
 from kernelscope.reporting.changes import Result
 from kernelscope.reporting.qualifiers import Qualifier
 from kernelscope.reporting.records import title
-from kernelscope.schema import formatting
+from kernelscope.schema import command_lines, formatting
 from kernelscope.schema.arrays import shrink
 from kernelscope.schema.errors import ErrorInfo
 from kernelscope.schema.findings import Localisation
@@ -91,7 +90,9 @@ def _judgement(report: Report, judgement: Judgement) -> Iterator[RenderableType]
         if not model.first:
             yield from (Text(f"Warning: {warning}", "yellow") for warning in judgement.warnings)
             return
-        yield Text(f"The rest is about that call, which --call {shlex.quote(str(model.shown))} checks alone.", "dim")
+        yield Text(
+            f"The rest is about that call, which --call {command_lines.quote(str(model.shown))} checks alone.", "dim"
+        )
     yield from (
         Text(f"{each.output}: {each.growth.summary}") for each in judgement.checks if each.growth and each.failed
     )

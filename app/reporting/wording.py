@@ -1,9 +1,9 @@
 """Verdicts, findings and metrics as people read them, the same in the window and the terminal."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
+from kernelscope.schema import paths
 from kernelscope.schema.errors import Location
 from kernelscope.schema.findings import OTHER, Finding, Fix, Localisation
 from kernelscope.schema.formatting import byte_size, number, percent, ratio
@@ -63,7 +63,7 @@ def finding_headline(finding: Finding, already_said: str) -> str:
 
 
 def line_name(location: Location) -> str:
-    return f"{Path(location.file).name}, line {location.line}"
+    return f"{paths.pure(location.file).name}, line {location.line}"
 
 
 def suspect_headline(found: Localisation) -> str:

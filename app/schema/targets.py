@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from kernelscope.schema import paths
+
 TENSOR_SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors")
 # In the order in which they are offered as candidates.
 MODEL_CLASSES = ("ModelNew", "ModelVLLM", "ModelSGLang", "ModelSglang", "Model", "ModelTorch")
@@ -34,7 +36,7 @@ def absolute(spec: str) -> str:
 
 def short(spec: str) -> str:
     file, name = split(spec)
-    return spec if file is None else _join(Path(file).name, name)
+    return spec if file is None else _join(paths.pure(file).name, name)
 
 
 def as_pair(specs: Sequence[str]) -> tuple[str, str] | None:

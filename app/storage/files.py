@@ -1,6 +1,8 @@
 """Writes a file whole or not at all."""
 
 import os
+import sys
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,12 +12,14 @@ from typing import IO
 from kernelscope.schema.encoding import escaped
 from kernelscope.schema.errors import usage_error
 
+_IN_USE_PAUSES = (0.02, 0.05, 0.1, 0.3, 0.5)  # seconds
+
 
 @contextmanager
 def replacing(path: str | os.PathLike[str], durable: bool = True) -> Iterator[IO[bytes]]:
     """Keeps what was there until all of the new is written. A link is followed, and a device is written as it is."""
     target = Path(os.path.realpath(path))
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = target.parent / f".{uuid.uuid4().hex}.partial"
     try:
         if os.path.exists(path) and not os.path.isfile(path):
             with open(path, "wb") as file:
@@ -30,9 +34,7 @@ def replacing(path: str | os.PathLike[str], durable: bool = True) -> Iterator[IO
                     os.fsync(file.fileno())
                 if unnamed:
                     _give_name(unnamed, partial)
-            if target.exists():
-                partial.chmod(target.stat().st_mode)
-            partial.replace(target)
+            _replace(target, partial)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
@@ -58,6 +60,18 @@ def same_file(one: str | os.PathLike[str], other: str | os.PathLike[str]) -> boo
 def write_text(path: str | os.PathLike[str], text: str) -> None:
     with replacing(path) as file:
         file.write(escaped(text).encode())
+
+
+def _replace(target: Path, new: Path) -> None:
+    if sys.platform == "win32":
+        # It refuses while either file is open, as in a virus scanner or in another reader for a moment.
+        for pause in _IN_USE_PAUSES:
+            with suppress(PermissionError):
+                return os.replace(new, target)
+            time.sleep(pause)
+    elif target.exists():
+        new.chmod(target.stat().st_mode)
+    os.replace(new, target)
 
 
 def _open_unnamed(folder: Path) -> IO[bytes] | None:

@@ -7,12 +7,12 @@ import signal
 import sys
 from pathlib import Path
 
-from kernelscope.worker import reaper
-
 
 def main() -> None:
     run_folder = Path(sys.argv.pop()) if len(sys.argv) > 1 else None
     if sys.platform == "linux":
+        from kernelscope.worker import reaper
+
         reaper.start(run_folder)
     # The pipes move to private descriptors, so that nothing a kernel prints or reads can touch them.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")

@@ -13,6 +13,7 @@ from concurrent.futures import Future
 from pathlib import Path
 
 from kernelscope.schema.errors import ErrorInfo
+from kernelscope.worker import process_groups
 from kernelscope.worker.connection import Connection
 from kernelscope.worker.postmortem import explain_death
 
@@ -51,22 +52,19 @@ class EngineProcess(Connection):
             self._process.send_signal(signal.SIGUSR1)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(DUMP_SECONDS)
-        self._process.kill()
+        self.kill_now()
         self._thread.join(timeout=10)
 
     def kill_now(self) -> None:
         """Kills the engine with all that it has started, and does not wait to hear of it."""
-        with contextlib.suppress(OSError):
-            if self._process.returncode is None:
-                os.killpg(self._process.pid, signal.SIGKILL)
+        if self._process.returncode is None:
+            process_groups.end(self._process)
 
     def _live(self, command: list[str], environment: dict[str, str], started: Future[subprocess.Popen[bytes]]) -> None:
         # Started from this thread, because Linux kills the engine when the *thread* that started it ends.
         pipe = subprocess.PIPE
         try:
-            process = subprocess.Popen(
-                command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, start_new_session=True
-            )
+            process = process_groups.start(command, stdin=pipe, stdout=pipe, stderr=pipe, env=environment)
         except OSError as error:
             started.set_exception(error)
             return
@@ -77,10 +75,7 @@ class EngineProcess(Connection):
         def explain_ending(garbled: str | None) -> ErrorInfo:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(timeout=1)
-            process.kill()
-            if sys.platform != "win32":
-                with contextlib.suppress(OSError):  # It may have started a compiler.
-                    os.killpg(process.pid, signal.SIGKILL)
+            process_groups.end(process)  # It may have started a compiler.
             logger.join(timeout=_DRAIN_SECONDS)
             return explain_death(process.wait(), list(self._log))
 

@@ -8,10 +8,13 @@ import contextlib
 import ctypes
 import os
 import signal
+import sys
 import time
 import uuid
 from pathlib import Path
 from typing import NoReturn
+
+assert sys.platform == "linux"
 
 _PR_SET_PDEATHSIG = 1
 _MARK = "KERNELSCOPE_ENGINE"  # a variable by which descendants are known, also once they have left the process group

@@ -1,17 +1,16 @@
 """Runs one test or script of a folder of assertions again, in a process of its own."""
 
 import os
-import signal
 import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import Callable
-from contextlib import suppress
 
 from kernelscope.schema.errors import STOPPED, RunError, usage_error
 from kernelscope.schema.records import AssertionRecord
 from kernelscope.storage.assertion_folder import LIST, AssertionFolder
+from kernelscope.worker import process_groups
 
 _POLL = 0.05
 _LAST_LINES = 200  # of its output, that go to the log
@@ -26,7 +25,7 @@ def run_again(
     ):
         raise usage_error(f"{record.test} is not on this machine, so it cannot be run again here.")
     try:
-        scratch = tempfile.TemporaryDirectory(prefix=".again-", dir=folder.path)
+        scratch = tempfile.TemporaryDirectory(prefix=".again-", dir=folder.path, ignore_cleanup_errors=True)
     except OSError as error:
         raise usage_error(f"{folder.path} cannot be written: {error.strerror}.") from None
     with scratch as path, tempfile.TemporaryFile("w+", errors="replace") as output:
@@ -43,19 +42,17 @@ def run_again(
             options = ["--folder", path, "--explain", str(budget), *(["--audit"] if record.passed else [])]
             command = ["-P", "-m", "kernelscope", "run", *options, target, *origin.arguments]
         environment = os.environ | ({"TRITON_INTERPRET": "1"} if origin.interpreted else {})
-        with subprocess.Popen(
+        with process_groups.start(
             [sys.executable, *command],
             cwd=origin.folder,
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
-            start_new_session=True,
         ) as process:
             while process.poll() is None:
                 if stop.wait(_POLL):
-                    with suppress(ProcessLookupError):
-                        os.killpg(process.pid, signal.SIGKILL)
+                    process_groups.end(process)
                     raise RunError(STOPPED)
         output.seek(0)
         for line in output.read().splitlines()[-_LAST_LINES:]:

@@ -62,7 +62,7 @@ def ended(process):
 
 
 def test_only_the_files_that_a_case_needs_travel(project):
-    sent = {str(each.relative_to(project)) for each in files_of(Case(str(project / "model.py")))}
+    sent = {os.path.relpath(each, project) for each in files_of(Case(str(project / "model.py")))}
     assert sent == {"model.py", "parts/__init__.py", "parts/factors.py", "parts/base.py", "data/offset.txt"}
 
 

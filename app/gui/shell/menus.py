@@ -1,5 +1,6 @@
 """Builds the menus, and with them every shortcut."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from html import escape
@@ -20,6 +21,8 @@ from kernelscope.schema.version import VERSION
 if TYPE_CHECKING:
     from kernelscope.gui.shell.window import MainWindow
 
+# On macOS Qt's "Ctrl" is Command, with which H hides the program, and its "Meta" is the Control key.
+_HUNT_KEYS = "Meta+H" if sys.platform == "darwin" else "Ctrl+H"
 _MOUSE = (
     ("Scroll", "Zoom; over an axis, along that axis only"),
     ("Drag", "Pan"),
@@ -56,7 +59,7 @@ def build(window: "MainWindow") -> None:
     live = _add(menu, "Run again when a file is sa&ved", lambda: setattr(preferences, "live", live.isChecked()))
     live.setCheckable(True)
     live.setChecked(preferences.live)
-    _add(menu, "&Hunt for failing cases", results.hunt, "Ctrl+H")
+    _add(menu, "&Hunt for failing cases", results.hunt, _HUNT_KEYS)
     _add(menu, "&Workers…", lambda: open_dialog(WorkersDialog(window, window.session)))
     _add(menu, "Time &limit…", partial(_ask_for_seconds, window, "timeout", "Stop a run after", 1))
     _add(

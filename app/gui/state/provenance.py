@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from PySide6.QtCore import QObject, Signal
 
 from kernelscope.gui.state.history import Entry
 from kernelscope.gui.state.session import Session
 from kernelscope.gui.state.tasks import LatestQuery
-from kernelscope.schema import formatting
+from kernelscope.schema import formatting, paths
 from kernelscope.schema.errors import ErrorInfo
 from kernelscope.schema.launches import Store
 from kernelscope.schema.machine import CPU
@@ -46,7 +45,7 @@ class ProvenanceRun:
 
     def _store(self, store: Store) -> str:
         kernel = self.run.implementations[self.candidate].launches[store.launch].kernel
-        line = f" at {Path(store.lines[-1].file).name}, line {store.lines[-1].line}" if store.lines else ""
+        line = f" at {paths.pure(store.lines[-1].file).name}, line {store.lines[-1].line}" if store.lines else ""
         return f"program ({', '.join(map(str, store.program))}) of {kernel}{line}"
 
 

@@ -1,5 +1,6 @@
 """Opens file dialogs. No dialog uses `exec`, which would nest an event loop inside asyncio's."""
 
+import re
 from collections.abc import Callable
 
 from PySide6.QtCore import Qt
@@ -10,6 +11,7 @@ from kernelscope.schema.targets import TENSOR_SUFFIXES
 from kernelscope.storage import files
 
 _TENSORS = " ".join(f"*{suffix}" for suffix in TENSOR_SUFFIXES)
+_NOT_IN_FILE_NAMES = re.compile(r'[<>:"/\\|?*]')  # on Windows, to which a file may also be sent
 CODE = "Python files (*.py)"
 TENSORS = f"Saved tensors ({_TENSORS})"
 OPENABLE = f"Kernels, runs and tensors (*.py *.ksrun assertions.jsonl {_TENSORS})"
@@ -22,7 +24,7 @@ def open_dialog(dialog: QDialog) -> None:
 
 def ask_for_path(parent: QWidget, title: str, name: str, name_filter: str, then: Callable[[str], None]) -> None:
     """Asks where to write a file. `name` is the suggested name, and gives the default suffix."""
-    dialog = QFileDialog(parent, title, name, name_filter)
+    dialog = QFileDialog(parent, title, _NOT_IN_FILE_NAMES.sub("_", name), name_filter)
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
     dialog.setDefaultSuffix(name.rpartition(".")[2])
     dialog.fileSelected.connect(then)

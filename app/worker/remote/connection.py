@@ -3,16 +3,14 @@
 import collections
 import contextlib
 import os
-import signal
 import subprocess
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from kernelscope.schema.errors import ErrorInfo, usage_error
 from kernelscope.schema.saved import Piece
-from kernelscope.worker import protocol
+from kernelscope.worker import process_groups, protocol
 from kernelscope.worker.connection import Connection, OnProgress, PendingRequest
 from kernelscope.worker.process import DUMP_SECONDS
 from kernelscope.worker.protocol import Beat, FilePart, Job, Kill, Log, Reply, Request, Start
@@ -32,13 +30,13 @@ class RemoteEngine(Connection):
         self._name, self._start, self._on_log = worker.name, start, on_log
         self._errors: collections.deque[str] = collections.deque(maxlen=50)
         self._printed: collections.deque[str] = collections.deque(maxlen=50)
-        self._sent: dict[Path, tuple[int, int]] = {}
+        self._sent: dict[str, tuple[int, int]] = {}
         self._heard: float | None = None
         self._greeted = threading.Event()
         self._error: ErrorInfo | None = None
         pipe, words = subprocess.PIPE, worker.words()
         try:
-            self._process = subprocess.Popen(words, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+            self._process = process_groups.start(words, stdin=pipe, stdout=pipe, stderr=pipe)
         except OSError as error:
             raise usage_error(f"{worker.name} cannot be started: {words[0]}: {error.strerror}.") from None
         assert self._process.stdin
@@ -78,23 +76,23 @@ class RemoteEngine(Connection):
 
     def _hang_up(self) -> None:
         """Ends the launch command, gently at first, so that a scheduler's client can give its allocation back."""
-        for number in (signal.SIGTERM, signal.SIGKILL):
+        for gently in (True, False):
             if self._process.poll() is None:
-                with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-                    os.killpg(self._process.pid, number)
+                process_groups.end(self._process, gently)
+                with contextlib.suppress(subprocess.TimeoutExpired):
                     self._process.wait(2)
 
-    def _send_files(self, files: list[Path]) -> None:
-        for gone in [file for file in self._sent if not file.exists()]:
-            self._tell(FilePart(str(gone), 0, None))
+    def _send_files(self, files: list[str]) -> None:
+        for gone in [file for file in self._sent if not os.path.exists(file)]:
+            self._tell(FilePart(gone, 0, None))
             del self._sent[gone]
         for file in files:
             try:
-                with file.open("rb") as source:
+                with open(file, "rb") as source:
                     state = os.fstat(source.fileno())
                     if self._sent.get(file) != (stamp := (state.st_mtime_ns, state.st_size)):
                         for offset in range(0, max(1, state.st_size), _PART):
-                            self._tell(FilePart(str(file), offset, source.read(_PART)))
+                            self._tell(FilePart(file, offset, source.read(_PART)))
                         self._sent[file] = stamp
             except OSError as error:
                 raise usage_error(f"{file} cannot be sent to {self._name}: {error.strerror}.") from None

@@ -14,14 +14,15 @@ MOST_BYTES = 2**30
 _C = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
 
 
-def files_of(case: Case) -> list[Path]:
+def files_of(case: Case) -> list[str]:
     """Returns a case's files, the modules beside them that they import, and the files that they name or include."""
     waiting = [Path(file).resolve() for file in case.files()]
     roots = [root for file in waiting for root in (file.parent, _package_root(file))]
-    found: dict[Path, int] = {}
+    # On Windows two Paths that differ only in case are equal, and the worker needs each spelling.
+    found: dict[str, int] = {}
     while waiting:
-        if (file := waiting.pop()) not in found and os.path.isfile(file):
-            found[file] = file.stat().st_size
+        if str(file := waiting.pop()) not in found and os.path.isfile(file):
+            found[str(file)] = file.stat().st_size
             if sum(found.values()) > MOST_BYTES:
                 raise usage_error(
                     f"With {file}, this case's files hold over {byte_size(MOST_BYTES)}: too much to send."

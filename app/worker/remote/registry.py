@@ -1,6 +1,5 @@
 """The workers that are remembered, and choosing among them. The format is in docs/remote.md."""
 
-import shlex
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ import platformdirs
 from msgspec import Struct
 from msgspec.structs import replace
 
+from kernelscope.schema import command_lines
 from kernelscope.schema.errors import usage_error
 from kernelscope.schema.machine import Device, Machine
 from kernelscope.storage.files import write_text
@@ -39,7 +39,7 @@ class Worker(Struct, frozen=True):
                 "kernelscope worker",
             ]
         try:
-            return shlex.split(self.command)
+            return command_lines.split(self.command)
         except ValueError as error:
             raise usage_error(f"The launch command of {self.name} cannot be read: {error}.") from None
 
@@ -58,7 +58,8 @@ class Registry:
 
     def all(self) -> dict[str, Worker]:
         try:
-            held = msgspec.json.decode(self._path.read_text("utf-8-sig"), type=_File)
+            with self._lock:  # Windows cannot open a file while it is being replaced.
+                held = msgspec.json.decode(self._path.read_text("utf-8-sig"), type=_File)
         except FileNotFoundError:
             return {}
         except (OSError, ValueError) as error:

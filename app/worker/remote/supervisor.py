@@ -13,7 +13,6 @@ import threading
 import time
 from concurrent.futures import Future
 from functools import partial
-from pathlib import Path
 from typing import IO, NoReturn
 
 from kernelscope.schema.encoding import map_text
@@ -24,6 +23,9 @@ from kernelscope.worker.connection import PendingRequest
 from kernelscope.worker.process import EngineProcess
 from kernelscope.worker.protocol import Beat, FilePart, Job, Kill, Log, Reply, Request, Result, Start, Stop
 from kernelscope.worker.remote import link
+from kernelscope.worker.remote.mirror import Mirror
+
+assert sys.platform != "win32"
 
 
 def serve() -> int:
@@ -47,8 +49,7 @@ class _Supervisor:
         self._replies, self._sending, self._silence = replies, threading.Lock(), start.silence
         self._folder = clients_folder(start.client)
         # Each engine has its own copy, so that a file is never rewritten while another reads it.
-        self._mirror = str((self._folder / f"files-{os.getpid()}").resolve())
-        self._paths: set[str] = set()
+        self._mirror = Mirror(self._folder / f"files-{os.getpid()}")
         self._calls: dict[int, PendingRequest] = {}
         self._heard, self._for_good = time.monotonic(), False
         store = self._folder if start.keeps_runs else None
@@ -71,7 +72,7 @@ class _Supervisor:
 
     def _take(self, message_id: int, body: Request) -> None:
         if isinstance(body, FilePart):
-            self._write(body)
+            self._mirror.write(body)
         elif isinstance(body, Kill):
             self._for_good = body.for_good
             self._engine.kill(body.dump_stack)
@@ -81,22 +82,10 @@ class _Supervisor:
                 self._engine.stop(call)
         elif not isinstance(body, Beat):
             if isinstance(body, Job) and body.case:
-                self._paths.update(body.case.files())
+                self._mirror.expect(body.case.files())
             forward = partial(self._send, message_id)
-            self._calls[message_id] = self._engine.ask(map_text(body, self._mirrored), forward, forward)
+            self._calls[message_id] = self._engine.ask(map_text(body, self._mirror.for_engine), forward, forward)
             self._calls[message_id].reply.add_done_callback(partial(self._answer, message_id))
-
-    def _write(self, part: FilePart) -> None:
-        path = Path(self._mirror + os.path.abspath(part.path))
-        if part.data is None:
-            path.unlink(missing_ok=True)
-            return
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("ab" if part.offset else "wb") as file:
-            file.write(part.data)
-
-    def _mirrored(self, text: str) -> str:
-        return self._mirror + text if text.startswith(tuple(self._paths)) else text
 
     def _answer(self, message_id: int, reply: "Future[Result | ErrorInfo]") -> None:
         self._calls.pop(message_id, None)
@@ -104,7 +93,7 @@ class _Supervisor:
             self._send(message_id, reply.result())
 
     def _send(self, message_id: int, body: Reply) -> None:
-        body = map_text(body, lambda text: text.replace(self._mirror, ""))
+        body = map_text(body, self._mirror.for_client)
         with self._sending, contextlib.suppress(OSError, ValueError):
             protocol.send(self._replies, message_id, body)
 
@@ -127,7 +116,7 @@ class _Supervisor:
         self._end()
 
     def _tidy(self) -> None:
-        shutil.rmtree(self._folder if self._for_good else self._mirror, ignore_errors=True)
+        shutil.rmtree(self._folder if self._for_good else self._mirror.folder, ignore_errors=True)
 
     def _end(self) -> NoReturn:
         self._engine.kill_now()
