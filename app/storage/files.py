@@ -44,11 +44,11 @@ def replacing(path: str | os.PathLike[str], durable: bool = True) -> Iterator[IO
 def check_writable(path: str | os.PathLike[str]) -> None:
     """Raises now what writing the file would raise after a long run, and leaves the file as it is."""
     folder = os.path.dirname(os.path.realpath(path))
-    if not os.path.isdir(folder):
+    is_device = os.path.exists(path) and not os.path.isfile(path)
+    if not (is_device or os.path.isdir(folder)):  # Windows's NUL is in no folder.
         raise usage_error(f"{path} cannot be written: there is no such folder.")
     if os.path.isdir(path):
         raise usage_error(f"{path} cannot be written: it is a folder.")
-    is_device = os.path.exists(path) and not os.path.isfile(path)
     if not os.access(path if is_device else folder, os.W_OK):
         raise usage_error(f"{path} cannot be written: permission denied.")
 
