@@ -1,5 +1,6 @@
 """Turns an exception into plain data: what kind it is, in plain words, and on which of the user's lines."""
 
+import sys
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
@@ -57,7 +58,8 @@ def describe(error: BaseException, implementation: str | None = None, last_launc
     if isinstance(cause, SyntaxError):
         return replace(info, kind="compile", message=f"{who} is not Python source: {cause.msg}")
     if isinstance(cause, ModuleNotFoundError):
-        return replace(info, message=f"{who} needs a package that is not installed. {text}.")
+        advice = " It is made for Linux only: run on a worker, with --on." if _lacks_triton(cause) else ""
+        return replace(info, message=f"{who} needs a package that is not installed. {text}.{advice}")
     if not torch.cuda.is_available() and any(words in text for words in _NO_GPU):
         needs = f"`{location.code}`" if location else "Something that it does"
         return replace(info, message=f"{who} needs a real GPU: {needs} cannot be emulated ({text}). {OUR_GAP}")
@@ -86,6 +88,10 @@ def raise_if_fatal(error: BaseException) -> None:
         raise error
     if (info := describe(error)).fatal:
         raise RunError(info) from None
+
+
+def _lacks_triton(error: ModuleNotFoundError) -> bool:
+    return (error.name or "").partition(".")[0] == "triton" and sys.platform != "linux"
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

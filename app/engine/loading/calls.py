@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from contextlib import nullcontext
 from dataclasses import replace
 
 import torch
@@ -57,7 +58,7 @@ class Calls:
         redraws = plan.case.weights == RANDOM
         if redraws and name != REFERENCE and self._constants is None:
             self.build(REFERENCE)
-        with state.applied():
+        with nullcontext() if plan.loaded.is_callers_function(name) else state.applied():
             code = plan.loaded.code(name)
             code = as_code(code) if inspect.isclass(code) else code
             if isinstance(code, Built):

@@ -1,5 +1,6 @@
 """An op that is ready to run, wherever it came from, and its description as plain data."""
 
+import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -58,6 +59,8 @@ class Loaded:
             # None of the user's code runs in it, or what runs is part of a larger call that has its own.
             if built_in or (self.callers_own and name is None) or self.captured:
                 self._sandboxes[name].searches_left = 0
+            elif name and self.is_callers_function(name):
+                self._sandboxes[name].searches_left -= 1
         return self._sandboxes[name]
 
     def code(self, name: str) -> Code:
@@ -67,6 +70,10 @@ class Loaded:
         run = given.run if isinstance(given, Candidate) else given
         code: Code = pkgutil.resolve_name(run) if isinstance(run, str) else run
         return code
+
+    def is_callers_function(self, name: str) -> bool:
+        """Says whether an implementation is ready as it is, so that no code runs to construct it."""
+        return self.callers_own and inspect.isroutine(self.code(name))
 
     def label(self, name: str) -> str:
         """Returns an implementation's name in a report: a file loses its folder, unless only that tells two apart."""
