@@ -134,3 +134,19 @@ def test_a_race_is_traced_to_the_store_that_several_programs_make(planted):
     racy = "tl.store(dgain_ptr + at, tl.load(dgain_ptr + at, at < width) + dy * unit,"
     path, line = planted("tl.atomic_add(dgain_ptr + at, dy * unit,", racy)
     assert located(path, backward=True).suspects[0].location.line == line
+
+
+def test_an_object_that_intercepts_its_attributes_does_not_stop_the_search(model):
+    more = """
+        class Config:
+            factor = 2
+            def __getattribute__(self, name):
+                return object.__getattribute__(self, name)
+        @triton.jit
+        def scale(x, y):
+            at = tl.arange(0, 32)
+            tl.store(y + at, tl.load(x + at) * 3)
+    """
+    launch = "y = torch.empty_like(x); scale[(1,)](x, y); return y"
+    found = located(model("return Config().factor * x", launch, "torch.randn(32)", more=more))
+    assert "* 3" in found.suspects[0].location.code

@@ -204,9 +204,10 @@ def _kernel_kind(described: KernelValue | None, value: Any) -> Kind:
 
 
 def _host_kind(value: Any) -> Kind:
-    if isinstance(value, torch.Tensor):
+    # isinstance would call the user's __getattribute__, which has probes in it too.
+    if issubclass(type(value), torch.Tensor):
         with without_function_modes():
             return Kind("tensor", tuple(value.shape), str(value.dtype), values={value.is_contiguous()})
     if type(value) in (bool, int, float):
         return Kind(type(value).__name__, values={value})
-    return Kind("dtype" if isinstance(value, torch.dtype) else "other")
+    return Kind("dtype" if type(value) is torch.dtype else "other")
