@@ -2,15 +2,18 @@
 
 import ast
 import itertools
+import runpy
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+import kernelscope
 from kernelscope.engine import checking
 from kernelscope.engine.backends import virtual_memory
 from kernelscope.engine.common.progress import Monitor
@@ -204,3 +207,42 @@ def test_an_edit_that_trades_one_mask_for_another_is_refuted_at_a_ragged_size(lo
     path = Path(__file__).parents[1] / "benchmarks/blind/third/quantised_matmul_05.py"
     with trace_of(str(path), logic) as trace, pytest.raises(Refuted, match="wrong at N=33"):
         Proof(trace).prove(edit(trace, "acc, mask=col_ok", "acc, mask=row_ok"))
+
+
+def test_floats_are_never_offered_in_the_place_of_indices(model):
+    more = """
+        @triton.jit
+        def scale(x, positions, y):
+            at = tl.arange(0, 32)
+            tl.store(y + at, tl.load(x + at) * tl.where(tl.load(positions + at) > 20, 3, 2))
+        def launch(x, at, other):
+            y = torch.empty_like(x)
+            scale[(1,)](x, at, y)
+            return y
+    """
+    with trace_of(
+        model("return 2 * x", "return launch(x, x.argsort(), x.argsort().flip(0))", "torch.randn(32)", more=more)
+    ) as trace:
+        changes = [one for each in itertools.islice(edits_of(trace, weigh(trace, ())), 3000) for one in each.changes]
+    in_host = (each for each in changes if not each.function.is_kernel)
+    swaps = {(getattr(each.node, "id", None), each.splices[0].text) for each in in_host}
+    assert ("at", "other") in swaps and not {("at", "x"), ("at", "y")} & swaps
+
+
+@pytest.mark.slow
+def test_a_proof_on_the_callers_inputs_says_that_their_integers_stayed_the_same(source, normal):
+    text = """
+        @triton.jit
+        def shifted(x, at, y):
+            i = tl.program_id(0)
+            tl.store(y + i, tl.load(x + i) - tl.load(at + i))
+        def launch(x, at):
+            y = torch.empty_like(x)
+            shifted[(len(x),)](x, at, y)
+            return y
+    """
+    with checking.engine_scope():
+        launch = runpy.run_path(source(text))["launch"]
+    x = normal(8)
+    fix = kernelscope.check(torch.add, launch, x, x.argsort(), explain=60).to_dict()["fix"]
+    assert fix["proven"][0] == "the whole check on fresh inputs, in fp32, with the same integers"

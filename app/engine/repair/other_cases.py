@@ -5,7 +5,10 @@ from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import NamedTuple
 
+import torch
+
 from kernelscope.engine import exceptions
+from kernelscope.engine.common.nested import tensors_in
 from kernelscope.engine.common.tensors import copy_inputs
 from kernelscope.engine.loading import other_inputs, variants
 from kernelscope.engine.loading.plan import Plan
@@ -46,10 +49,20 @@ class OtherCases:
     def describe(self, resizing: Resizing) -> str:
         return f"{resizing.name}{' of length ' if self._arguments.inputs else '='}{resizing.length}"
 
+    @property
+    def keeps_integers(self) -> bool:
+        """Says whether fresh inputs have the old integers, since nothing tells which others would be valid."""
+        tensors = tensors_in(self._subject.calls.arguments.inputs)
+        return self._are_given and any(each.dtype in (torch.int32, torch.int64) for each in tensors)
+
+    @property
+    def _are_given(self) -> bool:
+        return bool(self._plan.arguments or self._plan.loaded.callers_own or self._plan.case.inputs)
+
     @cached_property
     def fresh(self) -> Subject | None:
         plan, arguments = self._plan, self._subject.calls.arguments
-        if not (plan.arguments or plan.loaded.callers_own or plan.case.inputs):
+        if not self._are_given:
             return self._made(lambda: replace(plan, case=plan.case.changed(seed=other_inputs.next_seed(plan))))
         inputs = other_inputs.perturbed(arguments.inputs)
         return self._made(lambda: replace(plan, arguments=arguments._replace(inputs=inputs))) if inputs else None

@@ -52,6 +52,8 @@ class Proof:
             self._require_general(others.unnormalised, replacements)
         dtype = self._require_pass(others.fresh, replacements, "on fresh inputs")
         proven = ["the whole check on fresh inputs" + (f", in {dtype}" if dtype else "")]
+        if others.keeps_integers:
+            proven[0] += ", with the same integers"
         if passed:
             size, subject = next(iter(passed.items()))
             self._require_pass(subject, replacements, f"at {others.describe(size)}")

@@ -90,6 +90,9 @@ class Scope:
             is_read = isinstance(self.function.parents[node], ast.Attribute)
             if text in self._written and each.phrase.text not in self._written and not is_read:
                 continue
+            # Floats in the place of indices can only switch a fault off by chance.
+            if kind.dtype in ("torch.int32", "torch.int64") and "float" in each.kind.dtype:
+                continue
             weight = each.weight * (1 + _SIMILAR * _similarity(text, each.phrase.text) ** 3)
             if each.kind.shape == kind.shape:
                 found.append((weight * (1 if each.kind.constant == kind.constant else 0.5), each.phrase))
