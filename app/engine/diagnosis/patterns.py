@@ -52,7 +52,7 @@ def _wrapped(sample: MismatchSample) -> Finding | None:
             and (errors % 2**bits == 0).all()
             and sample.actual_sample[sample.wrong].abs().max() <= 2**bits
         ):
-            summary = f"Each wrong value of {sample.name} is off by a multiple of 2^{bits}: an integer wraps round."
+            summary = f"Each wrong value of {sample.name} is off by a multiple of 2^{bits}: an integer wraps around."
             confirmed = len(errors.unique()) > 1 or len(errors) > thresholds.WRAPPED_ERRORS
             return sample.finding("overflow", summary, confirmed)
     return None

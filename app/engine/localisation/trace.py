@@ -108,7 +108,9 @@ class Trace:
                 return name
             case ast.Assign([ast.Tuple(names)], ast.Tuple(values)) if buffer.site in values:
                 return self.sources.text(names[values.index(buffer.site)])
-        return next((step.parameter(buffer) for step in self.tape.launches if buffer in step.buffers), "a tensor")
+        # A temporary has no name, so it goes by the expression that made it.
+        unnamed = f"({label(self.sources, buffer.site)})" if buffer.site else "<temporary>"
+        return next((step.parameter(buffer) for step in self.tape.launches if buffer in step.buffers), unnamed)
 
     def elements(self, buffer: Buffer, positions: Array) -> str:
         """Names some elements of a buffer: as a slice if they fill one, and otherwise by the first."""
