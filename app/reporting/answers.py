@@ -20,7 +20,7 @@ class Answers(NamedTuple):
 
 
 def answers(report: Report, judgement: Judgement) -> Answers:
-    sentence = _WORST.sub("", judgement.summary)
+    sentence = wording.quoted(_WORST.sub("", judgement.summary))
     if judgement.verdict != "fail":
         return Answers(sentence)
     first, found = next(iter(report.findings(judgement)), None), report.localisation(judgement)
@@ -32,7 +32,7 @@ def answers(report: Report, judgement: Judgement) -> Answers:
         why = suspect.reason + guess
     location = suspect.location if suspect else first.location if first else None
     line = f"{wording.line_name(location)}:  {location.code.strip()}".removesuffix(":  ") if location else ""
-    return Answers(sentence, _where(report, judgement), re.sub(r"`(.*?)`", r"“\1”", why), line)
+    return Answers(sentence, _where(report, judgement), wording.quoted(why), line)
 
 
 def _where(report: Report, judgement: Judgement) -> str:

@@ -5,10 +5,12 @@ import os
 from typing import Literal, NamedTuple
 
 from kernelscope.reporting import qualifiers, wording
-from kernelscope.schema import choices, formatting, targets
+from kernelscope.reporting.planes import Plane, fault_structure
+from kernelscope.schema import formatting, targets
 from kernelscope.schema.findings import Finding
 from kernelscope.schema.report import Check, Judgement, Report
-from kernelscope.schema.rules import REFERENCE, TRUTH
+from kernelscope.schema.rules import NOISE, REFERENCE, TRUTH
+from kernelscope.worker.client import Querier
 
 State = Literal["fixed", "newly broken", "still wrong", "still right", "not comparable", "not compared"]
 _SAME_RMS = 1e-4  # A reference that sums in another order moves its RMS by less than this share.
@@ -32,15 +34,18 @@ class Result(NamedTuple):
 
     @property
     def qualifier(self) -> qualifiers.Qualifier:
-        return qualifiers.of_judgement(self.report, self.judgement)
+        return qualifiers.of_any_verdict(self.report, self.judgement)
+
+    @property
+    def name(self) -> str:
+        label = os.path.basename(self.report.run.file or "") or self.label
+        return f"{self.report.run.name} · {self.candidate}" + (f" ({label})" if label else "")
 
     @property
     def title(self) -> str:
         verdict = self.judgement.verdict
-        label = os.path.basename(self.report.run.file or "") or self.label
         outcome = f"{verdict} {self.qualifier.text}".strip()
-        title = f"{wording.MARKS[verdict]} {outcome}: {self.report.run.name} · {self.candidate}"
-        return f"{title} ({label})" if label else title
+        return f"{wording.MARKS[verdict]} {outcome}: {self.name}"
 
 
 class Change(NamedTuple):
@@ -86,6 +91,16 @@ def shared_axis(before: Result, after: Result, output: str) -> int | None:
     return new.shape.index(max(new.shape)) if new.step_axis is None else new.step_axis
 
 
+def shared_planes(before: Result, after: Result, output: str, query: Querier) -> list[Plane]:
+    """Returns the plane on which to draw each result: the one that shows the fault, and the same for both."""
+    outputs = [each.report.run.output(output) for each in (before, after)]
+    structure: list[int] = []
+    for each in (before, after) if len(outputs[0].shape) == len(outputs[1].shape) else ():
+        if not structure and (check := each.judgement.check(output)):
+            structure = fault_structure(query, each.report.run, each.candidate, check)
+    return [Plane.usual(each, structure=structure) for each in outputs]
+
+
 def caveat(before: Result, after: Result) -> str:
     """Returns a sentence on what else differs between the runs, and so may account for a change."""
     if differing := _differences(before, after):
@@ -109,7 +124,7 @@ def _conditions(report: Report) -> dict[str, str]:
     run, case = report.run, report.run.case
     conditions = {
         "rule": qualifiers.choice_text(report.choice)
-        if choices.is_hand_set(report.choice)
+        if report.choice not in (None, NOISE)
         else report.rule.partition(":")[0],
         "sizes": case.sizes_text(),
         "dtype": wording.dtype(run),
@@ -167,8 +182,9 @@ def _of_output(name: str, old: Check | None, new: Check | None, before: Result, 
             "not compared", name, f"The run {'after' if unsure is new else 'before'} is unsure: {unsure.remark}"
         )
     was, now = old.metrics, new.metrics
-    text = f"{was.mismatched:,} elements past the limit, then {now.mismatched:,}; "
-    text += f"the worst at {formatting.ratio(was.worst_ratio)}× of it, then {formatting.ratio(now.worst_ratio)}×."
+    text = f"{was.mismatched:,} elements past the limit, then {now.mismatched:,}."
+    if "∞" not in (ratios := [formatting.ratio(each.worst_ratio) for each in (was, now)]):
+        text += f" The worst error is {ratios[0]}× the limit, then {ratios[1]}×."
     if old.failed and new.failed and not _differences(before, after):
         first, second = (each.overview.numpy() > 1 for each in (old, new))
         if first.shape == second.shape and (first != second).any():

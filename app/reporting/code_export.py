@@ -55,15 +55,21 @@ def script(case: Case, choice: Choice, path: str | Path) -> str:
     return f'{_imports(case)}\nif __name__ == "__main__":\n{call}    print("It passes.")\n'
 
 
-def pytest_file(report: Report, candidate: str, path: str | Path) -> str:
-    """Returns a test of the same case under the same rule. A tolerance is known to hold only for its own seed."""
+def exported_seeds(choice: Choice, is_suggested: bool) -> int:
+    return 1 if choices.is_hand_set(choice) and not is_suggested else 3
+
+
+def pytest_file(report: Report, candidate: str, path: str | Path, is_suggested: bool = False) -> str:
+    """Returns a test of the same case under the same rule. Unless Suggest has tested a tolerance, it has one seed."""
     case = report.run.case_of(candidate)
     if case.device == CPU:  # The test should use a GPU wherever there is one.
         case = case.changed(device=AUTO)
-    first, seeds = case.seed or 0, 1 if choices.is_hand_set(report.choice) else 3
+    first, seeds = case.seed or 0, exported_seeds(report.choice, is_suggested)
+    note = "# The tolerance was set on this seed alone. Suggest, in the Tolerance tab, finds one for several.\n"
     name = re.sub(r"[^0-9a-zA-Z]+", "_", report.run.name).strip("_")
     return (
         f"{_imports(case, 'pytest')}\n\n"
+        f"{note if seeds == 1 else ''}"
         f'@pytest.mark.parametrize("seed", {list(range(first, first + seeds))})\n'
         f"def test_{name}(seed):\n{_call(case, report.choice, 'seed', path)}"
     )

@@ -25,7 +25,9 @@ _MAGNITUDE = ("#3f7fc4", "#6a4bc4")
 _NEGATIVE, _POSITIVE = "#2a7de1", "#b9772b"
 _WRONG = _PAST_LIMIT[2]
 _DECADES = 6
-_LOWEST_SHARE = 0.05  # of the mismatches, which may lie under the warm colours' range
+_THROUGHOUT = 0.9  # With this share of its cells past the limit, a map is wrong throughout.
+_LOWEST_SHARE = 0.05  # So many mismatches get the first warm colour, so that a few small ones do not use up the scale.
+_LEAST_SPAN = 2.0  # The warm colours span at least this factor, or they would magnify rounding.
 
 
 @dataclass(frozen=True)
@@ -69,15 +71,24 @@ class ColourScale:
     peak: float
     theme: Theme
     past: tuple[float, float] = (1.0, 1e3)  # the multiples of the limit over which the warm colours run, if it is log
+    is_exact: bool = False  # The limit is zero, so any error is warm, and `past` is in the metric's own unit.
 
-    def fitted_to(self, values: NDArray[Any]) -> Self:
-        """Spreads the warm colours over these values, so that a map that is wrong throughout still has structure."""
-        past = values[np.isfinite(values) & (values > self.limit)] / self.limit if self.limit else values[:0]
+    def fitted_to(self, *maps: NDArray[Any]) -> Self:
+        """Runs the warm colours from the limit to the worst error in these maps.
+
+        Where each map with a mismatch is wrong throughout, they start at the least error, so that structure shows.
+        """
+        if not (self.limit or self.is_exact):
+            return self
+        limit = self.limit or 0.0
+        past = np.concatenate([each[np.isfinite(each) & (each > limit)] for each in maps]).astype(float) / (limit or 1)
         if not past.size:
             return self
-        high = max(1, math.ceil(math.log10(past.max())))
-        low = min(high - 1, math.floor(math.log10(np.quantile(past, _LOWEST_SHARE, method="lower"))))
-        return replace(self, past=(10.0**low, 10.0**high))
+        wrong = [~(each <= limit) for each in maps]
+        if limit and not all(is_wrong_throughout(each) for each in wrong if each.any()):
+            return replace(self, past=(1.0, 10.0 ** max(1, math.ceil(math.log10(past.max())))))
+        high = max(float(past.max()), _LEAST_SPAN if limit else 0.0)
+        return replace(self, past=(min(float(np.quantile(past, _LOWEST_SHARE)), high / _LEAST_SPAN), high))
 
     @property
     def signed(self) -> bool:
@@ -93,6 +104,8 @@ class ColourScale:
         """Returns the top of the scale. It follows the limit if there is one, so that rounding never looks alarming."""
         if self.limit:
             return self.limit * (self.past[1] if self.log else 2.0)
+        if self.is_exact:
+            return self.past[1]
         peak = min(self.peak, 1e300) or 1.0
         return float(10.0 ** math.ceil(math.log10(max(peak, 1e-300))) if self.log else peak)
 
@@ -107,6 +120,8 @@ class ColourScale:
     def _anchors(self) -> tuple[list[float], list[float]]:
         """Returns powers of ten, and their places on the log scale."""
         top = math.log10(self.top)
+        if self.is_exact:
+            return [math.log10(self.past[0]), top], [0.0, 1.0]
         if not self.limit:
             return [top - _DECADES, top], [0.0, 1.0]
         limit = math.log10(self.limit)
@@ -118,6 +133,8 @@ class ColourScale:
             rgb = _ramp((calm[0], _WRONG), (values > 0).astype(float))
         elif self.signed:
             rgb = _ramp((_NEGATIVE, calm[0], _POSITIVE), 0.5 + np.copysign(magnitude, values) / 2)
+        elif self.is_exact:
+            rgb = np.where((values > 0)[..., None], _ramp(_PAST_LIMIT, magnitude), _ramp(calm, 0 * magnitude))
         elif self.limit:
             past = (values > self.limit)[..., None]
             rgb = np.where(past, _ramp(_PAST_LIMIT, 2 * magnitude - 1), _ramp(calm, 2 * magnitude))
@@ -147,11 +164,13 @@ class ColourScale:
         """Returns places on the bar, from 0 to 1, with their labels."""
         if self.metric == "differs":
             return [(0.25, "equal"), (0.75, "differs")]
+        if self.is_exact:
+            low, high = self.past
+            return [(at, formatting.number(low * (high / low) ** at, 2)) for at in (0.0, 0.5, 1.0)]
         powers = range(0, _DECADES, 2 if self.signed else 1)
         sizes = [self.top / 10**power for power in powers] if self.log else [self.top * n / 4 for n in (4, 3, 2, 1)]
         if self.limit and self.log:
-            low, high = (round(math.log10(each)) for each in self.past)
-            sizes = [self.limit * 10.0**power for power in (*range(high, low, -math.ceil((high - low) / 4)), 0, -1, -2)]
+            sizes = [self.limit * each for each in (*self._warm_ticks, 1, 0.1, 0.01)]
         marks = [(float(self.magnitude(size)), formatting.number(size)) for size in sizes]
         if self.signed:
             ticks = [(0.5, "0")]
@@ -162,6 +181,13 @@ class ColourScale:
             marks = [(at, "the limit" if abs(at - 0.5) < 0.01 else f"{text}×") for at, text in marks]
         return [(0.0, f"≤{formatting.number(10 ** self._anchors[0][0])}" if self.log else "0"), *marks]
 
+    @property
+    def _warm_ticks(self) -> list[float]:
+        low, high = self.past
+        if low == 1 and (decades := math.log10(high)).is_integer():
+            return [10.0**power for power in range(int(decades), 0, -math.ceil(decades / 4))]
+        return [float(f"{low * (high / low) ** at:.2g}") for at in (1, 2 / 3, 1 / 3)]
+
     def text(self, value: float) -> str:
         if self.metric == "differs":
             return "≠" if value else "="
@@ -169,6 +195,10 @@ class ColourScale:
             return formatting.ratio(value)
         whole = value.is_integer() and abs(value) < 1e9  # Token ids must not be rounded.
         return str(int(value)) if whole else formatting.number(value, 4 if self.signed else 3)
+
+
+def is_wrong_throughout(over: NDArray[np.bool_]) -> bool:
+    return bool(over.mean() >= _THROUGHOUT)
 
 
 def key_of(tile: Tile) -> list[tuple[str, str]]:

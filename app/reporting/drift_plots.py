@@ -58,8 +58,10 @@ def plot(query: Querier, results: Sequence[tuple[str, Result]], output: str, axi
     steps = max(tile.columns[1] for *_, tile in found)
     if steps < 2 or max(map(np.max, ratios)) <= _LEAST:
         return None
-    logs = [np.log10(each) for each in ratios]
-    low, high = np.floor(min(-1, *map(np.min, logs))), np.ceil(max(1, *map(np.max, logs)))
+    # A step with no error is drawn on the lower edge, and does not stretch the scale.
+    low = np.floor(np.log10(min(each[each > _LEAST].min(initial=0.1) for each in ratios)))
+    logs = [np.log10(each).clip(low) for each in ratios]
+    high = np.ceil(max(1, *map(np.max, logs)))
 
     def down(log: Any) -> Any:
         return 100 * (high - log) / (high - low)

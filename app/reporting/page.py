@@ -1,19 +1,23 @@
 """A report as one web page that needs nothing else."""
 
 from dataclasses import dataclass, field
+from html import escape
 
 import jinja2
-import numpy as np
 
 from kernelscope.reporting import changes, drift_plots, models, pictures, source_diff, wording
+from kernelscope.reporting.answers import answers
 from kernelscope.reporting.changes import Result
 from kernelscope.reporting.code_export import command
 from kernelscope.reporting.colours import DARK, KEY, LIGHT
 from kernelscope.reporting.drift_plots import DriftPlot
 from kernelscope.reporting.pictures import Heatmap
+from kernelscope.reporting.planes import Plane, fault_structure, step_like_axis
 from kernelscope.schema import formatting
+from kernelscope.schema.findings import OTHER
 from kernelscope.schema.models import module_title
 from kernelscope.schema.report import SEVERITY, Check, Report
+from kernelscope.schema.rules import RULE_TITLES
 from kernelscope.schema.tuning import InjectedFaults, InjectionRequest, StudyRequest, ToleranceStudy
 from kernelscope.schema.version import VERSION
 from kernelscope.worker.client import Querier
@@ -56,6 +60,7 @@ def as_html(
         trim_blocks=True,
     )
     environment.filters["short"] = _shortened
+    environment.filters["with_code"] = _with_code
     return environment.get_template("report.html").render(
         report=report,
         run=report.run,
@@ -72,6 +77,9 @@ def as_html(
         key=KEY,
         version=VERSION,
         wording=wording,
+        answers=answers,
+        other=OTHER,
+        rule_titles=RULE_TITLES,
         formatting=formatting,
         light=LIGHT,
         dark=DARK,
@@ -82,6 +90,11 @@ def _shortened(text: str, longest: int = _LONGEST_TEXT) -> str:
     return text if len(text) <= longest else text[:longest] + "…"
 
 
+def _with_code(text: str) -> str:
+    """Returns the text as escaped HTML, with what stands between backticks set as code."""
+    return wording.CODE_SPAN.sub(r"<code>\1</code>", escape(_shortened(text)))
+
+
 def _section(query: Querier, result: Result, most_pictured: int) -> _Section:
     run, judgement = result.report.run, result.judgement
     lead = judgement.worst_check()
@@ -90,12 +103,13 @@ def _section(query: Querier, result: Result, most_pictured: int) -> _Section:
     pictured = [check for check in checks if check.metrics.elements][:most_pictured]
     for check in pictured:
         output = run.output(check.output)
-        section.heatmaps.append(whole := pictures.overview(query, result, check, output.name))
-        wants_close_up = check.failed or check is lead
-        if wants_close_up and isinstance(whole, Heatmap) and (near := pictures.close_up(query, result, check, whole)):
-            section.heatmaps.append(near)
+        plane = Plane.usual(output, structure=fault_structure(query, run, result.candidate, check))
+        section.heatmaps.append(whole := pictures.overview(query, result, check, output.name, plane))
+        if isinstance(whole, Heatmap) and (check.failed or check is lead):
+            section.heatmaps += filter(None, [pictures.close_up(query, result, check, plane, whole)])
         named = [(result.candidate, result)]
-        if output.step_axis is not None and (drift := drift_plots.plot(query, named, output.name, output.step_axis)):
+        axis = step_like_axis(output) if check.failed else output.step_axis
+        if axis is not None and (drift := drift_plots.plot(query, named, output.name, axis)):
             section.drifts.append(drift)
     if pictured and not run.kept:
         section.studied = pictured[0].output
@@ -109,9 +123,10 @@ def _comparison(query: Querier, before: Result, after: Result) -> dict[str, obje
     pair, heatmaps, drift = [("Before", before), ("After", after)], [], None
     for name in changes.shared_outputs(before, after)[:1]:
         checks = [check for _, result in pair if (check := result.judgement.check(name))]
-        ratios = np.concatenate([each.overview.numpy().ravel() for each in checks])
-        for (title, result), check in zip(pair, checks, strict=True):
-            heatmaps.append(pictures.overview(query, result, check, f"{title}: {name}", ratios))
+        ratios = [each.overview.numpy() for each in checks]
+        planes = changes.shared_planes(before, after, name, query)
+        for (title, result), check, plane in zip(pair, checks, planes, strict=True):
+            heatmaps.append(pictures.overview(query, result, check, f"{title}: {name}", plane, ratios))
         if (axis := changes.shared_axis(before, after, name)) is not None:
             drift = drift_plots.plot(query, pair, name, axis)
     return {

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,19 +12,16 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from kernelscope.reporting.changes import Result
-from kernelscope.reporting.colours import DARK, LIGHT, ColourScale, Theme
+from kernelscope.reporting.colours import DARK, LIGHT, ColourScale, Theme, is_wrong_throughout
 from kernelscope.reporting.planes import METRICS, Plane, fitting_metric
 from kernelscope.reporting.readouts import Reader
 from kernelscope.schema import formatting
-from kernelscope.schema.arrays import Array
 from kernelscope.schema.queries import Metric, Span, Tile, TileRequest
 from kernelscope.schema.report import Check
 from kernelscope.worker.client import Querier
 
 _CELLS, _CELLS_IN_FLOAT64 = (64, 160), (48, 112)  # Either takes at most 0.36 MB with its readout.
 _NEAR = 6, 10  # elements on each side of the worst
-_THROUGHOUT = 0.9  # With this share of its cells past the limit, a map is coloured by the size of the errors.
-_FAINTEST = 0.05  # This share of them gets the first colour, so that a few tiny errors do not use up the scale.
 
 
 class Drawing(NamedTuple):
@@ -54,10 +52,9 @@ class Heatmap:
 
 
 def overview(
-    query: Querier, result: Result, check: Check, title: str, shared: NDArray[Any] | None = None
+    query: Querier, result: Result, check: Check, title: str, plane: Plane, shared: Sequence[NDArray[Any]] = ()
 ) -> Heatmap | str:
     """Returns an output's heatmap, or a sentence if it would be blank. Maps with `shared` ratios have one scale."""
-    plane = Plane.usual(result.report.run.output(check.output))
     if check.metrics.worst_index is None and not check.metrics.mismatched:
         return f"{title} equals the {check.against} in every element."
     found = _heatmap(query, result, check, title, plane, [(0, size) for size in plane.size], shared)
@@ -71,19 +68,19 @@ def overview(
     return f"{title} is evenly within its limit. The worst element uses {share} of it: {found.worst}."
 
 
-def close_up(query: Querier, result: Result, check: Check, whole: Heatmap) -> Heatmap | None:
-    """Returns the elements round the worst one, unless they are all alike or the whole map shows no more."""
+def close_up(query: Querier, result: Result, check: Check, plane: Plane, whole: Heatmap) -> Heatmap | None:
+    """Returns the elements near the worst one, unless they are all alike or the whole map shows no more."""
     output, worst = result.report.run.output(check.output), check.metrics.worst_index
     if not worst:
         return None
-    plane = Plane.usual(output).through(worst)
+    plane = plane.through(worst)
     around = zip(plane.position(worst) or (), _NEAR, plane.size, strict=True)
     spans = [
         (start := max(0, min(at - by, size - 2 * by - 1)), min(size, start + 2 * by + 1)) for at, by, size in around
     ]
     if spans == [whole.tile.rows, whole.tile.columns] and plane.size[0] * plane.size[1] == check.metrics.elements:
         return None
-    found = _heatmap(query, result, check, f"Round the worst, {formatting.place(output, worst)}", plane, spans)
+    found = _heatmap(query, result, check, f"Near the worst, {formatting.place(output, worst)}", plane, spans)
     return None if found.is_blank else found
 
 
@@ -94,18 +91,18 @@ def _heatmap(
     title: str,
     plane: Plane,
     spans: list[Span],
-    shared: NDArray[Any] | None = None,
+    shared: Sequence[NDArray[Any]] = (),
 ) -> Heatmap:
     run, output, worst = result.report.run, result.report.run.output(check.output), check.metrics.worst_index
     reader = Reader(
         query,
         run,
-        check.error_map(run.id, result.candidate, fitting_metric(check.limit) if shared is None else "ratio"),
+        check.error_map(run.id, result.candidate, "ratio" if shared else fitting_metric(check.limit)),
     )
     cells = _CELLS_IN_FLOAT64 if reader.needs_float64 else _CELLS
     request = TileRequest(reader.error_map, plane.region(*spans), *plane.axes, *cells)
     tile = query(run, request, Tile)
-    throughout = shared is None and bool(tile.over.numpy().mean() >= _THROUGHOUT)
+    throughout = not shared and is_wrong_throughout(tile.over.numpy())
     has_no_limit = (
         reader.error_map.metric == "differs" or formatting.ratio(float(np.median(tile.values.numpy()))) == "∞"
     )
@@ -115,9 +112,7 @@ def _heatmap(
         request = replace(request, error_map=reader.error_map)
         tile = query(run, request, Tile)
     shown = reader.error_map.metric
-    light, dark = (
-        _stretched(tile, theme) if throughout else _drawn(tile, shown, theme, shared) for theme in (LIGHT, DARK)
-    )
+    light, dark = (_drawn(tile, shown, theme, shared) for theme in (LIGHT, DARK))
     reduced = [
         output.axes[axis]
         for axis, (start, stop) in enumerate(request.region)
@@ -126,7 +121,7 @@ def _heatmap(
     caption = METRICS[shown] + (f", the worst over {formatting.some(reduced)}" if reduced else "") + "."
     if throughout:
         extent = "throughout" if tile.over.numpy().all() else "nearly throughout"
-        caption += f" It is wrong {extent}, so the colours run from its least error to its greatest."
+        caption += f" It is wrong {extent}, so yellow to red runs from its least error to its greatest."
     rows, columns = ("" if axis is None else output.axes[axis] for axis in plane.axes)
     row, column = (worst and plane.position(worst)) or (0, 0)
     return Heatmap(
@@ -160,35 +155,11 @@ def _first_step(
     return ("top", "left")[side], _share(tile, side, check.first_step, 0), f"{names[side]} {check.first_step:,}"
 
 
-def _drawn(tile: Tile, metric: Metric, theme: Theme, shared: NDArray[Any] | None = None) -> Drawing:
-    scale = ColourScale(metric, True, tile.peak, theme).fitted_to(tile.values.numpy() if shared is None else shared)
-    return _drawing(scale.picture(tile), scale.bar()[::-1], scale.ticks())
-
-
-def _stretched(tile: Tile, theme: Theme) -> Drawing:
-    """Spreads the colours for errors past the limit over the range that these errors have."""
-    scale, values, over = ColourScale("ratio", True, 1.0, theme), tile.values.numpy(), tile.over.numpy()
-    spread = over & np.isfinite(values) & (values > 0)
-    if not spread.any():
-        return _drawn(tile, "ratio", theme)
-    logs = np.log10(values[spread].astype(np.float64))
-    low, high = np.quantile(logs, _FAINTEST), logs.max()
-
-    def as_ratio(places: NDArray[Any]) -> NDArray[Any]:
-        return np.asarray(scale.top ** places.clip(1e-6, 1))  # A ratio of exactly 1 would be within the limit.
-
-    ratios = np.where(np.isfinite(values), 1 / scale.top**0.5, values)
-    ratios[spread] = as_ratio((logs - low) / (high - low) if high > low else np.full_like(logs, 0.5))
-    places = (0.0, 0.5, 1.0) if high > low else (0.5,)
-    ticks = [(at, formatting.number(10 ** (low + at * (high - low)))) for at in places]
-    if logs.min() < low:
-        ticks[0] = ticks[0][0], f"≤{ticks[0][1]}"
-    bar = scale.colours(as_ratio(np.linspace(1, 0, 256))[:, None])
-    return _drawing(scale.picture(replace(tile, values=Array.of(ratios))), bar, ticks)
-
-
-def _drawing(cells: NDArray[np.uint8], bar: NDArray[np.uint8], ticks: list[tuple[float, str]]) -> Drawing:
-    return Drawing(_png(cells), _png(bar), ticks, bool((cells == cells[0, 0]).all()))
+def _drawn(tile: Tile, metric: Metric, theme: Theme, shared: Sequence[NDArray[Any]]) -> Drawing:
+    scale = ColourScale(metric, True, tile.peak, theme, is_exact=metric == "absolute")
+    scale = scale.fitted_to(*(shared or [tile.values.numpy()]))
+    cells = scale.picture(tile)
+    return Drawing(_png(cells), _png(scale.bar()[::-1]), scale.ticks(), bool((cells == cells[0, 0]).all()))
 
 
 def _png(colours: NDArray[np.uint8]) -> str:

@@ -7,9 +7,10 @@ from typing import Final, Literal, Self
 
 import numpy as np
 
-from kernelscope.schema.queries import ErrorMap, Metric, Region, Span, Tile
-from kernelscope.schema.report import OutputInfo, RunInfo
+from kernelscope.schema.queries import ErrorMap, Metric, Region, Span, Tile, TileRequest
+from kernelscope.schema.report import Check, OutputInfo, RunInfo
 from kernelscope.schema.rules import LOGIC_LIMIT, Limit, in_float64
+from kernelscope.worker.client import Querier
 
 FLOAT64: Final = "float64"
 Measure = Metric | Literal["float64"]  # what a view can be asked to show
@@ -25,6 +26,7 @@ METRICS: dict[Measure, str] = {
     "expected": "values of",
 }
 _STEP_NAME = re.compile(r"([TLS]|n_?ctx|(\w+_)?(seq|step|time|token)\w*)( \(.*\))?", re.IGNORECASE)
+_PROFILE_CELLS = 512
 VALUES: tuple[Metric, ...] = ("actual", "expected")
 
 
@@ -47,10 +49,20 @@ def float64_map(run: RunInfo, candidate: str, output: str) -> ErrorMap | str:
     return f"{candidate} has no {output} in float64{f', since {logic.reason}' if logic and logic.reason else ''}."
 
 
-def structure_of(profile: Tile) -> int:
+def _structure_of(profile: Tile) -> int:
     """Ranks an axis by the worst errors along it: 2 if only some positions are wrong, 1 if they differ tenfold."""
     over, sizes = profile.over.numpy(), np.nan_to_num(profile.values.numpy(), nan=np.inf)
     return 2 if over.any() and not over.all() else int(sizes.max() / 10 > sizes.min())
+
+
+def fault_structure(query: Querier, run: RunInfo, candidate: str, check: Check) -> list[int]:
+    """Ranks each axis of a failing output, for `Plane.usual`. It is empty if there is no choice of axes to make."""
+    shape = run.output(check.output).shape
+    if not (check.failed and check.metrics.elements and sum(size > 1 for size in shape) > 2):
+        return []
+    error_map, whole = check.error_map(run.id, candidate), tuple((0, size) for size in shape)
+    requests = (TileRequest(error_map, whole, None, axis, 1, _PROFILE_CELLS) for axis in range(len(shape)))
+    return [_structure_of(query(run, each, Tile)) for each in requests]
 
 
 def step_like_axis(output: OutputInfo) -> int | None:

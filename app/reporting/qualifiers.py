@@ -1,4 +1,4 @@
-"""What stands beside a pass that was not judged by the default rule."""
+"""What stands beside a verdict that was not judged by the default rule."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -22,6 +22,13 @@ def of_judgement(report: Report, judgement: Judgement) -> Qualifier:
     return of_pass(report.choice, judgement.warnings) if applies else Qualifier()
 
 
+def of_any_verdict(report: Report, judgement: Judgement) -> Qualifier:
+    """Returns the qualifier of a pass, or names the user's rule or tolerance beside another verdict."""
+    if judgement.verdict in ("fail", "unsure") and report.choice and not report.run.model:
+        return Qualifier(f"under {choice_text(report.choice)}")
+    return of_judgement(report, judgement)
+
+
 def of_record(record: CheckRecord, choice: Choice) -> Qualifier:
     return of_pass(choice, record.warnings) if record.verdict == "pass" and not record.model else Qualifier()
 
@@ -38,7 +45,7 @@ def choice_text(choice: Choice) -> str:
 def _single(choice: SingleChoice) -> str:
     if isinstance(choice, Tolerance):
         return f"atol={choice.atol:.12g} rtol={choice.rtol:.12g}"
-    return f"the rule {choice!r}" if choice else "the default rule"
+    return formatting.rule(choice) if choice else "the default rule"
 
 
 def of_pass(choice: Choice, warnings: Iterable[str]) -> Qualifier:

@@ -38,7 +38,7 @@ def as_csv(report: Report) -> str:
 def as_markdown(report: Report, notes: str = "", before: Result | None = None, candidate: str | None = None) -> str:
     run, lines = report.run, []
     for judgement in report.judgements:
-        about = " · ".join((run.name, judgement.candidate, wording.dtype(run), wording.device(run.environment)))
+        about = " · ".join((run.name, judgement.candidate, wording.input_dtypes(run), wording.device(run.environment)))
         qualifier = qualifiers.of_judgement(report, judgement)
         mark = "⚠" if qualifier.default_fails else wording.MARKS[judgement.verdict]
         outcome = f"{mark} {judgement.verdict.upper()} {_text(qualifier.text)}".strip()
@@ -93,7 +93,7 @@ def _suspects(found: Localisation) -> list[str]:
     lines = ["", "**Suspect lines**", ""] if found.suspects else []
     for number, each in enumerate(found.suspects, 1):
         where = _text(f"{wording.line_name(each.location)}: {each.location.code}")
-        lines += [f"{number}. {where}  ", f"   {_text(each.reason)}"]
+        lines += [f"{number}. {where}  ", f"   {_text(wording.quoted(each.reason))}"]
     if found.suspects:
         lines += ["", _text(f"{found.note} {wording.no_fix(found)}"), ""]
     if found.fix:

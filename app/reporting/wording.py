@@ -1,17 +1,22 @@
 """Verdicts, findings and metrics as people read them, the same in the window and the terminal."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from kernelscope.schema.errors import Location
-from kernelscope.schema.findings import OTHER, Finding, Fix, Localisation
+from kernelscope.schema.findings import OTHER, Experiment, Finding, Fix, Localisation
 from kernelscope.schema.formatting import byte_size, number, percent, ratio
 from kernelscope.schema.machine import Device
-from kernelscope.schema.report import Environment, Judgement, Metrics, RunInfo, Verdict
+from kernelscope.schema.report import Check, Environment, Judgement, Metrics, RunInfo, Verdict
+from kernelscope.schema.rules import Limit
 from kernelscope.schema.variants import AS_GIVEN
 
 MARKS: dict[Verdict, str] = {"pass": "✓", "fail": "✗", "error": "!", "unsure": "?"}
+CODE_SPAN = re.compile(r"`([^`]+)`")  # The engine's sentences set code between backticks.
+PAIRS_HIDE_A_FAULT = "This is more than rounding explains, so these pairs only hide the error."
+_BYTE_DTYPES = ("int8", "uint8", "fp8e4m3", "fp8e5m2")
 
 
 def milliseconds(time_ms: float | None) -> str:
@@ -26,6 +31,34 @@ def dtype(run: RunInfo) -> str:
     if run.case.dtype != AS_GIVEN:
         return str(run.case.dtype)
     return run.working_dtype or next(output.dtype for output in run.outputs if output.kind == "output")
+
+
+def input_dtypes(run: RunInfo) -> str:
+    """Returns the dtype for a heading. A case's own covers only the wider floats, which may be no more than scales."""
+    given = list(dict.fromkeys(each.dtype for each in run.inputs))
+    if given and run.case.dtype == AS_GIVEN and not run.working_dtype:
+        return " + ".join(given)
+    return " + ".join(dict.fromkeys([*(each for each in given if each in _BYTE_DTYPES), dtype(run)]))
+
+
+def quoted(text: str) -> str:
+    """Puts a sentence's code between quotation marks, for plain text."""
+    return CODE_SPAN.sub(r"“\1”", text)
+
+
+def times_the_limit(value: float) -> str:
+    """Returns an error over its limit, or nothing where the limit is zero."""
+    return "" if ratio(value) == "∞" else f"{ratio(value)}×"
+
+
+def worst_error(check: Check) -> str:
+    """Returns how far an output is from its limit. There is no ratio to a limit of zero, nor for a NaN."""
+    metrics = check.metrics
+    if metrics.nonfinite_mismatched:
+        return f"{metrics.nonfinite_mismatched:,} of {metrics.elements:,} elements have an unmatched NaN or infinity"
+    if check.limit == Limit() or ratio(metrics.worst_ratio) == "∞":
+        return f"{metrics.mismatched:,} of {metrics.elements:,} elements differ"
+    return f"the worst error is {ratio(metrics.worst_ratio)}× the limit"
 
 
 def device(environment: Environment) -> str:
@@ -62,14 +95,15 @@ def finding_headline(finding: Finding, already_said: str) -> str:
     return summary if finding.cause == OTHER else f"Cause: {finding_title(finding)}. {summary}".strip()
 
 
+def experiment_outcome(experiment: Experiment, findings: Sequence[Finding]) -> str:
+    """Returns an outcome that agrees with the findings, in which the suspect lines may have put a cause in doubt."""
+    cause = experiment.outcome.removeprefix("confirms ")
+    own = [each.confirmed for each in findings if each.cause == cause != experiment.outcome]
+    return f"fits {cause}, but the suspect lines do not" if own and not any(own) else experiment.outcome
+
+
 def line_name(location: Location) -> str:
     return f"{Path(location.file).name}, line {location.line}"
-
-
-def suspect_headline(found: Localisation) -> str:
-    """Returns the first suspect in one line."""
-    first = found.suspects[0]
-    return f"Suspect: {line_name(first.location)}. {first.reason}"
 
 
 def proof(fix: Fix) -> str:

@@ -1,9 +1,11 @@
 """Why a kernel is wrong: findings, and the experiments behind them."""
 
 import hashlib
+import re
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kernelscope.schema.errors import Location
 from kernelscope.schema.queries import Region
@@ -35,6 +37,15 @@ class Finding(Struct, frozen=True):
     def is_violation(self) -> bool:
         """Says whether the finding fails a candidate under any tolerance."""
         return self.source in ("contract", "guard")
+
+    def with_axis_names(self, axes: tuple[str, ...]) -> "Finding":
+        """Names the axes in a summary that comes from an experiment's own run, in which they have only numbers."""
+        summary = self.summary
+        for position, name in enumerate(axes):
+            if self.source == "diagnosis" and name != f"axis {position}":
+                # "Along axis 1" and "its axis 1" may be an input's.
+                summary = name.join(re.split(rf"(?<!its )(?<!along )\baxis {position}\b(?: at\b)?", summary))
+        return self if summary == self.summary else replace(self, summary=summary)
 
 
 class Experiment(Struct, frozen=True):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from kernelscope.schema.report import Check, Logic, OutputInfo, RunInfo
-from kernelscope.schema.rules import Choice, OutputTolerances, Tolerance
+from kernelscope.schema.rules import NOISE, PUBLISHED, RULE_TITLES, Choice, OutputTolerances, Tolerance
 
 _NO_LIMIT = 1e12  # ratios this large come from a limit of zero
 
@@ -53,10 +53,16 @@ def some(names: Sequence[str], most: int = 4) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
+def rule(name: str) -> str:
+    """Names a rule in full, to follow the word "under"."""
+    own = {NOISE: "the noise rule", PUBLISHED: "the op's published rule"}
+    return own.get(name) or f"the rule of {RULE_TITLES[name]}"
+
+
 def choice(chosen: Choice) -> str:
     """Names what the user chose in place of the default rule, to follow the word "under"."""
     if not isinstance(chosen, OutputTolerances):
-        return f"the rule {chosen!r}" if isinstance(chosen, str) else "your tolerance"
+        return rule(chosen) if isinstance(chosen, str) else "your tolerance"
     if isinstance(chosen.others, Tolerance):
         return "your tolerances"
     own = f"your tolerance for {some(list(chosen.named))}"
@@ -68,7 +74,7 @@ def excerpt_note(run: RunInfo) -> str:
         return ""
     return (
         f"The run was too large to save whole: of {some(list(run.kept))} it has only the worst element of each block, "
-        "and the regions round the very worst. Its metrics are those of the whole, but it cannot be judged again."
+        "and the regions near the very worst. Its metrics are those of the whole, but it cannot be judged again."
     )
 
 

@@ -343,7 +343,9 @@ class Report(Struct, frozen=True, tag=True):
         if judgement.verdict != "fail":
             return ()
         diagnosis = self.diagnoses.get(judgement.candidate)
-        return (diagnosis or self.run.implementations[judgement.candidate]).findings
+        findings = (diagnosis or self.run.implementations[judgement.candidate]).findings
+        axes = {each.name: each.axes for each in self.run.outputs} if findings else {}
+        return tuple(each.with_axis_names(axes.get(each.output or "", ())) for each in findings)
 
     def localisation(self, judgement: Judgement) -> Localisation:
         diagnosis = self.diagnoses.get(judgement.candidate)

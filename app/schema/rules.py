@@ -27,7 +27,7 @@ RULE_TITLES = {
     NOISE: "What rounding explains",
     PUBLISHED: "The op's published rule",
     "torch": "torch.testing.assert_close",
-    "allclose": "torch.allclose, 1e-2",
+    "allclose": "torch.allclose (1e-2)",
     "kernelbench": "KernelBench",
     "akg": "MindSpore AKG",
     "akg-agents": "MindSpore AKG Agents",

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from kernelscope.schema.arrays import Array
 from kernelscope.schema.report import Verdict
-from kernelscope.schema.rules import Choice, Tolerance
+from kernelscope.schema.rules import NOISE, Choice, Tolerance
 
 RTOLS = (0.0, *(float(f"{digit}e{power}") for power in range(-8, 0) for digit in (1, 2, 5)))
 MARGIN = 2.0
@@ -52,6 +52,11 @@ class ToleranceStudy(Struct, frozen=True, tag=True):
     equal: int  # elements with no error, which a log scale cannot show
     needs: RequiredTolerance  # of this output alone
     rule_verdicts: tuple[RuleVerdict, ...]
+
+    def hides_a_fault(self, output: str | None) -> bool:
+        """Says whether the passing pairs allow more than rounding explains, in this output or else in any."""
+        failing = next((each.failing for each in self.rule_verdicts if each.rule == NOISE), ())
+        return bool(failing) and output in (None, *failing)
 
 
 class InjectionRequest(Struct, frozen=True, tag=True):

@@ -60,7 +60,7 @@ def test_a_pass_that_the_default_rule_fails_has_a_warning():
 
     summary = kernelscope.compare(RIGHT, WRONG).summary
     assert warnings(WRONG, atol=1) == [f"It passes under your tolerance, but the default rule fails it: {summary}"]
-    assert "under the rule 'allclose'" in warnings((INTEGERS, SCALES + 0.005), rule="allclose")[0]
+    assert "under the rule of torch.allclose (1e-2)" in warnings((INTEGERS, SCALES + 0.005), rule="allclose")[0]
     assert not warnings(RIGHT, atol=1) and not warnings(WRONG, atol={"out[0]": 1})
 
 

@@ -6,13 +6,23 @@ from msgspec.structs import replace
 from PySide6.QtCore import Qt, QUrl
 
 from kernelscope.gui.state.provenance import Provenance
+from kernelscope.reporting.wording import experiment_outcome
 from kernelscope.schema.case import Case
+from kernelscope.schema.findings import Experiment, Finding
 
 
 @pytest.mark.slow
 def test_experiments_confirm_the_cause_and_show_me_zooms_to_it(user):
     user.session.experiment_budget = 100
+    runner, agreed = user.results.diagnosis_runner, []
+
+    def compare_with_the_card():
+        if runner.entry and runner.progress.diagnosis:
+            agreed.append(user.session.findings == runner.progress.diagnosis.findings)
+
+    runner.changed.connect(compare_with_the_card)
     user.run("lost_tail")
+    assert len(agreed) > 1 and all(agreed)
     assert user.results.verdict.cause.text().startswith("tail (confirmed). Only the last, partial tile")
     user.click(user.results.verdict.show_me)
     assert user.plot.visible() == ((0, 64), (106, 150))
@@ -23,6 +33,17 @@ def test_experiments_confirm_the_cause_and_show_me_zooms_to_it(user):
     user.results.open(user.results.findings)
     assert user.session.report.tolerance and "tail (confirmed)" in user.results.findings.page.toPlainText()
     assert "Aligned sizes" in user.results.findings.page.toPlainText()
+
+
+def test_an_experiment_does_not_confirm_a_cause_that_the_findings_doubt():
+    experiment = Experiment("Aligned sizes", "confirms tail")
+    assert experiment_outcome(experiment, [Finding("tail", "", confirmed=True)]) == "confirms tail"
+    assert experiment_outcome(experiment, [Finding("tail", "")]).startswith("fits tail, but")
+
+
+def test_a_finding_from_an_experiments_run_gets_the_names_of_the_axes():
+    finding = Finding("other", "x along its axis 2; axis 0 at 1, axis 2 at 34 and on.")
+    assert finding.with_axis_names(("axis 0", "H", "T")).summary == "x along its axis 2; axis 0 at 1, T 34 and on."
 
 
 def test_stop_ends_the_experiments_and_keeps_the_run(user):
@@ -86,13 +107,15 @@ def test_drift_shows_both_curves_and_plays(user):
 @pytest.mark.slow
 def test_the_map_fills_in_and_a_click_opens_a_cell(user):
     sweep = user.results.sweep
-    user.window.loader.open(Case("lost_tail", "small"), run=False)
+    user.window.loader.open(Case("lost_tail", "small", {"N": 64}))
+    user.settle()
     user.results.open(sweep)
     for axis, field, name, values in zip(sweep.axes, sweep.values, ("N", "seed"), ("63..65", "1 2"), strict=True):
         user.pick(axis, name)
         user.type(field, values)
     user.click(sweep.map)
     assert [[sweep.table.item(row, column).text()[0] for row in range(3)] for column in range(2)] == [list("✗✓✗")] * 2
+    assert user.verdict[0] == "PASS" and user.title.startswith("in this case, but 4 of the sweep's 7 fail")
     user.click(sweep.table.viewport(), sweep.table.visualItemRect(sweep.table.item(2, 1)).center())
     case = user.session.report.run.case
     assert (case.sizes["N"], case.seed, user.verdict[0], user.heatmap.isVisible()) == (65, 2, "FAIL", True)

@@ -93,6 +93,10 @@ def test_the_first_view_has_the_axes_of_the_fault_and_one_scale(user, attention)
     user.settle()
     assert drift.axis.currentText() == "T" and drift.player.slider.value() == 16
     assert "first past the limit: T = 16" in drift.plot.legend.text()
+    user.session.pin()
+    user.results.open(compare := user.results.compare)
+    user.run()
+    assert [plot.tile.values.shape for plot in compare.plots] == [(4, 24)] * 2
 
 
 def test_the_output_the_slice_and_the_element_are_shared_and_survive_a_reload(user, attention):
@@ -117,6 +121,21 @@ def test_an_input_can_be_viewed(user, attention):
     user.heatmap.go_to((0, 1, 2, 3))
     user.settle()
     assert "k (input)[B=0, H=1, T=2, D=3]" in user.element and "limit" not in user.element
+    controls, panel = user.heatmap.controls, user.heatmap.panel
+    assert controls.about_input.text().endswith("fp32, of shape [2, 4, 24, 8]")
+    assert not any(each.isVisible() for each in (controls.metric_choice, controls.log, panel.worst))
+    user.choose_output("out[0]")
+    assert controls.metric_choice.isVisible() and panel.worst.isVisible() and not controls.about_input.isVisible()
+
+
+def test_integer_inputs_are_named_and_an_exact_output_has_no_ratio(user, model):
+    inputs = "torch.arange(1, 25, dtype=torch.int8).view(4, 6), torch.ones(6)"
+    user.window.loader.open(Case(model("return x, s", "return x + 1, s", inputs, "x, s")))
+    user.settle()
+    assert " · int8 + fp32 · " in user.title and "differs throughout" in user.heatmap.caption.text()
+    user.click((card := user.results.verdict).more)
+    assert "24 of 24 elements differ" in card.details.toPlainText() and "∞" not in card.details.toPlainText()
+    card.details.close()
 
 
 def test_a_saved_run_gives_no_input_away(normal, tmp_path):
@@ -148,3 +167,9 @@ def test_a_map_that_is_wrong_throughout_has_many_colours_and_none_is_calm(power)
     colours = scale.colours(values).astype(int)
     assert np.ptp(colours[:, 1]) > 80 and (colours[:, 0] > colours[:, 2]).all()
     assert dict(scale.ticks())[0.5] == "the limit"
+
+
+def test_the_warm_colours_start_at_the_limit_unless_a_map_is_wrong_throughout():
+    scale, wrong, right = ColourScale("ratio", True, 1.0, LIGHT), np.linspace(200, 800, 50), np.full(50, 0.1)
+    assert scale.fitted_to(np.concatenate([wrong, right])).past == (1, 1000)
+    assert scale.fitted_to(wrong, right).past == scale.fitted_to(wrong).past == pytest.approx((230, 800))

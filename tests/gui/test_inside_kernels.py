@@ -60,6 +60,7 @@ def test_a_fix_is_shown_reported_applied_compared_and_undone(user, example, tmp_
     assert session.localisation.fix and not results.findings.apply.isEnabled()
     user.click(results.verdict.show_line)
     assert results.source.code.line == FAULT and results.source.code.marks.suspects[FAULT][0] == 1
+    assert "“scales[" in results.source.reason.text() and "<code>scales[" in html
 
 
 def test_the_values_of_an_elements_program_follow_the_slider_and_open_as_tiles(user, example):

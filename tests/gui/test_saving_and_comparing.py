@@ -59,10 +59,16 @@ def test_the_fixed_kernel_is_compared_with_the_faulty_one_on_one_scale(user, tmp
     assert compare.plots[0].tile.columns == compare.plots[1].tile.columns != (0, 150)
     user.pick(compare.mode, "drift")
     assert [each.name() for each in compare.drift.listDataItems()] == ["before", "after"]
+    assert compare.drift.legend.isVisible()
+    place = compare.mode.pos()
     user.pick(compare.mode, "source")
+    assert compare.mode.pos() == place
     assert compare.source.isVisible() and "-    _linear[(M // 64, N // 64)]" in compare.source.toPlainText()
     user.type(user.results.tolerance_bar.atol.field, "0.01")
     assert user.session.pinned_result.report.tolerance == user.session.report.tolerance
+    user.pick(compare.mode, "heatmaps")
+    assert [each.text().count("under atol=0.01") for each in (*compare.titles, compare.caption)] == [0, 0, 1]
+    assert len({(plot.y(), plot.height()) for plot in compare.plots}) == 1
     user.window.exporter.export(str(tmp_path / "a.html"))
     trigger(user, "Markdown")
     assert "Before and after" in (tmp_path / "a.html").read_text() and "- fixed: y" in QApplication.clipboard().text()
@@ -100,8 +106,10 @@ def test_presentation_mode_enlarges_the_fonts_hides_the_panels_and_is_undone(use
     try:
         assert all(new > 1.3 * old for old, new in zip(before, sizes(), strict=True)) and user.window.width() <= 1366
         assert not any(each.isVisible() for each in (*user.window.docks.values(), user.heatmap.panel))
+        user.press(Qt.Key.Key_Escape)
+        assert not user.window.presentation.action.isChecked()
     finally:
-        user.press(Qt.Key.Key_F11)
+        user.window.presentation.set_enabled(False)
     assert sizes() == before and all(each.isVisible() for each in (*user.window.docks.values(), user.heatmap.panel))
 
 

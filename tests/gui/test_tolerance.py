@@ -78,6 +78,7 @@ def test_other_rules_side_by_side_and_in_force(user, view):
     assert (verdicts["noise"], verdicts["allclose"], verdicts["published"]) == ("fail", "pass", None)
     follow(user, view.page, "fla")
     assert user.verdict[0] == "PASS" and user.results.tolerance_bar.rules.value == "fla"
+    assert user.title.startswith("only under the rule of flash-linear-attention;")
     user.pick(user.results.tolerance_bar.rules, None)
     assert user.verdict[0] == "FAIL"
 
@@ -87,8 +88,10 @@ def test_a_suggestion_is_tested_on_other_seeds_then_copied_and_exported(user, vi
     user.run("gated_mlp")
     user.click(view.calibrate)
     assert (view.suggestion.seeds, view.suggestion.passed) == (5, 5)
-    tolerance = view.suggestion.tolerance
+    tolerance, place = view.suggestion.tolerance, view.calibrate.pos()
+    assert "this seed only" in view.page.toPlainText() and "Click it to use it" in view.page.toPlainText()
     follow(user, view.page, tolerance)
+    assert view.calibrate.pos() == place and "It is in use" in view.page.toPlainText()
     user.click(view.copy)
     line = QApplication.clipboard().text()
     exec(line, {"torch": torch, "actual": torch.tensor(tolerance.atol / 2), "expected": torch.tensor(0.0)})
@@ -101,7 +104,8 @@ def test_a_suggestion_is_tested_on_other_seeds_then_copied_and_exported(user, vi
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True, check=False
     )
-    assert "1 failed, 1 passed" in done.stdout, done.stdout
+    assert "1 failed, 3 passed" in done.stdout, done.stdout
+    assert "this seed alone" in (tmp_path / "test_fails.py").read_text()
 
 
 @pytest.mark.slow

@@ -9,7 +9,9 @@ from PIL import Image
 import kernelscope
 from kernelscope.engine.saving import packing
 from kernelscope.engine.verdict.judge import judge
+from kernelscope.reporting.changes import Result
 from kernelscope.reporting.page import as_html
+from kernelscope.schema.case import Case
 from kernelscope.schema.rules import Tolerance
 from kernelscope.storage import run_file
 
@@ -52,6 +54,24 @@ def test_it_opens_with_every_candidate_and_a_lenient_pass_is_not_green(checked, 
     assert page.locator("#overview a").all_inner_texts() == ["triton", "fixed"]
     assert len(set(verdicts.evaluate_all("all => all.map(each => getComputedStyle(each).color)"))) == 2
     assert page.title() == f"{lenient}: lost_tail"
+    assert page.get_by_text("these pairs only hide the error").count() == 1
+
+
+def test_the_run_before_is_told_as_the_verdict_card_tells_it(engines, model, tmp_path, browse):
+    def judged(body):
+        path = model("return 2 * x", body, "torch.randn(B, H, T, D)", more="B, H, T, D = 2, 4, 24, 8")
+        return engines.run(Case(path), Tolerance(0.01, 0))
+
+    before = judged("y = 2 * x; y[:, 2:, 16:] = y[:, 2:, 16:].sin(); return y")
+    html = as_html(engines.query_run, judged("return x + x"), before=Result(before, "ModelNew"))
+    (tmp_path / "a.html").write_text(html, "utf-8")
+    page = browse(tmp_path / "a.html")
+    card = page.locator("#pair li").first
+    assert card.locator(".verdict").inner_text() == "✗ FAIL under atol=0.01 rtol=0"
+    assert card.locator("dd").first.inner_text().startswith("out, H 2–3, from T 16 on. The worst is out[B=")
+    assert page.locator(".map").first.locator("i").all_inner_texts() == ["H", "T"]
+    text = page.locator("body").inner_text()
+    assert "other." not in text and "MindSpore AKG" in text and "this seed only" in text
 
 
 @pytest.mark.parametrize(

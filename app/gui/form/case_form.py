@@ -64,7 +64,8 @@ class CaseForm(QScrollArea):
     def show_op(self, op: OpInfo, case: Case | None = None) -> None:
         """Fills the form with the op's defaults, or with as much of an earlier case as still applies."""
         self.op, case = op, case or Case(op.target).at(self.place)
-        self._about.setText("\n".join(filter(None, (op.summary or op.name, op.formula))))
+        self._about.setText("\n".join(filter(None, (op.summary, op.formula))))
+        self._about.setVisible(bool(self._about.text()))
         all_cases: dict[str | None, str] = {None: f"all {len(op.presets)} cases"} if op.every_preset else {}
         self.preset.set_options(all_cases | {name: name for name in op.presets})
         self.dtype.set_options(op.dtypes)

@@ -73,8 +73,10 @@ class KernelList(QWidget):
                 families[op.family] = QTreeWidgetItem(self.tree, [op.family])
                 families[op.family].setFlags(Qt.ItemFlag.ItemIsEnabled)
                 families[op.family].setFont(0, bold)
+                families[op.family].setFirstColumnSpanned(True)
                 families[op.family].setExpanded(op.family in unfolded if op.gallery else op.family not in folded)
             item = self._items[op.target] = QTreeWidgetItem(families[op.family], [op.name])
+            item.setFirstColumnSpanned(True)  # Until it has a verdict, its name has the whole width.
             item.setData(0, _TARGET, op.target)
             item.setToolTip(0, tip(op.target if op.files else op.summary))
         self.tree.blockSignals(False)
@@ -85,6 +87,7 @@ class KernelList(QWidget):
     def _show_verdicts(self, targets: list[str] | None = None) -> None:
         for target in targets or self._items:
             if (item := self._items.get(target)) and (entry := self._session.history.last_of(target)):
+                item.setFirstColumnSpanned(False)
                 is_tuned = entry.report and is_hand_set(entry.report.choice)
                 item.setText(1, f"{MARKS[entry.verdict]} {entry.verdict}{' (tuned)' if is_tuned else ''}")
                 item.setForeground(1, QColor(self._theme.verdicts[entry.verdict]))

@@ -91,8 +91,7 @@ def build(window: "MainWindow") -> None:
     menu.addSeparator()
     menu.addActions([dock.toggleViewAction() for dock in window.docks.values()])
     _add(menu, "&Reset the layout", window.reset_layout)
-    present = _add(menu, "&Presentation", lambda: window.presentation.set_enabled(present.isChecked()), "F11")
-    present.setCheckable(True)
+    menu.addAction(window.presentation.action)
     menu.addSeparator()
     themes = QActionGroup(window)
     for name in THEMES:

@@ -65,7 +65,7 @@ class RunList(QWidget):
             verdict,
             entry.name,
             share,
-            entry.dtype,
+            wording.input_dtypes(report.run) if report else None,
             device,
             case.seed,
             settings,

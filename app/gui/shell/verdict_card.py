@@ -111,16 +111,18 @@ class VerdictCard(QWidget):
             return
         verdict = session.judgement.verdict if session.judgement else "error"
         report, judgement = entry.report, session.judgement
-        note, default_fails = qualifiers.of_judgement(report, judgement) if report and judgement else ("", False)
-        # A pass that only the user's own limit gives must not look like any other.
-        colour = theme.verdicts["error" if default_fails else verdict]
+        note, default_fails = qualifiers.of_any_verdict(report, judgement) if report and judgement else ("", False)
+        swept = ""
+        if session.sweep and report and judgement and verdict == "pass":
+            swept = session.sweep.note(report, judgement.candidate)
+        # A pass that only the user's own limit gives, or only this case, must not look like any other.
+        colour = theme.verdicts["error" if default_fails or swept else verdict]
         self.badge.setText(f"{wording.MARKS[verdict]} {verdict.upper()}")
         _style(self.badge, f"background: {colour}; color: {theme.base}; border-radius: 4px; padding: 2px 10px;")
         device = wording.device(entry.report.run.environment) if entry.report else None
         device = f"{device} on {entry.case.host}" if device and entry.case.host else device
-        if report and report.choice and not (note or session.error):
-            note = f"under {qualifiers.choice_text(report.choice)}"
-        self.title.show_text(" · ".join(filter(None, (note, entry.name, session.candidate, entry.dtype, device))))
+        dtypes = wording.input_dtypes(report.run) if report else None
+        self.title.show_text(" · ".join(filter(None, (swept, note, entry.name, session.candidate, dtypes, device))))
 
     def _show_answers(self) -> None:
         session = self._session

@@ -6,7 +6,9 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QTextBrowser, QWidget
 
 from kernelscope.gui.state.session import Session
+from kernelscope.gui.widgets.rich_text import with_code
 from kernelscope.reporting import wording
+from kernelscope.reporting.answers import answers
 from kernelscope.schema import formatting
 
 _MOST_OUTPUTS = 12
@@ -34,12 +36,11 @@ class VerdictDetails(QTextBrowser):
         if report and judgement and not session.error:
             rows.append(("Verdict", judgement.summary))
             rows += [("Warning", each) for each in (formatting.excerpt_note(report.run), *judgement.warnings)]
-            rows += [("Why", wording.finding_headline(each, "")) for each in session.findings[:1]]
-            found = session.localisation
-            rows += [("Line", wording.suspect_headline(found) if found.suspects else ""), ("Rule", report.rule)]
+            found = answers(report, judgement)
+            rows += [("Where", found.where), ("Why", found.why), ("Line", found.line), ("Rule", report.rule)]
             for check in judgement.worst_first()[:_MOST_OUTPUTS]:
-                worst = f"{wording.MARKS[check.outcome]} worst error {formatting.ratio(check.metrics.worst_ratio)}×"
-                rows.append((check.output, f"{worst} the limit. The limit: {check.basis}."))
+                worst = f"{wording.MARKS[check.outcome]} {wording.worst_error(check)}"
+                rows.append((check.output, f"{worst}. The limit: {check.basis}."))
         rows.append(("Notes", session.shown.notes if session.shown else ""))
-        cells = (f"<tr><td><b>{escape(name)}</b></td><td>{escape(text)}</td></tr>" for name, text in rows if text)
+        cells = (f"<tr><td><b>{escape(name)}</b></td><td>{with_code(text)}</td></tr>" for name, text in rows if text)
         return f"<table cellspacing=6>{''.join(cells)}</table>"

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QFont
 from PySide6.QtWidgets import QGridLayout, QPushButton, QWidget
 
 from kernelscope.gui.widgets.basic import DIM, button, label
@@ -21,6 +22,10 @@ DEMOS = (
     Demo("Find a fault", "A kernel drops its last, partial tile. See where and why.", Case(OPENING_EXAMPLE), "Heatmap"),
     Demo("Follow drift", "A recurrent state loses accuracy from step to step.", Case("drifting_state"), "Drift"),
     Demo("Tune a tolerance", "See which faults a loose tolerance hides.", Case("tanh_gelu", dtype="fp16"), "Tolerance"),
+)
+_OPENABLE = (
+    "A .py file with Model (the PyTorch reference), ModelNew (your kernel) and get_inputs. "
+    "Or two files of tensors, or a saved run."
 )
 _COMMANDS = {
     "A failing test": "pytest --kernelscope, and then open the folder kernelscope-runs",
@@ -43,7 +48,7 @@ class Welcome(QWidget):
         self.open = button("Open a file…", "Opening a .py file runs it (Ctrl+O)")
         self.open.clicked.connect(self.open_requested)
         self._add_heading("Check your own kernel")
-        self._add(self.open, "A .py file with Model, ModelNew and get_inputs, two files of tensors, or a saved run.")
+        self._add(self.open, _OPENABLE)
         for name, command in _COMMANDS.items():
             self._add(label(name, DIM), command)
         self._add_heading("Or try a demo")
@@ -56,7 +61,10 @@ class Welcome(QWidget):
 
     def _add_heading(self, text: str) -> None:
         heading = label(text)
-        heading.setStyleSheet("font-weight: bold; padding-top: 12px;")
+        bold = QFont()  # A style sheet would keep the text's colour when the theme changes.
+        bold.setBold(True)
+        heading.setFont(bold)
+        heading.setContentsMargins(0, 12, 0, 0)
         self._grid.addWidget(heading, self._grid.rowCount(), 0, 1, 2)
 
     def _add(self, first: QWidget, text: str) -> None:

@@ -58,7 +58,7 @@ class MainWindow(QMainWindow):
         self.tests = AssertionsView(session, settings.preferences, colours)
         self.exporter, self.presentation = (
             Exporter(self, session, self.results.plot_to_export),
-            PresentationMode(self, self.results),
+            PresentationMode(self, self.results, self.stop_action),
         )
         self.progress = QProgressBar(maximum=1000, textVisible=False)
         self.progress.setFixedSize(220, 14)

@@ -66,8 +66,10 @@ class DiagnosisRunner(QObject):
 
     def _take_progress(self, entry: Entry, candidate: str, progress: Progress) -> None:
         if entry is self.entry and entry.report and progress.diagnosis and progress.text != self.progress.text:
-            self.progress, known, found = progress, entry.report.diagnoses[candidate], progress.diagnosis.localisation
-            if found.suspects and found != known.localisation:  # These are shown as soon as there are any.
-                known = replace(known, localisation=found)
-                self._session.update_entry(entry, entry.report.with_diagnoses({candidate: known}))
+            self.progress, known, found = progress, entry.report.diagnoses[candidate], progress.diagnosis
+            # Findings and suspects are shown as soon as there are any, so that the card agrees with the experiments.
+            localisation = found.localisation if found.localisation.suspects else known.localisation
+            updated = replace(known, findings=found.findings or known.findings, localisation=localisation)
+            if updated != known:
+                self._session.update_entry(entry, entry.report.with_diagnoses({candidate: updated}))
             self.changed.emit()

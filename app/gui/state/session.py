@@ -11,6 +11,7 @@ from typing import TypeVar
 from PySide6.QtCore import QObject, Signal
 
 from kernelscope.gui.state.history import Entry, History, worst_of
+from kernelscope.gui.state.sweeps import SweepTally
 from kernelscope.gui.state.tasks import LatestQuery, Tasks
 from kernelscope.reporting.changes import Result
 from kernelscope.schema.case import DEFAULT_BUDGET, DEFAULT_TIMEOUT, Case
@@ -63,6 +64,7 @@ class Session(QObject):
         self.shown: Entry | None = None
         self.candidate: str | None = None
         self.pinned: tuple[Entry, str] | None = None  # the pinned run and its candidate
+        self.sweep: SweepTally | None = None
         self.spread_over: list[str] = []  # the workers that share suites and sweeps
         self.timeout, self.experiment_budget = DEFAULT_TIMEOUT, DEFAULT_BUDGET
         self.outdated_by: ErrorInfo | None = None  # the error that kept an older result on screen

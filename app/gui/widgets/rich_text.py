@@ -1,10 +1,10 @@
 """Builds the HTML that Qt's text browsers show. All text is escaped on its way in."""
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
 from kernelscope.reporting.colours import Theme
+from kernelscope.reporting.wording import CODE_SPAN
 
 
 def section(title: str, body: str) -> str:
@@ -13,7 +13,7 @@ def section(title: str, body: str) -> str:
 
 def with_code(text: str) -> str:
     """Sets what stands between backticks as code."""
-    return re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text))
+    return CODE_SPAN.sub(r"<code>\1</code>", escape(text))
 
 
 def preformatted(text: str) -> str:

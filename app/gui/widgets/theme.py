@@ -33,4 +33,11 @@ def apply(name: str) -> Theme:
     for each in (role.Highlight, role.Accent):
         palette.setColor(QPalette.ColorGroup.Disabled, each, QColor(theme.window))
     application.setPalette(palette)
+    if dark:
+        # Fusion shades a slider's track and a check box's outline from these roles, which are too dark to see.
+        palette.setColor(role.Button, QColor(theme.dim).darker(140))
+        palette.setColor(QPalette.ColorGroup.Disabled, role.Button, QColor(theme.dim).darker(240))
+        palette.setColor(role.Window, QColor(theme.dim))
+    for widget_class in ("QSlider", "QCheckBox"):
+        application.setPalette(palette, widget_class)  # type: ignore[arg-type]
     return theme

@@ -3,15 +3,14 @@
 from functools import partial
 from html import escape
 
-import numpy as np
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QStackedWidget, QTextBrowser, QWidget
+from PySide6.QtWidgets import QGridLayout, QStackedWidget, QTextBrowser, QWidget
 
 from kernelscope.gui.views.base import View, ViewContext
 from kernelscope.gui.views.drift.plot import DriftPlot
 from kernelscope.gui.views.heatmap.plot import HeatmapPlot
 from kernelscope.gui.widgets.basic import DIM, Dropdown, button, column, label, row
-from kernelscope.reporting import changes, qualifiers, source_diff
+from kernelscope.reporting import changes, qualifiers, source_diff, wording
 from kernelscope.reporting.changes import Result
 from kernelscope.reporting.colours import ColourScale, Theme
 from kernelscope.reporting.planes import METRICS, Plane
@@ -33,6 +32,7 @@ class CompareView(View):
         super().__init__(context)
         session = context.session
         self._tile_query, self._drift_query = session.latest_query(), session.latest_query()
+        self._plane_query = session.latest_query()
         self._pair: tuple[Result, Result] | None = None
         self._planes: list[Plane] = []
         self.scale: ColourScale | None = None
@@ -49,22 +49,29 @@ class CompareView(View):
         )
         self.plots, self.drift = (HeatmapPlot(), HeatmapPlot()), DriftPlot()
         self.source = QTextBrowser()
-        self.titles = label(wrap=True), label(wrap=True)
+        self.titles, self.caption = (label(wrap=True), label(wrap=True)), label(role=DIM, wrap=True)
         self.page, self._hint = QTextBrowser(), label(role=DIM, wrap=True)
         self._hint.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.page.setFixedHeight(4 * self.fontMetrics().height() + 8)
-        self.picture, maps = QStackedWidget(), QWidget()
-        maps.setLayout(
-            row(*(column(title, plot, grow=plot) for title, plot in zip(self.titles, self.plots, strict=True)))
-        )
-        for page in (self._hint, maps, self.drift, self.source):
+        self.picture, maps, curves = QStackedWidget(), QWidget(), QWidget()
+        curves.setLayout(column(self.drift.legend, self.drift, grow=self.drift))
+        grid = QGridLayout(maps)  # The titles share a row, so that the maps are level however they wrap.
+        grid.setContentsMargins(0, 0, 0, 0)
+        for place, (title, plot) in enumerate(zip(self.titles, self.plots, strict=True)):
+            grid.addWidget(title, 0, place, Qt.AlignmentFlag.AlignTop)
+            grid.addWidget(plot, 1, place)
+            grid.setColumnStretch(place, 1)
+        grid.addWidget(self.caption, 2, 0, 1, 2)
+        grid.setRowStretch(1, 1)
+        for page in (self._hint, maps, curves, self.source):
             self.picture.addWidget(page)
-        controls = row(self.output, self.metric_choice, self.mode, None, self.compare_fixed, self.pin)
+        controls = row(self.mode, self.output, self.metric_choice, None, self.compare_fixed, self.pin)
         self.setLayout(column(controls, self.picture, self.page, margin=6, grow=self.picture))
         self.setFocusProxy(self.pin)
         self.pin.clicked.connect(session.pin)
         self.compare_fixed.clicked.connect(self.fixed_requested)
-        for choice in (self.output, self.metric_choice, self.mode):
+        self.output.activated.connect(lambda: self.output_chosen.emit(self.output.value))
+        for choice in (self.metric_choice, self.mode):
             choice.activated.connect(self.refresh)
         for plot in self.plots:
             plot.view_changed.connect(partial(self._moved, plot))
@@ -86,8 +93,8 @@ class CompareView(View):
     def refresh(self) -> None:
         session, self._pair = self.session, None
         before, after = session.pinned_result, session.result
-        self._tile_query.discard()
-        self._drift_query.discard()
+        for pending in (self._plane_query, self._tile_query, self._drift_query):
+            pending.discard()
         if not (after and self.isVisible()):
             return
         op = session.ops.get(after.report.run.case.target)
@@ -112,14 +119,14 @@ class CompareView(View):
             self._hint.setText(pinned if before == after else "They have no output in common." if before else unpinned)
             self.picture.setCurrentIndex(0)
             return
-        self._pair = before, after
-        self.output.set_options(names, self.output.value)
+        self.output.set_options(names, self.followed)
         axis = changes.shared_axis(before, after, self.output.value)
         self.picture.setCurrentIndex(2 if self.mode.value == "drift" and axis is not None else 1)
         if axis is not None and self.mode.value == "drift":
-            self._query_drift(axis)
+            self._query_drift((before, after), axis)
         else:
-            self._show_maps(before, after)
+            find = partial(changes.shared_planes, before, after, self.output.value, session.engines.query_run)
+            self._plane_query.submit(find, partial(self._show_maps, (before, after)))
 
     def _changes(self, before: Result, after: Result) -> str:
         rows = ""
@@ -143,12 +150,17 @@ class CompareView(View):
         assert check
         return check.error_map(result.report.run.id, result.candidate, self.metric_choice.value)
 
-    def _show_maps(self, *pair: Result) -> None:
+    def _show_maps(self, pair: tuple[Result, Result], wanted: list[Plane]) -> None:
         outputs = [each.report.run.output(self.output.value) for each in pair]
-        planes, self._planes = self._planes, [Plane.usual(each) for each in outputs]
+        planes, self._planes, self._pair = self._planes, wanted, pair
+        rules = [f"under {qualifiers.choice_text(each.report.choice)}" for each in pair]
+        shared = f", {rules[0]}" if rules[0] == rules[1] else ""
+        self.caption.setText(f"{self.output.value}: {self.metric_choice.currentText()}, on one scale{shared}.")
         for place, (result, output, plane) in enumerate(zip(pair, outputs, self._planes, strict=True)):
-            metric = f"{self.metric_choice.currentText()}, under {qualifiers.choice_text(result.report.choice)}"
-            self.titles[place].setText(f"{_LABELS[place].title()}, {result.title}\n{metric}")
+            verdict = f"{wording.MARKS[result.judgement.verdict]} {result.judgement.verdict}"
+            # A rule that both runs share is named once, beneath the maps, unless a pass rests on it.
+            own = result.qualifier.text if result.qualifier.default_fails else "" if shared else rules[place]
+            self.titles[place].setText(f"{_LABELS[place].title()}, {f'{verdict} {own}'.strip()}: {result.name}")
             self.plots[place].blank()
             if planes != self._planes:
                 self.plots[place].set_plane(
@@ -178,17 +190,15 @@ class CompareView(View):
 
     def _draw(self, tiles: list[Tile]) -> None:
         scale = ColourScale(self.metric_choice.value, True, max(tile.peak for tile in tiles), self.theme)
-        self.scale = scale.fitted_to(np.concatenate([tile.values.numpy().ravel() for tile in tiles]))
+        self.scale = scale.fitted_to(*(tile.values.numpy() for tile in tiles))
         for plot, tile in zip(self.plots, tiles, strict=True):
             plot.draw(tile, self.scale)
 
-    def _query_drift(self, axis: int) -> None:
-        assert self._pair
+    def _query_drift(self, pair: tuple[Result, Result], axis: int) -> None:
         queries = [
-            self.session.query(each.report.run, DriftRequest((self._error_map(each),), axis), Drift)
-            for each in self._pair
+            self.session.query(each.report.run, DriftRequest((self._error_map(each),), axis), Drift) for each in pair
         ]
-        axis_name = self._pair[1].report.run.output(self.output.value).axes[axis]
+        axis_name = pair[1].report.run.output(self.output.value).axes[axis]
 
         def draw(found: list[Drift]) -> None:
             curves = (

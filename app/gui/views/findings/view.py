@@ -10,9 +10,9 @@ from kernelscope.gui.state.diagnosis import LONGER_BUDGET
 from kernelscope.gui.views.base import View, ViewContext
 from kernelscope.gui.views.findings.suspects_page import fix_page, suspects_page
 from kernelscope.gui.widgets.basic import DIM, ERROR_TEXT, button, column, label, row
-from kernelscope.gui.widgets.rich_text import section, table
+from kernelscope.gui.widgets.rich_text import section, table, with_code
 from kernelscope.reporting import wording
-from kernelscope.schema.findings import Finding, Localisation
+from kernelscope.schema.findings import OTHER, Finding, Localisation
 from kernelscope.schema.report import Judgement, Report
 
 _LEGEND = "A cause is confirmed if an experiment reproduced the result or removed the error. Otherwise it is likely."
@@ -100,10 +100,11 @@ class FindingsView(View):
             links.append(f"<a href='line:{number}'>{escape(wording.line_name(where))}</a>")
         place = escape(f"{finding.output}: {finding.where}") if finding.where else ""
         colour = self.theme.verdicts["fail" if finding.confirmed else "error"]
-        heading = f"<b style='color: {colour}'>{number + 1}. {escape(wording.finding_title(finding))}</b>"
+        title = "cause unknown" if finding.cause == OTHER else wording.finding_title(finding)
+        heading = f"<b style='color: {colour}'>{number + 1}. {escape(title)}</b>"
         return (
             f"<p style='margin-bottom: 10px'><big>{heading}</big> &nbsp; {' &nbsp; '.join([place, *links])}<br>"
-            f"<big>{escape(finding.summary)}</big><br>"
+            f"<big>{with_code(finding.summary)}</big><br>"
             f"<span style='color: {self.theme.dim}'>{escape(finding.hint)}</span></p>"
         )
 
@@ -112,7 +113,8 @@ class FindingsView(View):
         diagnosis = report.diagnoses.get(judgement.candidate)
         if running or not diagnosis or diagnosis.preliminary:
             diagnosis = self._diagnosis_runner.progress.diagnosis if running else None
-        rows = [(each.name, each.outcome) for each in diagnosis.experiments] if diagnosis else []
+        tried, findings = (diagnosis.experiments, diagnosis.findings) if diagnosis else ((), ())
+        rows = [(each.name, wording.experiment_outcome(each, findings)) for each in tried]
         if diagnosis and diagnosis.running:
             rows.append(
                 (diagnosis.running, f"running… (at most {self._diagnosis_runner.budget:g} s in all; Esc stops)")

@@ -31,12 +31,14 @@ class HeatmapControls(QWidget):
         self._plane = Plane((), None, None, ())
         self._axes: tuple[str, ...] = ()
         self._log_by_kind = {False: True, True: False}  # Errors span decades, and values seldom do.
-        self._of_errors = QWidget()
+        self._of_errors, self.about_input = QWidget(), label()
+        self.about_input.hide()
         self._of_errors.setLayout(row(self.metric_choice, self.actual, label("against"), self.expected))
         self.setLayout(
             column(
                 row(
                     self._of_errors,
+                    self.about_input,
                     self.log,
                     None,
                     self.fit,
@@ -59,10 +61,12 @@ class HeatmapControls(QWidget):
         self.expected.set_options(implementations, expected)
         self._name_values()
 
-    def show_for_input(self, is_input: bool) -> None:
-        """An input has only its values, which are drawn on a linear scale."""
+    def show_input(self, shown: OutputInfo | None) -> None:
+        """An input has only its values, on a linear scale, so its dtype and shape replace the controls for errors."""
         for widget in (self._of_errors, self.log, self.tiles):
-            widget.setEnabled(not is_input)
+            widget.setVisible(shown is None)
+        self.about_input.setVisible(shown is not None)
+        self.about_input.setText(f"The input's values: {shown.dtype}, of shape {list(shown.shape)}" if shown else "")
 
     def set_metric(self, metric: Measure) -> None:
         self.metric_choice.choose(metric)
@@ -92,13 +96,14 @@ class HeatmapControls(QWidget):
             self.slicers = {axis: self._add_slicer(axis) for axis in others}
         for axis, slicer in self.slicers.items():
             at = plane.slices[axis]
+            slicer.setSpecialValueText("worst" if self.about_input.isHidden() else "max")
+            slicer.updateGeometry()
             slicer.blockSignals(True)
             slicer.setValue(-1 if at is None else at)
             slicer.blockSignals(False)
 
     def _add_slicer(self, axis: int) -> QSpinBox:
         slicer = QSpinBox()
-        slicer.setSpecialValueText("worst")
         slicer.setKeyboardTracking(False)
         slicer.setAccessibleName(self._axes[axis])
         slicer.setToolTip("One position along this axis. Below 0: the worst over all of them")

@@ -29,7 +29,9 @@ def element_page(title: str, element: Element, theme: Theme, pair: tuple[str, st
             rows += f"<tr><td>{name}</td><td colspan=2 style='white-space: pre'><b>{reading.value}</b></td></tr>"
             continue
         value = f"<td style='white-space: pre'><b>{reading.value}</b></td>"
-        rows += f"<tr><td>{escape(implementation)}</td>{value}<td align=right>{reading.hex}</td></tr>"
+        wrapping = "pre" if len(implementation) <= len(REFERENCE) else "normal"  # Only a long name may be broken.
+        rows += f"<tr><td style='white-space: {wrapping}'>{escape(implementation)}</td>{value}"
+        rows += f"<td align=right><small>{reading.hex}</small></td></tr>"
         if implementation in pair or (implementation == REFERENCE and not {TRUTH, *truths}.isdisjoint(pair)):
             for text in () if element.is_index else (reading.bits, *reading.decoded):
                 rows += f"<tr><td colspan=3 style='color: {theme.dim}; font-size: small'>{text}</td></tr>"

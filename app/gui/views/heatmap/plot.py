@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QApplication, QGraphicsPathItem
 from kernelscope.gui.views.heatmap.overlay import Overlay, cell_size
 from kernelscope.gui.widgets.plots import IndexAxis, style_plot, tile_rect
 from kernelscope.reporting.colours import ColourScale, Theme
+from kernelscope.reporting.planes import VALUES
 from kernelscope.schema.queries import Span, Tile
 
 _CELL_PIXELS = 3  # No cell is smaller, so that a lone one can be seen.
@@ -120,6 +121,8 @@ class HeatmapPlot(pg.GraphicsLayoutWidget):
             self._bar_image.setImage(scale.bar(), autoLevels=False, rect=QRectF(0, 0, 1, 1))
             self._bar.getAxis("right").setTicks([scale.ticks()])
             self._colour_profiles(scale)
+            for axis in (self._by_row.getAxis("bottom"), self._by_column.getAxis("left")):
+                axis.setTicks([[(0.5, "max" if scale.metric in VALUES else "worst")]])
         magnitude = scale.magnitude(values)
         self._profiles[0].setPath(pg.arrayToQPath(*_stairs(magnitude.max(axis=1), rect.top(), rect.bottom())[::-1]))
         self._profiles[1].setPath(pg.arrayToQPath(*_stairs(magnitude.max(axis=0), rect.left(), rect.right())))

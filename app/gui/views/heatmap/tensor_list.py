@@ -9,6 +9,7 @@ from kernelscope.gui.widgets.images import rgb_image
 from kernelscope.reporting import wording
 from kernelscope.reporting.colours import ColourScale, Theme
 from kernelscope.schema import formatting
+from kernelscope.schema.arrays import shrink
 from kernelscope.schema.report import Check, Judgement, RunInfo
 
 _NAME = Qt.ItemDataRole.UserRole
@@ -34,7 +35,7 @@ class TensorList(QListWidget):
         self.blockSignals(True)
         self.clear()
         self.items_by_name = {}
-        self._add_heading("Outputs")
+        self._add_heading("Outputs", theme)
         drawn = {each.output for each in judgement.worst_first()[:_MOST_MAPS]}
         for output in run.outputs:
             check = judgement.check(output.name)
@@ -44,7 +45,7 @@ class TensorList(QListWidget):
             if check and check.metrics.elements and output.name in drawn:
                 item.setIcon(_small_map(check, theme))
         if inputs := run.inputs[:_MOST_INPUTS]:
-            self._add_heading("Inputs")
+            self._add_heading("Inputs", theme)
         for each in inputs:
             self._add(each.name, each.name.removesuffix(" (input)"), each.shape)
         self.blockSignals(False)
@@ -56,8 +57,10 @@ class TensorList(QListWidget):
             self.setCurrentItem(self.items_by_name[name])
             self.blockSignals(False)
 
-    def _add_heading(self, text: str) -> None:
-        QListWidgetItem(text, self).setFlags(Qt.ItemFlag.NoItemFlags)
+    def _add_heading(self, text: str, theme: Theme) -> None:
+        item = QListWidgetItem(text, self)
+        item.setFlags(Qt.ItemFlag.NoItemFlags)
+        item.setForeground(QColor(theme.dim))
 
     def _add(self, name: str, text: str, shape: tuple[int, ...]) -> QListWidgetItem:
         item = self.items_by_name[name] = QListWidgetItem(text, self)
@@ -74,7 +77,8 @@ def _outcome(check: Check | None) -> str:
 
 
 def _small_map(check: Check, theme: Theme) -> QIcon:
-    values = check.overview.numpy()
+    # Scaling the picture down would drop a lone mismatch.
+    values = shrink(check.overview.numpy(), _MAP.height(), _MAP.width())
     image = rgb_image(ColourScale("ratio", True, 1.0, theme).fitted_to(values).colours(values))
     icon = QIcon(picture := QPixmap.fromImage(image.scaled(_MAP)))
     icon.addPixmap(picture, QIcon.Mode.Selected)  # Qt would otherwise tint it, and change its meaning.

@@ -18,15 +18,23 @@ from kernelscope.gui.views.heatmap.element_panel import ElementPanel
 from kernelscope.gui.views.heatmap.plot import HeatmapPlot
 from kernelscope.gui.views.heatmap.tensor_list import TensorList
 from kernelscope.gui.widgets.basic import DIM, column, label, row
-from kernelscope.reporting.colours import ColourScale, Theme, key_of
-from kernelscope.reporting.planes import FLOAT64, VALUES, Plane, fitting_metric, float64_map, structure_of, usual_metric
+from kernelscope.reporting.colours import ColourScale, Theme, is_wrong_throughout, key_of
+from kernelscope.reporting.planes import (
+    FLOAT64,
+    VALUES,
+    Plane,
+    fault_structure,
+    fitting_metric,
+    float64_map,
+    usual_metric,
+)
 from kernelscope.schema import formatting
 from kernelscope.schema.machine import Place
 from kernelscope.schema.queries import Element, Elements, ErrorMap, Grid, Region, Span, Tile, TileRequest, WorstRequest
-from kernelscope.schema.report import OutputInfo
+from kernelscope.schema.report import Check, OutputInfo, RunInfo
 from kernelscope.schema.rules import INPUT, REFERENCE, Limit
 
-_WORST_LISTED, _PROFILE_CELLS = 50, 512
+_WORST_LISTED = 50
 _FAINT = 0.05
 _HINT = "Point at a cell for its values and their bits. Click to keep it here."
 
@@ -178,7 +186,9 @@ class HeatmapView(View):
         output, check = report.run.output(name), judgement.check(name)
         self._set_error_map(None)
         self.tensors.select(name)
-        self.controls.show_for_input(is_input := report.run.is_input(name))
+        is_input = report.run.is_input(name)
+        self.controls.show_input(output if is_input else None)
+        self.panel.worst.setVisible(not is_input)
         self._judged_against = check.against if check else REFERENCE
         self._judged_actual = (check and check.actual) or judgement.candidate
         self.controls.set_implementations(
@@ -187,20 +197,18 @@ class HeatmapView(View):
         if replace(output, dtype="") != replace(self._output, dtype=""):  # Otherwise the zoom and the slices stay.
             self._output, self._selected_index = output, None
             self._show_plane(Plane.usual(output), reset=True)
-            if check and check.failed and sum(size > 1 for size in output.shape) > 2:
-                self._query_axes(check.error_map(report.run.id, judgement.candidate))
+            if check and check.failed:
+                self._query_axes(report.run, judgement.candidate, check)
         if not is_input:
             self.output_changed.emit(name)
         self._update_error_map()
 
-    def _query_axes(self, error_map: ErrorMap) -> None:
+    def _query_axes(self, run: RunInfo, candidate: str, check: Check) -> None:
         """Turns the first view to the axes along which the error varies."""
-        output, query, place = self._output, self.session.engines.query, self._place
-        whole = _whole(output)
-        requests = [TileRequest(error_map, whole, None, axis, 1, _PROFILE_CELLS) for axis in range(len(whole))]
+        output = self._output
         self._axes_query.submit(
-            lambda: [structure_of(query(place, each, Tile)) for each in requests],
-            lambda structure: self._show_plane(Plane.usual(output, structure=structure)),
+            partial(fault_structure, self.session.engines.query_run, run, candidate, check),
+            lambda structure: self._show_plane(Plane.usual(output, structure=structure)) if structure else None,
         )
 
     def _show_plane(self, plane: Plane, reset: bool = False) -> None:
@@ -323,6 +331,9 @@ class HeatmapView(View):
             self.caption.setText(
                 "Errors here are too small to show; press E to see them." if faint else "No difference here."
             )
+            return
+        if metric == "differs" and is_wrong_throughout(tile.over.numpy()):
+            self.caption.setText("It differs throughout; press E for the size of the errors.")
             return
         hidden = (stop - start for axis, (start, stop) in enumerate(request.region) if axis not in self.plane.axes)
         covered = tile.row_step * tile.column_step * math.prod(hidden)

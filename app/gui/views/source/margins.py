@@ -8,6 +8,7 @@ from PySide6.QtGui import QColor, QHelpEvent, QMouseEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import QToolTip, QWidget
 
 from kernelscope.gui.widgets.basic import tip
+from kernelscope.reporting.wording import quoted
 from kernelscope.schema.formatting import percent
 from kernelscope.schema.program_values import Variable
 
@@ -49,7 +50,7 @@ class Marks(_Strip):
     def tooltip_at(self, line: int) -> str:
         suspect = "Suspect {}: {}".format(*self.suspects[line]) if line in self.suspects else ""
         share = f"This line causes {percent(self.shares[line])} of the rounding error." if line in self.shares else ""
-        return f"{suspect} {share}".strip()
+        return quoted(f"{suspect} {share}".strip())
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         self._code.go_to(self._code.line_at(int(event.position().y())))

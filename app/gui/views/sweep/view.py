@@ -11,6 +11,7 @@ from PySide6.QtCore import Qt, QUrl, Signal
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QHeaderView, QLineEdit, QTableWidget, QTableWidgetItem, QTextBrowser, QWidget
 
+from kernelscope.gui.state.sweeps import SweepTally
 from kernelscope.gui.views.base import View, ViewContext
 from kernelscope.gui.widgets.basic import ERROR_TEXT, Dropdown, button, column, label, row, tip
 from kernelscope.gui.widgets.dialogs import CODE, ask_for_path, write_text
@@ -23,7 +24,7 @@ from kernelscope.schema.ops import OpInfo
 from kernelscope.schema.progress import Progress
 from kernelscope.schema.report import Report
 from kernelscope.search import axes
-from kernelscope.search.cells import OUTCOME_MARKS, CaseRunner, Cell
+from kernelscope.search.cells import OUTCOME_MARKS, CaseRunner, Cell, Outcome
 from kernelscope.search.hunting import Hunt, hunt
 from kernelscope.search.running import case_runner, first_cells
 
@@ -134,7 +135,9 @@ class SweepView(View):
         self._choice, self.found = session.choice_for(case), None
         self._file_times = _modification_times([*case.files(), *self._form.op.files])
         self.outdated.hide()
-        shown = session.candidate if session.report and session.report.run.case.target == case.target else None
+        report = session.report if session.report and session.report.run.case.target == case.target else None
+        shown = session.candidate if report else None
+        outcomes: list[Outcome] = []
         self._lay_out(None)
         self._show_message(f"{text}…")
 
@@ -145,14 +148,23 @@ class SweepView(View):
             )
             base = next((each for each in bases if each.judgement and each.judgement.candidate == shown), bases[0])
 
-            def count(_: Cell) -> None:
+            def count(cell: Cell) -> None:
+                if cell.outcome != "skipped" and cell.judgement and cell.judgement.candidate == shown:
+                    outcomes.append(cell.outcome)
                 session.progressed.emit(Progress(f"{text}: {len(runner.cells)} cases"))
 
             runner = CaseRunner(case_runner(session.engines, self._choice, session.timeout, stop, places), count)
             runner.remember(base)
             return search(runner, op, base)
 
-        session.start_job(text, work, self._finish)
+        def finish(found: Hunt | ErrorInfo | None) -> None:
+            self._finish(found)
+            # A later sweep that finds nothing does not clear the code of what an earlier one found.
+            if report and shown and "fail" in outcomes:
+                session.sweep = SweepTally(report, shown, outcomes.count("fail"), len(outcomes))
+                session.shown_changed.emit()
+
+        session.start_job(text, work, finish)
 
     def _hunt(self, runner: CaseRunner, op: OpInfo, base: Cell) -> Hunt:
         return hunt(runner, op, base, HUNT_BUDGET, lambda name, value, cell: self._tried.emit(cell, name, value))
@@ -222,9 +234,8 @@ class SweepView(View):
             tally = ", ".join(
                 f"{OUTCOME_MARKS[each]} {outcomes.count(each)} {each}" for each in dict.fromkeys(outcomes)
             )
-            self._show_message(
-                f"{tally}. Click a cell to open it. A skipped case is one that the op or the kernel rejects."
-            )
+            skipped = " A skipped case is one that the op or the kernel rejects." if "skipped" in outcomes else ""
+            self._show_message(f"{tally}. Click a cell to open it.{skipped}")
         else:
             self.found = found
             page = ""

@@ -6,7 +6,7 @@ from kernelscope.reporting import wording
 from kernelscope.reporting.colours import Theme
 from kernelscope.schema import formatting
 from kernelscope.schema.report import Verdict
-from kernelscope.schema.rules import NOISE, RULE_TITLES, RULES, SingleChoice, Tolerance
+from kernelscope.schema.rules import RULE_TITLES, RULES, SingleChoice, Tolerance
 from kernelscope.schema.tuning import MARGIN, InjectedFaults, Suggestion, ToleranceStudy
 
 _MAX_PAIRS = 4
@@ -20,12 +20,12 @@ def injected_faults_section(injected_faults: InjectedFaults, theme: Theme) -> st
     def outcome(verdict: Verdict) -> str:
         return _coloured("✓ caught", "pass", theme) if verdict == "fail" else _coloured("✗ let through", "fail", theme)
 
-    rows = [(each.name, outcome(each.verdict), f"{formatting.ratio(each.ratio)}×") for each in injected_faults.faults]
+    rows = [(each.name, outcome(each.verdict), wording.times_the_limit(each.ratio)) for each in injected_faults.faults]
     page = _heading("What would this let through?") + _table(
         rows, "The worst error over the limit, with this fault injected into the right answer"
     )
-    if injected_faults.rounding_only and injected_faults.faults:
-        smallest = min(injected_faults.faults, key=lambda each: each.ratio)
+    smallest = min(injected_faults.faults, key=lambda each: each.ratio, default=None)
+    if injected_faults.rounding_only and smallest and wording.times_the_limit(smallest.ratio):
         page += (
             f"<div style='color: {theme.dim}'>"
             f"Rounding alone is at {formatting.ratio(injected_faults.rounding_only.ratio)}× the limit, "
@@ -34,21 +34,23 @@ def injected_faults_section(injected_faults: InjectedFaults, theme: Theme) -> st
     return page
 
 
-def passing_pairs_section(study: ToleranceStudy, suggestion: Suggestion | str, output: str | None, theme: Theme) -> str:
+def passing_pairs_section(
+    study: ToleranceStudy, suggestion: Suggestion | str, in_force: SingleChoice, output: str | None, theme: Theme
+) -> str:
     """Returns the advice for one output, which is named if the run has several."""
     pairs, scope = study.needs.pairs()[:_MAX_PAIRS], "" if output is None else f" for {escape(output)} only"
     page = _heading(f"Tightest passing pairs{scope}")
     page += "<br>".join(map(_link, pairs)) if pairs else "None: a NaN or an infinity is unmatched."
-    failing = next((each.failing for each in study.rule_verdicts if each.rule == NOISE), ())
-    if failing and output in (None, *failing):
-        warning = "This is more than rounding explains, so these pairs only hide the error."
-        page += f"<br>{_coloured(warning, 'fail', theme)}"
+    if pairs:
+        page += f"<br><span style='color: {theme.dim}'>They hold for this seed only. For a test, press Suggest.</span>"
+    if study.hides_a_fault(output):
+        page += f"<br>{_coloured(wording.PAIRS_HIDE_A_FAULT, 'fail', theme)}"
     if isinstance(suggestion, Suggestion):
         seeds = suggestion.seeds
         text = f"{MARGIN:g}× what {seeds} seeds need. It passes {suggestion.passed} of {seeds} other seeds."
         if suggestion.passed < seeds:
             text = _coloured(f"{text} A test with it would be flaky: try more seeds.", "fail", theme)
-        text += " Click it to use it."
+        text += " It is in use." if in_force == suggestion.tolerance else " Click it to use it."
         suggestion = f"{_link(suggestion.tolerance)}<div style='color: {theme.dim}'>{text}</div>"
     else:
         suggestion = escape(suggestion)

@@ -19,11 +19,13 @@ from kernelscope.gui.widgets.dialogs import CODE, ask_for_path, write_text
 from kernelscope.reporting import code_export, wording
 from kernelscope.reporting.colours import Theme
 from kernelscope.reporting.qualifiers import choice_text
-from kernelscope.schema import formatting
+from kernelscope.schema import choices, formatting
 from kernelscope.schema.report import Check
 from kernelscope.schema.rules import Tolerance
 from kernelscope.schema.targets import is_tensors
 from kernelscope.schema.tuning import InjectedFaults, InjectionRequest, StudyRequest, Suggestion, ToleranceStudy
+
+_EXPORT_TUNED, _EXPORT_DEFAULT = "Export test with this limit…", "Export test with the default rule…"
 
 
 class ToleranceView(View):
@@ -50,7 +52,7 @@ class ToleranceView(View):
         )
         self.copy = button("Copy assert_close", "Copy the curve's tolerance as a line of Python")
         self.export = button(
-            "Export test…", "Write a pytest file that runs this case under the rule or tolerance in force"
+            _EXPORT_DEFAULT, "Write a pytest file that runs this case under the rule or tolerance in force"
         )
         self.zeros_warning.hide()
         self._lay_out()
@@ -79,7 +81,8 @@ class ToleranceView(View):
     def write_test(self, path: str) -> None:
         report, candidate = self.session.report, self.session.candidate
         if report and candidate:
-            self.session.notified.emit(write_text(path, code_export.pytest_file(report, candidate, path)))
+            test = code_export.pytest_file(report, candidate, path, self._is_suggested)
+            self.session.notified.emit(write_text(path, test))
 
     def _lay_out(self) -> None:
         left, body = QWidget(), QWidget()
@@ -102,6 +105,19 @@ class ToleranceView(View):
     @property
     def _is_tunable(self) -> bool:
         return bool(self.session.report and self.output.value in self.session.report.run.tunable_outputs)
+
+    @property
+    def _is_suggested(self) -> bool:
+        """Returns whether every tolerance in force is a suggestion that has passed on all its seeds."""
+        if not (report := self.session.report):
+            return False
+        tested = {
+            output: each.tolerance
+            for output, each in self._suggestions.items()
+            if isinstance(each, Suggestion) and each.passed == each.seeds
+        }
+        in_force = {output: choices.for_output(report.choice, output) for output in report.run.tunable_outputs}
+        return all(each == tested.get(output) for output, each in in_force.items() if isinstance(each, Tolerance))
 
     def refresh(self) -> None:
         report, judgement = self.session.report, self.session.judgement
@@ -156,7 +172,8 @@ class ToleranceView(View):
         first = injected_faults_section(injected_faults, theme) if injected_faults else ""
         output, rest = self._named_output, ""
         if study:
-            advice = passing_pairs_section(study, self.suggestion, output, theme) if self._is_tunable else ""
+            own = choices.for_output(self.session.report.choice, self.output.value) if self.session.report else None
+            advice = passing_pairs_section(study, self.suggestion, own, output, theme) if self._is_tunable else ""
             rest = advice + rules_section(study, output is not None, theme)
         scrolled = self.page.verticalScrollBar().value()
         self.page.setHtml(first + rest)
@@ -183,7 +200,9 @@ class ToleranceView(View):
         self.calibrate.setEnabled(has_seeds and self._is_tunable and not self.session.busy)
         self.export.setEnabled(can_run)
         is_tuned = self.session.report and self.session.report.choice
-        self.export.setText("Export test with this limit…" if is_tuned else "Export test with the default rule…")
+        self.export.setText(_EXPORT_TUNED if is_tuned else _EXPORT_DEFAULT)
+        # The longer text sets the width, so that the buttons beside it hold still.
+        self.export.setMinimumWidth(self.export.fontMetrics().horizontalAdvance(_EXPORT_DEFAULT) + 24)
         self.copy.setEnabled(self._check is not None)
 
     def _calibrate(self) -> None:
@@ -209,5 +228,7 @@ class ToleranceView(View):
             self.session.notified.emit(f"Copied: {line}")
 
     def _ask_for_test_path(self) -> None:
-        choice = choice_text(self.session.report.choice if self.session.report else None)
-        ask_for_path(self, f"Export a test under {choice}", "test_kernel.py", CODE, self.write_test)
+        choice = self.session.report.choice if self.session.report else None
+        seeds = code_export.exported_seeds(choice, self._is_suggested)
+        title = f"Export a test under {choice_text(choice)}, on {'this seed only' if seeds == 1 else f'{seeds} seeds'}"
+        ask_for_path(self, title, "test_kernel.py", CODE, self.write_test)
