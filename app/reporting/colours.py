@@ -19,7 +19,7 @@ _PAST_LIMIT = (
     "#ffd84d",
     "#f79a26",
     "#d11f1f",
-    "#7d0c2c",
+    "#960c2c",
 )  # On an error scale, warm colours mean this and nothing else.
 _MAGNITUDE = ("#3f7fc4", "#6a4bc4")
 _NEGATIVE, _POSITIVE = "#2a7de1", "#b9772b"
