@@ -74,11 +74,7 @@ async def take_screenshots(window: MainWindow, folder: Path) -> None:
     await run(Case(str(MODEL), layers=True), results.findings)
     results.open(results.model)
     await save("model")
-    results.open(results.drift)
-    await save("model-drift")
-    if not gpu():
-        return
-    await run(Case(str(ONE_WRONG)), results.heatmap)
+    await run(Case(str(ONE_WRONG), "small", {"side": 4096}), results.heatmap)
     await save("one-wrong")
     results.show_worst()
     await settle()
