@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -26,6 +25,7 @@ from kernelscope.engine.loading.declaration import EVERY_INTEGER, Op
 from kernelscope.engine.loading.loaded import Loaded, describe
 from kernelscope.engine.loading.plan import Plan, plan_case
 from kernelscope.engine.loading.targets import load
+from kernelscope.schema import command_lines
 from kernelscope.schema.case import DEFAULT_BUDGET, Case
 from kernelscope.schema.choices import Numbers, UnknownOutputError, given_choice
 from kernelscope.schema.errors import RunError
@@ -175,7 +175,7 @@ def _saved(report: Report, where: str | os.PathLike[str] | None) -> str:
         report.save(path)
     except OSError as error:
         return f"\nThe run could not be saved: {error}"
-    return f"\nTo look at it: kernelscope {shlex.quote(str(path))}"
+    return f"\nTo look at it: kernelscope {command_lines.quote(str(path))}"
 
 
 def _op_of(reference: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Op:

@@ -2,10 +2,10 @@
 
 import os
 import re
-import shlex
+from contextlib import suppress
 from pathlib import Path
 
-from kernelscope.schema import choices, targets
+from kernelscope.schema import choices, command_lines, targets
 from kernelscope.schema.case import Case
 from kernelscope.schema.machine import AUTO, CPU
 from kernelscope.schema.report import Report
@@ -27,7 +27,7 @@ def command(case: Case, choice: Choice) -> str:
     else:
         words = ["check", case.target]
     words += [word for option, value in given.items() for word in option.words(value)]
-    return shlex.join(["kernelscope", *words, *_rule_words(choice)])
+    return command_lines.join(["kernelscope", *words, *_rule_words(choice)])
 
 
 def _rule_words(choice: Choice) -> list[str]:
@@ -55,15 +55,21 @@ def script(case: Case, choice: Choice, path: str | Path) -> str:
     return f'{_imports(case)}\nif __name__ == "__main__":\n{call}    print("It passes.")\n'
 
 
-def pytest_file(report: Report, candidate: str, path: str | Path) -> str:
-    """Returns a test of the same case under the same rule. A tolerance is known to hold only for its own seed."""
+def exported_seeds(choice: Choice, is_suggested: bool) -> int:
+    return 1 if choices.is_hand_set(choice) and not is_suggested else 3
+
+
+def pytest_file(report: Report, candidate: str, path: str | Path, is_suggested: bool = False) -> str:
+    """Returns a test of the same case under the same rule. Unless Suggest has tested a tolerance, it has one seed."""
     case = report.run.case_of(candidate)
     if case.device == CPU:  # The test should use a GPU wherever there is one.
         case = case.changed(device=AUTO)
-    first, seeds = case.seed or 0, 1 if choices.is_hand_set(report.choice) else 3
+    first, seeds = case.seed or 0, exported_seeds(report.choice, is_suggested)
+    note = "# The tolerance was set on this seed alone. Suggest, in the Tolerance tab, finds one for several.\n"
     name = re.sub(r"[^0-9a-zA-Z]+", "_", report.run.name).strip("_")
     return (
         f"{_imports(case, 'pytest')}\n\n"
+        f"{note if seeds == 1 else ''}"
         f'@pytest.mark.parametrize("seed", {list(range(first, first + seeds))})\n'
         f"def test_{name}(seed):\n{_call(case, report.choice, 'seed', path)}"
     )
@@ -81,7 +87,10 @@ def _call(case: Case, choice: Choice, seed: str, path: str | Path) -> str:
         file = targets.split(value)[0] if isinstance(value, str) else None
         if file not in case.files():
             return repr(value)
-        return f"str(HERE / {os.path.relpath(targets.absolute(str(value)), Path(path).resolve().parent)!r})"
+        spec = targets.absolute(str(value))
+        with suppress(ValueError):  # On Windows no relative path leads to another drive.
+            spec = os.path.relpath(spec, Path(path).resolve().parent)
+        return f"str(HERE / {spec.replace(os.sep, '/')!r})"  # Forward slashes work on every system.
 
     options = {option.keyword: value for option, value in case.given().items() if option.keyword not in (None, "seed")}
     options |= _rule_keywords(choice)
