@@ -25,7 +25,7 @@ _MAGNITUDE = ("#3f7fc4", "#6a4bc4")
 _NEGATIVE, _POSITIVE = "#2a7de1", "#b9772b"
 _WRONG = _PAST_LIMIT[2]
 _DECADES = 6
-_THROUGHOUT = 0.9  # With this share of its cells past the limit, a map is wrong throughout.
+THROUGHOUT = 0.9  # With this share of its cells past the limit, a map is wrong throughout.
 _LOWEST_SHARE = 0.05  # So many mismatches get the first warm colour, so that a few small ones do not use up the scale.
 _LEAST_SPAN = 2.0  # The warm colours span at least this factor, or they would magnify rounding.
 
@@ -198,7 +198,7 @@ class ColourScale:
 
 
 def is_wrong_throughout(over: NDArray[np.bool_]) -> bool:
-    return bool(over.mean() >= _THROUGHOUT)
+    return bool(over.mean() >= THROUGHOUT)
 
 
 def key_of(tile: Tile) -> list[tuple[str, str]]:

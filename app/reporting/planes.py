@@ -7,6 +7,7 @@ from typing import Final, Literal, Self
 
 import numpy as np
 
+from kernelscope.reporting.colours import THROUGHOUT
 from kernelscope.schema.queries import ErrorMap, Metric, Region, Span, Tile, TileRequest
 from kernelscope.schema.report import Check, OutputInfo, RunInfo
 from kernelscope.schema.rules import LOGIC_LIMIT, Limit, in_float64
@@ -33,6 +34,12 @@ VALUES: tuple[Metric, ...] = ("actual", "expected")
 def fitting_metric(limit: Limit) -> Metric:
     """Returns the default metric for a limit, so that the colours turn warm at that limit."""
     return "differs" if limit == Limit() else "ratio"
+
+
+def first_metric(check: Check) -> Metric:
+    """Where nearly every element differs from an exact result, only the size of the errors can show structure."""
+    metric, metrics = fitting_metric(check.limit), check.metrics
+    return "absolute" if metric == "differs" and metrics.share >= THROUGHOUT and not metrics.of_indices else metric
 
 
 def usual_metric(current: Measure, fitting: Metric) -> Measure:

@@ -1,5 +1,6 @@
 import pytest
 
+from kernelscope.engine import exceptions
 from kernelscope.engine.loading.built_in import catalog
 from kernelscope.schema.errors import RunError
 from kernelscope.schema.ops import OPENING_EXAMPLE, cached_catalog
@@ -71,3 +72,9 @@ def test_a_buffer_that_the_reference_changes_is_compared_though_undeclared(check
 def test_a_faulty_declaration_is_explained(check, write, changes, words):
     with pytest.raises(RunError, match=words):
         check(write(changes))
+
+
+def test_a_missing_triton_off_linux_points_to_a_worker(monkeypatch):
+    error = ModuleNotFoundError("No module named 'triton'", name="triton")
+    monkeypatch.setattr("sys.platform", "darwin")
+    assert exceptions.describe(error).message.endswith("made for Linux only: run on a worker, with --on.")

@@ -130,9 +130,9 @@ def test_an_input_can_be_viewed(user, attention):
 
 def test_integer_inputs_are_named_and_an_exact_output_has_no_ratio(user, model):
     inputs = "torch.arange(1, 25, dtype=torch.int8).view(4, 6), torch.ones(6)"
-    user.window.loader.open(Case(model("return x, s", "return x + 1, s", inputs, "x, s")))
+    user.window.loader.open(Case(model("return x, s", "return 2 * x, s", inputs, "x, s")))
     user.settle()
-    assert " · int8 + fp32 · " in user.title and "differs throughout" in user.heatmap.caption.text()
+    assert " · int8 + fp32 · " in user.title and user.heatmap.error_map.metric == "absolute"
     user.click((card := user.results.verdict).more)
     assert "24 of 24 elements differ" in card.details.toPlainText() and "∞" not in card.details.toPlainText()
     card.details.close()

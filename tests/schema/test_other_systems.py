@@ -28,6 +28,11 @@ def test_a_drive_is_not_taken_for_a_file(spec, parts, short):
     assert (targets.split(spec), targets.short(spec)) == (parts, short)
 
 
+def test_a_share_is_told_from_a_local_path():
+    files = r"\\server\share\f.py", "//server/share/f.py", r"C:\k\f.py", "/k/f.py"
+    assert list(map(paths.is_on_network, files)) == [True, True, False, False]
+
+
 def test_a_backslash_in_a_linux_path_is_part_of_a_name():
     assert paths.pure(r"/k/a\b.py").name == r"a\b.py"
 

@@ -12,7 +12,7 @@ from kernelscope.engine.run import Run
 from kernelscope.engine.verdict import thresholds
 from kernelscope.engine.verdict.criterion import Criterion
 from kernelscope.engine.verdict.thresholds import BIAS_LIMIT, ELEMENT_LIMIT, RMS_LIMIT
-from kernelscope.schema.formatting import number, percent
+from kernelscope.schema.formatting import percent, ratio
 from kernelscope.schema.report import Metrics, Verdict
 from kernelscope.schema.rules import APPROXIMATE, LOGIC_LIMIT, REFERENCE, Limit, in_float64
 
@@ -42,19 +42,16 @@ def criterion(run: Run, candidate: str, output: str) -> Criterion:
     # A bias suggests a fault in logic only while that is open. Tensor cores, which cut their sums, have one too.
     bias_matters = not (logic and logic.state == "same") and run.info.case.precision != APPROXIMATE
     rms_limit = RMS_LIMIT * (1 + thresholds.RMS_DEVIATIONS / math.sqrt(max(1, scores.elements)))
-    rms, bias = (number(each * info.slack, 2) for each in (scores.rms, abs(scores.bias)))
-    basis = (
-        f"each error ≤ {ELEMENT_LIMIT * info.slack:g}× its expected rounding, "
-        f"and their RMS ≤ {number(rms_limit * info.slack, 2)}× (it is {rms}×)"
-    )
+    rms = f"{ratio(scores.rms / rms_limit)}× its limit"
+    basis = f"each error, and their RMS, within what rounding explains (the RMS is at {rms})"
     direction = f"too {'large' if scores.scale > 0 else 'small'} by {percent(abs(scores.scale))} overall"
-    biased = f"{output} is biased by {bias}× its expected rounding: {direction}."
+    biased = f"{output} is biased: {direction}."
 
     # If the whole is wrong though no one element is, the limit tightens, so that the heatmap shows where.
     limit, doubt, remark = ELEMENT_LIMIT, "", ""
     if scores.largest <= ELEMENT_LIMIT:
         if scores.rms > rms_limit:
-            limit, remark = RMS_LIMIT, f"The error of {output} is {rms}× its expected rounding, RMS over the whole."
+            limit, remark = RMS_LIMIT, f"The RMS error of {output}, over the whole, is at {rms}."
         elif bias_matters and high_precision and abs(scores.bias) > BIAS_LIMIT:
             limit, remark = BIAS_LIMIT, biased
         elif scores.truncated:
@@ -71,7 +68,7 @@ def criterion(run: Run, candidate: str, output: str) -> Criterion:
         elif scores.zeros_rms <= rms_limit and scores.zeros_largest <= ELEMENT_LIMIT and not info.zero:
             doubt = f"On these inputs rounding could explain all of {output}: zeros would pass. Try other values."
     if limit != ELEMENT_LIMIT:
-        basis += f"; errors over {number(limit * info.slack, 2)}× are marked"
+        basis += "; the whole is wrong, so each element's limit is lowered to show where"
 
     def decide(metrics: Metrics) -> tuple[Verdict, str]:
         if metrics.nonfinite_mismatched and not run.metrics(output, candidate, REFERENCE).nonfinite_mismatched:
@@ -90,7 +87,7 @@ def logic_criteria(run: Run, candidate: str, output: str) -> list[Criterion]:
     against = run.info.truth_of(in_float64(candidate), output)
     if output not in run.info.noise:
         return [Criterion(against, Limit(), "in float64, integers must be equal", actual=in_float64(candidate))]
-    basis = f"in float64, each error ≤ {LOGIC_LIMIT.noise:g}× what constants rounded to fp32 explain"
+    basis = "in float64, each error within what constants rounded to fp32 explain"
     return [Criterion(against, LOGIC_LIMIT, basis, actual=in_float64(candidate))]
 
 

@@ -1,7 +1,6 @@
 """The Findings tab lists the suspect lines, the fix, the ranked causes, and the experiments behind them."""
 
 from html import escape
-from pathlib import Path
 
 from PySide6.QtCore import QUrl, Signal
 from PySide6.QtWidgets import QApplication, QTextBrowser, QWidget
@@ -12,6 +11,7 @@ from kernelscope.gui.views.findings.suspects_page import fix_page, suspects_page
 from kernelscope.gui.widgets.basic import DIM, ERROR_TEXT, button, column, label, row
 from kernelscope.gui.widgets.rich_text import section, table, with_code
 from kernelscope.reporting import wording
+from kernelscope.schema import paths
 from kernelscope.schema.findings import OTHER, Finding, Localisation
 from kernelscope.schema.report import Judgement, Report
 
@@ -81,7 +81,7 @@ class FindingsView(View):
         self.fix_bar.setVisible(fix is not None)
         self.apply.setEnabled(not (why_not or self.session.busy))
         self.fix_note.setForegroundRole(DIM)
-        self.fix_note.setText(why_not or (f"It changes {Path(fix.file).name}, and can be undone." if fix else ""))
+        self.fix_note.setText(why_not or (f"It changes {paths.pure(fix.file).name}, and can be undone." if fix else ""))
 
     def _show_refusal(self, reason: str) -> None:
         self.fix_note.setForegroundRole(ERROR_TEXT)

@@ -24,7 +24,7 @@ from kernelscope.reporting.planes import (
     VALUES,
     Plane,
     fault_structure,
-    fitting_metric,
+    first_metric,
     float64_map,
     usual_metric,
 )
@@ -244,9 +244,9 @@ class HeatmapView(View):
                 f"{name} is empty." if own else f"{judgement.candidate} gave no {name} of the right shape."
             )
             return
-        if self._default_metric != (default := fitting_metric(own.limit)):
-            self._default_metric = default
-            controls.metric_choice.choose(usual_metric(controls.metric_choice.value, default))
+        if self._default_metric != (default := first_metric(own)):
+            current, before, self._default_metric = controls.metric_choice.value, self._default_metric, default
+            controls.metric_choice.choose(default if current == before else usual_metric(current, default))
         if controls.metric_choice.value == FLOAT64:
             found = float64_map(report.run, judgement.candidate, name)
             self._set_error_map(None if isinstance(found, str) else found)
@@ -296,6 +296,7 @@ class HeatmapView(View):
     def _draw(self, request: TileRequest, tile: Tile) -> None:
         error_map, is_input = request.error_map, request.error_map.actual == INPUT
         scale = ColourScale(error_map.metric, self.controls.log.isChecked() and not is_input, tile.peak, self.theme)
+        scale = dataclasses.replace(scale, is_exact=error_map.metric == "absolute" and error_map.limit == Limit())
         # The colours hold still while the user zooms and slices.
         if not self._scale or self._scale[0] != error_map or request.region == _whole(self._output):
             self._scale = error_map, scale.fitted_to(tile.values.numpy())
@@ -333,7 +334,7 @@ class HeatmapView(View):
             )
             return
         if metric == "differs" and is_wrong_throughout(tile.over.numpy()):
-            self.caption.setText("It differs throughout; press E for the size of the errors.")
+            self.caption.setText("It differs throughout.")
             return
         hidden = (stop - start for axis, (start, stop) in enumerate(request.region) if axis not in self.plane.axes)
         covered = tile.row_step * tile.column_step * math.prod(hidden)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 from os.path import isfile
-from pathlib import Path
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QSplitter
@@ -16,7 +15,7 @@ from kernelscope.gui.views.source.program_bar import ProgramBar
 from kernelscope.gui.views.source.tile_panel import TilePanel
 from kernelscope.gui.widgets.basic import DIM, Dropdown, button, column, label, row, tip
 from kernelscope.reporting.colours import Theme
-from kernelscope.schema import formatting
+from kernelscope.schema import formatting, paths
 from kernelscope.schema.errors import Location
 from kernelscope.schema.program_values import Variable
 from kernelscope.schema.queries import Origin
@@ -113,7 +112,7 @@ class SourceView(View):
         sources |= self.session.localisation.sources | (report.run.sources if report else {})
         if chosen or sources != self._sources:
             self._sources = sources
-            self.file.set_options({file: Path(file).name for file in sources}, chosen or self.file.value)
+            self.file.set_options({file: paths.pure(file).name for file in sources}, chosen or self.file.value)
 
     def _take_values(self) -> None:
         self._list_files()
@@ -190,7 +189,7 @@ class SourceView(View):
     def _show_file(self, file: str | None) -> None:
         self.file.choose(file)
         self.file.setToolTip(tip(file or ""))
-        self.edit.setEnabled(bool(file and isfile(file)))
+        self.edit.setEnabled(bool(file and not paths.is_on_network(file) and isfile(file)))
         if (text := self._sources.get(file or "", "# The source could not be found.")) != self.code.text:
             self.code.show_text(text)
             self._lex_query.discard()
