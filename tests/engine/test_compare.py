@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from msgspec.structs import asdict
 
 from kernelscope.engine.compare import blocks, compare
+from kernelscope.engine.compare.dtype_tolerance import typical_size
 from kernelscope.engine.compare.errors import Errors
 from kernelscope.engine.compare.fused import compare_fused
 from kernelscope.engine.compare.plain import compare_plain
@@ -212,3 +213,11 @@ def test_fp64_limits_keep_their_precision(device):
 def test_empty_tensors(device, shape):
     empty = torch.empty(shape, device=device)
     assert compare(empty, empty, Limit()).metrics.elements == 0
+
+
+@given(st.lists(st.sampled_from([*SPECIAL, 1e-3, 0.1, -1.0, 2.0, 50.0, 1e-200, 1e200]), max_size=12))
+def test_the_typical_size_is_the_rms_unless_outliers_set_that(values):
+    sizes = np.abs([each for each in values if each and math.isfinite(each)])
+    with np.errstate(over="ignore"):
+        expected = min(np.sqrt(np.mean(sizes**2)), 8 * np.quantile(sizes, 0.25)) if len(sizes) else 0
+    assert typical_size(torch.tensor(values, dtype=torch.float64)) == pytest.approx(expected, rel=1e-12, abs=0)

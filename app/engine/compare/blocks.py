@@ -8,7 +8,7 @@ import torch
 from kernelscope.schema.queries import Region
 
 # Small enough for the cache on a CPU; large enough to hide launches on a GPU.
-BLOCK_ELEMENTS = {"cpu": 2**17, "cuda": 2**23}
+BLOCK_ELEMENTS = {"cpu": 2**18, "cuda": 2**23}
 _SAMPLE = 2**16
 
 

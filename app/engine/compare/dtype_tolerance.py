@@ -19,13 +19,14 @@ def relative_tolerance(dtype: torch.dtype) -> float:
 
 def typical_size(tensor: torch.Tensor) -> float:
     """Returns the RMS, unless a few huge values such as a mask's would set it; then it follows the small ones."""
-    sizes = sample(tensor).double().abs()
-    sizes = sizes[sizes.isfinite() & (sizes > 0)]
-    return (
-        min(sizes.square().mean().sqrt().item(), _MOST_ABOVE_QUARTILE * sizes.quantile(0.25).item())
-        if len(sizes)
-        else 0.0
-    )
+    sizes = sample(tensor).double().abs().nan_to_num_(nan=0, posinf=0)
+    count = sizes.count_nonzero()
+    root_mean = (sizes.square().sum() / count).sqrt()
+    large = (sizes * _MOST_ABOVE_QUARTILE >= root_mean).count_nonzero()
+    rms, counted, above = torch.stack([root_mean, count, large]).tolist()
+    if not counted or 0 <= counted - above <= (counted - 1) // 4:  # Mostly this spares the sort.
+        return float(rms) if counted else 0.0
+    return float(min(rms, _MOST_ABOVE_QUARTILE * sizes[sizes > 0].quantile(0.25).item()))
 
 
 def by_dtype(expected: torch.Tensor, actual: torch.Tensor, *passed_through: str | None) -> Tolerance:
