@@ -2,6 +2,7 @@
 
 Usage: peak_memory.py [MIB], the size of the largest tensor. The peak is given over the inputs and outputs, and leaves
 out the caller's own inputs. On a CPU the cases are smaller, and so is the size from which the truth is taken in blocks.
+Set MALLOC_MMAP_THRESHOLD_=65536 there, so that freed memory leaves the process.
 """
 
 import sys
@@ -40,7 +41,7 @@ def measure(name, reference, candidate, inputs):
 
 if __name__ == "__main__":
     print(machine.describe().devices[0].name, machine.describe().versions)
-    mib = int(sys.argv[1]) if sys.argv[1:] else 600 if GPU else 64
+    mib = int(sys.argv[1]) if sys.argv[1:] else 600 if GPU else 160
     if not GPU:
         thresholds.MOST_BYTES_AT_ONCE, thresholds.LEAST_BLOCK_BYTES = 2**27, 2**23
     kernelscope.check(torch.relu, torch.relu, torch.randn(8, 8, device=DEVICE))
