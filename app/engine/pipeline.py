@@ -181,7 +181,9 @@ class _Pipeline:
             candidate = run_candidate(self._harness, calls, reference, expected, name)
             if plan.depth != "once" and truth is not None:
                 Examination(self._harness, calls, name, candidate, reference).run(truth, self._why_no_float64(name))
-            if plan.depth == "full" and candidate.call and self._has_unseen_launches(candidate):
+            # A kernel that cannot be followed must never be launched on a block, so then all launches are listed.
+            lists_all = truth is None and plan.case.device != CPU
+            if candidate.call and (lists_all or (plan.depth == "full" and self._has_unseen_launches(candidate))):
                 seen = candidate.observed.launches
                 others = other_launches(
                     self._harness, candidate.call, name, {each.kernel for each in seen}, candidate.compiled
@@ -205,9 +207,9 @@ class _Pipeline:
 
     def _has_unseen_launches(self, candidate: Candidate) -> bool:
         observed = candidate.observed
-        if candidate.compiled or self._plan.case.device == CPU:
+        if candidate.compiled or self._plan.case.device == CPU or not observed.logic:
             return candidate.compiled
-        is_outside = observed.logic.reason.endswith(OUTSIDE) if observed.logic else not observed.launches
+        is_outside = observed.logic.reason.endswith(OUTSIDE)
         return candidate.foreign or is_outside or bool(observed.violations and not observed.launches)
 
     def _describe(

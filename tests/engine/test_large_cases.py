@@ -98,6 +98,26 @@ def test_a_random_reference_is_judged_whole_by_its_distribution(normal):
     assert report.to_dict()["findings"][0]["cause"] == "distribution"
 
 
+@pytest.mark.slow
+def test_compiled_code_is_not_compiled_again_for_a_block(normal):
+    shapes = []
+
+    def backend(graph, inputs):
+        shapes.append(tuple(inputs[-1].shape))
+        return torch._inductor.compile(graph, inputs)
+
+    with in_blocks():
+        report = check(lambda x: x.sin() * 2, torch.compile(lambda x: x.sin() * 2, backend=backend), normal(64, 32))
+    assert report and note(report) and set(shapes) == {(64, 32)}
+
+
+@pytest.mark.gpu
+def test_cuda_is_never_launched_on_a_block(file):
+    with in_blocks():
+        report = check(file("cuda_norm.py"))
+    assert report and note(report).endswith("of x.") and report.to_dict()["logic"] == "unknown"
+
+
 def test_choices_are_resolved_in_each_block(normal):
     with in_blocks():
         report = check(lambda x: x.argmax(1), lambda x: 29 - x.flip(1).argmax(1), normal(200, 30).round())

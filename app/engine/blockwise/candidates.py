@@ -1,9 +1,11 @@
 """Examines one candidate block by block. Its results are always those of its call on the whole case."""
 
 import copy
+from contextlib import nullcontext
 from dataclasses import replace as replace_fields
 from typing import NoReturn
 
+import torch
 from msgspec.structs import replace
 
 from kernelscope.engine import exceptions
@@ -39,7 +41,8 @@ class BlockExamination:
     def __init__(self, harness: Harness, split: Split, name: str, candidate: Candidate, no_float64: str | None) -> None:
         """`no_float64` is why the candidate is not to be run in float64, if that is known already."""
         self._harness, self._split, self._name, self.candidate = harness, split, name, candidate
-        self._no_float64 = no_float64 or (OUTSIDE if candidate.foreign else None)
+        is_outside = candidate.foreign or any(map(candidate.observed.launches_in, ("CUDA C++", "other")))
+        self._no_float64 = no_float64 or (OUTSIDE if is_outside else None)
         self._seen: list[Implementation] = []  # one for each block that was run in float64
         self._unchecked: list[str] = []
         self._follows_size = False
@@ -55,8 +58,10 @@ class BlockExamination:
         block, logic = Candidate(observed, outputs), self._logic()
         is_due = is_end or logic.state == "differs" or _is_strained(truth, outputs, reference.outputs)
         skipped = self._no_float64 or (None if is_due else _NOT_NEEDED)
-        if not skipped and (skipped := self._why_not_alone(calls, reference, outputs)):
-            self._no_float64, self.needs_whole = skipped, True
+        # Compiled code goes into float64 in its plain form, and must not be compiled again for the size of a block.
+        with torch.compiler.set_stance("force_eager") if self.candidate.compiled else nullcontext():
+            if not skipped and (skipped := self._why_not_alone(calls, reference, outputs)):
+                self._no_float64, self.needs_whole = skipped, True
         harness = self._harness
         if logic.losses or logic.honest_loss:  # The search for their line takes seconds, and once is enough.
             harness = copy.copy(harness)
@@ -108,9 +113,10 @@ class BlockExamination:
         guard, recorder = GuardedMemory(0, 0), LaunchRecorder(full_precision=harness.plan.full_precision)
         try:
             # A kernel that takes its size from a constant, or from another input, would run far past a block.
-            if observed.launches and not self._follows_size:
+            if (observed.launches or self.candidate.compiled) and not self._follows_size:
                 before, after = map(self._first_launch, (whole, whole.with_inputs(calls.arguments.inputs)))
-                if before == after or (before[:1] == after[:1] and self._split.is_ambiguous(whole.inputs)):
+                is_same = before == after or (before[:1] == after[:1] and self._split.is_ambiguous(whole.inputs))
+                if before and is_same:
                     return _FIXED_SIZE
                 self._follows_size = True
             call = whole.with_inputs(guard.inputs(calls.arguments.inputs))
