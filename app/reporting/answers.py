@@ -10,6 +10,7 @@ from kernelscope.schema.report import Judgement, Report
 
 # A summary's clause on its worst element, whose ratio is for the details.
 _WORST = re.compile(r"; the worst (?:is .*?, at \S+× its limit|uses \S+ of (?:its limit|it))")
+_BETWEEN_SENTENCES = re.compile(r"(?<=\.) (?=[A-Z\d])")
 
 
 class Answers(NamedTuple):
@@ -23,6 +24,8 @@ def answers(report: Report, judgement: Judgement) -> Answers:
     sentence = wording.quoted(_WORST.sub("", judgement.summary))
     if judgement.verdict != "fail":
         return Answers(sentence)
+    if report.run.model and report.run.model.first:  # The module and the kind of fault are enough here.
+        sentence = " ".join(_BETWEEN_SENTENCES.split(sentence)[:2])
     first, found = next(iter(report.findings(judgement)), None), report.localisation(judgement)
     suspect = next(iter(found.suspects), None)
     why = wording.finding_headline(first, judgement.summary).removeprefix("Cause: ") if first else ""

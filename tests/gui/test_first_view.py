@@ -113,6 +113,12 @@ def test_the_output_the_slice_and_the_element_are_shared_and_survive_a_reload(us
     user.settle()
     assert (results.drift.output.value, results.drift.player.slider.value()) == ("out[1]", 5)
     assert "Only B = 1, as in the heatmap" in results.drift.caption.text()
+    user.session.pin()
+    user.run()
+    results.open(compare := results.compare)
+    user.settle()
+    assert "Only B = 1, as in the heatmap" in compare.caption.text()
+    assert [plot.overlay._selected for plot in compare.plots] == [(0, 5)] * 2
 
 
 def test_an_input_can_be_viewed(user, attention):

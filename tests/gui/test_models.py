@@ -37,6 +37,7 @@ def test_a_model_names_its_module_and_a_click_opens_another_call(user):
     user.window.loader.open(Case(str(EXAMPLE), layers=True))
     user.settle()
     assert user.verdict[0] == "FAIL" and "layers.2.mlp_norm" in user.verdict[1]
+    assert user.verdict[1].endswith("though rounding hides it.")
     view = user.results.model
     assert view.is_offered and (view.items[""].text(0), view.items["layers.2.mlp_norm"].text(0)) == (
         "Model",

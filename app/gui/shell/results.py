@@ -90,6 +90,8 @@ class Results(QWidget):
         self.heatmap.source_requested.connect(lambda: self.open(self.source))
         self.heatmap.slices_changed.connect(self.drift.follow_slices)
         self.heatmap.element_picked.connect(self.drift.follow_element)
+        self.heatmap.slices_changed.connect(lambda output: self.compare.follow_plane(output, self.heatmap.plane))
+        self.heatmap.element_picked.connect(self.compare.follow_element)
         for view in self.views.values():
             self.heatmap.output_changed.connect(view.follow_output)
             view.output_chosen.connect(self.heatmap.choose_output)

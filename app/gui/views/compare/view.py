@@ -35,6 +35,8 @@ class CompareView(View):
         self._plane_query = session.latest_query()
         self._pair: tuple[Result, Result] | None = None
         self._planes: list[Plane] = []
+        self._sliced: tuple[str, Plane] | None = None  # as the heatmap shows an output
+        self._element: tuple[str, tuple[int, ...]] | None = None
         self.scale: ColourScale | None = None
         self.pin = button("Pin this run", "Keep this run to compare others with (P)")
         self.compare_fixed = button(
@@ -89,6 +91,12 @@ class CompareView(View):
 
     def plot_to_export(self) -> QWidget:
         return self.picture
+
+    def follow_plane(self, output: str, plane: Plane) -> None:
+        self._sliced = (output, plane) if any(at is not None for at in plane.slices) else None
+
+    def follow_element(self, output: str, index: tuple[int, ...]) -> None:
+        self._element = output, index
 
     def refresh(self) -> None:
         session, self._pair = self.session, None
@@ -152,10 +160,17 @@ class CompareView(View):
 
     def _show_maps(self, pair: tuple[Result, Result], wanted: list[Plane]) -> None:
         outputs = [each.report.run.output(self.output.value) for each in pair]
+        only = ""
+        if self._sliced and all(
+            (each.name, each.shape) == (self._sliced[0], self._sliced[1].shape) for each in outputs
+        ):
+            wanted = [self._sliced[1]] * 2
+            fixed = zip(outputs[1].axes, wanted[0].slices, strict=True)
+            only = f" Only {', '.join(f'{axis} = {at}' for axis, at in fixed if at is not None)}, as in the heatmap."
         planes, self._planes, self._pair = self._planes, wanted, pair
         rules = [f"under {qualifiers.choice_text(each.report.choice)}" for each in pair]
         shared = f", {rules[0]}" if rules[0] == rules[1] else ""
-        self.caption.setText(f"{self.output.value}: {self.metric_choice.currentText()}, on one scale{shared}.")
+        self.caption.setText(f"{self.output.value}: {self.metric_choice.currentText()}, on one scale{shared}.{only}")
         for place, (result, output, plane) in enumerate(zip(pair, outputs, self._planes, strict=True)):
             verdict = f"{wording.MARKS[result.judgement.verdict]} {result.judgement.verdict}"
             # A rule that both runs share is named once, beneath the maps, unless a pass rests on it.
@@ -166,6 +181,9 @@ class CompareView(View):
                 self.plots[place].set_plane(
                     plane.size, *("" if axis is None else output.axes[axis] for axis in plane.axes)
                 )
+            name, index = self._element or ("", ())
+            is_here = name == output.name and len(index) == len(output.shape)
+            self.plots[place].overlay.select(plane.position(index) if is_here else None)
         self._query_tiles()
 
     def _moved(self, plot: HeatmapPlot) -> None:
