@@ -43,6 +43,8 @@ class TwoResults:
 
     def __init__(self, expected: torch.Tensor, actual: torch.Tensor, choice: Choice) -> None:
         with own_code_scope() as flags:
+            if expected.is_cuda:  # A kernel on another stream may still be writing.
+                torch.cuda.synchronize(expected.device)
             given = {REFERENCE: expected, ACTUAL: actual}
             tensors = {TensorKey("values", name, OUT): each.detach().contiguous() for name, each in given.items()}
             self.run = Run(_describe(expected, flags.as_text()), tensors)

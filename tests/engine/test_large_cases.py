@@ -15,6 +15,7 @@ import kernelscope
 from kernelscope.engine.blockwise import thresholds
 from kernelscope.engine.blockwise.splitting import Split
 from kernelscope.engine.compare import blocks
+from kernelscope.engine.execution.guards.indices import CheckedIndices
 from kernelscope.engine.saving import packing
 from kernelscope.engine.verdict.judge import judge
 
@@ -118,6 +119,48 @@ def test_cuda_is_never_launched_on_a_block(file):
     assert report and note(report).endswith("of x.") and report.to_dict()["logic"] == "unknown"
 
 
+@pytest.mark.parametrize(
+    "marked", [lambda y: y.fill_diagonal_(0), lambda y: y.index_fill(0, y.new_tensor(len(y) // 3).long(), 0)]
+)
+def test_a_reference_whose_rows_know_their_place_is_taken_whole(normal, marked):
+    def reference(a, b):
+        return marked(a @ b.T)
+
+    inputs = normal(256, 32), normal(256, 32)
+    with in_blocks():
+        right, wrong = (check(reference, each, *inputs) for each in (reference, lambda a, b: a @ b.T))
+    assert right and "axis 0 of a" not in note(right) and wrong.verdict == "fail"
+
+
+def test_integers_may_follow_the_reference_in_one_block_and_have_ties_in_another(device):
+    x = (torch.rand(512, 512, generator=torch.Generator().manual_seed(1)) * 127).to(device)
+    with in_blocks(share=2):
+        report = check(lambda x: (x / 0.37).round().int(), lambda x: (x * (1 / 0.37)).round().int(), x)
+    assert report and note(report)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, at: x[at],
+        lambda x, at: x[x[:, 0] < 9, at[:1] + 1],
+        lambda x, at: x.index_put((at,), x[0]),
+        lambda x, at: x.gather(0, at[:, None]),
+        lambda x, at: x.scatter_add(0, at[:, None], x),
+        lambda x, at: x.take(at * 5),
+        lambda x, at: F.embedding(at, x),
+        lambda x, at: F.cross_entropy(x[:2], at + 1),
+    ],
+)
+@pytest.mark.parametrize("inference", [False, True])
+def test_an_index_out_of_range_never_reaches_the_device(normal, use, inference):
+    x = normal(4, 5)
+    with torch.inference_mode(inference), CheckedIndices():
+        use(x, torch.tensor([3, 0], device=x.device))
+        with pytest.raises(IndexError, match="lies outside a length"):
+            use(x, torch.tensor([4, 0], device=x.device))
+
+
 def test_choices_are_resolved_in_each_block(normal):
     with in_blocks():
         report = check(lambda x: x.argmax(1), lambda x: 29 - x.flip(1).argmax(1), normal(200, 30).round())
@@ -125,17 +168,26 @@ def test_choices_are_resolved_in_each_block(normal):
     assert report and note(report) and "follow from ties" in report.summary and wrong.verdict == "fail"
 
 
+DOUBLE = """
+    @triton.jit
+    def double(x, y):
+        at = tl.program_id(0) * 32 + tl.arange(0, 32)
+        tl.store(y + at, tl.load(x + at) * 2)
+    def doubled(x, rows):
+        double[(rows,)](x, y := torch.empty_like(x))
+        return y
+"""
+
+
+def test_a_reference_that_launches_a_kernel_is_never_cut(model):
+    with in_blocks():
+        report = check(model("return doubled(x, 64)", "return 2 * x", "torch.randn(64, 32)", more=DOUBLE))
+    assert report and not note(report)
+
+
 @pytest.mark.parametrize("free", [2**40, 2**18], ids=["with room for the whole", "with none"])
 def test_a_kernel_of_a_fixed_size_is_never_launched_on_a_block(model, monkeypatch, free):
-    more = """
-        @triton.jit
-        def double(x, y):
-            at = tl.program_id(0) * 32 + tl.arange(0, 32)
-            tl.store(y + at, tl.load(x + at) * 2)
-    """
-    path = model(
-        "return 2 * x", "y = torch.empty_like(x); double[(64,)](x, y); return y", "torch.randn(64, 32)", more=more
-    )
+    path = model("return 4 * x", "return doubled(doubled(x, len(x)), 64)", "torch.randn(64, 32)", more=DOUBLE)
     monkeypatch.setattr("kernelscope.engine.loading.memory_budget.available", lambda device: free)
     with in_blocks():
         report = check(path)

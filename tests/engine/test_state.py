@@ -224,3 +224,17 @@ def test_state_that_equal_inputs_do_not_show(check, model, update, verdict):
         return f"self.top = torch.{op}(getattr(self, 'top', x), x); return self.top * 2"
 
     assert check(model(running("maximum"), running(update))).verdict == verdict
+
+
+def test_a_module_may_return_the_buffer_that_it_updates(normal):
+    class Average(torch.nn.Module):
+        def __init__(self, update):
+            super().__init__()
+            self.register_buffer("mean", normal(64).zero_())
+            self.update = update
+
+        def forward(self, x):
+            return self.update(self.mean, x.mean(0))
+
+    pair = Average(lambda old, new: old.lerp_(new, 0.25)), Average(lambda old, new: old.mul_(0.75).add_(new / 4))
+    assert kernelscope.check(*pair, normal(8, 64))

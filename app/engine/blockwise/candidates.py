@@ -3,7 +3,7 @@
 import copy
 from contextlib import nullcontext
 from dataclasses import replace as replace_fields
-from typing import NoReturn
+from typing import NamedTuple
 
 import torch
 from msgspec.structs import replace
@@ -11,11 +11,12 @@ from msgspec.structs import replace
 from kernelscope.engine import exceptions
 from kernelscope.engine.backends.interpretation import InterpretedLaunch
 from kernelscope.engine.backends.recorder import LaunchRecorder, recording
-from kernelscope.engine.blockwise.splitting import Split, agrees
+from kernelscope.engine.blockwise.splitting import Split, agrees, working_dtype
 from kernelscope.engine.common.conversion import Tensors, comparable
-from kernelscope.engine.common.tensors import main_dtype
+from kernelscope.engine.common.tensors import same_bits
 from kernelscope.engine.examination import Examination
 from kernelscope.engine.execution.candidate import Candidate
+from kernelscope.engine.execution.guards.indices import CheckedIndices
 from kernelscope.engine.execution.guards.memory import GuardedMemory
 from kernelscope.engine.execution.harness import Harness
 from kernelscope.engine.execution.reference import Reference
@@ -23,18 +24,21 @@ from kernelscope.engine.float64.shadow_memory import OUTSIDE
 from kernelscope.engine.float64.truth import Truth
 from kernelscope.engine.loading.call import Call
 from kernelscope.engine.loading.calls import Calls
-from kernelscope.schema.dtypes import short_name
 from kernelscope.schema.launches import chosen_configs
 from kernelscope.schema.report import Implementation, Logic
 from kernelscope.schema.rules import in_float64, truth_for
+from kernelscope.schema.saved import TensorKey
 
 _FIXED_SIZE = "the case is too large to run whole in float64, and its launches do not follow the size of a block"
 _OTHER_RESULT = "the case is too large to run whole in float64, and on a block alone it gives another result"
 _NOT_NEEDED = "its result is well within rounding"
 
 
-class _Launched(BaseException):
-    """Ends a call at its first launch, and holds the grid and the scalars. The user's code will not catch it."""
+class _Launch(NamedTuple):
+    function: object
+    grid: tuple[int, ...]
+    scalars: str
+    shapes: tuple[torch.Size, ...]
 
 
 class BlockExamination:
@@ -67,6 +71,7 @@ class BlockExamination:
             harness = copy.copy(harness)
             harness.plan = replace_fields(harness.plan, depth="verdict")
         Examination(harness, calls, self._name, block, reference).run(truth, skipped)
+        _with_references_choices(block, reference.outputs, truth)
         self._unchecked += block.observed.unchecked
         if skipped != _NOT_NEEDED:
             self._seen.append(block.observed)
@@ -114,34 +119,42 @@ class BlockExamination:
         try:
             # A kernel that takes its size from a constant, or from another input, would run far past a block.
             if (observed.launches or self.candidate.compiled) and not self._follows_size:
-                before, after = map(self._first_launch, (whole, whole.with_inputs(calls.arguments.inputs)))
-                is_same = before == after or (before[:1] == after[:1] and self._split.is_ambiguous(whole.inputs))
-                if before and is_same:
+                before, after = map(self._launches, (whole, whole.with_inputs(calls.arguments.inputs)))
+                told_apart = 2 if self._split.is_ambiguous(whole.inputs) else 3  # by the grid, or by the scalars too
+                known, alike = set(before), {each[:told_apart] for each in before}
+                if any(each not in known and each[:told_apart] in alike for each in after):
                     return _FIXED_SIZE
                 self._follows_size = True
             call = whole.with_inputs(guard.inputs(calls.arguments.inputs))
-            alone = harness.run_in_place(call, recording(recorder), guard)
+            alone = harness.run_in_place(call, recording(recorder), guard, CheckedIndices())
         except Exception as error:
             exceptions.raise_if_fatal(error)
             return (
                 f"the case is too large to run whole in float64, and on a block it raised {exceptions.in_brief(error)}"
             )
         alone = {name: comparable(each, harness.device) for name, each in alone.items()}
-        dtype = main_dtype(calls.arguments.inputs)
-        is_alike = agrees(outputs, alone, reference.padding, short_name(dtype) if dtype else None)
+        is_alike = agrees(outputs, alone, reference.padding, working_dtype(calls.arguments.inputs))
         return None if is_alike and not (recorder.findings or guard.findings()) else _OTHER_RESULT
 
-    def _first_launch(self, call: Call) -> tuple[object, ...]:
-        """Returns the grid and the scalars of a call's first launch, which is not made."""
+    def _launches(self, call: Call) -> list[_Launch]:
+        """Returns a call's launches, which are not made."""
+        found: list[_Launch] = []
 
-        def stop(launch: InterpretedLaunch) -> NoReturn:
-            raise _Launched(launch.grid, launch.scalars)
+        def note(launch: InterpretedLaunch) -> None:
+            found.append(
+                _Launch(launch.function, launch.grid, launch.scalars, tuple(each.shape for each in launch.tensors))
+            )
 
-        try:
-            self._harness.run(call, recording(LaunchRecorder(catch=stop)))
-        except _Launched as launched:
-            return launched.args
-        return ()
+        self._harness.run(call, recording(LaunchRecorder(catch=note)), CheckedIndices())
+        return found
+
+
+def _with_references_choices(block: Candidate, reference: Tensors, truth: Truth) -> None:
+    """Where a discrete result is the reference's, that is its truth, though another block may have ties."""
+    for name, each in block.outputs.items():
+        is_discrete = not each.is_floating_point() or (name in truth.info and truth.info[name].discrete)
+        if is_discrete and same_bits(each, reference[name]) and (each.double() != truth.values[name].double()).any():
+            block.tensors.setdefault(TensorKey("values", truth_for(block.observed.name), name), each)
 
 
 def _is_strained(truth: Truth, outputs: Tensors, reference: Tensors) -> bool:

@@ -10,13 +10,15 @@ from kernelscope.engine import exceptions
 from kernelscope.engine.blockwise import thresholds
 from kernelscope.engine.common.conversion import Tensors, comparable
 from kernelscope.engine.common.nested import map_tensors, tensors_by_name
-from kernelscope.engine.common.tensors import Inputs, is_plain, same_bits
+from kernelscope.engine.common.tensors import Inputs, is_plain, main_dtype, same_bits
 from kernelscope.engine.compare import compare
 from kernelscope.engine.compare.dtype_tolerance import by_dtype
+from kernelscope.engine.execution.guards.indices import CheckedIndices
 from kernelscope.engine.execution.guards.padding import with_values
 from kernelscope.engine.execution.harness import Harness
 from kernelscope.engine.execution.reference import Reference
 from kernelscope.engine.loading.call import Call
+from kernelscope.schema.dtypes import short_name
 from kernelscope.schema.rules import Limit
 
 _PROBED_ROWS = 2
@@ -77,30 +79,42 @@ def find_split(harness: Harness, reference: Reference) -> Split | None:
     return None
 
 
-def agrees(whole: Tensors, alone: Tensors, padding: Tensors, dtype: str | None = None) -> bool:
-    """Says whether a block's results alone are what they were within the whole. `dtype` was used on the way."""
+def results_on(harness: Harness, reference: Reference, inputs: Inputs) -> Tensors:
+    """Runs the reference on inputs that were cut, for which its indices may be out of range."""
+    found = harness.run(reference.call.with_inputs(inputs), CheckedIndices())
+    return {name: comparable(each, harness.device) for name, each in found.items()}
+
+
+def agrees(whole: Tensors, alone: Tensors, padding: Tensors, dtype: str | None, strictly: bool = False) -> bool:
+    """Says whether a block's results alone are what they were within the whole. `dtype` was used on the way.
+
+    A few elements may differ, as choices that were turned do, unless it is asked `strictly`.
+    """
     for name, expected in whole.items():
         if name not in alone or alone[name].shape != expected.shape:
             return False
         actual = with_values(alone[name], padding[name], expected) if name in padding else alone[name]
         limit = Limit.of(by_dtype(expected, actual, dtype)) if expected.is_floating_point() else Limit()
-        if compare(expected, actual, limit).metrics.share > thresholds.TURNED_SHARE:
+        if strictly and limit.rtol:
+            factor = max(1.0, min(thresholds.FAR_TOLERANCES, thresholds.FAR_SHARE / limit.rtol))
+            limit = Limit(limit.atol * factor, limit.rtol * factor)
+        if compare(expected, actual, limit).metrics.share > (0 if strictly else thresholds.TURNED_SHARE):
             return False
     return True
+
+
+def working_dtype(inputs: Inputs) -> str | None:
+    return short_name(dtype) if (dtype := main_dtype(inputs)) else None
 
 
 def _input_axes(reference: Reference) -> Iterator[tuple[int, _Axes]]:
     """Yields ways to cut the inputs, each with the length that it cuts. The leading axes of large inputs come first."""
     tensors = {name: each for name, each in tensors_by_name(reference.call.inputs).items() if is_plain(each)}
     names = sorted(tensors, key=lambda name: -tensors[name].numel())
-    integers = (each for each in tensors.values() if each.dtype in (torch.int32, torch.int64) and each.numel())
-    highest, seen = [int(each.max()) for each in integers], []
+    seen = []
     for axis, name in itertools.product(range(max((each.dim() for each in tensors.values()), default=0)), names):
         length = tensors[name].shape[axis] if axis < tensors[name].dim() else 0
         if length <= _PROBED_ROWS or not all(length in each.shape for each in reference.outputs.values()):
-            continue
-        # Integers may index this axis, and on a GPU an index past its end ruins the context.
-        if any(0 < most <= length for most in highest):
             continue
         alike = {each: axis for each in names if tensors[each].shape[axis : axis + 1] == (length,)}
         for axes in (alike, {name: axis}):
@@ -113,10 +127,7 @@ def _tried(harness: Harness, reference: Reference, length: int, axes: _Axes) -> 
     first, middle, last = (range(at, at + 1) for at in (0, length // 2, length - 1))
 
     def results(*spans: range) -> Tensors:
-        found = harness.run(
-            reference.call.with_inputs(Split(length, axes, {}).of_inputs(reference.call.inputs, *spans))
-        )
-        return {name: comparable(each, harness.device) for name, each in found.items()}
+        return results_on(harness, reference, Split(length, axes, {}).of_inputs(reference.call.inputs, *spans))
 
     found, outputs = results(last, first), {}
     for name, whole in reference.outputs.items():
@@ -126,7 +137,11 @@ def _tried(harness: Harness, reference: Reference, length: int, axes: _Axes) -> 
         outputs[name] = changed[0]
     split = Split(length, axes, outputs)
     own, padding = split.of_outputs(found, first), split.of_outputs(reference.padding, last)
-    if not agrees(split.of_outputs(reference.outputs, last), own, padding, harness.plan.case.precision):
+    dtype = working_dtype(reference.call.inputs)
+    if not agrees(split.of_outputs(reference.outputs, last), own, padding, dtype):
+        return None
+    # A row must not know its place, as one does that has a diagonal masked.
+    if not agrees(own, split.of_outputs(results(first, last), range(1, 2)), padding, dtype, strictly=True):
         return None
 
     def is_unchanged(beside: range) -> bool:

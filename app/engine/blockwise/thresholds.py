@@ -10,5 +10,7 @@ BYTES_PER_SHARED = 16
 FREE_SHARE = 0.5
 # A smaller product may sum in another order, and so turn a choice in this share of a block's elements.
 TURNED_SHARE = 0.01
-# Each split that is tried costs three calls of the reference on two rows.
+# Where nothing is chosen, no element may differ by so many tolerances of its dtype, or by this share of its size.
+FAR_TOLERANCES, FAR_SHARE = 16, 1 / 8
+# Each split that is tried costs four calls of the reference on two rows.
 MOST_SPLITS = 8

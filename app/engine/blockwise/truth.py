@@ -2,20 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import replace as replace_fields
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from kernelscope.engine import exceptions
 from kernelscope.engine.blockwise import thresholds
 from kernelscope.engine.blockwise.candidates import BlockExamination
-from kernelscope.engine.blockwise.splitting import Split, find_split
+from kernelscope.engine.blockwise.splitting import Split, agrees, find_split, results_on, working_dtype
 from kernelscope.engine.blockwise.stitching import Stitched
 from kernelscope.engine.common.nested import tensors_in
 from kernelscope.engine.execution.harness import Harness
 from kernelscope.engine.execution.reference import Reference
 from kernelscope.engine.float64.kept_truth import KeptTruth, kept
 from kernelscope.engine.float64.thresholds import BYTES_PER_INTERMEDIATE
-from kernelscope.engine.float64.truth import bytes_needed, find_truth
+from kernelscope.engine.float64.truth import Truth, bytes_needed, find_truth
 from kernelscope.engine.loading import memory_budget
 from kernelscope.engine.loading.calls import Calls
 from kernelscope.schema.inexact import FORMATS
@@ -40,6 +42,8 @@ def blocks_for(harness: Harness, reference: Reference) -> Blocks | None:
     is_one = plan.case.backward or plan.loaded.op.steps or reference.stateful or plan.case.precision in FORMATS
     if needed <= min(thresholds.MOST_BYTES_AT_ONCE, free) or is_one or plan.loaded.takes_expected_values:
         return None
+    if not reference.only_pytorch:
+        return None
     harness.monitor.note("Looking for an axis along which to take the truth in blocks", timed=False)
     if not (split := find_split(harness, reference)):
         return None
@@ -61,7 +65,7 @@ def take_in_blocks(
 ) -> KeptTruth | str | None:
     """Returns the truth, or why there is none. It adds to the candidates what an examination of the whole would.
 
-    It gives up, with None, if the reference is random, or if there is room for the whole and that may show more.
+    It gives up, with None, if a block does not stand for itself, or if the whole fits and may show more.
     """
     split, spans, whole_fits = blocks
     stitched, whole = Stitched(split, {name: each.dtype for name, each in reference.outputs.items()}), None
@@ -72,10 +76,8 @@ def take_in_blocks(
         own = calls.with_inputs(inputs := split.of_inputs(calls.arguments.inputs, span))
         outputs, padding = (split.of_outputs(each, span) for each in (reference.outputs, reference.padding))
         part = replace_fields(reference, call=reference.call.with_inputs(inputs), outputs=outputs, padding=padding)
-        if isinstance(truth := find_truth(harness, own, part), str):
+        if (truth := _truth_of_block(harness, own, part)) is None or isinstance(truth, str):
             return None if whole_fits else truth
-        if truth.first.seen.work.random:
-            return None
         found = kept(truth, outputs)
         whole = _joined(whole, found) if whole else found._replace(tensors={})
         parts = dict(found.tensors)
@@ -103,6 +105,25 @@ def take_in_blocks(
         observed = each.candidate.observed
         each.candidate.observed = replace(observed, warnings=(*observed.warnings, note))
     return whole._replace(tensors=stitched.tensors)
+
+
+def _truth_of_block(harness: Harness, calls: Calls, reference: Reference) -> Truth | str | None:
+    """Returns None if the reference is random, or gives on this block alone what it did not give within the whole."""
+    inputs = reference.call.inputs
+    try:
+        alone = results_on(harness, reference, inputs)
+    except Exception as error:
+        exceptions.raise_if_fatal(error)
+        return None
+    is_alike = partial(agrees, reference.outputs, alone, reference.padding, working_dtype(inputs))
+    is_same = is_alike(strictly=True)
+    if not (is_same or is_alike()):
+        return None
+    del alone, is_alike
+    if isinstance(truth := find_truth(harness, calls, reference), str):
+        return truth
+    work = truth.first.seen.work
+    return None if work.random or not (is_same or work.choices - {"kink"}) else truth
 
 
 def _joined(whole: KeptTruth, block: KeptTruth) -> KeptTruth:

@@ -27,6 +27,7 @@ class Reference:
     updates_buffers: bool = False  # as a module with running statistics does
     signs: Signs = field(default_factory=Signs)
     largest_intermediate: int = 0  # its elements, if it has more than any input, weight or output
+    only_pytorch: bool = False  # It launches no kernel of its own, so it is safe on inputs of any shape.
 
 
 def run_reference(harness: Harness, calls: Calls) -> Reference:
@@ -40,10 +41,12 @@ def run_reference(harness: Harness, calls: Calls) -> Reference:
     updates_buffers, signs = bool(result.changed_buffers), result.signs
     del result
     ignored, stateful = padding.declared(plan.loaded.op, plan.case, call, outputs), False
-    largest = 0
+    largest, only_pytorch = 0, False
     if plan.depth != "once":
         result = harness.observe(call, SECOND)
         second, largest = harness.contract.check(result).tensors, result.footprint.most_elements
+        own_code = result.recorder.launches, result.foreign, result.compiled, result.footprint.takes_addresses
+        only_pytorch = not any(own_code)
         del result
         for key, mask in determinism.unwritten(outputs, second).items():  # What it leaves unwritten is padding.
             ignored[key] = ignored.get(key, mask) | mask
@@ -57,4 +60,4 @@ def run_reference(harness: Harness, calls: Calls) -> Reference:
     distrust = f"The reference cannot be trusted: it calls what its file has put in place of {some(sorted(tainted))}."
     time_ms = harness.time_ms(call) if plan.depth == "full" and harness.device.type == "cuda" else None
     observed = Implementation(REFERENCE, time_ms, outputs=tuple(outputs), unchecked=(distrust,) if tainted else ())
-    return Reference(observed, call, outputs, ignored, stateful, updates_buffers, signs, largest)
+    return Reference(observed, call, outputs, ignored, stateful, updates_buffers, signs, largest, only_pytorch)

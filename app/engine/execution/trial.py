@@ -50,7 +50,7 @@ class Trial:
             harness.held.append(call)
         recorder = LaunchRecorder(full_precision=harness.plan.full_precision)
         found = harness.run_in_place(call, recording(recorder), GuardedMemory(0, 0, bands=False))
-        may_reuse = self.keeps_state or call.function is not self.call.function
+        may_reuse = self.keeps_state or call.function is not self.call.function or bool(call.buffers())
         return {name: comparable(each, harness.device, copy=may_reuse) for name, each in found.items()}
 
     def fail(self, cause: str, summary: str, confirmed: bool = True) -> None:

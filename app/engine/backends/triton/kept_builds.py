@@ -41,7 +41,7 @@ def _launch(note: Callable[..., None], real: Any, build: Any, grid: Any, *argume
         real(build, grid)(*arguments, **named)
         return
     options = {name: getattr(build.metadata, name) for name in OPTIONS if name not in kernel.arg_names}
-    if seen.shadows or seen.full_precision or recorder.edited():
+    if seen.shadows or seen.catch or seen.full_precision or recorder.edited():
         Unkeepable(kernel, options)[grid](*arguments)
     else:
         real(build, grid)(*arguments, **named)

@@ -16,10 +16,12 @@ class Footprint:
     def __init__(self) -> None:
         self._storages: WeakSet[torch.UntypedStorage] = WeakSet()
         self._host_reads = 0
+        self.takes_addresses = False  # as code outside PyTorch must
         self.most_elements = 0  # in one storage
 
     def __call__(self, function: Callable[..., Any], arguments: Iterable[Any]) -> None:
         self._host_reads += getattr(function, "__name__", None) in _HOST_READS
+        self.takes_addresses |= function is torch.Tensor.data_ptr
         for argument in arguments:
             self.add(argument if type(argument) in (list, tuple) else [argument])
 

@@ -1,0 +1,46 @@
+"""Checks indices before PyTorch uses them. On a GPU one that is out of range would ruin the process's context."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from kernelscope.engine.common.torch_internals import DispatchMode, without_function_modes
+
+_INDEX_DTYPES = (torch.int32, torch.int64)
+
+
+class CheckedIndices(DispatchMode):
+    def __torch_dispatch__(self, op: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch.is_inference_mode_enabled():
+            with self:  # Without autograd, ops that are made of others arrive whole.
+                if (result := op.decompose(*args, **kwargs)) is not NotImplemented:
+                    return result
+        named = dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | kwargs
+        with without_function_modes():
+            for index, low, length in _ranges(op.overloadpacket.__name__.strip("_"), named):
+                if index.dtype in _INDEX_DTYPES and bool(((index < low) | (index >= length)).any()):
+                    raise IndexError(f"an index of {op.overloadpacket.__name__} lies outside a length of {length}")
+        return op(*args, **kwargs)
+
+
+def _ranges(name: str, named: dict[str, Any]) -> Iterator[tuple[torch.Tensor, int, int]]:
+    """Yields each tensor of indices, with the least that it may hold and the length that it indexes."""
+    indexed, index, indices = (named.get(key) for key in ("self", "index", "indices"))
+    if name.startswith("embedding") and "weight" in named and isinstance(indices, torch.Tensor):
+        yield indices, 0, len(named["weight"])
+    elif not isinstance(indexed, torch.Tensor):
+        return
+    elif isinstance(indices, list | tuple):
+        axis = 0
+        for each in indices:
+            if isinstance(each, torch.Tensor) and axis < indexed.dim():
+                yield each, -indexed.shape[axis], indexed.shape[axis]
+            axis += each.dim() if isinstance(each, torch.Tensor) and each.dtype not in _INDEX_DTYPES else 1
+    elif isinstance(index, torch.Tensor):
+        length = indexed.shape[named["dim"]] if "dim" in named and indexed.dim() else indexed.numel()
+        yield index, -length if name in ("take", "put", "index_fill") else 0, length
+    elif name.startswith("nll_loss"):
+        target = named["target"]
+        yield target[target != named.get("ignore_index", -100)], 0, indexed.shape[min(1, indexed.dim() - 1)]
