@@ -178,7 +178,13 @@ class ColourScale:
                 ticks += [(0.5 + at / 2, text), (0.5 - at / 2, f"-{text}")]
             return ticks
         if self.limit:
-            marks = [(at, "the limit" if abs(at - 0.5) < 0.01 else f"{text}×") for at, text in marks]
+            # Where the warm colours skip the errors just past the limit, the bar says where they begin.
+            middle = (
+                "the limit"
+                if self.past[0] < _LEAST_SPAN or not self.log
+                else f"1–{formatting.number(float(f'{self.past[0]:.2g}'))}×"
+            )
+            marks = [(at, middle if abs(at - 0.5) < 0.01 else f"{text}×") for at, text in marks]
         return [(0.0, f"≤{formatting.number(10 ** self._anchors[0][0])}" if self.log else "0"), *marks]
 
     @property

@@ -11,6 +11,7 @@ from kernelscope.schema.formatting import byte_size, number, percent, ratio
 from kernelscope.schema.machine import Device
 from kernelscope.schema.report import Check, Environment, Judgement, Metrics, RunInfo, Verdict
 from kernelscope.schema.rules import Limit
+from kernelscope.schema.tuning import InjectedFault
 from kernelscope.schema.variants import AS_GIVEN
 
 MARKS: dict[Verdict, str] = {"pass": "✓", "fail": "✗", "error": "!", "unsure": "?"}
@@ -49,6 +50,10 @@ def quoted(text: str) -> str:
 def times_the_limit(value: float) -> str:
     """Returns an error over its limit, or nothing where the limit is zero."""
     return "" if ratio(value) == "∞" else f"{ratio(value)}×"
+
+
+def fault_size(fault: InjectedFault) -> str:
+    return "as a whole" if fault.as_a_whole else times_the_limit(fault.ratio)
 
 
 def worst_error(check: Check) -> str:
@@ -99,7 +104,7 @@ def experiment_outcome(experiment: Experiment, findings: Sequence[Finding]) -> s
     """Returns an outcome that agrees with the findings, in which the suspect lines may have put a cause in doubt."""
     cause = experiment.outcome.removeprefix("confirms ")
     own = [each.confirmed for each in findings if each.cause == cause != experiment.outcome]
-    return f"fits {cause}, but the suspect lines do not" if own and not any(own) else experiment.outcome
+    return f"suggests {cause}, though no suspect line agrees" if own and not any(own) else experiment.outcome
 
 
 def line_name(location: Location) -> str:
@@ -141,7 +146,7 @@ METRIC_COLUMNS = (
     MetricColumn("error / limit", "At the worst index; over 1 is a mismatch", lambda m: ratio(m.worst_ratio)),
     MetricColumn("abs_max", "The largest |actual − expected|", lambda m: number(m.max_abs)),
     MetricColumn("abs_mean", "The mean of |actual − expected|", lambda m: number(m.mean_abs)),
-    MetricColumn("rel_max", "abs_max / (max |expected| + 1e-12)", lambda m: number(m.rel_max)),
+    MetricColumn("rel_max", "abs_max / (max |expected| + 1e-12), and so no rtol", lambda m: number(m.rel_max)),
     MetricColumn(
         "rel_mean",
         "The mean of |actual − expected| / (|expected| + 1e-6). Values near 0 can lift it above rel_max",
@@ -158,5 +163,8 @@ METRIC_COLUMNS = (
     MetricColumn(
         "infinite", "In the actual / in the expected result", lambda m: f"{m.actual_inf:,} / {m.expected_inf:,}"
     ),
+)
+REL_MAX_NOTE = (
+    "rel_max is the largest error over the largest expected value. It is no rtol, which goes by each element."
 )
 PAIR_COLUMNS = tuple(metric for metric in METRIC_COLUMNS if metric.label in ("abs_max", "rel_max", "rel_mean"))

@@ -55,7 +55,7 @@ def some(names: Sequence[str], most: int = 4) -> str:
 
 def rule(name: str) -> str:
     """Names a rule in full, to follow the word "under"."""
-    own = {NOISE: "the noise rule", PUBLISHED: "the op's published rule"}
+    own = {NOISE: "the rule of what rounding explains", PUBLISHED: "the op's published rule"}
     return own.get(name) or f"the rule of {RULE_TITLES[name]}"
 
 

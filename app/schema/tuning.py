@@ -9,7 +9,7 @@ from kernelscope.schema.arrays import Array
 from kernelscope.schema.report import Verdict
 from kernelscope.schema.rules import NOISE, Choice, Tolerance
 
-RTOLS = (0.0, *(float(f"{digit}e{power}") for power in range(-8, 0) for digit in (1, 2, 5)))
+RTOLS = (0.0, *(float(f"{digit}e{power}") for power in range(-8, 0) for digit in (1, 1.5, 2, 3, 5, 7)))
 MARGIN = 2.0
 
 
@@ -70,6 +70,7 @@ class InjectedFault(Struct, frozen=True):
     name: str
     verdict: Verdict
     ratio: float  # its worst error over the limit
+    as_a_whole: bool = False  # No one element is past the usual limit, and the ratio is to a lowered one.
 
 
 class InjectedFaults(Struct, frozen=True, tag=True):
@@ -90,7 +91,7 @@ def suggest(seen: Sequence[RequiredTolerance], unseen: Sequence[RequiredToleranc
         return None
     best = min(range(len(RTOLS) - 1), key=lambda at: atols[at] + RTOLS[at] * seen[0].typical / 2)
     # Results that differ at all will, on some seed, differ by one ULP at a large value.
-    least = max(MARGIN * RTOLS[best], seen[0].step if atols[0] else 0.0)
+    least = max(MARGIN * RTOLS[best] * (1 - 1e-9), seen[0].step if atols[0] else 0.0)
     rtol = next((each for each in RTOLS if each >= least), RTOLS[-1])
     tolerance = Tolerance(round_up(MARGIN * atols[best]), rtol)
     return Suggestion(tolerance, len(seen), sum(needs.passes(tolerance) for needs in unseen))

@@ -38,7 +38,7 @@ def test_experiments_confirm_the_cause_and_show_me_zooms_to_it(user):
 def test_an_experiment_does_not_confirm_a_cause_that_the_findings_doubt():
     experiment = Experiment("Aligned sizes", "confirms tail")
     assert experiment_outcome(experiment, [Finding("tail", "", confirmed=True)]) == "confirms tail"
-    assert experiment_outcome(experiment, [Finding("tail", "")]).startswith("fits tail, but")
+    assert experiment_outcome(experiment, [Finding("tail", "")]).startswith("suggests tail, though")
 
 
 def test_a_finding_from_an_experiments_run_gets_the_names_of_the_axes():

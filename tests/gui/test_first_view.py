@@ -172,7 +172,7 @@ def test_a_map_that_is_wrong_throughout_has_many_colours_and_none_is_calm(power)
     scale = ColourScale("ratio", True, 1.0, LIGHT).fitted_to(values)
     colours = scale.colours(values).astype(int)
     assert np.ptp(colours[:, 1]) > 80 and (colours[:, 0] > colours[:, 2]).all()
-    assert dict(scale.ticks())[0.5] == "the limit"
+    assert dict(scale.ticks())[0.5] == {0.2: "the limit", 3: "1–1,200×", 7: "1–1.2e7×", 20: "1–1.2e20×"}[power]
 
 
 def test_the_warm_colours_start_at_the_limit_unless_a_map_is_wrong_throughout():

@@ -50,9 +50,12 @@ def test_a_fix_is_shown_reported_applied_compared_and_undone(user, example, tmp_
     user.settle()
     user.qtbot.waitUntil(lambda: user.verdict[0] == "PASS" and session.tasks.idle, timeout=60_000)
     assert session.pinned[0] is failing and results.compare.isVisible()
+    user.window.loader.open(session.shown.case.changed(seed=7))
+    user.settle()
     user.click(results.verdict.undo_fix)
     user.qtbot.waitUntil(lambda: user.verdict[0] == "FAIL" and session.tasks.idle, timeout=60_000)
     assert example.read_text() == EXAMPLE.read_text() and not results.verdict.undo_fix.isVisible()
+    assert session.shown.case.seed == 7
 
     user.window.loader.open_files([str(saved)])
     user.settle()

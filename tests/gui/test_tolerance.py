@@ -235,3 +235,25 @@ def test_a_tolerance_leaves_a_pinned_run_of_another_dtype_alone(user):
     user.run()
     user.type(user.results.tolerance_bar.atol.field, "2")
     assert user.session.report.choice and user.session.pinned[0].report.choice is None
+
+
+def test_a_tolerance_says_whether_it_lets_the_pinned_fault_through(user):
+    user.run("lost_tail")
+    user.window.compare_with_fixed()
+    user.results.open(view := user.results.tolerance)
+    for atol, outcome in (("0.01", "✓ caught"), ("9", "✗ let through")):
+        user.settle()
+        user.type(user.results.tolerance_bar.atol.field, atol)
+        user.settle()
+        assert f"the pinned run's fault\n{outcome}" in view.page.toPlainText()
+
+
+def test_a_pass_that_a_tighter_tolerance_fails_gets_its_experiments(user):
+    user.run("lost_tail")
+    user.type(user.results.tolerance_bar.atol.field, "9")
+    user.session.experiment_budget = 2
+    user.run()
+    assert user.verdict[0] == "PASS" and user.session.report.diagnoses["triton"].preliminary
+    user.type(user.results.tolerance_bar.atol.field, "0.01")
+    user.settle()
+    assert user.verdict[0] == "FAIL" and user.session.localisation.suspects

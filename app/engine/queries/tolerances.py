@@ -82,7 +82,7 @@ def injections(run: Run, request: InjectionRequest) -> InjectedFaults:
             candidate, output, values.to(expected.dtype)
         )
         check = strictest_check(faulty, request.choice, candidate, output)
-        return InjectedFault(name, check.outcome, check.metrics.worst_ratio)
+        return InjectedFault(name, check.outcome, check.metrics.worst_ratio, check.failed and bool(check.remark))
 
     faults = tuple(
         tried(name, values)

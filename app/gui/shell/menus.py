@@ -44,6 +44,7 @@ def build(window: "MainWindow") -> None:
     _add(menu, "Run the saved case &again…", partial(_run_saved, window))
     export = menu.addMenu("E&xport")
     _add(export, "A &page for a reviewer…", window.exporter.ask_for_page, "Ctrl+E")
+    _add(export, "A &test…", window.results.tolerance.ask_for_test_path)
     _add(export, "The metrics as &CSV…", window.exporter.ask_for_csv)
     for kind in ("PNG", "SVG"):
         _add(export, f"This plot as {kind[0]}&{kind[1:]}…", partial(window.exporter.ask_for_image, f".{kind.lower()}"))

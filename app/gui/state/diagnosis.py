@@ -23,8 +23,10 @@ class DiagnosisRunner(QObject):
         self._session = session
         self._stop: threading.Event | None = None
         self.entry: Entry | None = None  # the run that is being diagnosed
+        self._passed: Entry | None = None  # the latest run, while it has needed no experiments
         self.progress, self.budget = Progress(""), 0.0
         session.run_finished.connect(self._start)
+        session.shown_changed.connect(self._start_if_now_failing)
         session.stopping.connect(self.stop)
         session.busy_changed.connect(lambda: self.stop() if session.busy else None)
         self._progressed.connect(self._take_progress)
@@ -39,8 +41,16 @@ class DiagnosisRunner(QObject):
         if session.shown and session.candidate and not (session.busy or self.entry):
             self._begin(session.shown, [session.candidate], LONGER_BUDGET)
 
+    def _start_if_now_failing(self) -> None:
+        """A loose tolerance may have passed a fault that a tighter one shows."""
+        session, entry = self._session, self._passed
+        if entry and entry is session.shown and not (session.busy or session.outdated_by or self.entry):
+            self._start(entry)
+
     def _start(self, entry: Entry) -> None:
+        self._passed = entry
         if entry.report and (due := entry.report.awaiting_experiments()) and self._session.experiment_budget:
+            self._passed = None
             due.sort(key=lambda name: name != self._session.candidate)
             self._begin(entry, due, self._session.experiment_budget)
 

@@ -55,4 +55,6 @@ class Fixes(QObject):
             except RunError as error:
                 self.refused.emit(error.info.message)
                 return
-            self.undone.emit(self._done.pop()[0])
+            self._done.pop()
+            assert self._session.shown
+            self.undone.emit(self._session.shown.case)  # The user may have chosen another dtype or other sizes since.

@@ -1,5 +1,6 @@
 """The Compare tab shows the pinned run beside the current one."""
 
+import math
 from functools import partial
 from html import escape
 
@@ -35,6 +36,7 @@ class CompareView(View):
         self._plane_query = session.latest_query()
         self._pair: tuple[Result, Result] | None = None
         self._planes: list[Plane] = []
+        self._about = ""  # the caption, before the tiles have come
         self._sliced: tuple[str, Plane] | None = None  # as the heatmap shows an output
         self._element: tuple[str, tuple[int, ...]] | None = None
         self.scale: ColourScale | None = None
@@ -170,7 +172,8 @@ class CompareView(View):
         planes, self._planes, self._pair = self._planes, wanted, pair
         rules = [f"under {qualifiers.choice_text(each.report.choice)}" for each in pair]
         shared = f", {rules[0]}" if rules[0] == rules[1] else ""
-        self.caption.setText(f"{self.output.value}: {self.metric_choice.currentText()}, on one scale{shared}.{only}")
+        self._about = f"{self.output.value}: {self.metric_choice.currentText()}, on one scale{shared}.{only}"
+        self.caption.setText(self._about)
         for place, (result, output, plane) in enumerate(zip(pair, outputs, self._planes, strict=True)):
             verdict = f"{wording.MARKS[result.judgement.verdict]} {result.judgement.verdict}"
             # A rule that both runs share is named once, beneath the maps, unless a pass rests on it.
@@ -209,6 +212,10 @@ class CompareView(View):
     def _draw(self, tiles: list[Tile]) -> None:
         scale = ColourScale(self.metric_choice.value, True, max(tile.peak for tile in tiles), self.theme)
         self.scale = scale.fitted_to(*(tile.values.numpy() for tile in tiles))
+        plane, first = self._planes[0], tiles[0]
+        hidden = (stop - start for start, stop in plane.region((0, 1), (0, 1)))
+        covered = first.row_step * first.column_step * math.prod(hidden)
+        self.caption.setText(self._about + (f" Each cell is the worst of {covered:,} elements." if covered > 1 else ""))
         for plot, tile in zip(self.plots, tiles, strict=True):
             plot.draw(tile, self.scale)
 

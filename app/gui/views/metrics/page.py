@@ -56,6 +56,7 @@ def metrics_page(report: Report, output: str, theme: Theme, notes: str) -> str:
         metrics += [("reference's time", *[wording.milliseconds(run.implementations[REFERENCE].time_ms)] * len(checks))]
     left = section("Metrics", table(["", *checks], metrics, theme, _MEANINGS))
     page += f"<table width=100%><tr><td style='padding-right: 24px'>{left}</td><td>{right}</td></tr></table>"
+    page += f"<div style='color: {theme.dim}'>{wording.REL_MAX_NOTE}</div>"
 
     about = [
         ("truth", f"none: {run.no_truth}" if run.no_truth else "the reference, run in float64"),

@@ -16,16 +16,25 @@ def choice_of(link: str) -> SingleChoice:
     return link if link in RULES else Tolerance(*map(float, link.split("/")))  # type: ignore[arg-type]
 
 
-def injected_faults_section(injected_faults: InjectedFaults, theme: Theme) -> str:
+def injected_faults_section(injected_faults: InjectedFaults, pinned: Verdict | None, theme: Theme) -> str:
+    """`pinned` is the verdict, under the rule in force, on a pinned run that the default rule fails."""
+
     def outcome(verdict: Verdict) -> str:
         return _coloured("✓ caught", "pass", theme) if verdict == "fail" else _coloured("✗ let through", "fail", theme)
 
-    rows = [(each.name, outcome(each.verdict), wording.times_the_limit(each.ratio)) for each in injected_faults.faults]
+    rows = [(each.name, outcome(each.verdict), wording.fault_size(each)) for each in injected_faults.faults]
+    if pinned:
+        rows.insert(0, ("<b>the pinned run's fault</b>", outcome(pinned), ""))
     page = _heading("What would this let through?") + _table(
         rows, "The worst error over the limit, with this fault injected into the right answer"
     )
     smallest = min(injected_faults.faults, key=lambda each: each.ratio, default=None)
-    if injected_faults.rounding_only and smallest and wording.times_the_limit(smallest.ratio):
+    if (
+        injected_faults.rounding_only
+        and smallest
+        and not any(each.as_a_whole for each in injected_faults.faults)
+        and wording.times_the_limit(smallest.ratio)
+    ):
         page += (
             f"<div style='color: {theme.dim}'>"
             f"Rounding alone is at {formatting.ratio(injected_faults.rounding_only.ratio)}× the limit, "
@@ -50,6 +59,8 @@ def passing_pairs_section(
         text = f"{MARGIN:g}× what {seeds} seeds need. It passes {suggestion.passed} of {seeds} other seeds."
         if suggestion.passed < seeds:
             text = _coloured(f"{text} A test with it would be flaky: try more seeds.", "fail", theme)
+        if rtol := suggestion.tolerance.rtol:
+            text += f" A fault of under {formatting.percent(rtol)} can pass it."
         text += " It is in use." if in_force == suggestion.tolerance else " Click it to use it."
         suggestion = f"{_link(suggestion.tolerance)}<div style='color: {theme.dim}'>{text}</div>"
     else:
@@ -68,7 +79,9 @@ def rules_section(study: ToleranceStudy, several_outputs: bool, theme: Theme) ->
         if each.verdict
     ]
     heading = _heading(f"Each rule on {'all outputs' if several_outputs else 'this result'}, and its mismatches")
-    return heading + _table(rows, "Elements past the limit of that rule")
+    return heading + _table(
+        rows, "Elements past the limit of that rule. Some rules allow a few, or judge only the whole"
+    )
 
 
 def _link(tolerance: Tolerance) -> str:

@@ -63,7 +63,7 @@ class DensityPlot(pg.GraphicsLayoutWidget):
         if study is None:
             return
         counts, (left, right), (low, high) = study.density.numpy(), study.sizes, study.errors
-        colour = QColor(self._theme.accent)
+        colour = QColor(self._theme.dim)
         self._paint(study, None)
         totals, height = counts.sum(1), (high - low) / len(counts)
         bottoms, widths = (
@@ -100,7 +100,8 @@ class DensityPlot(pg.GraphicsLayoutWidget):
         """Draws the density. Cells that lie wholly above the curve take the failing colour."""
         counts, (left, right), (low, high) = study.density.numpy(), study.sizes, study.errors
         pixels = np.empty((*counts.shape, 4), np.uint8)
-        pixels[..., :3] = pg.colorTuple(QColor(self._theme.accent))[:3]
+        # Under another rule the curve does not say which cells pass, so none gets the passing colour.
+        pixels[..., :3] = pg.colorTuple(QColor(self._theme.accent if tolerance else self._theme.dim))[:3]
         if tolerance:
             least = np.logspace(low, high, len(counts), endpoint=False)[:, None]
             past = least > tolerance.atol + tolerance.rtol * np.logspace(left, right, counts.shape[1] + 1)[1:]

@@ -20,10 +20,11 @@ from kernelscope.reporting import code_export, wording
 from kernelscope.reporting.colours import Theme
 from kernelscope.reporting.qualifiers import choice_text
 from kernelscope.schema import choices, formatting
-from kernelscope.schema.report import Check
+from kernelscope.schema.report import Check, Report, Verdict
 from kernelscope.schema.rules import Tolerance
 from kernelscope.schema.targets import is_tensors
 from kernelscope.schema.tuning import InjectedFaults, InjectionRequest, StudyRequest, Suggestion, ToleranceStudy
+from kernelscope.worker.protocol import Judge
 
 _EXPORT_TUNED, _EXPORT_DEFAULT = "Export test with this limit…", "Export test with the default rule…"
 
@@ -38,6 +39,8 @@ class ToleranceView(View):
         super().__init__(context)
         session = context.session
         self._study_query, self._injection_query = session.latest_query(), session.latest_query()
+        self._pinned_query = session.latest_query()
+        self._pinned_verdict: Verdict | None = None
         self._request: StudyRequest | None = None
         self.study: ToleranceStudy | None = None
         self.injected_faults: InjectedFaults | None = None
@@ -45,7 +48,7 @@ class ToleranceView(View):
         self.output, self.plot = Dropdown("Output"), DensityPlot()
         self.count, self.zeros_warning = label(role=DIM, wrap=True), label(wrap=True)
         self.page = QTextBrowser(openLinks=False)
-        self.seeds = QSpinBox(minimum=2, maximum=200, value=5, suffix=" seeds")
+        self.seeds = QSpinBox(minimum=2, maximum=200, value=5, prefix="on ", suffix=" seeds")
         self.seeds.setAccessibleName("Seeds to calibrate on")
         self.calibrate = button(
             "Suggest", "Run this many seeds for this output's tolerance, and as many again to test it"
@@ -62,7 +65,7 @@ class ToleranceView(View):
         self.page.anchorClicked.connect(self._follow_link)
         self.calibrate.clicked.connect(self._calibrate)
         self.copy.clicked.connect(self._copy)
-        self.export.clicked.connect(self._ask_for_test_path)
+        self.export.clicked.connect(self.ask_for_test_path)
         session.busy_changed.connect(self._enable)
 
     @property
@@ -89,7 +92,7 @@ class ToleranceView(View):
         left.setLayout(column(self.plot, self.count, grow=self.plot))
         self.page.setFixedWidth(25 * self.fontMetrics().height())
         body.setLayout(row(left, self.page, grow=left))
-        top = row(label("output"), self.output, None, self.seeds, self.calibrate, self.copy, self.export)
+        top = row(label("output"), self.output, None, self.calibrate, self.seeds, self.copy, self.export)
         self.setLayout(column(top, self.zeros_warning, body, margin=6, grow=body))
 
     @property
@@ -140,7 +143,32 @@ class ToleranceView(View):
         if usable:
             injection = InjectionRequest(request.run, request.output, request.candidate, report.choice)
             self._injection_query.submit(partial(query, injection, InjectedFaults), self._take_injected_faults)
+        self._query_pinned(report)
         self._draw()
+
+    def _query_pinned(self, report: Report) -> None:
+        """The fault that was just fixed is the one that a new test must not let through."""
+        pinned, self._pinned_verdict = self.session.pinned_result, None
+        self._pinned_query.discard()
+        if not (pinned and (pinned.judgement.verdict == "fail" or pinned.qualifier.default_fails)):
+            return
+        run = pinned.report.run
+        if (
+            run.id == report.run.id
+            or run.kept
+            or (run.name, run.tunable_outputs) != (report.run.name, report.run.tunable_outputs)
+        ):
+            return
+
+        def take(judged: Report) -> None:
+            self._pinned_verdict = next(
+                each.verdict for each in judged.judgements if each.candidate == pinned.candidate
+            )
+            self._draw()
+
+        self._pinned_query.submit(
+            self.session.query(run, Judge(run.id, choices.carried_over(report.choice)), Report), take
+        )
 
     def _follow_link(self, link: QUrl) -> None:
         choice = choice_of(link.toString())
@@ -169,7 +197,7 @@ class ToleranceView(View):
             "⚠ All zeros would pass. This limit cannot tell a kernel from one that does nothing."
         )
         self.zeros_warning.setVisible(bool(zeros))
-        first = injected_faults_section(injected_faults, theme) if injected_faults else ""
+        first = injected_faults_section(injected_faults, self._pinned_verdict, theme) if injected_faults else ""
         output, rest = self._named_output, ""
         if study:
             own = choices.for_output(self.session.report.choice, self.output.value) if self.session.report else None
@@ -227,8 +255,11 @@ class ToleranceView(View):
             QApplication.clipboard().setText(line)
             self.session.notified.emit(f"Copied: {line}")
 
-    def _ask_for_test_path(self) -> None:
-        choice = self.session.report.choice if self.session.report else None
+    def ask_for_test_path(self) -> None:
+        if not (self.session.op and self.session.report):
+            self.session.notified.emit("A test needs a run of a file, or of a built-in kernel.")
+            return
+        choice = self.session.report.choice
         seeds = code_export.exported_seeds(choice, self._is_suggested)
-        title = f"Export a test under {choice_text(choice)}, on {'this seed only' if seeds == 1 else f'{seeds} seeds'}"
+        title = f"Export a test on {'this seed only' if seeds == 1 else f'{seeds} seeds'}, under {choice_text(choice)}"
         ask_for_path(self, title, "test_kernel.py", CODE, self.write_test)
