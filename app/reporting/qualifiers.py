@@ -8,6 +8,7 @@ from kernelscope.schema.records import CheckRecord
 from kernelscope.schema.report import Judgement, Report
 from kernelscope.schema.rules import NOISE, Choice, SingleChoice, Tolerance
 
+DEFAULT_FOR_REST = ", and the default rule for the rest"
 _DEFAULT_FAILS = "the default rule fails it"  # The engine's warning has these words, also in stored runs.
 
 
@@ -39,7 +40,7 @@ def choice_text(choice: Choice) -> str:
     if not named:
         return _single(others)
     own = formatting.some([f"{_single(each)} for {name}" for name, each in named.items()])
-    return f"{own}, and {_single(others)} for the rest"
+    return f"{own}, and {_single(others)} for the rest" if others else own + DEFAULT_FOR_REST
 
 
 def _single(choice: SingleChoice) -> str:

@@ -89,7 +89,8 @@ def suggest(seen: Sequence[RequiredTolerance], unseen: Sequence[RequiredToleranc
     atols = [max(each) for each in zip(*(needs.atols for needs in seen), strict=True)]
     if not math.isfinite(atols[0]):
         return None
-    best = min(range(len(RTOLS) - 1), key=lambda at: atols[at] + RTOLS[at] * seen[0].typical / 2)
+    usable = [at for at, rtol in enumerate(RTOLS) if MARGIN * rtol <= RTOLS[-1]]
+    best = min(usable, key=lambda at: atols[at] + RTOLS[at] * seen[0].typical / 2)
     # Results that differ at all will, on some seed, differ by one ULP at a large value.
     least = max(MARGIN * RTOLS[best] * (1 - 1e-9), seen[0].step if atols[0] else 0.0)
     rtol = next((each for each in RTOLS if each >= least), RTOLS[-1])

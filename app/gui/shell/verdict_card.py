@@ -112,6 +112,7 @@ class VerdictCard(QWidget):
         verdict = session.judgement.verdict if session.judgement else "error"
         report, judgement = entry.report, session.judgement
         note, default_fails = qualifiers.of_any_verdict(report, judgement) if report and judgement else ("", False)
+        note = note.replace(qualifiers.DEFAULT_FOR_REST, "")  # It would push the kernel's name out of the heading.
         swept = ""
         if session.sweep and report and judgement and verdict == "pass":
             swept = session.sweep.note(report, judgement.candidate)
