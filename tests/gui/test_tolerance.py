@@ -168,7 +168,7 @@ def test_of_several_outputs_only_the_chosen_one_is_tuned(user, view, file):
     user.pick(view.output, "out[0]")
     assert bar.scope.currentText() == "for out[0] only" and user.heatmap.output == "out[0]"
     user.type(bar.atol.field, "1")
-    assert outcomes(user) == ["pass", "fail"] and re.match(r"under atol=\S+ rtol=\S+ for out\[0\],", user.title)
+    assert outcomes(user) == ["pass", "fail"] and re.match(r"under atol=\S+ rtol=\S+ for out\[0\] · ", user.title)
 
     user.pick(bar.scope, "all")
     assert user.session.report.choice == Tolerance(1, 0) and user.verdict[0] == "PASS"
