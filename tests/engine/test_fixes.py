@@ -246,3 +246,21 @@ def test_a_proof_on_the_callers_inputs_says_that_their_integers_stayed_the_same(
     x = normal(8)
     fix = kernelscope.check(torch.add, launch, x, x.argsort(), explain=60).to_dict()["fix"]
     assert fix["proven"][0] == "the whole check on fresh inputs, in fp32, with the same integers"
+
+
+@pytest.mark.parametrize(("flags", "is_tried"), [("(True, True)", False), ("(True, False)", True)])
+def test_a_flag_is_negated_only_if_both_its_values_were_seen(model, flags, is_tried):
+    more = """
+        @triton.jit
+        def scale(x, y, TRIPLE: tl.constexpr):
+            at = tl.arange(0, 32)
+            tl.store(y + at, tl.load(x + at) * (3 if TRIPLE else 2))
+        def launch(x, triple):
+            y = torch.empty_like(x)
+            scale[(1,)](x, y, TRIPLE=triple)
+            return y
+    """
+    path = model("return 4 * x", f"return sum(launch(x, each) for each in {flags})", "torch.randn(32)", more=more)
+    with trace_of(path) as trace:
+        edits = itertools.islice(edits_of(trace, weigh(trace, ())), 3000)
+        assert ("not triple" in {splice.text for each in edits for splice in each.splices}) == is_tried

@@ -97,12 +97,8 @@ class Expressions:
             yield from ((0.25 * p, self._own.op("&", each)) for p, each in self._conditions())
             yield 0.01, self._own.prefixed("~")
         elif category == "bool" and not self._in_kernel and isinstance(self._parent, ast.Call | ast.keyword):
-            yield (
-                0.2,
-                Phrase(f"not {self._own.at(CONDITIONAL)}")
-                if isinstance(node, ast.Name)
-                else Phrase(f"not ({self._own})"),
-            )
+            if len(self._kind.values) > 1:  # A flag that had one value only may be right as it is for the other.
+                yield 0.2, Phrase(f"not {self._own}" if isinstance(node, ast.Name) else f"not ({self._own})")
         elif category == "tensor" and not isinstance(self._parent, ast.Attribute):
             yield from self._tensors()
 
