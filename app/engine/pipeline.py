@@ -18,7 +18,7 @@ from kernelscope.engine.common import time_budget
 from kernelscope.engine.common.conversion import Tensors
 from kernelscope.engine.common.nested import tensors_by_name
 from kernelscope.engine.common.progress import Monitor, reporting_to
-from kernelscope.engine.common.tensors import is_plain, main_dtype
+from kernelscope.engine.common.tensors import is_plain, working_dtype
 from kernelscope.engine.examination import Examination
 from kernelscope.engine.execution import kept_inputs, oversize
 from kernelscope.engine.execution.candidate import Candidate, run_candidate
@@ -34,7 +34,6 @@ from kernelscope.engine.loading.calls import Calls
 from kernelscope.engine.loading.plan import Plan
 from kernelscope.engine.run import Run
 from kernelscope.schema.case import Case
-from kernelscope.schema.dtypes import short_name
 from kernelscope.schema.errors import ErrorInfo, RunError
 from kernelscope.schema.machine import CPU
 from kernelscope.schema.report import Environment, Implementation, Logic, OutputInfo, RunInfo
@@ -241,7 +240,7 @@ class _Pipeline:
             scripted=loaded.scripted,
             input_shapes={name: tuple(each.shape) for name, each in operands.items()},
             sources={} if plan.depth == "verdict" else source_text.of(plan, observed),
-            working_dtype=short_name(dtype) if (dtype := main_dtype(calls.arguments.inputs)) else None,
+            working_dtype=working_dtype(calls.arguments.inputs),
             noise={} if isinstance(truth, str) else truth.noise,
             not_upcast={} if isinstance(truth, str) else truth.not_upcast,
             no_truth=truth if isinstance(truth, str) else None,

@@ -1,5 +1,6 @@
 """What the heatmap shows, as plain data."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -126,6 +127,10 @@ class Plane:
             return None
         row, column = (0 if axis is None else index[axis] for axis in self.axes)
         return row, column
+
+    def elements_per_cell(self, tile: Tile) -> int:
+        reduced = (size for axis, size in enumerate(self.shape) if axis not in self.axes and self.slices[axis] is None)
+        return tile.row_step * tile.column_step * math.prod(reduced)
 
     def region(self, rows: Span, columns: Span) -> Region:
         drawn = {self.row_axis: rows, self.column_axis: columns}

@@ -92,7 +92,7 @@ def suggest(seen: Sequence[RequiredTolerance], unseen: Sequence[RequiredToleranc
     usable = [at for at, rtol in enumerate(RTOLS) if MARGIN * rtol <= RTOLS[-1]]
     best = min(usable, key=lambda at: atols[at] + RTOLS[at] * seen[0].typical / 2)
     # Results that differ at all will, on some seed, differ by one ULP at a large value.
-    least = max(MARGIN * RTOLS[best] * (1 - 1e-9), seen[0].step if atols[0] else 0.0)
+    least = max(MARGIN * RTOLS[best], seen[0].step if atols[0] else 0.0)
     rtol = next((each for each in RTOLS if each >= least), RTOLS[-1])
     tolerance = Tolerance(round_up(MARGIN * atols[best]), rtol)
     return Suggestion(tolerance, len(seen), sum(needs.passes(tolerance) for needs in unseen))

@@ -15,13 +15,12 @@ from kernelscope.engine.backends import machine
 from kernelscope.engine.common.nested import tensors_in
 from kernelscope.engine.common.templates import Template
 from kernelscope.engine.common.tensors import whole_storage
-from kernelscope.engine.common.torch_internals import DispatchMode, FunctionMode, without_modes
+from kernelscope.engine.common.torch_internals import DispatchMode, FunctionMode, named_arguments, without_modes
 from kernelscope.engine.execution.gradients import leaves_behind
 from kernelscope.engine.float64.ops import (
     ALLOCATIONS,
     MOVES,
     draws_numbers,
-    named_arguments,
     takes_only_a_shape,
     written_arguments,
 )

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from kernelscope.engine import exceptions
 from kernelscope.engine.backends.interpretation import InterpretedLaunch
 from kernelscope.engine.backends.recorder import LaunchRecorder, recording
-from kernelscope.engine.blockwise.splitting import Split, agrees, working_dtype
+from kernelscope.engine.blockwise.splitting import Split, agrees
 from kernelscope.engine.common.conversion import Tensors, comparable
-from kernelscope.engine.common.tensors import same_bits
+from kernelscope.engine.common.tensors import same_bits, working_dtype
 from kernelscope.engine.examination import Examination
 from kernelscope.engine.execution.candidate import Candidate
 from kernelscope.engine.execution.guards.indices import CheckedIndices

@@ -10,7 +10,7 @@ from kernelscope.engine import exceptions
 from kernelscope.engine.blockwise import thresholds
 from kernelscope.engine.common.conversion import Tensors, comparable
 from kernelscope.engine.common.nested import map_tensors, tensors_by_name
-from kernelscope.engine.common.tensors import Inputs, is_plain, main_dtype, same_bits
+from kernelscope.engine.common.tensors import Inputs, is_plain, same_bits, working_dtype
 from kernelscope.engine.compare import compare
 from kernelscope.engine.compare.dtype_tolerance import by_dtype
 from kernelscope.engine.execution.guards.indices import CheckedIndices
@@ -18,7 +18,6 @@ from kernelscope.engine.execution.guards.padding import with_values
 from kernelscope.engine.execution.harness import Harness
 from kernelscope.engine.execution.reference import Reference
 from kernelscope.engine.loading.call import Call
-from kernelscope.schema.dtypes import short_name
 from kernelscope.schema.rules import Limit
 
 _PROBED_ROWS = 2
@@ -101,10 +100,6 @@ def agrees(whole: Tensors, alone: Tensors, padding: Tensors, dtype: str | None, 
         if compare(expected, actual, limit).metrics.share > (0 if strictly else thresholds.TURNED_SHARE):
             return False
     return True
-
-
-def working_dtype(inputs: Inputs) -> str | None:
-    return short_name(dtype) if (dtype := main_dtype(inputs)) else None
 
 
 def _input_axes(reference: Reference) -> Iterator[tuple[int, _Axes]]:

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from kernelscope.engine import exceptions
 from kernelscope.engine.blockwise import thresholds
 from kernelscope.engine.blockwise.candidates import BlockExamination
-from kernelscope.engine.blockwise.splitting import Split, agrees, find_split, results_on, working_dtype
+from kernelscope.engine.blockwise.splitting import Split, agrees, find_split, results_on
 from kernelscope.engine.blockwise.stitching import Stitched
 from kernelscope.engine.common.nested import tensors_in
+from kernelscope.engine.common.tensors import working_dtype
 from kernelscope.engine.execution.harness import Harness
 from kernelscope.engine.execution.reference import Reference
 from kernelscope.engine.float64.kept_truth import KeptTruth, kept

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 import torch
 
 from kernelscope.engine.common.nested import map_tensors, tensors_in
+from kernelscope.schema.dtypes import short_name
 
 T = TypeVar("T")
 Inputs = dict[str, Any]
@@ -54,6 +55,11 @@ def main_dtype(value: Any) -> torch.dtype | None:
     """Returns the float dtype of the fewest bits. Others beside it are scales and statistics, precise on purpose."""
     floats = [tensor.dtype for tensor in tensors_in(value) if is_castable(tensor)]
     return min(floats, key=lambda dtype: dtype.itemsize, default=None)
+
+
+def working_dtype(inputs: Inputs) -> str | None:
+    """Returns the main dtype by the name that reports and tolerances use."""
+    return short_name(dtype) if (dtype := main_dtype(inputs)) else None
 
 
 def cast_dtype(tensor: torch.Tensor, main: torch.dtype | None, target: torch.dtype) -> torch.dtype:

@@ -58,6 +58,10 @@ def without_compiler() -> Iterator[None]:
         yield
 
 
+def named_arguments(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    return dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | kwargs
+
+
 def call_own_kernel(op: Any, device: torch.device, *args: Any, **kwargs: Any) -> Any:
     """Calls the function that an op has for a device. The dispatch modes in force see what that function does."""
     keys = private("torch._C:DispatchKeySet")(getattr(private("torch._C:DispatchKey"), device.type.upper()))

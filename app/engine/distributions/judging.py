@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 
 from kernelscope.engine.common.conversion import Tensors
-from kernelscope.engine.common.tensors import main_dtype
+from kernelscope.engine.common.tensors import working_dtype
 from kernelscope.engine.distributions import repeatability, thresholds
 from kernelscope.engine.distributions.sampling import samples
 from kernelscope.engine.distributions.significance import clearest_difference, fewest_outliers
@@ -18,7 +18,6 @@ from kernelscope.engine.distributions.support import Support
 from kernelscope.engine.execution.harness import Harness
 from kernelscope.engine.execution.reference import Reference
 from kernelscope.engine.loading.calls import Calls
-from kernelscope.schema.dtypes import short_name
 from kernelscope.schema.findings import Finding
 from kernelscope.schema.inexact import Distribution
 from kernelscope.schema.rules import REFERENCE
@@ -41,8 +40,7 @@ def judge_distribution(harness: Harness, calls: Calls, name: str, real: Tensors,
     }
     if not real or _makes_same_draws(real, reference.outputs, first):
         return None
-    working = main_dtype(reference.call.inputs)
-    inside = short_name(working) if working else None, harness.plan.case.precision
+    inside = working_dtype(reference.call.inputs), harness.plan.case.precision
     supports = {key: Support(reference.outputs[key], *inside) for key in real}
     size = sum(min(thresholds.WINDOW, each.numel()) for each in real.values())
     wanted = min(thresholds.MOST_IN_BANK, thresholds.BANK_ELEMENTS // size) if harness.plan.depth == "full" else 0

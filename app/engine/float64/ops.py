@@ -34,10 +34,6 @@ def takes_only_a_shape(name: str) -> bool:
     return name.endswith("_like") or name.startswith("new_")
 
 
-def named_arguments(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    return dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | kwargs
-
-
 def written_arguments(op: Any, named: dict[str, Any]) -> list[str]:
     names = [each.name for each in op._schema.arguments if each.is_write and each.name in named]
     if named.get("training") and "backward" not in op.name():  # Batch norm does not declare that it updates these.

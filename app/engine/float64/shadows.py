@@ -18,6 +18,7 @@ from kernelscope.engine.common.tensors import whole_storage
 from kernelscope.engine.common.torch_internals import (
     DispatchMode,
     call_own_kernel,
+    named_arguments,
     without_function_modes,
     without_modes,
 )
@@ -29,7 +30,6 @@ from kernelscope.engine.float64.ops import (
     Workload,
     draws_numbers,
     is_product,
-    named_arguments,
     takes_only_a_shape,
     written_arguments,
 )

@@ -14,9 +14,9 @@ from kernelscope.engine.backends.shadow_launch import NoFloat64, Roundings
 from kernelscope.engine.backends.virtual_memory import Abandoned, Array
 from kernelscope.engine.common.nested import tensors_in
 from kernelscope.engine.common.tensors import whole_storage
-from kernelscope.engine.common.torch_internals import without_modes
+from kernelscope.engine.common.torch_internals import named_arguments, without_modes
 from kernelscope.engine.float64.jitter import Jitter
-from kernelscope.engine.float64.ops import ALLOCATIONS, named_arguments
+from kernelscope.engine.float64.ops import ALLOCATIONS
 from kernelscope.engine.float64.shadow_memory import has_shadow
 from kernelscope.engine.float64.shadows import Shadows
 from kernelscope.engine.tracing.host_code import trace_function

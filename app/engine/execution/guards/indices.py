@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from kernelscope.engine.common.torch_internals import DispatchMode, without_function_modes
+from kernelscope.engine.common.torch_internals import DispatchMode, named_arguments, without_function_modes
 
 _INDEX_DTYPES = (torch.int32, torch.int64)
 
@@ -17,7 +17,7 @@ class CheckedIndices(DispatchMode):
             with self:  # Without autograd, ops that are made of others arrive whole.
                 if (result := op.decompose(*args, **kwargs)) is not NotImplemented:
                     return result
-        named = dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | kwargs
+        named = named_arguments(op, args, kwargs)
         with without_function_modes():
             for index, low, length in _ranges(op.overloadpacket.__name__.strip("_"), named):
                 if index.dtype in _INDEX_DTYPES and bool(((index < low) | (index >= length)).any()):

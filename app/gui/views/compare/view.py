@@ -1,6 +1,5 @@
 """The Compare tab shows the pinned run beside the current one."""
 
-import math
 from functools import partial
 from html import escape
 
@@ -212,9 +211,7 @@ class CompareView(View):
     def _draw(self, tiles: list[Tile]) -> None:
         scale = ColourScale(self.metric_choice.value, True, max(tile.peak for tile in tiles), self.theme)
         self.scale = scale.fitted_to(*(tile.values.numpy() for tile in tiles))
-        plane, first = self._planes[0], tiles[0]
-        hidden = (stop - start for start, stop in plane.region((0, 1), (0, 1)))
-        covered = first.row_step * first.column_step * math.prod(hidden)
+        covered = self._planes[0].elements_per_cell(tiles[0])
         self.caption.setText(self._about + (f" Each cell is the worst of {covered:,} elements." if covered > 1 else ""))
         for plot, tile in zip(self.plots, tiles, strict=True):
             plot.draw(tile, self.scale)

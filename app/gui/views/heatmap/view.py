@@ -1,7 +1,6 @@
 """The Heatmap tab turns the controls and the visible region into queries, and passes the answers to the plot."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 from functools import partial
 
@@ -12,16 +11,16 @@ from PySide6.QtWidgets import QLabel, QSizePolicy, QSplitter, QWidget
 from kernelscope.gui.state.provenance import ProvenanceRun
 from kernelscope.gui.state.tasks import LatestQuery
 from kernelscope.gui.views.base import View, ViewContext
+from kernelscope.gui.views.heatmap.caption import caption
 from kernelscope.gui.views.heatmap.controls import HeatmapControls
 from kernelscope.gui.views.heatmap.element_page import element_page
 from kernelscope.gui.views.heatmap.element_panel import ElementPanel
 from kernelscope.gui.views.heatmap.plot import HeatmapPlot
 from kernelscope.gui.views.heatmap.tensor_list import TensorList
 from kernelscope.gui.widgets.basic import DIM, column, label, row
-from kernelscope.reporting.colours import ColourScale, Theme, is_wrong_throughout, key_of
+from kernelscope.reporting.colours import ColourScale, Theme, key_of
 from kernelscope.reporting.planes import (
     FLOAT64,
-    VALUES,
     Plane,
     fault_structure,
     first_metric,
@@ -35,7 +34,6 @@ from kernelscope.schema.report import Check, OutputInfo, RunInfo
 from kernelscope.schema.rules import INPUT, REFERENCE, Limit
 
 _WORST_LISTED = 50
-_FAINT = 0.05
 _HINT = "Point at a cell for its values and their bits. Click to keep it here."
 
 
@@ -302,7 +300,7 @@ class HeatmapView(View):
             self._scale = error_map, scale.fitted_to(tile.values.numpy())
         scale = dataclasses.replace(scale, past=self._scale[1].past)
         self.plot.draw(tile, scale)
-        self._describe(request, tile, scale)
+        self.caption.setText(caption(self.plane, tile, scale))
         self.key.setText(" &nbsp; ".join(f"<span style='color: {each}'>■</span> {name}" for each, name in key_of(tile)))
         self._grid_query.discard()
         why_not = "off"
@@ -321,25 +319,6 @@ class HeatmapView(View):
         if not self.plot.overlay.show_grid(tile, grid.edges, bool(recorded.inferred)):
             text += " Zoom in to see the closest ones."
         self.caption.setText(text if grid.edges else f"No kernel stores {self._output.name} itself.")
-
-    def _describe(self, request: TileRequest, tile: Tile, scale: ColourScale) -> None:
-        metric = request.error_map.metric
-        if tile.missing and tile.missing.numpy().any():
-            self.caption.setText("Grey cells were not kept in the saved run.")
-            return
-        if metric not in VALUES and scale.magnitude(tile.values.numpy()).max() < _FAINT:  # A blank map needs a reason.
-            faint = tile.values.numpy().any()
-            self.caption.setText(
-                "Errors here are too small to show; press E to see them." if faint else "No difference here."
-            )
-            return
-        if metric == "differs" and is_wrong_throughout(tile.over.numpy()):
-            self.caption.setText("It differs throughout.")
-            return
-        hidden = (stop - start for axis, (start, stop) in enumerate(request.region) if axis not in self.plane.axes)
-        covered = tile.row_step * tile.column_step * math.prod(hidden)
-        pooled = f"Each cell is the {'largest' if metric in VALUES else 'worst'} of {covered:,} elements. "
-        self.caption.setText(f"{pooled if covered > 1 else ''}Scroll to zoom, drag to pan.")
 
     def _query_worst(
         self, pending: LatestQuery, region: Region, then: Callable[[Elements], None], count: int = 1
