@@ -1,5 +1,8 @@
 """Checks before a launch: a kernel does not look at whether an index is in range."""
 
+from collections.abc import Callable
+from functools import cache
+
 import torch
 
 _FEW = 2**13
@@ -16,6 +19,29 @@ def within(values: torch.Tensor, low: int | torch.Tensor, high: int | torch.Tens
         least, most = values.cpu().aminmax()  # One copy costs less than the launches below.
         return low <= int(least) and int(most) <= high
     return bool(((values >= low) & (values <= high)).all())
+
+
+def fetch_later(values: torch.Tensor) -> Callable[[], torch.Tensor]:
+    """Returns a function that copies the values to the host, and does not wait for kernels launched in between.
+
+    Waiting before a launch would leave the GPU idle for longer than a short kernel takes.
+    """
+    if values.device.type != "cuda":
+        return values.cpu
+    stream = _side_stream(values.device)
+    ready = torch.accelerator.current_stream(values.device).record_event()
+
+    def fetch() -> torch.Tensor:
+        stream.wait_event(ready)
+        with stream:
+            return values.cpu()
+
+    return fetch
+
+
+@cache
+def _side_stream(device: torch.device) -> torch.Stream:
+    return torch.Stream(device)
 
 
 def distinct(values: torch.Tensor) -> bool:

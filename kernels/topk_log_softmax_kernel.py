@@ -27,14 +27,14 @@ def _chosen(
     for start in range(0, K, BLOCK_K):
         at = start + tl.arange(0, BLOCK_K)
         ids = tl.load(ids_ptr + row * K + at, at < K, 0)
-        tl.store(
-            out_ptr + row * K + at, tl.load(logits_ptr + row * V + ids).to(tl.float32) - maximum - log_total, at < K
-        )
+        logits = tl.load(logits_ptr + row * V + ids, (ids >= 0) & (ids < V), 0.0)  # The host refuses other ids.
+        tl.store(out_ptr + row * K + at, logits.to(tl.float32) - maximum - log_total, at < K)
 
 
 def topk_log_softmax_kernel(logits: Tensor, token_ids: Tensor) -> Tensor:
     (R, V), K = logits.shape, token_ids.shape[1]
-    require(len(token_ids) == R and checks.within(token_ids, 0, V - 1), "each row needs ids within the vocabulary")
-    out = logits.new_empty(R, K, dtype=torch.float32)
+    require(len(token_ids) == R, "each row needs ids within the vocabulary")
+    out, fetch_ids = logits.new_empty(R, K, dtype=torch.float32), checks.fetch_later(token_ids)
     _chosen[(R,)](logits.contiguous(), token_ids.contiguous(), out, V, K, BLOCK_K=128, **row_tiling(V))
+    require(checks.within(fetch_ids(), 0, V - 1), "each row needs ids within the vocabulary")
     return out

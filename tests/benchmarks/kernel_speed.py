@@ -6,7 +6,6 @@ TTT core is too small for that to mean anything: it is timed by the wall clock, 
 
 import statistics
 import time
-from unittest import mock
 
 import torch
 from triton.testing import do_bench
@@ -47,9 +46,7 @@ def memory_bound(name):
     moved = bytes_moved(name, inputs, kernel(*inputs.values()))
     pair = {end: torch.empty(moved // 2, dtype=torch.uint8, device="cuda") for end in ("to", "from")}
     own, copy, compiled = ms(kernel, inputs), ms(torch.Tensor.copy_, pair), ms(torch.compile(reference), inputs)
-    with mock.patch("kernelscope.kernels.checks.within", lambda *_: True):  # which waits for the GPU
-        bare = ms(kernel, inputs)
-    shares = f"{copy / own:.0%} ({copy / bare:.0%} with no check of indices)"
+    shares = f"{copy / own:.0%}"
     print(f"| {name} | {moved / 2**20:.0f} MiB | {1000 * own:.0f} µs | {shares} | {compiled / own:.2f} |", flush=True)
 
 

@@ -1,8 +1,8 @@
 """KernelBench's problems at their published sizes, each against its own torch.compile, on a GPU.
 
 Usage: kernelbench.py FOLDER [COUNT [FIRST]], where the folder holds level1 and level2. It takes the ten largest, and
-others at even steps up to COUNT, in one process. Each is checked twice, and the second check, which compiles nothing,
-is the one that is timed. FIRST goes on from an earlier call.
+others at even steps up to COUNT, in one process. A check's time is given less that which torch.compile has noted for
+compiling. FIRST goes on from an earlier call.
 """
 
 import gc
@@ -14,6 +14,7 @@ from pathlib import Path
 
 import torch
 from measuring import DEVICE, peak_bytes
+from torch._dynamo.utils import calculate_time_spent
 
 import kernelscope
 from kernelscope.engine.backends import machine
@@ -39,6 +40,11 @@ def chosen(folder, count):
     return [*paths[:LARGEST], *(rest[at * len(rest) // more] for at in range(more))]
 
 
+def clock():
+    """Stands still while torch.compile compiles."""
+    return time.perf_counter() - calculate_time_spent().get("entire_frame_compile", 0)
+
+
 def measure(path):
     model, inputs = built(path, DEVICE)
     compiled, records = torch.compile(model), []
@@ -47,10 +53,9 @@ def measure(path):
         report = kernelscope.check(model, compiled, *inputs, explain=0)
         records.append(report.to_dict())
 
-    check()
-    start = time.perf_counter()
+    start = clock()
     peak = peak_bytes(check) / size_of(path)
-    seconds, record = time.perf_counter() - start, records[-1]
+    seconds, record = clock() - start, records[-1]
     has_truth = record["verdict"] != "error" and not any("there is no truth" in each for each in record["warnings"])
     print(f"| {path.stem} | {record['verdict']} | {has_truth} | {seconds:.1f} s | {peak:.1f} |", flush=True)
     if record["verdict"] != "pass":
@@ -63,6 +68,7 @@ if __name__ == "__main__":
     count, first = (int(sys.argv[at]) if len(sys.argv) > at else default for at, default in ((2, 60), (3, 0)))
     print("| problem | verdict | truth | time | peak over inputs, weights and outputs |")
     results = []
+    torch.set_grad_enabled(False)
     for path in chosen(sys.argv[1], count)[first:]:
         results.append(measure(path))
         torch.compiler.reset()

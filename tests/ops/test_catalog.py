@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from kernelscope.engine.common.tensors import copy_inputs
+from kernelscope.engine.common.tensors import copy_inputs, same_bits
 from kernelscope.engine.loading.case_inputs import make_inputs
 from kernelscope.engine.loading.plan import plan_case
 from kernelscope.engine.loading.targets import load
@@ -167,6 +167,7 @@ def test_the_scans_history_is_that_of_decoding_token_by_token(given):
         ("ranks_kernel", "token_ids", lambda ids: ids - 500, "vocabulary"),
         ("append_block_ids_kernel", "num_blocks", lambda counts: counts + 32, "do not fit"),
         ("gather_block_tables_kernel", "num_blocks", lambda counts: counts + 33, "count"),
+        ("gather_block_tables_kernel", "idx_mapping", lambda slots: slots - 7, "does not exist"),
         ("prepare_prefill_inputs_kernel", "idx_mapping", lambda slots: slots * 0, "distinct"),
         ("prepare_pos_seq_lens_kernel", "query_start_loc", lambda starts: starts * 9, "past the tokens"),
         ("combine_sampled_and_draft_tokens_kernel", "num_logits", lambda count: count + 1, "num_logits"),
@@ -184,10 +185,12 @@ def test_the_scans_history_is_that_of_decoding_token_by_token(given):
         ("dropout", "p", lambda _: 1.5, "from 0 to 1"),
     ],
 )
-def test_invalid_inputs_are_refused_before_a_launch(given, name, argument, change, words):
+def test_invalid_inputs_are_refused_and_nothing_is_written(given, name, argument, change, words):
     inputs = given(name)
+    before = {key: each.clone() for key, each in inputs.items() if torch.is_tensor(each)}
     with pytest.raises(ValueError, match=words):
         kernel(name)(**inputs | {argument: change(inputs.get(argument))})
+    assert all(same_bits(each, inputs[key]) for key, each in before.items())
 
 
 @pytest.mark.slow
