@@ -253,3 +253,16 @@ def test_tuning_repeats_a_kernel(check, findings, model, device, output, body, o
     if remedy:
         assert device != "cpu" or remedy in findings(report)[0].summary
         assert check(path, config=1).verdict == "pass"  # Nothing is tuned then.
+
+
+@pytest.mark.parametrize("name", ["kernel", "launch"])
+def test_an_argument_may_have_any_name(check, model, name):
+    more = f"""
+        @triton.jit
+        def scale(x_ptr, y_ptr, {name}: tl.constexpr):
+            at = tl.arange(0, 8)
+            tl.store(y_ptr + at, {name} * tl.load(x_ptr + at))
+    """
+    candidate = f"y = torch.empty_like(x); scale[(1,)](x, y, {name}=3); return y"
+    report = check(model("return 3 * x", candidate, "torch.randn(8).cuda()", more=more))
+    assert report.verdict == "pass", report.judgements[0].summary

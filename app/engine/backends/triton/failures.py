@@ -17,7 +17,7 @@ def install(hooks: Hooks, interprets: bool) -> None:
         hooks.wrap(owner, "run", outside_compiler)
 
 
-def _launch(launch: Any, kernel: Any, *arguments: Any, **named: Any) -> Any:
+def _launch(launch: Any, kernel: Any, /, *arguments: Any, **named: Any) -> Any:
     function = kernel.base_fn if isinstance(kernel, Autotuner) else kernel.fn
     # The engine's own kernels answer queries on another thread, also while a candidate runs.
     if str(function.__module__).startswith("kernelscope.engine."):
