@@ -38,6 +38,22 @@ def test_a_lost_update_is_a_race(findings, check):
     assert findings(check("racing_splits"))[0].cause == "race"
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="only the interpreter checks each access")
+def test_a_race_hides_no_stray_store_of_a_later_launch(findings, check, model):
+    more = """
+        @triton.jit
+        def count(y_ptr):
+            tl.store(y_ptr, tl.load(y_ptr) + 1)
+
+        @triton.jit
+        def stray(y_ptr):
+            tl.store(y_ptr + 2**24, 1.0)
+    """
+    candidate = "y = x.clone(); count[(2,)](y); stray[(1,)](y); return y"
+    report = check(model("return x.clone()", candidate, more=more))
+    assert [each.cause for each in findings(report)][:2] == ["out-of-bounds", "race"]
+
+
 @pytest.mark.slow
 def test_a_harmless_load_is_a_warning_in_the_interpreter(check, device):
     (judgement,) = check("harmless_load", preset="small").judgements

@@ -37,8 +37,11 @@ class LaunchRecorder:
     launches: list[Launch] = field(default_factory=list)
     spoilt_by_tuning: list[tuple[str, Location]] = field(default_factory=list)  # It matters if it reaches a result.
 
+    def has_found(self, cause: str) -> bool:
+        return any(each.cause == cause for each in self.findings)
+
     def find(self, cause: str, summary: str, location: Location | None) -> None:
-        if all(each.cause != cause for each in self.findings):
+        if not self.has_found(cause):
             self.findings.append(Finding(cause, summary, confirmed=True, location=location, source="guard"))
 
     def warn(self, text: str) -> None:

@@ -168,7 +168,8 @@ def _load(original: Any, builder: Any, pointers: Any, mask: Any, *rest: Any, **n
 def _stray_store(pointers: Any, mask: Any, astray: NDArray[np.bool_] | None) -> Any:
     if astray is None:
         return mask
-    if not (recorder := _launches[-1].recorder).findings:
+    recorder = _launches[-1].recorder
+    if not recorder.has_found("out-of-bounds"):  # Only the first is kept, and its line is slow to look up.
         recorder.find("out-of-bounds", f"A store writes {_nearest(pointers, astray)}, at {_line()}.", users_caller())
     return _without(mask, astray)
 
