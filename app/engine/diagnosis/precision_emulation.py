@@ -74,7 +74,7 @@ def _variants(context: ExperimentContext) -> Iterator[tuple[str, Callable[[], Te
             partial(_drop_bits, bits=_TF32_DROPPED_BITS, nearest=True),
         ):
             yield "with its matrix products in TF32", under(products, partial(_round_operands, rounder))
-    expected = context.sample.expected.float() if context.sample else result
+    expected = context.mismatches.expected.float()
     yield "with its result cut to bf16, and not rounded", lambda: _drop_bits(expected, _BF16_DROPPED_BITS)
     for name, dtype in _LOW_PRECISION.items():
         rounder = partial(_round, dtype=dtype)

@@ -20,7 +20,7 @@ Write = tuple[LaunchStep, ProgramTape, Node]
 
 def stray_accesses(trace: Trace, suspicion: Suspicion) -> None:
     used = (each for target in trace.targets for each in target.own.nodes if each.node.access)
-    harmful = {each.node.site for each in used if each.node.access and each.adjoint[_astray(each.node)].any()}
+    harmful = {each.node.site for each in used if each.adjoint[_astray(each.node)].any()}
     strays = {node.site: (step, node) for step, _, node in trace.accesses() if _astray(node).any()}
     right = {node.site for _, _, node in trace.accesses()} - strays.keys()
     clean = trace.slicer.slice(part for site in right for part in (*address_of(site), mask_of(site)))

@@ -94,10 +94,7 @@ class Function:
         names = [each.arg for each in given.args]
         is_bound = not self.is_kernel and names[:1] in (["self"], ["cls"], ["ctx"])
         # What is unpacked is taken to fill the parameters that have no default, which it must.
-        count = len(call.args) + is_bound
-        if any(isinstance(each, ast.Starred) for each in call.args):
-            count = max(count, len(names) - len(given.defaults))
-        left = names[max(count, len(names) - len(given.defaults)) :]
+        left = names[max(len(call.args) + is_bound, len(names) - len(given.defaults)) :]
         left += [each.arg for each, default in zip(given.kwonlyargs, given.kw_defaults, strict=True) if default]
         return [name for name in left if name not in {each.arg for each in call.keywords}]
 

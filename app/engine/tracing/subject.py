@@ -71,10 +71,10 @@ class Subject:
         for code in (each for each in theirs if is_users(each.co_filename)):
             self.reference_sources.add(code, is_kernel=False)
 
-    def traced(self, probes: Probes, roundings: Roundings | None = None, interpret: Interpret | None = None) -> Tape:
+    def traced(self, probes: Probes, roundings: Roundings | None = None) -> Tape:
         """Runs the candidate with each of its programs on a tape."""
         how = Interpretation(probes.replacements, roundings or Roundings(), probes, self.monitor.tick)
-        return self.record(self.call, how, interpret, probes=probes)
+        return self.record(self.call, how, probes=probes)
 
     def traced_reference(self) -> Tape:
         probes = Probes(self.reference_sources)
