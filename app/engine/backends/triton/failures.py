@@ -7,7 +7,7 @@ from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
 from kernelscope.engine.backends.hooks import Hooks
-from kernelscope.engine.backends.triton.launches import outside_compiler
+from kernelscope.engine.backends.triton.launches import is_engine_kernel, outside_compiler
 from kernelscope.engine.common import failed_launches
 
 
@@ -19,8 +19,7 @@ def install(hooks: Hooks, interprets: bool) -> None:
 
 def _launch(launch: Any, kernel: Any, /, *arguments: Any, **named: Any) -> Any:
     function = kernel.base_fn if isinstance(kernel, Autotuner) else kernel.fn
-    # The engine's own kernels answer queries on another thread, also while a candidate runs.
-    if str(function.__module__).startswith("kernelscope.engine."):
+    if is_engine_kernel(function):
         return launch(kernel, *arguments, **named)
     with failed_launches.launching(function.__name__):
         return launch(kernel, *arguments, **named)

@@ -14,6 +14,7 @@ from triton.runtime.autotuner import Autotuner
 
 from kernelscope.engine.backends import recorder
 from kernelscope.engine.backends.hooks import Hooks
+from kernelscope.engine.backends.triton.interpreter.accesses import tensor_behind
 from kernelscope.engine.backends.triton.interpreter.statements import FailedStaticAssertion
 from kernelscope.engine.backends.triton.interpreter_errors import cause_of
 from kernelscope.engine.common import time_budget
@@ -91,10 +92,8 @@ def _tensors(given: Mapping[str, Any]) -> Iterator[tuple[str, torch.Tensor]]:
     for name, value in given.items():
         if isinstance(value, tuple):
             yield from _tensors({f"{name}[{at}]": each for at, each in enumerate(value)})
-        while not isinstance(value, torch.Tensor) and getattr(value, "base", None) is not None:  # as a descriptor has
-            value = value.base
-        if isinstance(value, torch.Tensor):
-            yield name, value
+        if (tensor := tensor_behind(value)) is not None:
+            yield name, tensor
 
 
 def _bytes(tensor: torch.Tensor) -> torch.Tensor:

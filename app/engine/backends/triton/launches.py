@@ -52,6 +52,11 @@ def _parameters(function: Any) -> tuple[dict[str, Any], list[str]]:
     return defaults, [*(name for name, each in every.items() if "constexpr" in str(each.annotation)), *OPTIONS]
 
 
+def is_engine_kernel(function: Any) -> bool:
+    """Says whether a kernel is the engine's own. Those answer queries on another thread, also while candidates run."""
+    return str(function.__module__).startswith("kernelscope.engine.")
+
+
 def outside_compiler(launch: Any, /, *arguments: Any, **named: Any) -> Any:
     """Keeps torch.compile from tracing into our hooks. Disabling it imports it, so that waits until someone has."""
     return (torch.compiler.disable(launch) if "torch._dynamo" in sys.modules else launch)(*arguments, **named)
@@ -88,8 +93,7 @@ def pass_on(hooks: Hooks, receiver: LaunchReceiver) -> None:
 
 def _launch(launch: Any, kernel: Any, /, *arguments: Any, **named: Any) -> Any:
     seen = recorder.current()
-    # The engine's own kernels answer queries on another thread, also while a candidate runs.
-    if kernel.fn.__module__.startswith("kernelscope.engine."):
+    if is_engine_kernel(kernel.fn):
         with language.in_use:
             return launch(kernel, *arguments, **named)
     editing.prepare_compiled(kernel)

@@ -21,6 +21,7 @@ from triton.runtime import interpreter
 
 from kernelscope.engine.backends.recorder import LaunchRecorder, current
 from kernelscope.engine.backends.triton.interpreter.builder import Builder, Handle
+from kernelscope.engine.backends.triton.interpreter.products import TF32_MASK
 from kernelscope.engine.common import progress
 from kernelscope.engine.common.fills import AROUND_INPUT
 from kernelscope.schema.errors import Location
@@ -56,6 +57,13 @@ class _Launch:
 _launches: list[_Launch] = []
 
 
+def tensor_behind(argument: Any) -> torch.Tensor | None:
+    """Returns the tensor that an argument is, or that it wraps as descriptors and shadows do."""
+    while not isinstance(argument, torch.Tensor) and hasattr(argument, "base"):
+        argument = argument.base
+    return argument if isinstance(argument, torch.Tensor) else None
+
+
 @contextmanager
 def checking(kernel: Any, arguments: dict[str, Any], described: Launch) -> Iterator[None]:
     recorder = current()
@@ -65,10 +73,7 @@ def checking(kernel: Any, arguments: dict[str, Any], described: Launch) -> Itera
     launch = _Launch(recorder, [], reversible=not _may_wait(kernel.fn))
     for name, given in arguments.items():
         for each in given if isinstance(given, tuple) else (given,):
-            tensor = each
-            while not isinstance(tensor, torch.Tensor) and hasattr(tensor, "base"):  # as descriptors and shadows have
-                tensor = tensor.base
-            if isinstance(tensor, torch.Tensor):
+            if (tensor := tensor_behind(each)) is not None:
                 storage = tensor.untyped_storage()
                 launch.buffers.append(_Buffer(name, storage.data_ptr(), storage.data_ptr() + storage.nbytes(), storage))
             elif hasattr(each, "data_ptr"):
@@ -247,7 +252,7 @@ def _dot(original: Any, builder: Any, a: Any, b: Any, accumulator: Any, precisio
     """Cuts fp32 operands to TF32, as a GPU does unless it is told not to."""
     recorder = current()
     if precision == ir.INPUT_PRECISION.TF32 and a.dtype.scalar.is_fp32() and not (recorder and recorder.full_precision):
-        a, b = (Handle((each.data.view(np.uint32) & 0xFFFFE000).view(np.float32), each.dtype) for each in (a, b))
+        a, b = (Handle((each.data.view(np.uint32) & TF32_MASK).view(np.float32), each.dtype) for each in (a, b))
         if recorder:
             recorder.tf32 = True
     return original(builder, a, b, accumulator, precision, *rest)

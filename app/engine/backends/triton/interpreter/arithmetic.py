@@ -14,11 +14,10 @@ from triton._C.libtriton import ir
 from triton.runtime import interpreter
 
 from kernelscope.engine.backends.hooks import Hooks
+from kernelscope.engine.backends.triton.interpreter.builder import Handle
 from kernelscope.engine.backends.triton.interpreter.small_floats import SmallFloat
 from kernelscope.engine.isolation.cuda_emulation import not_emulated
 
-Handle = interpreter.TensorHandle
-Builder = interpreter.InterpreterBuilder
 _SMALL_FLOATS = {
     tl.bfloat16.name: SmallFloat(torch.bfloat16),
     tl.float8e4nv.name: SmallFloat(torch.float8_e4m3fn),
@@ -127,18 +126,19 @@ def _numpy_dtype(original: Any, dtype: Any) -> Any:
 
 
 def install(hooks: Hooks) -> None:
-    hooks.wrap(Builder, "binary_op", _binary)
-    hooks.wrap(Builder, "unary_op", _elementwise)
-    hooks.wrap(Builder, "create_clampf", _clamp)
-    hooks.set(Builder, "create_inline_asm", lambda *_: not_emulated("Inline assembly"))
-    hooks.set(Builder, "create_extern_elementwise", lambda *_: not_emulated("An external function"))
-    hooks.wrap(Builder, "create_fma", _fma)
-    hooks.wrap(Builder, "cast_impl", _cast)
-    hooks.wrap(Builder, "create_fp_to_fp", _convert)
-    hooks.wrap(Builder, "create_atomic_rmw", _atomic)
+    owner = interpreter.InterpreterBuilder
+    hooks.wrap(owner, "binary_op", _binary)
+    hooks.wrap(owner, "unary_op", _elementwise)
+    hooks.wrap(owner, "create_clampf", _clamp)
+    hooks.set(owner, "create_inline_asm", lambda *_: not_emulated("Inline assembly"))
+    hooks.set(owner, "create_extern_elementwise", lambda *_: not_emulated("An external function"))
+    hooks.wrap(owner, "create_fma", _fma)
+    hooks.wrap(owner, "cast_impl", _cast)
+    hooks.wrap(owner, "create_fp_to_fp", _convert)
+    hooks.wrap(owner, "create_atomic_rmw", _atomic)
     for name in _SMALL_FLOATS:
-        hooks.set(Builder, f"get_{name}", staticmethod(partial(_constant, tl.dtype(name))))
-    hooks.set(Builder, "create_maxnumf", lambda builder, a, b: builder.binary_op(a, b, np.fmax))
-    hooks.set(Builder, "create_minnumf", lambda builder, a, b: builder.binary_op(a, b, np.fmin))
+        hooks.set(owner, f"get_{name}", staticmethod(partial(_constant, tl.dtype(name))))
+    hooks.set(owner, "create_maxnumf", lambda builder, a, b: builder.binary_op(a, b, np.fmax))
+    hooks.set(owner, "create_minnumf", lambda builder, a, b: builder.binary_op(a, b, np.fmin))
     hooks.wrap(interpreter, "_get_np_dtype", _numpy_dtype)
     hooks.wrap(interpreter, "_patch_lang_tensor", _tensor_methods)

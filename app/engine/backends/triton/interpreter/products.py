@@ -14,13 +14,13 @@ from kernelscope.engine.backends.triton.interpreter.arithmetic import rounded, t
 from kernelscope.engine.backends.triton.interpreter.builder import Handle
 from kernelscope.engine.backends.virtual_memory import Array
 
-_TF32_MASK, _HALF_TF32_STEP = np.uint32(0xFFFFE000), np.uint32(0x1000)
+TF32_MASK, _HALF_TF32_STEP = np.uint32(0xFFFFE000), np.uint32(0x1000)
 _E2M1 = np.array([sign * size for sign in (1, -1) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6)], np.float32)
 _E8M0_BIAS, _E8M0_NAN = 127, 255
 
 
 def _to_tf32(values: Array) -> Array:
-    return ((values.view(np.uint32) + _HALF_TF32_STEP) & _TF32_MASK).view(np.float32)
+    return ((values.view(np.uint32) + _HALF_TF32_STEP) & TF32_MASK).view(np.float32)
 
 
 def _to_bf16(values: Array) -> Array:

@@ -14,9 +14,9 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 from kernelscope.engine.backends.program_tape import Node, ProgramTape
+from kernelscope.engine.backends.triton.interpreter.builder import Handle
 from kernelscope.engine.backends.virtual_memory import Array
 
-Handle = interpreter.TensorHandle
 _STEP = 1e-6  # relative, of a finite difference
 
 
