@@ -36,10 +36,11 @@ def strided_inputs(context: ExperimentContext) -> list[str]:
 
 def below_int32(context: ExperimentContext) -> Finding | None:
     """Tests whether the error is gone when one size is cut until no tensor has over 2^31 elements."""
-    guess = geometry.int32_boundary(context.mismatches)
-    assert guess and context.sample
-    largest = max(map(math.prod, [*context.run.info.input_shapes.values(), context.sample.shape]))
-    wrong = [length for length, (start, _) in zip(context.sample.shape, context.sample.region, strict=True) if start]
+    sample = context.mismatches
+    guess = geometry.int32_boundary(sample)
+    assert guess
+    largest = max(map(math.prod, [*context.run.info.input_shapes.values(), sample.shape]))
+    wrong = [length for length, (start, _) in zip(sample.shape, sample.region, strict=True) if start]
     name, length = max(context.lengths.items(), key=lambda item: (item[1] in wrong, item[1]))
     longest = length * geometry.INT32 // largest
     # The size is cut by whole tiles, so that its partial tile stays the same.
@@ -54,14 +55,10 @@ def below_int32(context: ExperimentContext) -> Finding | None:
 
 def without_tf32(context: ExperimentContext) -> Finding | None:
     """Tests whether the candidate passes with TF32 off."""
-    assert context.sample
+    sample = context.mismatches
     if context.trial(full_precision=True).judgement.verdict != "pass":
         return None
-    bits = (
-        f"{context.sample.name} gets {-math.log2(context.sample.size):.0f} bits right, and "
-        if 0 < context.sample.size < 1
-        else ""
-    )
+    bits = f"{sample.name} gets {-math.log2(sample.size):.0f} bits right, and " if 0 < sample.size < 1 else ""
     return Finding(
         "precision",
         f"It multiplies fp32 matrices in TF32, which keeps 11 bits: {bits}the error is gone with TF32 off. "
@@ -85,7 +82,7 @@ def smaller_inputs(context: ExperimentContext) -> Finding | None:
     if not (context.is_fixed_in(trial) and trial.run.values(REFERENCE, context.mismatches.name).any()):
         return None
     name = max(large, key=peaks.__getitem__)
-    assert context.sample
-    result = "NaN or infinite" if context.sample.check.metrics.nonfinite_mismatched else "0"
-    seen = f"{context.sample.name} is {result} in places, with {name} as large as {number(peaks[name])}"
+    sample = context.mismatches
+    result = "NaN or infinite" if sample.check.metrics.nonfinite_mismatched else "0"
+    seen = f"{sample.name} is {result} in places, with {name} as large as {number(peaks[name])}"
     return Finding("overflow", f"{seen}. The error is gone when that is {1 / factors[name]:,.0f} times smaller.", True)

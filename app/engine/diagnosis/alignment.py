@@ -69,11 +69,10 @@ def _sizes_to_try(context: ExperimentContext) -> Iterator[Lengths]:
 
     tries = []
     for axis, tile in geometry.last_tiles(context.sample) if context.sample else ():
-        assert context.sample
         if axis is None:
             continue
         # An output's length may follow from a size, as a convolution's does.
-        length = context.sample.shape[axis]
+        length = context.mismatches.shape[axis]
         near = sorted(sizes, key=lambda name: abs(math.log(sizes[name] / length)))[: thresholds.LIKELIEST_SIZES]
         tries += [{name: sizes[name] + -length % tile * max(1, round(sizes[name] / length))} for name in near]
     if len(tries) > thresholds.LIKELIEST_SIZES:  # Two axes end in partial tiles, so both are aligned first.

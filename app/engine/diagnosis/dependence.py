@@ -100,8 +100,8 @@ class _DependenceProbe:
     """Finds the positions, along one axis of one input, on which one element of the output depends."""
 
     def __init__(self, context: ExperimentContext, index: tuple[int, ...], name: str, axis: int) -> None:
-        assert context.sample
-        self._context, self._sample, self._index, self._name, self._axis = context, context.sample, index, name, axis
+        self._context, self._sample = context, context.mismatches
+        self._index, self._name, self._axis = index, name, axis
         self._tensor = context.operands[name]
         self._length, self._noise = self._tensor.shape[axis], _noise(self._tensor, 3)
 

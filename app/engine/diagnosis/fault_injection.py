@@ -30,19 +30,11 @@ class _InjectedFault(NamedTuple):
 
 
 def changed_inputs(context: ExperimentContext) -> Finding | None:
-    return (
-        None
-        if context.mismatches.is_constant
-        else _best_match(context, itertools.chain(_left_out(context), _misread(context)))
-    )
+    return _best_match(context, itertools.chain(_left_out(context), _misread(context)))
 
 
 def wrong_offsets(context: ExperimentContext) -> Finding | None:
-    return (
-        None
-        if context.mismatches.is_constant
-        else _best_match(context, itertools.chain(_wrong_tiles(context), _wrong_strides(context)))
-    )
+    return _best_match(context, itertools.chain(_wrong_tiles(context), _wrong_strides(context)))
 
 
 def changed_integers(context: ExperimentContext) -> Finding | None:
@@ -67,7 +59,7 @@ def changed_integers(context: ExperimentContext) -> Finding | None:
         )
         for name, each in integers(context).items()
     )
-    return None if context.mismatches.is_constant else _best_match(context, itertools.chain(zeros, shifts))
+    return _best_match(context, itertools.chain(zeros, shifts))
 
 
 def _shifted(indices: Tensor, by: int) -> Tensor:
@@ -88,6 +80,8 @@ def integers(context: ExperimentContext) -> Tensors:
 def _best_match(context: ExperimentContext, faults: Iterator[_InjectedFault]) -> Finding | None:
     """Returns the finding for the fault that reproduces most of the wrong elements, if any reproduces enough."""
     sample = context.mismatches
+    if sample.is_constant:
+        return None
     best: tuple[float, _InjectedFault] | None = None
     for fault in faults:
         with contextlib.suppress(NotRunnable):

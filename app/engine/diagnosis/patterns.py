@@ -93,10 +93,11 @@ def _shifted(sample: MismatchSample) -> Finding | None:
         length, at = expected.shape[axis], index[:, axis]
         for by in _offsets(sample, expected, index, axis):
             inside = (at - by >= 0) & (at - by < length)
-            guess = sample.pick(expected, _with_positions(index, axis, (at - by) % length))
+            origins = _with_positions(index, axis, (at - by) % length)
+            guess = sample.pick(expected, origins)
             enough = (inside & sample.wrong).sum() > sample.wrong.sum() / thresholds.SHIFT_ONE_INSIDE_IN
             # A result that never changes along the axis holds its first, right value at every distance.
-            own = sample.pick(sample.actual.view(expected.shape), _with_positions(index, axis, (at - by) % length))
+            own = sample.pick(sample.actual.view(expected.shape), origins)
             is_stuck = sample.explains(own, inside) >= thresholds.EXACTLY
             if enough and not is_stuck and sample.explains(guess, inside) >= thresholds.EXACTLY:
                 moved = f"{abs(by):,} {'later' if by > 0 else 'earlier'} {words}"

@@ -98,7 +98,7 @@ class _Blamer(NamedTuple):
         sites = list({each.node.site: None for each in self.loads})
         addresses, masks = [part for each in sites for part in address_of(each)], [mask_of(each) for each in sites]
         bounds = [header for each in sites for header in trace.slicer.controls(each)]
-        selects = {each.node.site for each in self.target.own.nodes if each.node.kind == "select" and each.node.site}
+        selects = self._selects()
         conditions = [argument(each, 0, "condition") if isinstance(each, ast.Call) else each for each in selects]
         on_host = [op.site for op, _ in self.target.own.ops if buffer in op.before]
         if len(extra) and len(missing):
@@ -156,6 +156,9 @@ class _Blamer(NamedTuple):
             self._add(bounds, weights.ALTERNATIVE if repeats else 1, reason, "the bounds")
             self._add([grid_of(each.step.site) for each in self.loads], weights.LONG_SHOT, reason, "the grid")
 
+    def _selects(self) -> set[Syntax]:
+        return {each.node.site for each in self.target.own.nodes if each.node.kind == "select" and each.node.site}
+
     def _whole_reductions(self) -> list[Syntax]:
         """Returns the reductions that make one number of a whole matrix, and so mix its rows."""
         nodes = (each.node for each in self.target.own.nodes if each.node.value.size == 1 and each.node.operands)
@@ -168,7 +171,6 @@ class _Blamer(NamedTuple):
         loads = {
             node.site for step, _, node in trace.accesses() if node.access and step.buffers[node.access.slot] is buffer
         }
-        selects = {each.node.site for each in self.target.own.nodes if each.node.kind == "select" and each.node.site}
         self._add(list(loads), weights.LONG_SHOT, reason, "")
         self._add([mask_of(each) for each in loads], weights.LONG_SHOT, reason, "the mask")
         self._add(
@@ -178,7 +180,7 @@ class _Blamer(NamedTuple):
             "the bounds",
         )
         self._add(
-            [argument(each, 0, "condition") for each in selects if isinstance(each, ast.Call)],
+            [argument(each, 0, "condition") for each in self._selects() if isinstance(each, ast.Call)],
             weights.ALTERNATIVE,
             reason,
             "the condition",
