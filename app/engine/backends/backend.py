@@ -26,7 +26,11 @@ class Backend(Protocol):
         """Returns the versions of its packages, by name."""
 
     def hooks(self, runs_files: bool, callers_own: bool) -> AbstractContextManager[object]:
-        """Installs, until the block ends, the hooks through which it fills in the current `LaunchRecorder`."""
+        """Installs, until the block ends, the hooks through which it fills in the current `LaunchRecorder`.
+
+        `runs_files` says that a user's file will be run, which may import more. With `callers_own`, the kernels and
+        their tensors are a script's, and may be on any device.
+        """
 
     def launches_passed_to(self, receiver: LaunchReceiver) -> AbstractContextManager[object]:
         """Leaves it to the receiver to make each launch, as the host code asks for it, until the block ends."""

@@ -36,7 +36,7 @@ def describe() -> Machine:
 
 @contextmanager
 def hooks_installed(runs_files: bool = False, callers_own: bool = False) -> Iterator[None]:
-    """With `callers_own`, the kernels and their tensors are a script's, and may be on any device."""
+    """Installs the hooks of every back end. `Backend.hooks` explains the options."""
     describe()
     with ExitStack() as stack:
         for backend in BACKENDS:

@@ -33,7 +33,8 @@ class StoreTrace(FunctionMode):
         super().__init__()
         self._marks: WeakKeyDictionary[torch.UntypedStorage, Marks] = WeakKeyDictionary()
         self.sites: dict[Site, int] = {}
-        # For each store: its launch, the program's three ids, its site, and whether it is atomic. The first is none.
+        # For each store: its launch, the program's three ids, its site, and whether it is atomic. The first row is a
+        # placeholder, so that a mark of zero means that nothing stored the element.
         self.stores: list[tuple[int, ...]] = [(0,) * 6]
         self._launch, self._first_of_launch = -1, 0
 

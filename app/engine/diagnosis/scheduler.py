@@ -125,7 +125,7 @@ class _Scheduler:
             for cause, test in sorted(tests, key=lambda each: each[1].order):
                 self._try(test.title, partial(self._test, cause, test), partial(test.applies, self._known))
             self._known.close()
-        with suppress(OutOfTime):  # The search never runs out of edits, and says itself that it could go on.
+        with suppress(OutOfTime):  # The search seldom runs out of edits, and says itself that it could go on.
             self._search(1.0)
 
     def so_far(self, unfinished: str | None = None) -> Diagnosis:

@@ -190,8 +190,12 @@ EXACT_EMULATION_RESIDUAL = 0.05
 # A low-precision accumulator is emulated over at most this many partial sums, since each is a call of its own.
 MOST_PARTIAL_SUMS = 2048
 
+# conventions.py
+
 # Codes are cut if this many are one step off in one direction, and their share is so near to a half.
 FEWEST_CUT, CUT_WITHIN = 32, 0.15
+
+# generated_kernels.py
 
 # So many bytes of the reference's intermediate results are kept, for a compiler's kernels to be held to.
 MOST_INTERMEDIATE_BYTES = 2**31

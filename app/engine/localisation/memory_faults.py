@@ -36,7 +36,7 @@ def stray_accesses(trace: Trace, suspicion: Suspicion) -> None:
         kind, weight = f"stray {id(site)}", weight / len(strays) ** weights.OVER_INPUTS
         suspicion.blame(kind, address_of(site), weight, reason, "the address", clean)
         mask = mask_of(site)
-        suspicion.blame(kind, [mask or site], weight * weights.ALTERNATIVE, reason, "the mask" * bool(mask), clean)
+        suspicion.blame(kind, [mask or site], weight * weights.ALTERNATIVE, reason, "the mask" if mask else "", clean)
 
 
 def overwritten_inputs(trace: Trace, suspicion: Suspicion) -> None:

@@ -154,7 +154,7 @@ def _blame_factor(trace: Trace, site: Syntax, multiple: _Multiple, found: dict[S
 
 
 def _values(trace: Trace, target: Target) -> list[_Value]:
-    """Returns the values behind an element, first first, each with those that it was made from."""
+    """Returns the values behind an element, earliest first, each with those that it was made from."""
     by_step: dict[Any, list[Any]] = {}
     for used in reversed(target.own.nodes):
         by_step.setdefault(used.step, []).append(used)

@@ -2,11 +2,11 @@
 
 # What was seen directly.
 SEEN = 2.0  # a guard's line, an overwritten input, the origin of a NaN
-STRAY = 1.5  # an access outside its tensor that a wrong element depends on
+STRAY = 1.5  # an access outside its tensor that a wrong element depends on, or a store that races
 HARMLESS_STRAY = 0.5  # one that none was seen to depend on
 UNWRITTEN = 1.5
+UNSET = 1.2  # times UNWRITTEN, for an allocation where zeros are needed
 NEGATIVE_INDEX = 1.2  # PyTorch counts it from the end, where it mostly marks padding.
-UNSET = 1.2  # times that, for an allocation where zeros are needed
 # Which inputs an element depends on.
 MISREAD = 1.2  # times the share of the elements that differ, since a few do wherever a wrong factor is zero
 CONSEQUENCE = 0.25  # for elements of the same tiles, among which a wrong value may choose, as in a ReLU
@@ -34,6 +34,6 @@ FURTHER_ON_LINE = 0.3  # of the second unit of a line
 BY_OPERATORS = (0.35, 0.55, 0.75, 0.85, 0.92, 1.0)  # by halves: a sum or an access is half as easy to get wrong
 
 NEGLIGIBLE = 1e-11  # of the largest adjoint, below which terms have merely cancelled
-SIGNIFICANT = 1e-7
+SIGNIFICANT = 1e-7  # of the largest adjoint, above which an element is surely depended on
 MATCH = 2e-7  # relative, between two values that are the same but for constants in fp32
 SAME_DERIVATIVE = 1e-5  # of the largest

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from kernelscope.engine.backends.definitions import Replacements, key_of
+from kernelscope.engine.backends.definitions import FunctionKey, Replacements, key_of
 from kernelscope.engine.backends.interpretation import Interpretation
 from kernelscope.engine.backends.program_tape import ProgramId
 from kernelscope.engine.backends.shadow_launch import NoFloat64, Roundings
@@ -75,7 +75,7 @@ class Rerun:
             return False
         return all(np.allclose(again[name], each, 1e-9, 1e-12, True) for name, each in self._tape.values().items())
 
-    def _replay(self, how: Interpretation, edited: Collection[tuple[str, int]]) -> Outcome:
+    def _replay(self, how: Interpretation, edited: Collection[FunctionKey]) -> Outcome:
         changed: dict[Buffer, Array] = {}
         strays = 0
         for step in self._tape.steps:
@@ -93,7 +93,7 @@ class Rerun:
         return Outcome(self._tape.values(changed), strays)
 
     def _launch(
-        self, step: LaunchStep, earlier: LaunchStep | None, how: Interpretation, edited: Collection[tuple[str, int]]
+        self, step: LaunchStep, earlier: LaunchStep | None, how: Interpretation, edited: Collection[FunctionKey]
     ) -> None:
         strict = bool(how.replacements) and not self._tape.strays
         if not (earlier and _is_alike(step, earlier)):

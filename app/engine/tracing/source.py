@@ -10,6 +10,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from kernelscope.engine.backends.definitions import FunctionKey, key_of
+from kernelscope.engine.backends.shadow_launch import Line
 from kernelscope.schema.errors import Location
 
 Syntax = Any  # a node of a syntax tree that has a position
@@ -103,7 +104,7 @@ class Function:
         file = self.file
         text = file.spliced(splices, file.line_start(self.tree.lineno), file.line_start(self.lines.stop))
         nested = bool(self.tree.col_offset)
-        text = "if 1:" * nested + "\n" * (self.tree.lineno - 1) + text
+        text = ("if 1:" if nested else "") + "\n" * (self.tree.lineno - 1) + text
         parsed: Any = ast.parse(text).body[0]
         tree: ast.FunctionDef = parsed.body[0] if nested else parsed
         self._share(tree, text.split("\n"))
@@ -153,13 +154,13 @@ class Sources:
         """Returns an expression as it is written, on one line."""
         return " ".join(self.owner(node).file.text(node).split())
 
-    def line_of(self, node: Syntax) -> tuple[str, int]:
+    def line_of(self, node: Syntax) -> Line:
         return self.owner(node).file.path, node.lineno
 
     def texts(self) -> dict[str, str]:
         return {path: "".join(file.lines) for path, file in self._files.items()}
 
-    def location(self, line: tuple[str, int]) -> Location:
+    def location(self, line: Line) -> Location:
         return Location(*line, self._files[line[0]].lines[line[1] - 1].strip())
 
 

@@ -41,7 +41,7 @@ def as_float64(value: Any) -> Any:
 
 
 class Widening(Hooks):
-    """The hooks of one compilation, or one interpreted launch. They act on this thread alone."""
+    """The hooks of one compilation, or of the interpreter. They act only on the thread that made or reset them."""
 
     def __init__(self, roundings: Roundings, lines: dict[Line, str], current_line: Callable[[], Line]) -> None:
         super().__init__()

@@ -72,7 +72,7 @@ class FrontEnd:
         member = getattr(self.builder, name)
         return partial(self._build, name) if name.startswith(("create_", "get_")) else member
 
-    def is_read(self, handle: Any) -> None:
+    def note_read(self, handle: Any) -> None:
         """Is told that Python has read a tensor's value, and may therefore branch on it. Any block counts as true."""
         if self._recording and handle.data.size == 1 and id(handle) not in self._recording.constants:
             self._recording.valid = False

@@ -182,7 +182,7 @@ class Language:
             interpreted.widen(hooks.enter_context(self._widening))
 
     def _reading(self, real: Any, tensor: Any) -> Any:
-        self.front_end.is_read(tensor.handle)
+        self.front_end.note_read(tensor.handle)
         return real(tensor)
 
     def _fold(self, real: Any, ops: Any, inputs: Any) -> Any:
