@@ -275,3 +275,16 @@ def test_a_result_of_another_dtype_fails_and_says_whether_its_values_are_right(n
     assert check(torch.exp, candidate, x, any_dtype=True).verdict == "pass"
     assert "are wrong too" in check(torch.exp, partial(candidate, factor=1.001), x).summary
     assert check(torch.exp, partial(candidate, factor=1.001), x, any_dtype=True).verdict == "fail"
+
+
+def test_the_line_that_rounds_is_named_in_a_kernel_called_run(check, findings, model):
+    more = """
+        @triton.jit
+        def run(x_ptr, y_ptr):
+            at = tl.arange(0, 256)
+            y = tl.load(x_ptr + at).to(tl.bfloat16).to(tl.float32)  # here
+            tl.store(y_ptr + at, 3 * y)
+    """
+    candidate = "y = torch.empty_like(x); run[(1,)](x, y); return y"
+    first = findings(check(model("return 3 * x", candidate, "torch.randn(256).cuda()", more=more)))[0]
+    assert first.cause == "precision" and first.location and first.location.code.endswith("# here")

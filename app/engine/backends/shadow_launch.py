@@ -65,9 +65,11 @@ def is_kernel_source(file: str) -> bool:
 def running_line(within: str) -> Line:
     """Returns the innermost line of kernel source on this thread's stack, as far out as a function named `within`."""
     frame = sys._getframe()
-    while (frame := frame.f_back) and frame.f_code.co_name != within:  # type: ignore[assignment]
-        if is_kernel_source(frame.f_code.co_filename):
+    while frame := frame.f_back:  # type: ignore[assignment]
+        if is_kernel_source(frame.f_code.co_filename):  # This comes first, since a kernel may have that name too.
             return frame.f_code.co_filename, frame.f_lineno
+        if frame.f_code.co_name == within:
+            break
     return NO_LINE
 
 
