@@ -122,8 +122,9 @@ class Jittered(OwnRun):
         return template.filled([self._jittered(each, size) if is_castable(each) else each for each in tensors.values()])
 
     def after_step(self, optimizer: torch.optim.Optimizer) -> None:
-        for each in self.model.parameters() if (size := self._sizes.get(OPTIMIZER)) else ():
-            each.data.copy_(self._jittered(each.data, size or 0.0))
+        if size := self._sizes.get(OPTIMIZER):
+            for each in self.model.parameters():
+                each.data.copy_(self._jittered(each.data, size))
         super().after_step(optimizer)
 
     def _jittered(self, tensor: torch.Tensor, size: float) -> torch.Tensor:

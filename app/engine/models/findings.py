@@ -69,7 +69,7 @@ def _tabulated(known: Investigation, run: LocalRun, shown: FrozenCall) -> ModelI
             name: (each, candidate.series[name]) for name, each in reference.series.items() if name in candidate.series
         },
         shown=shown.id,
-        logits=compare_logits(reference.logits, candidate.logits, () if is_training else tokens, known.eps, device),
+        logits=compare_logits(reference.logits, candidate.logits, tokens, known.eps, device),
         warnings=tuple(_warnings(known, run)),
     )
 

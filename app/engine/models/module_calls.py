@@ -68,10 +68,9 @@ class ModuleCall:
         ]
         held += [each for each in models.reference.state.changing if each.module in theirs]
         self._held = {f"{theirs[each.module]}.{each.attribute}".lstrip("."): each for each in held}
-        is_own = {
+        self._compared = [
             name for name, each in self._held.items() if each.module in pair.parts.values() and each in counterparts
-        }
-        self._compared = [name for name in self._held if name in is_own]
+        ]
         matched = set(counterparts.values())
         lone = [each for each in models.candidate.state.changing if each.module in own and each not in matched]
         self._lone = {each: models.lone_state.get(each, each.value) for each in lone}

@@ -1,6 +1,6 @@
 """Pairs the reference's modules with the candidate's, by name and by what their own runs have shown."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -30,7 +30,7 @@ class Pair:
 
 
 class Pairing:
-    def __init__(self, reference: OwnRun, candidate: OwnRun, excluded: Collection[str] = ()) -> None:
+    def __init__(self, reference: OwnRun, candidate: OwnRun, excluded: Collection[str]) -> None:
         theirs, own = modules_of(reference.model), modules_of(candidate.model)
         names = _paired_names(reference, candidate)
         self.pairs = {
@@ -57,7 +57,7 @@ class Pairing:
     def _describe(self, pair: Pair) -> None:
         pair.parts = dict(_own_parts(pair.reference, self.by_reference))
         pair.own_parts = dict(_own_parts(pair.candidate, self.by_candidate))
-        theirs, own = (_by_name(parts, parameters_of) for parts in (pair.parts, pair.own_parts))
+        theirs, own = map(_parameters_by_name, (pair.parts, pair.own_parts))
         values = [{name: each.value for name, each in held.items()} for held in (theirs, own)]
         for name, other in weights.certain_counterparts(*values).items():
             if weights.equal(values[0][name], values[1][other]):
@@ -117,8 +117,10 @@ def _own_parts(module: nn.Module, paired: Collection[nn.Module], name: str = "")
             yield from _own_parts(child, paired, inner)
 
 
-def _by_name(parts: dict[str, nn.Module], held_by: Callable[[nn.Module], list[Held]]) -> dict[str, Held]:
-    return {f"{name}.{each.attribute}".lstrip("."): each for name, part in parts.items() for each in held_by(part)}
+def _parameters_by_name(parts: dict[str, nn.Module]) -> dict[str, Held]:
+    return {
+        f"{name}.{each.attribute}".lstrip("."): each for name, part in parts.items() for each in parameters_of(part)
+    }
 
 
 def _is_unchanged(reference: nn.Module, candidate: nn.Module) -> bool:

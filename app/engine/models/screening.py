@@ -154,9 +154,9 @@ def screen(call: FrozenCall, monitor: Monitor, is_unchanged: bool, after_real: C
         real = errors_of(expected, call.result(call.candidate), thresholds.REAL_FLOOR)
     after_real()
     assert real is not None
-    kernels, logic = tuple(dict.fromkeys(each.kernel for each in seen.launches)), Errors()
+    kernels = tuple(dict.fromkeys(each.kernel for each in seen.launches))
     if is_unchanged and not real.peak:
-        return Screened(real, logic, kernels, False)
+        return Screened(real, Errors(), kernels, False)
     return Screened(real, logic_errors(call, call.candidate, monitor), kernels, bool(seen.findings))
 
 

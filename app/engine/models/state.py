@@ -1,6 +1,6 @@
 """What a model holds, and how each run is made to start from the same."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -24,10 +24,6 @@ class Held(NamedTuple):
     def _holder(self) -> dict[str, Any]:
         kinds: tuple[dict[str, Any], ...] = self.module._parameters, self.module._buffers
         return next((each for each in kinds if self.attribute in each), vars(self.module))
-
-    @property
-    def exists(self) -> bool:
-        return self.attribute in self._holder
 
     @property
     def value(self) -> Any:
@@ -63,11 +59,10 @@ def holding(values: Mapping[Held, Any]) -> Iterator[None]:
             key.set(value)
 
 
-def copied(value: Any, shared: Iterable[torch.Tensor] = ()) -> Any:
-    """Copies containers, objects and tensors, except for the `shared` ones and for parameters."""
+def copied(value: Any) -> Any:
+    """Copies containers, objects and tensors, except for parameters."""
     template, tensors = Template.of(value, objects=True)
-    kept = set(map(id, shared))
-    own = {name: each for name, each in tensors.items() if id(each) not in kept and not isinstance(each, nn.Parameter)}
+    own = {name: each for name, each in tensors.items() if not isinstance(each, nn.Parameter)}
     return template.filled(list((tensors | copy_inputs(own)).values()))
 
 
