@@ -10,7 +10,7 @@ from kernelscope.engine.distributions.sampling import seed_arguments
 from kernelscope.engine.execution.candidate import Candidate
 from kernelscope.engine.execution.harness import Harness
 from kernelscope.engine.execution.reference import Reference
-from kernelscope.engine.float64.candidate_run import Float64Result, examine, unknown
+from kernelscope.engine.float64.candidate_run import EARLIER_FAULT, Float64Result, examine, unknown
 from kernelscope.engine.float64.candidate_truth import CandidateTruth
 from kernelscope.engine.float64.truth import Truth
 from kernelscope.engine.loading.calls import Calls
@@ -51,7 +51,7 @@ class Examination:
         if self._by_distribution(truth, is_faulty) or self._through_format(truth):
             return
         own = CandidateTruth(self._harness, truth, candidate.outputs, self._reference.outputs)
-        if reason := "it has a fault that comes first" if is_faulty else no_float64:
+        if reason := EARLIER_FAULT if is_faulty else no_float64:
             result = unknown(reason)
         else:
             # Under a name of its own, so that if it ends the engine, only this run is left out.

@@ -13,6 +13,7 @@ from kernelscope.engine.assertions.graph import Slot, Step
 from kernelscope.engine.assertions.recorder import Export, Recorder
 from kernelscope.engine.common.conversion import Tensors, comparable, named_tensors
 from kernelscope.engine.common.nested import leaves
+from kernelscope.engine.float64.outcomes import is_near
 from kernelscope.tracebacks import is_users
 
 _EXPECTED = re.compile(r"ref|expect|desired|naive|gold|truth|baseline|want", re.IGNORECASE)
@@ -87,7 +88,7 @@ def _slot(recorder: Recorder, value: Any, values: torch.Tensor) -> Slot | None:
 
 def _equal(first: torch.Tensor, second: torch.Tensor) -> bool:
     first, second = (comparable(each, second.device).double() for each in (first, second))
-    return first.shape == second.shape and bool(((first == second) | (first.isnan() & second.isnan())).all())
+    return first.shape == second.shape and bool(is_near(first, second, 0).all())
 
 
 def _variables(recorder: Recorder, frame: FrameType | None) -> Iterator[tuple[Slot, str]]:

@@ -25,6 +25,8 @@ from kernelscope.schema.findings import Finding
 from kernelscope.schema.launches import chosen_configs
 from kernelscope.schema.report import Logic
 
+EARLIER_FAULT = "it has a fault that comes first"
+
 
 class Float64Result(NamedTuple):
     logic: Logic
@@ -84,7 +86,7 @@ def _examine(
             race = Finding(
                 "race", f"{key} depends on the order in which programs run.", True, output=key, source="guard"
             )
-            return unknown("it has a fault that comes first")._replace(race=race)
+            return unknown(EARLIER_FAULT)._replace(race=race)
         raise
     if logic.state != "same":  # The other outputs must not fail for roundings that would pass in a right kernel.
         right = {name: each for name, each in real.items() if name not in logic.differing}

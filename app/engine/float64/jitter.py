@@ -16,6 +16,11 @@ class Source(NamedTuple):
     elements: int
     checksum: torch.Tensor  # of the values in any order, so that a transposed copy has the same
 
+    @classmethod
+    def of(cls, dtype: torch.dtype, values: torch.Tensor) -> "Source":
+        """`values` is the whole storage in float64, and `dtype` is its real one."""
+        return cls(dtype, len(values), values.view(torch.int64).sum())
+
     def identity(self) -> tuple[int, int]:
         return self.elements, int(self.checksum)
 

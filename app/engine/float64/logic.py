@@ -14,7 +14,7 @@ from kernelscope.engine.float64 import thresholds
 from kernelscope.engine.float64.calling import Float64Run
 from kernelscope.engine.float64.choices.records import Level
 from kernelscope.engine.float64.jitter import TableJitter
-from kernelscope.engine.float64.noise import as_rows, ordinary, pooled_spread, rms, row_rms, without_artefacts
+from kernelscope.engine.float64.noise import ordinary, pooled_spread, rms, row_sizes, without_artefacts
 from kernelscope.engine.float64.truth import Truth, in_opposite_pairs, mean_squared_changes
 from kernelscope.schema.report import Logic
 from kernelscope.schema.rules import LOGIC_LIMIT
@@ -127,21 +127,16 @@ def _relative(difference: torch.Tensor, truth: torch.Tensor) -> float | None:
     return 0.0 if not error else error / size if size and difference.isfinite().all() else None
 
 
-def _row_sizes(truth: torch.Tensor) -> torch.Tensor:
-    rows = as_rows(truth)
-    return row_rms(rows, ordinary(rows)).expand_as(rows).reshape(truth.shape)
-
-
 def _least_unit(truth: torch.Tensor, least_size: float) -> torch.Tensor:
     size = truth.abs().nan_to_num(nan=0, posinf=0).clamp_min(least_size)
     some = sample(size)[sample(ordinary(truth) & (size > 0))]
-    floor = _row_sizes(truth) * thresholds.FLOAT64_OF_ROW
+    floor = row_sizes(truth) * thresholds.FLOAT64_OF_ROW
     floor.clamp_min_(some.median().item() * thresholds.FLOAT64_OF_MEDIAN if len(some) else 0.0)
     return torch.maximum(size * (_FP32_EPS * thresholds.LEAST_CONSTANT_ERROR), floor)
 
 
 def _with_inexact_constants(unit: torch.Tensor, difference: torch.Tensor, truth: torch.Tensor) -> torch.Tensor:
-    counted, rows = sample(ordinary(truth) & (truth != 0) & difference.isfinite()), _row_sizes(truth)
+    counted, rows = sample(ordinary(truth) & (truth != 0) & difference.isfinite()), row_sizes(truth)
     if not counted.any():
         return unit
     errors = sample(difference).abs()[counted]

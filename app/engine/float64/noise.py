@@ -61,6 +61,12 @@ def row_rms(rows: torch.Tensor, counted: torch.Tensor) -> torch.Tensor:
     return _mean(rows.square(), counted, 1).sqrt()
 
 
+def row_sizes(values: torch.Tensor) -> torch.Tensor:
+    """Returns for each element the RMS of the ordinary values in its row."""
+    rows = as_rows(values)
+    return row_rms(rows, ordinary(rows)).expand_as(rows).reshape(values.shape)
+
+
 def rms(values: torch.Tensor, counted: torch.Tensor | None = None) -> float:
     """Returns the RMS of the counted values, or else of the finite ones."""
     counted = values.isfinite() if counted is None else counted

@@ -76,7 +76,7 @@ class ShadowMemory:
             values = whole_storage(tensor, dtype).to(float64(dtype), copy=True)
             if dtype.is_floating_point and storage not in self._uninitialised:
                 entry.sources |= 1 << len(self.sources)
-                self.sources.append(source := Source(dtype, len(values), values.view(torch.int64).sum()))
+                self.sources.append(source := Source.of(dtype, values))
                 self._jitter.input(values, source)
             entry.shadows[dtype] = values.untyped_storage()
         return view_like(tensor, entry.shadows[dtype], float64(tensor.dtype))

@@ -71,7 +71,7 @@ class BorrowedReference(torch.nn.Module):
     def bind(self, arguments: Sequence[Any], named: Inputs) -> Inputs:
         """Returns the reference's arguments by name: the call's own, and then what the candidate holds."""
         borrowing = self._borrowing
-        values = dict(zip(self._names(len(arguments)), arguments, strict=True)) | named
+        values = callables.with_names(arguments, borrowing.names) | named
         given = {parameter: values[name] for name, parameter in self._paired([*values], named).items()}
         wanted = [name for name in self._parameters_wanted if name not in given]
         is_module = isinstance(self.owner, torch.nn.Module)
@@ -94,10 +94,6 @@ class BorrowedReference(torch.nn.Module):
     def unused(self, names: Sequence[str], keywords: Collection[str]) -> list[str]:
         paired = self._paired(names, keywords)
         return [name for name in names if name not in paired] if self._parameters_wanted else []
-
-    def _names(self, count: int) -> list[str]:
-        names = self._borrowing.names
-        return [names[at] if at < len(names) else f"input {at}" for at in range(count)]
 
     def _paired(self, names: Sequence[str], keywords: Collection[str]) -> dict[str, str]:
         """Returns the parameter for each argument: that of its name, or else that of its position, if it is free."""

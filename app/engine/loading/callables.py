@@ -13,12 +13,13 @@ import torch
 
 from kernelscope.engine.common.tensors import Inputs
 from kernelscope.engine.isolation.torch_flags import seed_all
+from kernelscope.engine.loading.constants import INIT, MAKERS
 from kernelscope.engine.loading.declaration import Built, Code, Stepped
 from kernelscope.engine.loading.user_files import UserFiles
 from kernelscope.schema import targets
 from kernelscope.schema.errors import usage_error
 
-_HELPERS = ("get_inputs", "get_init_inputs", "get_inputs_dyn_list", "main")
+_HELPERS = (*MAKERS, INIT, "main")
 
 
 def classes_in(module: ModuleType) -> list[str]:
@@ -103,7 +104,11 @@ def keyword_only_names(found: Any) -> list[str]:
 
 
 def by_name(arguments: Sequence[Any], found: Any) -> Inputs:
-    names = argument_names(found)
+    return with_names(arguments, argument_names(found))
+
+
+def with_names(arguments: Sequence[Any], names: Sequence[str]) -> Inputs:
+    """Arguments beyond the last name are named by their positions."""
     return {names[at] if at < len(names) else f"input {at}": each for at, each in enumerate(arguments)}
 
 

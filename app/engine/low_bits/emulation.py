@@ -79,5 +79,4 @@ class _Quantising(Jitter):
 
 
 def _identity(tensor: torch.Tensor) -> tuple[int, int]:
-    values = whole_storage(tensor, tensor.dtype).double()
-    return Source(tensor.dtype, len(values), values.view(torch.int64).sum()).identity()
+    return Source.of(tensor.dtype, whole_storage(tensor, tensor.dtype).double()).identity()

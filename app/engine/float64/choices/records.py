@@ -10,7 +10,7 @@ from kernelscope.engine.common.nested import tensors_in
 from kernelscope.engine.float64 import thresholds
 from kernelscope.engine.float64.choice_ops import Choice, Chooser, Kind
 from kernelscope.engine.float64.jitter import Jitter, Source
-from kernelscope.engine.float64.noise import as_rows, ordinary, pooled_spread, row_rms
+from kernelscope.engine.float64.noise import pooled_spread, row_sizes
 
 _WITH_VALUES = ("topk", "sort")  # Their values must stay in the order of their indices.
 
@@ -116,8 +116,7 @@ def margins(records: list[Record], run: Callable[[Jitter], object], level: Level
     for position, record in enumerate(records):
         assert record.scores is not None
         mean = squares.pop(position, torch.zeros_like(record.scores)) / thresholds.MARGIN_RUNS
-        spread, rows = pooled_spread(mean, record.scores), as_rows(record.scores)
-        floor = level.floor * row_rms(rows, ordinary(rows)).expand_as(rows).reshape(spread.shape)
+        spread, floor = pooled_spread(mean, record.scores), level.floor * row_sizes(record.scores)
         found.append(torch.where(mean > 0, thresholds.MARGIN_SPREADS * torch.maximum(spread, floor), 0.0).nan_to_num_())
     return found
 
