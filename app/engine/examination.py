@@ -34,7 +34,7 @@ _NEEDS_16_BITS = (
 
 
 class Examination:
-    """Adds what it finds to the candidate."""
+    """Holds one candidate to the truth, and adds the findings and tensors that result to that candidate."""
 
     def __init__(self, harness: Harness, calls: Calls, name: str, candidate: Candidate, reference: Reference) -> None:
         self._harness, self._calls, self._name = harness, calls, name

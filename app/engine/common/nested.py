@@ -44,7 +44,7 @@ def map_tensors(value: T, change: Callable[[torch.Tensor], torch.Tensor]) -> T:
 
 
 def _mapped(item: Any, change: Callable[[torch.Tensor], torch.Tensor], done: dict[int, Any]) -> Any:
-    """A nested function that called itself would form a cycle, and so keep the tensors until the collector runs."""
+    # A nested function that called itself would form a cycle, and so keep the tensors until the collector runs.
     mapped = partial(_mapped, change=change, done=done)
     if id(item) in done:
         return done[id(item)]

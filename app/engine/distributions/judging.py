@@ -56,9 +56,9 @@ class _Test:
         self._random = min(thresholds.WINDOW, *(int(each.seen.varies.sum()) for each in supports.values()))
 
     def run(self, theirs: Iterator[Tensors], real: Tensors) -> Judged:
-        supports, samples_of = self._supports, self._random
+        supports, per_call = self._supports, self._random
         needed, wanted = (
-            min(thresholds.MOST_CALLS, -(-each // samples_of))
+            min(thresholds.MOST_CALLS, -(-each // per_call))
             for each in (thresholds.FEWEST_SAMPLES, thresholds.WANTED_SAMPLES)
         )
         wanted = wanted if self._harness.plan.depth == "full" else needed  # A sweep has many cases.
@@ -77,7 +77,7 @@ class _Test:
         }
         finding, shows_values = self._finding(own, others, stray, chance)
         truth = {key: each.with_allowed(real[key], stray[key] | shows_values) for key, each in supports.items()}
-        total = calls * samples_of
+        total = calls * per_call
         is_enough = total >= thresholds.FEWEST_SAMPLES
         found = Distribution(tuple(supports), calls, reference_calls, total, is_enough, thresholds.FALSE_ALARM_RATE)
         return Judged(found, finding, truth)

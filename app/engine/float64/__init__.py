@@ -1,1 +1,1 @@
-"""The truth, which is the reference in float64, and how far rounding alone may take a result from it."""
+"""Runs calls in float64: the reference for the truth and its noise, and a candidate for its logic and its rounding."""

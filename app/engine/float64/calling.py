@@ -61,6 +61,7 @@ def call_under(
     shadows: Shadows, recorder: LaunchRecorder, harness: Harness, call: Call, *within: AbstractContextManager[object]
 ) -> Tensors:
     """Makes a call on its very inputs, and returns the real results, whose shadows are in `shadows.memory`."""
+    # The shadows look for this function's name in the stack, to tell where the implementation's own lines end.
     for tensor in tensors_in([call.inputs, call.weights()]):
         shadows.memory.watch(tensor)
     return harness.run_in_place(call, *within, shadowed(shadows, recorder))

@@ -52,7 +52,8 @@ def examine(
         except TooLargeInFloat64:
             if not configs:
                 raise
-        return _examine(harness, calls, name, 0, candidate.outputs, reference, truth)  # The first is mostly the least.
+        # An autotuner's first config is mostly its smallest.
+        return _examine(harness, calls, name, 0, candidate.outputs, reference, truth)
     except NoFloat64 as reason:
         return unknown(str(reason))
     except (MemoryError, torch.OutOfMemoryError):

@@ -173,13 +173,13 @@ class Shadows(DispatchMode):
     def _quantise(self, name: str, operands: list[torch.Tensor], real: torch.Tensor, shadow: torch.Tensor) -> None:
         """Rounds to fp8, which is always part of the contract. The real bits follow, as they may be read as bytes."""
 
-        def rounded(arguments: dict[str, torch.Tensor]) -> torch.Tensor:
+        def round_shadow(arguments: dict[str, torch.Tensor]) -> torch.Tensor:
             return shadow.copy_(arguments["self"].to(real.dtype))
 
         if any(each.is_floating_point() and each.element_size() > 1 for each in operands):
-            real.copy_(self._choose(Choice("rounding", f"{name} to fp8", {"self": shadow}, rounded)))
+            real.copy_(self._choose(Choice("rounding", f"{name} to fp8", {"self": shadow}, round_shadow)))
         else:
-            rounded({"self": shadow})
+            round_shadow({"self": shadow})
 
     def _to_float64(self, value: Any, name: str, shape_only: bool) -> Any:
         if type(value) in (list, tuple):

@@ -150,7 +150,7 @@ def _assigned(target: ast.expr, value: ast.expr) -> Iterator[Constant]:
 
 
 def _integer(name: str, node: ast.expr) -> Iterator[Constant]:
-    """Returns the value of an integer, or of arithmetic on integers alone, such as 2**14."""
+    """Yields the value of an integer, or of arithmetic on integers alone, such as 2**14."""
     if not all(isinstance(each, _ARITHMETIC) for each in ast.walk(node)):
         return
     try:

@@ -61,12 +61,11 @@ def lay_out(inputs: Inputs, layout: str) -> tuple[Inputs, bool]:
         for each in distinct
         if _variable(each) and each.dim() >= fewest_axes and sharers[each.untyped_storage()] == 1
     }
-    return map_tensors(inputs, lambda each: _room(each, layout).copy_(each) if id(each) in movable else each), bool(
-        movable
-    )
+    moved = map_tensors(inputs, lambda each: _empty_in(each, layout).copy_(each) if id(each) in movable else each)
+    return moved, bool(movable)
 
 
-def _room(tensor: torch.Tensor, layout: str) -> torch.Tensor:
+def _empty_in(tensor: torch.Tensor, layout: str) -> torch.Tensor:
     *leading, width = tensor.shape
     match layout:
         case "transposed":

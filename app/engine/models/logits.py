@@ -98,7 +98,8 @@ def compare_logits(
     if not rows:
         return None
     mean_kl, agreement = (
-        sum(map(float.__mul__, each, map(float, rows))) / sum(rows) for each in (divergences, agreements)
+        sum(mean * count for mean, count in zip(each, rows, strict=True)) / sum(rows)
+        for each in (divergences, agreements)
     )
     return Logits(tuple(divergences), tuple(agreements), mean_kl, agreement, first)
 

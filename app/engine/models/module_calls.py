@@ -156,7 +156,7 @@ class ModuleCall:
             return {name: each.detach() for name, each in found.items()} | self._gradients(found, leaves)
 
     def _gradients(self, outputs: Tensors, leaves: Tensors) -> Tensors:
-        """Those of the modules inside it are their own affair."""
+        """Leaves out the weights of the paired modules inside it, which are judged on their own."""
         compared = {f"{_SELF}.{name}" for name in self._compared}
         wanted = {name: each for name, each in leaves.items() if name not in self.weights or name in compared}
         tracked = {name: each for name, each in outputs.items() if each.requires_grad}

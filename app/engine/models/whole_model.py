@@ -34,9 +34,8 @@ def one_call(plan: Plan, monitor: Monitor) -> OneCall:
 
 def execute_model(plan: Plan, monitor: Monitor, known_errors: Mapping[str, ErrorInfo]) -> Execution:
     """The run is that of one call, under the model's own case and files."""
-    if error := known_errors.get(
-        plan.loaded.label(plan.case.candidates[0])
-    ):  # There is no other candidate to go on to.
+    # There is no other candidate to go on to.
+    if error := known_errors.get(plan.loaded.label(plan.case.candidates[0])):
         raise RunError(replace_fields(error, fatal=False))
     found, loaded = one_call(plan, monitor), plan.loaded
     execution = execute(found.plan, monitor, known_errors)
