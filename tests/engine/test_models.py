@@ -224,6 +224,21 @@ def test_other_weights_are_named(models):
     assert wrong(report) == ["layers.1.attention.out"] and "Its bias is not the reference's" in report.summary
 
 
+def test_complex_weights_that_differ_only_in_their_imaginary_parts_are_named(models, device):
+    class Filter(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = nn.Parameter(torch.randn(WIDTH, dtype=torch.complex64))
+
+        def forward(self, x):
+            return (x * self.weight).imag
+
+    reference, candidate = models(None, lambda: nn.Sequential(nn.Linear(WIDTH, WIDTH), Filter()))
+    candidate[1].weight.data.conj_physical_()
+    report = check_model(reference, candidate, lambda model: model(torch.randn(4, WIDTH, device=device)))
+    assert wrong(report) == ["1"] and "Its weight is not the reference's" in report.summary
+
+
 @pytest.mark.parametrize("factor", [1.0, 1.2])
 def test_a_candidate_in_bf16_against_a_reference_in_fp32(models, factor):
     reference, candidate = models(torch.float32)

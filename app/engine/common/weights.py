@@ -137,4 +137,5 @@ def unmatched(reference: Weights, own: Weights) -> str | None:
 def equal(a: torch.Tensor, b: torch.Tensor) -> bool:
     """Compares two tensors in the lower of their precisions."""
     low = min(a.dtype, b.dtype, key=lambda dtype: dtype.itemsize)
-    return a.shape == b.shape and torch.equal(a.to(low).double(), b.to(a.device, low).double())
+    wide = torch.complex128 if low.is_complex else torch.float64
+    return a.shape == b.shape and torch.equal(a.to(low).to(wide), b.to(a.device, low).to(wide))
