@@ -12,11 +12,13 @@ from msgspec.structs import replace
 
 from kernelscope.engine.compare import blocks, operands
 from kernelscope.engine.compare.errors import Errors
-from kernelscope.engine.queries import curves, elements, tiles
+from kernelscope.engine.queries import curves, elements, tiles, tolerances
 from kernelscope.engine.run import Run
+from kernelscope.engine.two_results import TwoResults
 from kernelscope.schema.queries import DriftRequest, ErrorMap, Metric, TileRequest, WorstRequest
 from kernelscope.schema.rules import Limit
 from kernelscope.schema.saved import TensorKey
+from kernelscope.schema.tuning import InjectionRequest
 
 ERROR_MAP = ErrorMap("run", "y", "double", "reference", Limit(0.5))
 
@@ -133,3 +135,11 @@ def test_the_fused_picture_is_the_plain_one(scope, run_of, device, view, metric,
         for found in (plain_worst, fused_worst)
     ]
     assert sizes[0] == sizes[1]
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int8, torch.uint16, torch.uint32, torch.int64])
+def test_faults_are_injected_into_integers_of_any_dtype(dtype):
+    values = torch.ones(4, 3, dtype=dtype)
+    run = TwoResults(values, values.clone(), None).run
+    faults = tolerances.injections(run, InjectionRequest(run.info.id, "out", "actual", None)).faults
+    assert [each.verdict for each in faults] == ["fail"] * 3

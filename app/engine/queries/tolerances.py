@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from kernelscope.engine.compare.blocks import blocks, cut, whole
 from kernelscope.engine.compare.dtype_tolerance import typical_size
 from kernelscope.engine.compare.errors import Errors, spacing
+from kernelscope.engine.float64.choices.nearest import exactly
 from kernelscope.engine.run import Run
 from kernelscope.engine.verdict.judge import strictest_check
 from kernelscope.schema.arrays import Array
@@ -98,7 +99,7 @@ def _differs(faulty: torch.Tensor, right: torch.Tensor, dtype: torch.dtype) -> b
 
 def _with_faults(expected: torch.Tensor, truth: torch.Tensor) -> Iterator[tuple[str, torch.Tensor]]:
     """Yields the name of each injected fault, and the right answer with that fault."""
-    right = truth.double() if truth.is_floating_point() else truth
+    right = truth if truth.dtype == torch.bool else exactly(truth)  # PyTorch has few ops for uint16 and uint32.
     kept = ~right.isfinite()  # A mask's infinities stay, since losing one fails any tolerance.
     yield "all zeros", right * 0 if not kept.any() else torch.where(kept, right, 0)
     tile = right.clone().view(-1, right.shape[-1] if right.dim() else 1)
