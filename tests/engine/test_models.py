@@ -405,6 +405,13 @@ def test_a_file_that_patches_a_library_does_so_only_for_the_candidate(source):
     assert wrong(kernelscope.check(path, layers=True, explain=0)) == ["net.1"]
 
 
+def test_a_module_is_not_taken_to_be_inside_one_whose_name_begins_its_own(models, device):
+    reference, candidate = models(None, lambda: nn.Sequential(*(nn.Linear(4, 4) for _ in range(11))))
+    x = torch.randn(2, 4, device=device)
+    report = check_model(reference, candidate, lambda model: model[10](model[1](x)))
+    assert report._result.run.model.shown == CallId("1")
+
+
 def test_what_cannot_be_checked_says_why(models):
     reference, candidate = models()
     with pytest.raises(TypeError, match=r"two torch\.nn\.Modules"):

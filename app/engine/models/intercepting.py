@@ -21,6 +21,11 @@ def modules_of(model: nn.Module) -> dict[str, nn.Module]:
     return {name: each for name, each in model.named_modules() if "_orig_mod" not in name.split(".")}
 
 
+def is_within(name: str, outer: str) -> bool:
+    """Says whether the module of this name is part of another. The model's own name is empty."""
+    return name.startswith(f"{outer}.") if outer else bool(name)
+
+
 @contextmanager
 def handled_by(handler: Handler | None) -> Iterator[None]:
     """Only the innermost handler is asked. Unlike PyTorch's hooks, it may put another call in a module's place."""

@@ -12,6 +12,7 @@ from kernelscope.engine.common.progress import Monitor
 from kernelscope.engine.common.tensors import main_dtype
 from kernelscope.engine.loading.plan import Plan
 from kernelscope.engine.models import carried, thresholds
+from kernelscope.engine.models.intercepting import is_within
 from kernelscope.engine.models.local_runs import LocalRun
 from kernelscope.engine.models.module_calls import Models
 from kernelscope.engine.models.own_runs import OwnRun
@@ -80,7 +81,7 @@ class Investigation:
     def call(self, wanted: CallId) -> FrozenCall:
         """Runs the reference as far as one call."""
         inner = [each for name, each in self.models.pairing.pairs.items() if name != wanted.module]
-        if any(_is_within(each.name, wanted.module) and not each.is_unchanged for each in inner):
+        if any(is_within(each.name, wanted.module) and not each.is_unchanged for each in inner):
             self.judge_modules(last_step=0)  # Some of those inside it may not be fit to take the reference's place.
             self.models = self._models()
         if wanted.module not in self.names:
@@ -178,7 +179,3 @@ class Investigation:
             ):
                 found |= dict.fromkeys(names, "the reference's module in its place makes the candidate worse")
         return found
-
-
-def _is_within(name: str, outer: str) -> bool:
-    return not outer or name.startswith(f"{outer}.")

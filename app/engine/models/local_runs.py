@@ -12,7 +12,7 @@ from kernelscope.engine.common.progress import Monitor
 from kernelscope.engine.common.templates import Template
 from kernelscope.engine.isolation.torch_flags import TorchFlags, generators_restored
 from kernelscope.engine.models import sketches, thresholds
-from kernelscope.engine.models.intercepting import handled_by
+from kernelscope.engine.models.intercepting import handled_by, is_within
 from kernelscope.engine.models.module_calls import Models, ModuleCall
 from kernelscope.engine.models.own_runs import OwnRun
 from kernelscope.engine.models.replaying import Ended, Replayer
@@ -103,7 +103,8 @@ class LocalRun(Replayer):
         is_due = not limits.is_met_by(found) or (found.logic is None and not result.is_checked)
         is_exact = not found.real.peak and not found.kernels and not (found.logic and found.logic.exceeds(limits.logic))
         is_wrong = is_due and not is_exact and (result.verdict == "fail" or self._fails(call, found, limits))
-        if not self._has_checked_any() and (self.sample is None or _is_smaller(call, self.sample)):
+        # A module inside another is quicker to check, and says as much.
+        if not self._has_checked_any() and (self.sample is None or is_within(call.id.module, self.sample.id.module)):
             self.sample = call.keep()
         if result.logic == "same" and not (is_exact or is_wrong):
             result.logic = "unknown" if found.logic is None else limits.logic_state
@@ -146,8 +147,3 @@ class LocalRun(Replayer):
         else:
             limits.allow(found)
         return verdict == "fail"
-
-
-def _is_smaller(call: FrozenCall, other: FrozenCall) -> bool:
-    """A module inside another is quicker to check, and says as much."""
-    return call.id.module.startswith(other.id.module) and call.id.module != other.id.module
