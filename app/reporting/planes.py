@@ -68,7 +68,7 @@ def fault_structure(query: Querier, run: RunInfo, candidate: str, check: Check) 
     shape = run.output(check.output).shape
     if not (check.failed and check.metrics.elements and sum(size > 1 for size in shape) > 2):
         return []
-    error_map, whole = check.error_map(run.id, candidate), tuple((0, size) for size in shape)
+    error_map, whole = check.error_map(run.id, candidate), run.output(check.output).region
     requests = (TileRequest(error_map, whole, None, axis, 1, _PROFILE_CELLS) for axis in range(len(shape)))
     return [_structure_of(query(run, each, Tile)) for each in requests]
 

@@ -15,7 +15,7 @@ from kernelscope.schema.inexact import Distribution, Quantisation
 from kernelscope.schema.launches import Launch
 from kernelscope.schema.machine import CPU, Place
 from kernelscope.schema.models import LogicState, ModelInfo
-from kernelscope.schema.queries import ErrorMap, Metric
+from kernelscope.schema.queries import ErrorMap, Metric, Region
 from kernelscope.schema.rules import (
     INPUT,
     LOGIC_LIMIT,
@@ -84,6 +84,11 @@ class OutputInfo(Struct, frozen=True):
     step_axis: int | None = None
     kind: Kind = "output"
     indices: bool = False
+
+    @property
+    def region(self) -> Region:
+        """Returns the region that covers all of it."""
+        return tuple((0, size) for size in self.shape)
 
 
 class NoiseInfo(Struct, frozen=True):

@@ -1,7 +1,6 @@
 """The Heatmap tab turns the controls and the visible region into queries, and passes the answers to the plot."""
 
 import dataclasses
-from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
@@ -9,32 +8,20 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QLabel, QSizePolicy, QSplitter, QWidget
 
 from kernelscope.gui.state.provenance import ProvenanceRun
-from kernelscope.gui.state.tasks import LatestQuery
 from kernelscope.gui.views.base import View, ViewContext
 from kernelscope.gui.views.heatmap.caption import caption
 from kernelscope.gui.views.heatmap.controls import HeatmapControls
-from kernelscope.gui.views.heatmap.element_page import element_page
 from kernelscope.gui.views.heatmap.element_panel import ElementPanel
 from kernelscope.gui.views.heatmap.plot import HeatmapPlot
+from kernelscope.gui.views.heatmap.selection import ElementSelection
 from kernelscope.gui.views.heatmap.tensor_list import TensorList
 from kernelscope.gui.widgets.basic import DIM, column, label, row
 from kernelscope.reporting.colours import ColourScale, Theme, key_of
-from kernelscope.reporting.planes import (
-    FLOAT64,
-    Plane,
-    fault_structure,
-    first_metric,
-    float64_map,
-    usual_metric,
-)
-from kernelscope.schema import formatting
+from kernelscope.reporting.planes import FLOAT64, Plane, fault_structure, first_metric, float64_map, usual_metric
 from kernelscope.schema.machine import Place
-from kernelscope.schema.queries import Element, Elements, ErrorMap, Grid, Region, Span, Tile, TileRequest, WorstRequest
+from kernelscope.schema.queries import ErrorMap, Grid, Region, Tile, TileRequest
 from kernelscope.schema.report import Check, OutputInfo, RunInfo
 from kernelscope.schema.rules import INPUT, REFERENCE, Limit
-
-_WORST_LISTED = 50
-_HINT = "Point at a cell for its values and their bits. Click to keep it here."
 
 
 class HeatmapView(View):
@@ -42,30 +29,23 @@ class HeatmapView(View):
 
     output_changed = Signal(str)
     slices_changed = Signal(str, object)
-    element_chosen = Signal(str, object)  # the user's, or else the worst
-    element_picked = Signal(str, object)  # only the user's
     source_requested = Signal()
 
     def __init__(self, context: ViewContext) -> None:
         super().__init__(context)
         session = context.session
-        self._provenance, self._origin = context.provenance, ""
-        self._grid_query, self._origin_query = session.latest_query(), session.latest_query()
-        self._tile_query, self._list_query, self._hover_query, self._selection_query = (
-            session.latest_query() for _ in range(4)
-        )
-        self._axes_query = session.latest_query()
+        self._provenance = context.provenance
+        self._tile_query, self._grid_query, self._axes_query = (session.latest_query() for _ in range(3))
         self._place = Place()
         self._scale: tuple[ErrorMap, ColourScale] | None = None  # as it was fitted to a whole plane
         self._judged_actual, self._judged_against, self._default_metric = "", REFERENCE, "ratio"
         self._judged: tuple[str, str] | None = None  # the run and candidate that the controls were set up for
         self._output = OutputInfo("", (), "", ())
         self._target, self._is_chosen = "", False
-        self._selected: Element | None = None
-        self._selected_index: tuple[int, ...] | None = None  # the user's choice, if any
         self.error_map: ErrorMap | None = None
         self.plane = Plane.usual(self._output)
         self.controls, self.plot, self.panel = HeatmapControls(), HeatmapPlot(), ElementPanel()
+        self.selection = ElementSelection(context, self.plot, self.panel)
         self.tensors, self.caption, self.key = TensorList(), label(role=DIM), QLabel()
         self.caption.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
         left = QWidget()
@@ -85,9 +65,6 @@ class HeatmapView(View):
         self.controls.plane_chosen.connect(self._show_plane)
         self.controls.fit.clicked.connect(self.fit)
         self.plot.view_changed.connect(self._query_tile)
-        self.plot.hovered.connect(self._hover)
-        self.plot.clicked.connect(self._click)
-        self.plot.stepped.connect(self._step)
         self.panel.chosen.connect(self.go_to)
         self.panel.page.anchorClicked.connect(self.source_requested)
         self._provenance.changed.connect(self._update_error_map)
@@ -99,7 +76,7 @@ class HeatmapView(View):
         self.plot.set_theme(theme)
         self._list_tensors()
         self._query_tile()
-        self._show_element(self._selected)
+        self.selection.set_theme(theme)
 
     @property
     def output(self) -> str:
@@ -115,7 +92,7 @@ class HeatmapView(View):
 
     def go_to(self, index: tuple[int, ...]) -> None:
         self._show_plane(self.plane.through(index))
-        self._select(index)
+        self.selection.pick(index)
         if position := self.plane.position(index):
             self.plot.zoom_to(*position)
 
@@ -136,7 +113,7 @@ class HeatmapView(View):
         rows, columns = ((0, 1) if axis is None else region[axis] for axis in plane.axes)
         self.plot.zoom_around(rows, columns)
         if (check := judgement and judgement.check(output)) and check.metrics.worst_index is not None:
-            self._select(check.metrics.worst_index)
+            self.selection.pick(check.metrics.worst_index)
 
     def show_step(self, output: str, axis: int, step: int) -> None:
         self.show_output(output)
@@ -193,7 +170,8 @@ class HeatmapView(View):
             report.run.implementations_with(name), self._judged_actual, self._judged_against
         )
         if replace(output, dtype="") != replace(self._output, dtype=""):  # Otherwise the zoom and the slices stay.
-            self._output, self._selected_index = output, None
+            self._output = output
+            self.selection.set_output(output)
             self._show_plane(Plane.usual(output), reset=True)
             if check and check.failed:
                 self._query_axes(report.run, judgement.candidate, check)
@@ -219,7 +197,7 @@ class HeatmapView(View):
         if reset or plane.axes != before.axes:
             self.plot.blank()
             self.plot.set_plane(plane.size, *("" if axis is None else self._output.axes[axis] for axis in plane.axes))
-        self.plot.overlay.select(None if self._selected_index is None else plane.position(self._selected_index))
+        self.selection.set_plane(plane)
         self._query_tile()
 
     def _update_error_map(self, follow_rule: bool = False) -> None:
@@ -259,28 +237,13 @@ class HeatmapView(View):
         before, self.error_map = self.error_map, error_map
         if before != error_map:
             self.plot.backdrop.clear()
-        for pending in (
-            self._tile_query,
-            self._hover_query,
-            self._selection_query,
-            self._grid_query,
-            self._origin_query,
-        ):
-            pending.discard()
+        self._tile_query.discard()
+        self._grid_query.discard()
         if error_map is None:
-            self._list_query.discard()
-            self._selected = None
             self.plot.blank()
             self.caption.clear()
-            self.panel.list_worst([])
-            self._show_element(None)
-            return
         self._query_tile()
-        if self._selected_index is not None:
-            self._select(self._selected_index)
-        if not before or replace(before, metric="ratio") != replace(error_map, metric="ratio"):
-            self._list_query.discard()
-            self._query_worst(self._list_query, _whole(self._output), self._list_worst, _WORST_LISTED)
+        self.selection.set_error_map(error_map, self._place)
 
     def _query_tile(self) -> None:
         if self.error_map:
@@ -296,7 +259,7 @@ class HeatmapView(View):
         scale = ColourScale(error_map.metric, self.controls.log.isChecked() and not is_input, tile.peak, self.theme)
         scale = dataclasses.replace(scale, is_exact=error_map.metric == "absolute" and error_map.limit == Limit())
         # The colours hold still while the user zooms and slices.
-        if not self._scale or self._scale[0] != error_map or request.region == _whole(self._output):
+        if not self._scale or self._scale[0] != error_map or request.region == self._output.region:
             self._scale = error_map, scale.fitted_to(tile.values.numpy())
         scale = dataclasses.replace(scale, past=self._scale[1].past)
         self.plot.draw(tile, scale)
@@ -319,79 +282,3 @@ class HeatmapView(View):
         if not self.plot.overlay.show_grid(tile, grid.edges, bool(recorded.inferred)):
             text += " Zoom in to see the closest ones."
         self.caption.setText(text if grid.edges else f"No kernel stores {self._output.name} itself.")
-
-    def _query_worst(
-        self, pending: LatestQuery, region: Region, then: Callable[[Elements], None], count: int = 1
-    ) -> None:
-        """Queries a region's worst elements: one by the shown metric, or several by error over limit."""
-        if self.error_map:
-            error_map = self.error_map if count == 1 else replace(self.error_map, metric="ratio")
-            request = WorstRequest(error_map, region, count)
-            pending.submit(partial(self.session.engines.query, self._place, request, Elements), then)
-
-    def _list_worst(self, found: Elements) -> None:
-        differing = [element for element in found.worst_first if element.error != 0]
-        self.panel.list_worst(differing)
-        if self._selected_index is None:
-            self._selected, self._origin = next(iter(differing), None), ""
-            if self.error_map and self.error_map.actual != INPUT:
-                self.element_chosen.emit(self._output.name, self._selected and self._selected.index)
-            self._show_element(self._selected)
-
-    def _hover(self, cell: tuple[Span, Span] | None) -> None:
-        if cell:
-            self._query_worst(
-                self._hover_query,
-                self.plane.region(*cell),
-                lambda found: self._show_element(next(iter(found.worst_first), None)),
-            )
-        else:
-            self._hover_query.discard()
-            self._show_element(self._selected)
-
-    def _click(self, cell: tuple[Span, Span]) -> None:
-        self._query_worst(self._selection_query, self.plane.region(*cell), self._take_selection)
-
-    def _step(self, down: int, across: int) -> None:
-        at = self._selected_index or (self._selected.index if self._selected else None)
-        start = (None if at is None else self.plane.position(at)) or (0, 0)
-        row, column = (
-            min(max(0, at + by), size - 1) for at, by, size in zip(start, (down, across), self.plane.size, strict=True)
-        )
-        self.plot.scroll_to(row, column)
-        self._click(((row, row + 1), (column, column + 1)))
-
-    def _select(self, index: tuple[int, ...]) -> None:
-        self._selected_index = index
-        self._query_worst(self._selection_query, tuple((at, at + 1) for at in index), self._take_selection)
-
-    def _take_selection(self, found: Elements) -> None:
-        if not found.worst_first:  # A saved run may not have kept this element.
-            return
-        self._selected = found.worst_first[0]
-        self._selected_index = self._selected.index
-        self.plot.overlay.select(self.plane.position(self._selected.index))
-        self.element_picked.emit(self.output, self._selected.index)
-        self._show_origin("")
-        if self.error_map and self.error_map.actual == INPUT:
-            return
-        self._provenance.query_origin(self._origin_query, self._output.name, self._selected.index, self._show_origin)
-        self.element_chosen.emit(self._output.name, self._selected.index)
-
-    def _show_origin(self, sentence: str, _: object = None) -> None:
-        self._origin = sentence
-        self._show_element(self._selected)
-
-    def _show_element(self, element: Element | None) -> None:
-        if element and self.error_map:
-            pair = self.error_map.expected, self.error_map.actual
-            worst = element is self._selected and self._selected_index is None
-            title = ("Worst: " if worst else "") + formatting.place(self._output, element.index)
-            origin = self._origin if element is self._selected else ""
-            self.panel.page.setHtml(element_page(title, element, self.theme, pair, origin))
-        else:
-            self.panel.page.setHtml(f"<p style='color: {self.theme.dim}'>{_HINT}</p>")
-
-
-def _whole(output: OutputInfo) -> Region:
-    return tuple((0, size) for size in output.shape)
