@@ -13,7 +13,7 @@ from PIL import Image
 
 from kernelscope.reporting.changes import Result
 from kernelscope.reporting.colours import DARK, LIGHT, ColourScale, Theme, is_wrong_throughout
-from kernelscope.reporting.planes import METRICS, Plane, fitting_metric
+from kernelscope.reporting.planes import METRICS, Plane, axis_names, fitting_metric
 from kernelscope.reporting.readouts import Reader
 from kernelscope.schema import formatting
 from kernelscope.schema.queries import Metric, Span, Tile, TileRequest
@@ -122,19 +122,19 @@ def _heatmap(
     if throughout:
         extent = "throughout" if tile.over.numpy().all() else "nearly throughout"
         caption += f" It is wrong {extent}, so yellow to red runs from its least error to its greatest."
-    rows, columns = ("" if axis is None else output.axes[axis] for axis in plane.axes)
+    names = axis_names(output, plane.axes)
     row, column = (worst and plane.position(worst)) or (0, 0)
     return Heatmap(
         title,
         caption,
         light,
         dark,
-        (rows, columns),
+        names,
         tile,
         reader.readout(request, tile),
         "" if worst is None else reader.worst_in(tuple((at, at + 1) for at in worst)),
         (_share(tile, 0, row, 0.5), _share(tile, 1, column, 0.5)) if worst else None,
-        _first_step(check, output.step_axis, plane, tile, (rows, columns)),
+        _first_step(check, output.step_axis, plane, tile, names),
     )
 
 

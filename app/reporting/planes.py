@@ -136,3 +136,15 @@ class Plane:
         drawn = {self.row_axis: rows, self.column_axis: columns}
         others = [(0, size) if at is None else (at, at + 1) for size, at in zip(self.shape, self.slices, strict=True)]
         return tuple(drawn.get(axis, span) for axis, span in enumerate(others))
+
+
+def axis_names(output: OutputInfo, axes: tuple[int | None, int | None]) -> tuple[str, str]:
+    """Returns the names of a map's rows and columns. A side that stands for no axis has none."""
+    rows, columns = ("" if axis is None else output.axes[axis] for axis in axes)
+    return rows, columns
+
+
+def slices_note(output: OutputInfo, slices: Sequence[int | None]) -> str:
+    """Returns the sentence by which another view says that it follows the heatmap's slices, if there are any."""
+    fixed = [f"{name} = {at}" for name, at in zip(output.axes, slices, strict=True) if at is not None]
+    return f"Only {', '.join(fixed)}, as in the heatmap." if fixed else ""

@@ -13,7 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from kernelscope.reporting.planes import METRICS
+from kernelscope.reporting.planes import METRICS, axis_names
 from kernelscope.schema import formatting
 from kernelscope.schema.queries import Elements, ErrorMap, Region, Tile, TileRequest, WorstRequest
 from kernelscope.schema.report import OutputInfo, RunInfo
@@ -60,9 +60,7 @@ class Reader:
         spans = (*tile.rows, tile.row_step), (*tile.columns, tile.column_step)
         return {
             "cells": tile.values.shape,
-            "axes": [
-                ["" if axis is None else self.output.axes[axis], *span] for axis, span in zip(drawn, spans, strict=True)
-            ],
+            "axes": [[name, *span] for name, span in zip(axis_names(self.output, drawn), spans, strict=True)],
             "metric": METRICS[self.error_map.metric],
             "errors": _packed(tile.values.numpy(), "<f4"),
             "missing": tile.missing and _packed(np.packbits(tile.missing.numpy()), "u1"),

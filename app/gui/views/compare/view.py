@@ -13,7 +13,7 @@ from kernelscope.gui.widgets.basic import DIM, Dropdown, button, column, label, 
 from kernelscope.reporting import changes, qualifiers, source_diff, wording
 from kernelscope.reporting.changes import Result
 from kernelscope.reporting.colours import ColourScale, Theme
-from kernelscope.reporting.planes import METRICS, Plane
+from kernelscope.reporting.planes import METRICS, Plane, axis_names, slices_note
 from kernelscope.schema.ops import FIXED
 from kernelscope.schema.queries import Curve, Drift, DriftRequest, ErrorMap, Tile, TileRequest
 from kernelscope.schema.report import Verdict
@@ -166,8 +166,7 @@ class CompareView(View):
             (each.name, each.shape) == (self._sliced[0], self._sliced[1].shape) for each in outputs
         ):
             wanted = [self._sliced[1]] * 2
-            fixed = zip(outputs[1].axes, wanted[0].slices, strict=True)
-            only = f" Only {', '.join(f'{axis} = {at}' for axis, at in fixed if at is not None)}, as in the heatmap."
+            only = f" {slices_note(outputs[1], wanted[0].slices)}"
         planes, self._planes, self._pair = self._planes, wanted, pair
         rules = [f"under {qualifiers.choice_text(each.report.choice)}" for each in pair]
         shared = f", {rules[0]}" if rules[0] == rules[1] else ""
@@ -180,9 +179,7 @@ class CompareView(View):
             self.titles[place].setText(f"{_LABELS[place].title()}, {f'{verdict} {own}'.strip()}: {result.name}")
             self.plots[place].blank()
             if planes != self._planes:
-                self.plots[place].set_plane(
-                    plane.size, *("" if axis is None else output.axes[axis] for axis in plane.axes)
-                )
+                self.plots[place].set_plane(plane.size, *axis_names(output, plane.axes))
             name, index = self._element or ("", ())
             is_here = name == output.name and len(index) == len(output.shape)
             self.plots[place].overlay.select(plane.position(index) if is_here else None)

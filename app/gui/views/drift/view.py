@@ -15,7 +15,7 @@ from kernelscope.gui.views.drift.tile_image import TileImage
 from kernelscope.gui.views.model.drift import ModelDrift
 from kernelscope.gui.widgets.basic import DIM, Dropdown, column, label, log_checkbox, row
 from kernelscope.reporting.colours import ColourScale, Theme
-from kernelscope.reporting.planes import FLOAT64, METRICS, Plane, float64_map, step_like_axis
+from kernelscope.reporting.planes import FLOAT64, METRICS, Plane, axis_names, float64_map, slices_note, step_like_axis
 from kernelscope.reporting.wording import output_titles
 from kernelscope.schema.queries import Drift, DriftRequest, ErrorMap, Region, Tile, TileRequest
 from kernelscope.schema.report import OutputInfo
@@ -157,9 +157,9 @@ class DriftView(View):
         self._note = f"{own.growth.summary} " if own.growth and stepped else ""
         if steps is None:
             self._note = f"{output.name} has no axis of steps, so this is the error along an axis, and no drift. "
-        sliced = [(axis, at) for axis, (at, stop) in enumerate(self._region(output)) if stop - at < output.shape[axis]]
-        if sliced:
-            self._note += f"Only {', '.join(f'{output.axes[axis]} = {at}' for axis, at in sliced)}, as in the heatmap. "
+        spans = zip(self._region(output), output.shape, strict=True)
+        if only := slices_note(output, [at if stop - at < size else None for (at, stop), size in spans]):
+            self._note += f"{only} "
         if stepped and own.failed and own.growth and own.growth.bad_steps is None:
             self._note += "It cannot be restarted: that needs a Stepped implementation whose state is an output."
         start = (own.first_step or 0) if new else None
@@ -211,14 +211,14 @@ class DriftView(View):
     ) -> None:
         report, error_map, output = self.session.report, self._error_map, self._output()
         assert report and error_map and output
-        names = ["" if axis is None else output.axes[axis] for axis in axes]
+        names = axis_names(output, axes)
         request = TileRequest(error_map, region, *axes, *image.max_cells())
         pending.submit(
             self.session.query(report.run, request, Tile),
             partial(self._draw_image, image, error_map, names),
         )
 
-    def _draw_image(self, image: TileImage, error_map: ErrorMap, names: list[str], tile: Tile) -> None:
+    def _draw_image(self, image: TileImage, error_map: ErrorMap, names: tuple[str, str], tile: Tile) -> None:
         scale = ColourScale(error_map.metric, self.log.isChecked(), tile.peak, self.theme)
         # One step has the colours of all steps, so that playing shows the error grow.
         every_step = tile if image is self.by_channel else self.by_channel.tile or tile

@@ -17,7 +17,15 @@ from kernelscope.gui.views.heatmap.selection import ElementSelection
 from kernelscope.gui.views.heatmap.tensor_list import TensorList
 from kernelscope.gui.widgets.basic import DIM, column, label, row
 from kernelscope.reporting.colours import ColourScale, Theme, key_of
-from kernelscope.reporting.planes import FLOAT64, Plane, fault_structure, first_metric, float64_map, usual_metric
+from kernelscope.reporting.planes import (
+    FLOAT64,
+    Plane,
+    axis_names,
+    fault_structure,
+    first_metric,
+    float64_map,
+    usual_metric,
+)
 from kernelscope.schema.machine import Place
 from kernelscope.schema.queries import ErrorMap, Grid, Region, Tile, TileRequest
 from kernelscope.schema.report import Check, OutputInfo, RunInfo
@@ -196,7 +204,7 @@ class HeatmapView(View):
         self.plot.backdrop.clear()
         if reset or plane.axes != before.axes:
             self.plot.blank()
-            self.plot.set_plane(plane.size, *("" if axis is None else self._output.axes[axis] for axis in plane.axes))
+            self.plot.set_plane(plane.size, *axis_names(self._output, plane.axes))
         self.selection.set_plane(plane)
         self._query_tile()
 
