@@ -16,8 +16,6 @@ from kernelscope.schema.case import SEED, Case
 from kernelscope.schema.machine import AUTO, CPU, Machine, Place
 from kernelscope.schema.ops import OpInfo, PresetInfo
 
-_FROM_FILE = "from a file…"
-
 
 class CaseForm(QScrollArea):
     changed = Signal()
@@ -75,7 +73,7 @@ class CaseForm(QScrollArea):
         self._listen_to(self.sizes)
         self.implementations.show_op(op, case)
         replayed = {case.inputs: targets.short(case.inputs)} if case.inputs else {}
-        self.inputs.set_options({None: "random"} | replayed | {_FROM_FILE: _FROM_FILE}, case.inputs)
+        self.inputs.set_options({None: "random"} | replayed | {dialogs.FROM_FILE: dialogs.FROM_FILE}, case.inputs)
         self.options.fill(case.changed(precision=case.precision or op.precision))
         has_code = bool(op.files or not op.problem)  # A saved run comes without its code.
         for widget in self._for_runs:
@@ -193,7 +191,7 @@ class CaseForm(QScrollArea):
         self._read()
 
     def _inputs_picked(self) -> None:
-        if self.inputs.value == _FROM_FILE:
+        if self.inputs.value == dialogs.FROM_FILE:
             self.inputs.choose(self.draft.inputs)
             dialogs.ask_for_files(
                 self, "Inputs to replay", dialogs.TENSORS, lambda files: self._reload(inputs=files[0])

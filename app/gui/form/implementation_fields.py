@@ -14,8 +14,6 @@ from kernelscope.schema.case import Case
 from kernelscope.schema.machine import Machine
 from kernelscope.schema.ops import OpInfo
 
-_FROM_FILE = "from a file…"
-
 
 class ImplementationFields(QWidget):
     edited = Signal()
@@ -90,13 +88,13 @@ class ImplementationFields(QWidget):
         options |= {name: name for name in op.references}
         if targets.is_code(op.target):
             options |= {name: f"{name} (built in)" for name in self._built_in if name not in op.references}
-        self.reference.set_options(options | {_FROM_FILE: _FROM_FILE}, op.reference)
+        self.reference.set_options(options | {dialogs.FROM_FILE: dialogs.FROM_FILE}, op.reference)
         self._reference_row.setVisible(bool(targets.split(op.target)[0] or op.reference))
 
     def _reference_picked(self) -> None:
         picked = self.reference.value
         self.reference.choose(self._op.reference)  # The field changes once the op has loaded.
-        if picked == _FROM_FILE:
+        if picked == dialogs.FROM_FILE:
             dialogs.ask_for_files(self, "The reference", self._name_filter, lambda files: self._set_reference(files[0]))
         elif picked != self._op.reference:
             self._set_reference(picked)

@@ -1,18 +1,16 @@
 """Lists the runs so far, newest first. Choosing one shows it again."""
 
 from PySide6.QtCore import QSize, Signal
-from PySide6.QtGui import QColor, QIcon, QPixmap
+from PySide6.QtGui import QColor, QIcon
 from PySide6.QtWidgets import QTreeWidgetItem, QWidget
 
 from kernelscope.gui.state.history import Entry
 from kernelscope.gui.state.session import Session
 from kernelscope.gui.widgets.basic import column, table
-from kernelscope.gui.widgets.images import rgb_image
+from kernelscope.gui.widgets.images import overview_icon
 from kernelscope.reporting import wording
-from kernelscope.reporting.colours import ColourScale, Theme
+from kernelscope.reporting.colours import Theme
 from kernelscope.schema import formatting
-from kernelscope.schema.arrays import shrink
-from kernelscope.schema.report import Check
 
 _THUMBNAIL = QSize(36, 16)
 
@@ -73,18 +71,10 @@ class RunList(QWidget):
         for place, cell in enumerate(cells):
             item.setText(place, "" if cell is None else str(cell))
         item.setForeground(1, QColor(self._theme.verdicts[entry.verdict]))
-        item.setIcon(3, self._thumbnail(worst) if worst and worst.metrics.elements else QIcon())
+        item.setIcon(3, overview_icon(worst, _THUMBNAIL, self._theme) if worst and worst.metrics.elements else QIcon())
 
     def _drop(self, entry: Entry) -> None:
         self.tree.takeTopLevelItem(self.tree.indexOfTopLevelItem(self._items.pop(entry)))
-
-    def _thumbnail(self, check: Check) -> QIcon:
-        cells = shrink(check.overview.numpy(), _THUMBNAIL.height(), _THUMBNAIL.width())
-        image = rgb_image(ColourScale("ratio", True, 1.0, self._theme).fitted_to(cells).colours(cells))
-        pixmap = QPixmap.fromImage(image.scaled(_THUMBNAIL))
-        icon = QIcon(pixmap)
-        icon.addPixmap(pixmap, QIcon.Mode.Selected)  # Selection would otherwise tint the colours.
-        return icon
 
     def _select_shown(self) -> None:
         was, self._pinned = self._pinned, self._session.pinned[0] if self._session.pinned else None

@@ -13,6 +13,7 @@ from PySide6.QtWidgets import (
     QHBoxLayout,
     QLabel,
     QPushButton,
+    QTextBrowser,
     QTreeWidget,
     QVBoxLayout,
     QWidget,
@@ -78,6 +79,13 @@ def clear(layout: QBoxLayout) -> None:
         if widget := item.widget():
             widget.hide()
             widget.deleteLater()
+
+
+def update_page(page: QTextBrowser, html: str) -> None:
+    """Replaces a page's text, and keeps it scrolled to where the user was reading."""
+    scrolled = page.verticalScrollBar().value()
+    page.setHtml(html)
+    page.verticalScrollBar().setValue(scrolled)
 
 
 def table(*headings: str) -> QTreeWidget:

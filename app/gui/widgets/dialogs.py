@@ -12,6 +12,7 @@ from kernelscope.storage import files
 
 _TENSORS = " ".join(f"*{suffix}" for suffix in TENSOR_SUFFIXES)
 _NOT_IN_FILE_NAMES = re.compile(r'[<>:"/\\|?*]')  # on Windows, to which a file may also be sent
+FROM_FILE = "from a file…"  # the entry of a drop-down that opens a file dialog
 CODE = "Python files (*.py)"
 TENSORS = f"Saved tensors ({_TENSORS})"
 OPENABLE = f"Kernels, runs and tensors (*.py *.ksrun assertions.jsonl {_TENSORS})"

@@ -33,3 +33,9 @@ def table(
     lines = ["".join(cell(text, True) for text in headings)] if headings else []
     lines += ["".join(cell(text, place == 0) for place, text in enumerate(row)) for row in rows]
     return f"<table cellspacing=2>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
+
+
+def coloured_diff(lines: Iterable[str], theme: Theme) -> str:
+    """Returns the lines of a unified diff, to go inside a `pre`."""
+    colours = {"+": theme.verdicts["pass"], "-": theme.verdicts["fail"]}
+    return "\n".join(f"<span style='color: {colours.get(each[:1], theme.dim)}'>{escape(each)}</span>" for each in lines)

@@ -10,6 +10,7 @@ from kernelscope.gui.views.base import View, ViewContext
 from kernelscope.gui.views.drift.plot import DriftPlot
 from kernelscope.gui.views.heatmap.plot import HeatmapPlot
 from kernelscope.gui.widgets.basic import DIM, Dropdown, button, column, label, row
+from kernelscope.gui.widgets.rich_text import coloured_diff
 from kernelscope.reporting import changes, qualifiers, source_diff, wording
 from kernelscope.reporting.changes import Result
 from kernelscope.reporting.colours import ColourScale, Theme
@@ -148,11 +149,7 @@ class CompareView(View):
 
     def _source_diff(self, before: Result, after: Result) -> str:
         diff = source_diff.between(before, after, _MOST_DIFF_LINES)
-        colours = {"+": self.theme.verdicts["pass"], "-": self.theme.verdicts["fail"]}
-        lines = "\n".join(
-            f"<span style='color: {colours.get(line[:1], self.theme.dim)}'>{escape(line)}</span>" for line in diff.lines
-        )
-        return f"{escape(diff.note)}<pre>{lines}</pre>"
+        return f"{escape(diff.note)}<pre>{coloured_diff(diff.lines, self.theme)}</pre>"
 
     def _error_map(self, result: Result) -> ErrorMap:
         check = result.judgement.check(self.output.value)

@@ -2,7 +2,7 @@
 
 from html import escape
 
-from kernelscope.gui.widgets.rich_text import section, with_code
+from kernelscope.gui.widgets.rich_text import coloured_diff, section, with_code
 from kernelscope.reporting import wording
 from kernelscope.reporting.colours import Theme
 from kernelscope.schema.findings import Localisation
@@ -25,8 +25,6 @@ def suspects_page(found: Localisation, theme: Theme) -> str:
 def fix_page(found: Localisation, theme: Theme) -> str:
     if not found.fix:
         return ""
-    colours = {"+": theme.verdicts["pass"], "-": theme.verdicts["fail"]}
-    lines = found.fix.diff.splitlines()[2:]  # The first two only name the file.
-    diff = "\n".join(f"<span style='color: {colours.get(each[:1], theme.dim)}'>{escape(each)}</span>" for each in lines)
+    diff = coloured_diff(found.fix.diff.splitlines()[2:], theme)  # The first two lines only name the file.
     proof = f"<p style='margin-top: 0'>{escape(wording.proof(found.fix))}</p>"
     return section("A proven fix", f"<pre style='white-space: pre-wrap; margin: 4px 0'>{diff}</pre>{proof}")

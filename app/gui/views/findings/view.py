@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QApplication, QTextBrowser, QWidget
 from kernelscope.gui.state.diagnosis import LONGER_BUDGET
 from kernelscope.gui.views.base import View, ViewContext
 from kernelscope.gui.views.findings.suspects_page import fix_page, suspects_page
-from kernelscope.gui.widgets.basic import DIM, ERROR_TEXT, button, column, label, row
+from kernelscope.gui.widgets.basic import DIM, ERROR_TEXT, button, column, label, row, update_page
 from kernelscope.gui.widgets.rich_text import section, table, with_code
 from kernelscope.reporting import wording
 from kernelscope.schema import paths
@@ -59,14 +59,13 @@ class FindingsView(View):
             )
         else:
             growth = [(each.output, each.growth.summary) for each in judgement.checks if each.growth and each.failed]
-            found, scrolled = self.session.localisation, self.page.verticalScrollBar().value()
+            found = self.session.localisation
             page = "".join(self._finding(number, each) for number, each in enumerate(self.session.findings))
             page = section("What the wrong values show", page) if found.suspects else page
             page = fix_page(found, self.theme) + suspects_page(found, self.theme) + self._search(found) + page
             if growth:
                 page += section("From step to step", table([], growth, self.theme))
-            self.page.setHtml(page + self._experiments(report, judgement) + self._dim(_LEGEND))
-            self.page.verticalScrollBar().setValue(scrolled)
+            update_page(self.page, page + self._experiments(report, judgement) + self._dim(_LEGEND))
 
     def _search(self, found: Localisation) -> str:
         runner = self._diagnosis_runner

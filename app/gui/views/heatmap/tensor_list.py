@@ -1,15 +1,14 @@
 """The list beside the heatmap has each output as a small map with its verdict, and then the inputs."""
 
 from PySide6.QtCore import QSize, Qt, Signal
-from PySide6.QtGui import QColor, QIcon, QPixmap
+from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QListWidget, QListWidgetItem
 
 from kernelscope.gui.widgets.basic import tip
-from kernelscope.gui.widgets.images import rgb_image
+from kernelscope.gui.widgets.images import overview_icon
 from kernelscope.reporting import wording
-from kernelscope.reporting.colours import ColourScale, Theme
+from kernelscope.reporting.colours import Theme
 from kernelscope.schema import formatting
-from kernelscope.schema.arrays import shrink
 from kernelscope.schema.report import Check, Judgement, RunInfo
 
 _NAME = Qt.ItemDataRole.UserRole
@@ -43,7 +42,7 @@ class TensorList(QListWidget):
             item = self._add(output.name, f"{name}\n{_outcome(check)}", output.shape)
             item.setForeground(QColor(theme.verdicts[check.outcome if check else "fail"]))
             if check and check.metrics.elements and output.name in drawn:
-                item.setIcon(_small_map(check, theme))
+                item.setIcon(overview_icon(check, _MAP, theme))
         if inputs := run.inputs[:_MOST_INPUTS]:
             self._add_heading("Inputs", theme)
         for each in inputs:
@@ -74,12 +73,3 @@ def _outcome(check: Check | None) -> str:
         return f"{wording.MARKS['fail']} missing"
     is_counted = check.failed and check.metrics.mismatched
     return f"{wording.MARKS[check.outcome]} {formatting.percent(check.metrics.share) if is_counted else check.outcome}"
-
-
-def _small_map(check: Check, theme: Theme) -> QIcon:
-    # Scaling the picture down would drop a lone mismatch.
-    values = shrink(check.overview.numpy(), _MAP.height(), _MAP.width())
-    image = rgb_image(ColourScale("ratio", True, 1.0, theme).fitted_to(values).colours(values))
-    icon = QIcon(picture := QPixmap.fromImage(image.scaled(_MAP)))
-    icon.addPixmap(picture, QIcon.Mode.Selected)  # Qt would otherwise tint it, and change its meaning.
-    return icon

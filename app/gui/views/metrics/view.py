@@ -4,7 +4,7 @@ from PySide6.QtWidgets import QTextBrowser
 
 from kernelscope.gui.views.base import View, ViewContext
 from kernelscope.gui.views.metrics.page import metrics_page
-from kernelscope.gui.widgets.basic import Dropdown, column, label, row
+from kernelscope.gui.widgets.basic import Dropdown, column, label, row, update_page
 from kernelscope.reporting.wording import output_titles
 
 
@@ -22,7 +22,5 @@ class MetricsView(View):
     def refresh(self) -> None:
         if (report := self.session.report) and self.isVisible():
             self.output.set_options(output_titles(report.run, self.session.judgement), self.followed)
-            scrolled = self.page.verticalScrollBar().value()
             notes = self.session.shown.notes if self.session.shown else ""
-            self.page.setHtml(metrics_page(report, self.output.value, self.theme, notes))
-            self.page.verticalScrollBar().setValue(scrolled)
+            update_page(self.page, metrics_page(report, self.output.value, self.theme, notes))

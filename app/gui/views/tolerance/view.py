@@ -14,7 +14,7 @@ from kernelscope.gui.views.tolerance.page import (
     rules_section,
 )
 from kernelscope.gui.views.tolerance.plot import DensityPlot
-from kernelscope.gui.widgets.basic import DIM, Dropdown, button, column, label, row
+from kernelscope.gui.widgets.basic import DIM, Dropdown, button, column, label, row, update_page
 from kernelscope.gui.widgets.dialogs import CODE, ask_for_path, write_text
 from kernelscope.reporting import code_export, wording
 from kernelscope.reporting.colours import Theme
@@ -203,9 +203,7 @@ class ToleranceView(View):
             own = choices.for_output(self.session.report.choice, self.output.value) if self.session.report else None
             advice = passing_pairs_section(study, self.suggestion, own, output, theme) if self._is_tunable else ""
             rest = advice + rules_section(study, output is not None, theme)
-        scrolled = self.page.verticalScrollBar().value()
-        self.page.setHtml(first + rest)
-        self.page.verticalScrollBar().setValue(scrolled)
+        update_page(self.page, first + rest)
         self._enable()
         if not (check and tolerance and study):
             note = formatting.excerpt_note(self.session.report.run) if self.session.report else ""
