@@ -38,7 +38,7 @@ def as_csv(report: Report) -> str:
 def as_markdown(report: Report, notes: str = "", before: Result | None = None, candidate: str | None = None) -> str:
     run, lines = report.run, []
     for judgement in report.judgements:
-        about = " · ".join((run.name, judgement.candidate, wording.input_dtypes(run), wording.device(run.environment)))
+        about = wording.heading(run, judgement.candidate)
         qualifier = qualifiers.of_judgement(report, judgement)
         mark = "⚠" if qualifier.default_fails else wording.MARKS[judgement.verdict]
         outcome = f"{mark} {judgement.verdict.upper()} {_text(qualifier.text)}".strip()

@@ -28,9 +28,7 @@ _MOST_SUSPECTS, _MOST_DIFF_LINES = 3, 120
 def render(report: Report) -> Iterator[RenderableType]:
     run, case = report.run, report.run.case
     for judgement in report.judgements:
-        heading = (
-            f"{run.name} · {judgement.candidate} · {wording.input_dtypes(run)} · {wording.device(run.environment)}"
-        )
+        heading = wording.heading(run, judgement.candidate)
         yield headline(judgement.verdict, heading, qualifiers.of_judgement(report, judgement))
         yield from map(_indent, _judgement(report, judgement))
     if report.run.baseline:

@@ -20,6 +20,14 @@ PAIRS_HIDE_A_FAULT = "This is more than rounding explains, so these pairs only h
 _BYTE_DTYPES = ("int8", "uint8", "fp8e4m3", "fp8e5m2")
 
 
+def marked(verdict: Verdict) -> str:
+    return f"{MARKS[verdict]} {verdict}"
+
+
+def heading(run: RunInfo, candidate: str) -> str:
+    return " · ".join((run.name, candidate, input_dtypes(run), device(run.environment)))
+
+
 def milliseconds(time_ms: float | None) -> str:
     return "–" if time_ms is None else f"{number(time_ms)} ms"
 

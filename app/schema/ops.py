@@ -47,6 +47,11 @@ class OpInfo(Struct, frozen=True):
     constants: bool = False  # its sizes are its files' constants, of which some may be no sizes at all
 
     @property
+    def is_built_in(self) -> bool:
+        """Any other op was read from files, or stands for a run or a file that cannot be run."""
+        return not (self.files or self.problem)
+
+    @property
     def offered_candidates(self) -> list[str]:
         return [name for name in self.candidates if not (self.gallery and name == FIXED_ALIAS)]
 

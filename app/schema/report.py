@@ -247,6 +247,10 @@ class RunInfo(Struct, frozen=True):
         own = self.implementations.get(truth_for(implementation))
         return own.name if own and output in own.outputs else TRUTH
 
+    def sources_differ(self, sources: dict[str, str]) -> bool:
+        """Says whether any of the run's files has another text among these."""
+        return any(sources.get(file, text) != text for file, text in self.sources.items())
+
     def is_input(self, name: str) -> bool:
         return any(each.name == name for each in self.inputs)
 

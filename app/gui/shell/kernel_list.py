@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QLineEdit, QTreeWidgetItem, QWidget
 from kernelscope.gui.state.session import Session
 from kernelscope.gui.widgets.basic import DIM, column, label, table, tip
 from kernelscope.reporting.colours import Theme
-from kernelscope.reporting.wording import MARKS
+from kernelscope.reporting.wording import marked
 from kernelscope.schema.choices import is_hand_set
 
 _TARGET = Qt.ItemDataRole.UserRole
@@ -68,7 +68,7 @@ class KernelList(QWidget):
         families: dict[str, QTreeWidgetItem] = {}
         bold = self.font()
         bold.setBold(True)
-        for op in sorted(self._session.ops.values(), key=lambda op: not (op.files or op.problem)):
+        for op in sorted(self._session.ops.values(), key=lambda op: op.is_built_in):
             if op.family not in families:
                 families[op.family] = QTreeWidgetItem(self.tree, [op.family])
                 families[op.family].setFlags(Qt.ItemFlag.ItemIsEnabled)
@@ -89,7 +89,7 @@ class KernelList(QWidget):
             if (item := self._items.get(target)) and (entry := self._session.history.last_of(target)):
                 item.setFirstColumnSpanned(False)
                 is_tuned = entry.report and is_hand_set(entry.report.choice)
-                item.setText(1, f"{MARKS[entry.verdict]} {entry.verdict}{' (tuned)' if is_tuned else ''}")
+                item.setText(1, f"{marked(entry.verdict)}{' (tuned)' if is_tuned else ''}")
                 item.setForeground(1, QColor(self._theme.verdicts[entry.verdict]))
 
     def _filter(self) -> None:

@@ -50,7 +50,7 @@ class RunList(QWidget):
         case = report.run.case if report else entry.case
         checks = [check for judgement in report.judgements for check in judgement.checks] if report else []
         worst = max(checks, key=lambda check: (check.failed, check.metrics.worst_ratio), default=None)
-        verdict = f"{wording.MARKS[entry.verdict]} {entry.verdict}" + (" (tuned)" if report and report.choice else "")
+        verdict = wording.marked(entry.verdict) + (" (tuned)" if report and report.choice else "")
         share = formatting.percent(worst.metrics.share) if worst else ""
         candidates = " and ".join(report.run.candidates) if report else ""
         settings = ", ".join(filter(None, (candidates, case.preset, case.sizes_text(), case.options_text())))

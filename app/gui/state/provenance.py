@@ -116,7 +116,7 @@ class Provenance(QObject):
         found = await session.tasks.call(partial(session.engines.replay, run, candidate, session.timeout))
         if isinstance(found, ErrorInfo):
             result: ProvenanceRun | str = f"The replay in the interpreter failed: {found.message}"
-        elif any(found.run.sources.get(file, text) != text for file, text in run.sources.items()):
+        elif run.sources_differ(found.run.sources):
             result = "The kernel's file has changed since this run, so it cannot be replayed. Run it again."
         else:
             result = ProvenanceRun(found.run, candidate, _difference(run, found.run, candidate))

@@ -11,6 +11,7 @@ from typing import TypeVar
 from PySide6.QtCore import QObject, Signal
 
 from kernelscope.gui.state.history import Entry, History, worst_of
+from kernelscope.gui.state.settings import tolerance_key
 from kernelscope.gui.state.sweeps import SweepTally
 from kernelscope.gui.state.tasks import LatestQuery, Tasks
 from kernelscope.reporting.changes import Result
@@ -184,7 +185,7 @@ class Session(QObject):
     def choice_for(self, case: Case) -> Choice:
         op = self.ops[case.target]
         dtype = case.dtype or op.presets[case.preset or op.default_preset(case.device)].dtype
-        return self._choices.get(case.target) or carried_over(self.tolerances.get(f"{dtype} {case.target}"))
+        return self._choices.get(case.target) or carried_over(self.tolerances.get(tolerance_key(dtype, case.target)))
 
     def update_entry(self, entry: Entry, report: Report) -> None:
         entry.result = report
@@ -258,7 +259,7 @@ class Session(QObject):
             self.log.append(line)
 
     def _remember_and_update(self, entry: Entry, report: Report) -> None:
-        key = f"{entry.case.dtype} {entry.case.target}"
+        key = tolerance_key(entry.case.dtype, entry.case.target)
         self.tolerances.pop(key, None)
         op = self.ops.get(entry.case.target)
         # A script's run cannot be repeated.
@@ -279,7 +280,7 @@ class Session(QObject):
         self.machine_changed.emit()
         catalog = await self.tasks.call(self.engines.describe)
         if not isinstance(catalog, ErrorInfo):
-            opened = {target: op for target, op in self.ops.items() if op.files or op.problem}
+            opened = {target: op for target, op in self.ops.items() if not op.is_built_in}
             self.ops = {op.target: op for op in catalog.ops} | opened
             self.ops_changed.emit()
 

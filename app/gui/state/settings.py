@@ -18,11 +18,15 @@ class Preferences(msgspec.Struct):
     timeout: float = DEFAULT_TIMEOUT
     case: Case | None = None
     recent: list[Case] = msgspec.field(default_factory=list)
-    tolerances: dict[str, Tolerance | OutputTolerances] = msgspec.field(default_factory=dict)  # by "DTYPE TARGET"
+    tolerances: dict[str, Tolerance | OutputTolerances] = msgspec.field(default_factory=dict)  # by tolerance_key
     live: bool = True  # whether saving a file runs the case again
     explain: float = DEFAULT_BUDGET  # seconds of experiments for each failing candidate
     editor: str = ""  # a command, with {file} and {line}
     spread_over: list[str] = msgspec.field(default_factory=list)  # the workers that share suites and sweeps
+
+
+def tolerance_key(dtype: str | None, target: str) -> str:
+    return f"{dtype} {target}"
 
 
 class Settings:

@@ -170,7 +170,7 @@ class CompareView(View):
         self._about = f"{self.output.value}: {self.metric_choice.currentText()}, on one scale{shared}.{only}"
         self.caption.setText(self._about)
         for place, (result, output, plane) in enumerate(zip(pair, outputs, self._planes, strict=True)):
-            verdict = f"{wording.MARKS[result.judgement.verdict]} {result.judgement.verdict}"
+            verdict = wording.marked(result.judgement.verdict)
             # A rule that both runs share is named once, beneath the maps, unless a pass rests on it.
             own = result.qualifier.text if result.qualifier.default_fails else "" if shared else rules[place]
             self.titles[place].setText(f"{_LABELS[place].title()}, {f'{verdict} {own}'.strip()}: {result.name}")

@@ -18,8 +18,7 @@ def metrics_page(report: Report, output: str, theme: Theme, notes: str) -> str:
     run = report.run
     checks = {each.candidate: check for each in report.judgements if (check := each.check(output))}
     outcomes = [
-        (name, f"{wording.MARKS[check.outcome]} {check.outcome}", f"{check.basis}. {check.remark}")
-        for name, check in checks.items()
+        (name, wording.marked(check.outcome), f"{check.basis}. {check.remark}") for name, check in checks.items()
     ]
     page = section(f"Verdicts on {output}", table([], outcomes, theme))
     if notes:

@@ -67,7 +67,7 @@ class ProgramBar(QWidget):
     def _take(self, run: RunInfo, job: Inspect, answer: tuple[ProgramValues | ErrorInfo]) -> None:
         if isinstance(values := answer[0], ErrorInfo):
             self._show(None, values.message)
-        elif any(values.sources.get(file, text) != text for file, text in run.sources.items()):
+        elif run.sources_differ(values.sources):
             self._show(None, "The kernel's file has changed since this run. Run it again to see its values.")
         else:
             program = f"program ({', '.join(map(str, values.program))})"

@@ -32,7 +32,7 @@ class SuiteCell(QTableWidgetItem):
         if not self.entry:
             return
         report, verdict = self.entry.report, self.entry.verdict
-        parts = [f"{wording.MARKS[verdict]} {verdict}"]
+        parts = [wording.marked(verdict)]
         self.error = math.inf
         if report:
             judgement = report.worst_judgement() if verdict != "pass" else report.judgements[-1]

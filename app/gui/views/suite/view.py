@@ -90,9 +90,7 @@ class SuiteView(QWidget):
             signal.connect(lambda cell: self.chosen.emit(cell.entry) if getattr(cell, "entry", None) else None)
 
     def _list_scopes(self) -> None:
-        families = {
-            ("family", op.family): op.family for op in self._session.ops.values() if not (op.files or op.problem)
-        }
+        families = {("family", op.family): op.family for op in self._session.ops.values() if op.is_built_in}
         folders = {("folder", each): _folder_name(each) for each in self._folders}
         options: dict[tuple[str, str | None], str] = {("family", None): "the whole catalog"}
         self.scope.set_options({**options, **families, **folders, _FOLDER: "a folder of files…"}, self.scope.value)
@@ -126,7 +124,7 @@ class SuiteView(QWidget):
                 )
                 for case in suite.in_folder(which)
             ]
-        ops = suite.built_in((op for op in self._session.ops.values() if not (op.files or op.problem)), which)
+        ops = suite.built_in((op for op in self._session.ops.values() if op.is_built_in), which)
         return [
             (
                 op.name,

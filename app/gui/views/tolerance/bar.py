@@ -7,6 +7,7 @@ from PySide6.QtWidgets import QLineEdit, QSizePolicy, QSlider, QWidget
 
 from kernelscope.gui.state.history import Entry
 from kernelscope.gui.state.session import Session
+from kernelscope.gui.state.settings import tolerance_key
 from kernelscope.gui.widgets.basic import DIM, ERROR_TEXT, Dropdown, button, label, row, tip
 from kernelscope.reporting import wording
 from kernelscope.schema import choices, rules
@@ -210,7 +211,7 @@ class ToleranceBar(QWidget):
         self.rules.set_options(_rules_for(report.run), _YOURS if isinstance(own, Tolerance) else own)
         self.reset.setEnabled(report.choice is not None or self._editing is not None)
         self._show_scope(report.run, check.output)
-        remembered = self._session.tolerances.get(f"{report.run.case.dtype} {report.run.case.target}")
+        remembered = self._session.tolerances.get(tolerance_key(report.run.case.dtype, report.run.case.target))
         kept = own and choices.for_output(remembered, check.output) == own
         self.rule.setForegroundRole(DIM)
         self.rule.setText(f"Remembered for {report.run.name} in {wording.dtype(report.run)}" if kept else "")

@@ -72,7 +72,7 @@ def rules_section(study: ToleranceStudy, several_outputs: bool, theme: Theme) ->
     rows = [
         (
             f"<a href='{each.rule}' title='{escape(RULES[each.rule])}'>{RULE_TITLES[each.rule]}</a>",
-            _coloured(f"{wording.MARKS[each.verdict]} {each.verdict}", each.verdict, theme),
+            _coloured(wording.marked(each.verdict), each.verdict, theme),
             f"{each.mismatched:,}",
         )
         for each in study.rule_verdicts
