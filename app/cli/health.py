@@ -1,6 +1,5 @@
 """`kernelscope doctor`."""
 
-from contextlib import closing
 from importlib import metadata
 
 from kernelscope.cli.display import why_no_display, why_qt_fails
@@ -9,7 +8,7 @@ from kernelscope.reporting.wording import device_line
 from kernelscope.schema.errors import RunError
 from kernelscope.schema.machine import Machine
 from kernelscope.schema.records import DoctorRecord
-from kernelscope.worker.client import Engines
+from kernelscope.worker.client import started
 
 _WITHOUT = {
     "engine": "Nothing can run",
@@ -25,7 +24,7 @@ def show(as_json: bool) -> int:
     """Prints what the machine has. The status is 0 if the engine starts, whatever else is missing."""
     missing: dict[str, str | None] = {"display": why_no_display(), "qt": why_qt_fails()}
     try:
-        with closing(Engines()) as engines, progress_bar("Starting the engine"):
+        with started() as engines, progress_bar("Starting the engine"):
             machine = engines.machine()
     except RunError as error:
         machine = Machine((), {}, {})

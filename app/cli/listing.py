@@ -1,18 +1,16 @@
 """`kernelscope list`."""
 
-from contextlib import closing
-
 from rich.text import Text
 
 from kernelscope.cli.output import out, print_json, print_usage_error, progress_bar
 from kernelscope.schema.errors import RunError
 from kernelscope.schema.records import CandidateRecord, ListRecord
-from kernelscope.worker.client import Engines
+from kernelscope.worker.client import started
 
 
 def show(as_json: bool) -> int:
     try:
-        with closing(Engines()) as engines, progress_bar("Starting the engine"):
+        with started() as engines, progress_bar("Starting the engine"):
             machine, ops = engines.machine(), engines.describe().ops
     except RunError as error:
         print_usage_error(str(error), as_json)

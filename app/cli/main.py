@@ -227,21 +227,8 @@ def doctor(json: Json = False) -> int:
 
 def main() -> NoReturn:
     arguments = sys.argv[1:]
-    commands = {
-        "window",
-        "list",
-        "check",
-        "diff",
-        "sweep",
-        "run",
-        "report",
-        "workers",
-        "worker",
-        "doctor",
-        "-h",
-        "--help",
-    }
-    if not arguments or arguments[0] not in commands:
+    commands = [each.name or each.callback.__name__ for each in app.registered_commands if each.callback]
+    if not arguments or arguments[0] not in (*commands, "-h", "--help"):
         arguments = ["window", *arguments]
     if arguments[0] != "worker":  # A worker's streams are its connection, and it must notice when they close.
         streams.protect()
