@@ -1,7 +1,7 @@
 """A test's second run, which is recorded, and the check of each assertion that it comes to."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -68,7 +68,7 @@ class Examination:
                 )
 
     @contextmanager
-    def recording(self, held: Iterable[object] = ()) -> Iterator[None]:
+    def recording(self) -> Iterator[None]:
         """The checks follow at once, while the test's fixtures and patches are still in force."""
         self.first.draws[-1].restore()
         # The system's own encoding may lack a character that the test prints.

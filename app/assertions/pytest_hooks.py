@@ -65,7 +65,7 @@ class Hooks:
     def pytest_runtest_call(self, item: pytest.Item) -> Wrapper:
         __tracebackhide__ = True
         if self._again:
-            with self._again.recording(_held_by(item)):
+            with self._again.recording():
                 yield
             return None
         if not self._first:

@@ -28,7 +28,6 @@ from kernelscope.schema.rules import (
     Choice,
     Limit,
     Rule,
-    Tolerance,
     in_float64,
     truth_for,
 )
@@ -364,10 +363,6 @@ class Report(Struct, frozen=True, tag=True):
         """Returns the failing candidates that are due their experiments. Those need inputs to change."""
         failing = [each.candidate for each in self.judgements if each.verdict == "fail" and self.run.input_shapes]
         return [name for name in failing if name in self.diagnoses and self.diagnoses[name].preliminary]
-
-    @property
-    def tolerance(self) -> Tolerance | None:
-        return self.choice if isinstance(self.choice, Tolerance) else None
 
     @property
     def rule(self) -> str:

@@ -24,6 +24,7 @@ _MOST_SHRUNK, _SHRINKING = 3, 0.7
 _SMALL_SIZE = 8
 # A size is aligned to the largest tile only if that makes it less than this many times larger.
 _MOST_GROWTH = 4
+_MOST_LISTED = 5  # values in one pattern
 OnSeen = Callable[[str, Any, Cell], None]  # an axis, its value, and the result
 
 
@@ -221,7 +222,7 @@ class _Hunter:
         return (each for each in near if each != case and self._op.accepts(each.sizes))
 
 
-def _either(words: list[str], most: int = 5) -> str:
-    if len(words) > most:
-        return f"{', '.join(words[:most])}, or in {len(words) - most} more cases"
+def _either(words: list[str]) -> str:
+    if len(words) > _MOST_LISTED:
+        return f"{', '.join(words[:_MOST_LISTED])}, or in {len(words) - _MOST_LISTED} more cases"
     return " or ".join(filter(None, (", ".join(words[:-1]), words[-1])))

@@ -158,14 +158,14 @@ class Engines(Pool):
             known = replace(known, running=None, experiments=(*known.experiments, fatal[-1]))
         return replace(known, running=None, unfinished=OUT_OF_TIME)
 
-    def inspect(self, job: Inspect, timeout: float, stop: threading.Event | None = None) -> ProgramValues:
-        return expect(ProgramValues, self._do(job, job.case.place, timeout, lambda _: None, stop))
+    def inspect(self, job: Inspect, timeout: float) -> ProgramValues:
+        return expect(ProgramValues, self._do(job, job.case.place, timeout, lambda _: None, None))
 
-    def replay(self, run: RunInfo, candidate: str, timeout: float, stop: threading.Event | None = None) -> Report:
+    def replay(self, run: RunInfo, candidate: str, timeout: float) -> Report:
         job = Replay(
             run.call_of(candidate).changed(device=CPU), chosen_configs(run.implementations[candidate].launches)
         )
-        return expect(Report, self._do(job, job.case.place, timeout, lambda _: None, stop))
+        return expect(Report, self._do(job, job.case.place, timeout, lambda _: None, None))
 
     def calibrate(
         self,

@@ -9,6 +9,7 @@ from kernelscope.gui.state.provenance import Provenance
 from kernelscope.reporting.wording import experiment_outcome
 from kernelscope.schema.case import Case
 from kernelscope.schema.findings import Experiment, Finding
+from kernelscope.schema.rules import Tolerance
 
 
 @pytest.mark.slow
@@ -31,7 +32,8 @@ def test_experiments_confirm_the_cause_and_show_me_zooms_to_it(user):
     user.qtbot.keyClick(user.results.tolerance_bar.atol.field, Qt.Key.Key_Return)
     user.settle()
     user.results.open(user.results.findings)
-    assert user.session.report.tolerance and "tail (confirmed)" in user.results.findings.page.toPlainText()
+    assert isinstance(user.session.report.choice, Tolerance)
+    assert "tail (confirmed)" in user.results.findings.page.toPlainText()
     assert "Aligned sizes" in user.results.findings.page.toPlainText()
 
 

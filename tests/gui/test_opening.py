@@ -72,7 +72,7 @@ def test_saving_runs_again_and_keeps_zoom_slice_and_tolerance(user, path):
     save(user, path.with_name("helper.py"), "factor = None")
     assert user.verdict[0] == "ERROR" and not user.results.verdict.notice.isVisible()
     save(user, path.with_name("helper.py"), "factor = 2.01")
-    assert user.verdict[0] == "PASS" and user.session.report.tolerance.atol == 0.25
+    assert user.verdict[0] == "PASS" and user.session.report.choice.atol == 0.25
     assert (user.plot.visible(), user.heatmap.plane) == view
 
 

@@ -65,7 +65,7 @@ def test_the_fixed_kernel_is_compared_with_the_faulty_one_on_one_scale(user, tmp
     assert compare.mode.pos() == place
     assert compare.source.isVisible() and "-    _linear[(M // 64, N // 64)]" in compare.source.toPlainText()
     user.type(user.results.tolerance_bar.atol.field, "0.01")
-    assert user.session.pinned_result.report.tolerance == user.session.report.tolerance
+    assert user.session.pinned_result.report.choice == user.session.report.choice
     user.pick(compare.mode, "heatmaps")
     assert [each.text().count("under atol=0.01") for each in (*compare.titles, compare.caption)] == [0, 0, 1]
     assert len({(plot.y(), plot.height()) for plot in compare.plots}) == 1

@@ -66,7 +66,7 @@ def test_dragging_the_curve_moves_the_verdict_and_warns_when_zeros_pass(user, vi
         user.qtbot.mouseMove(plot.viewport(), at)
     user.qtbot.mouseRelease(plot.viewport(), Qt.MouseButton.LeftButton, pos=end)
     user.settle()
-    assert user.session.report.tolerance.atol == pytest.approx(5, rel=0.3) and user.verdict[0] == "PASS"
+    assert user.session.report.choice.atol == pytest.approx(5, rel=0.3) and user.verdict[0] == "PASS"
     assert view.zeros_warning.isVisible() and view.count.text().startswith("0 of 9,600")
     assert "let through" in view.page.toPlainText()
 

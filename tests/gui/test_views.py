@@ -147,7 +147,7 @@ def test_a_rerun_keeps_the_zoom_and_the_tolerance(user):
     user.type(user.results.tolerance_bar.atol.field, "0.25")
     view = user.plot.visible()
     user.run(K=64)
-    assert user.plot.visible() == view and user.session.report.tolerance.atol == 0.25
+    assert user.plot.visible() == view and user.session.report.choice.atol == 0.25
 
 
 def test_every_tab_opens_on_the_output_that_the_verdict_names(user, file):

@@ -80,7 +80,7 @@ class RunList(QWidget):
         was, self._pinned = self._pinned, self._session.pinned[0] if self._session.pinned else None
         for entry in filter(None, {was, self._pinned} if was is not self._pinned else ()):
             self._update(entry)
-        if self._session.shown in self._items and self._session.shown:
+        if self._session.shown in self._items:
             self.tree.setCurrentItem(self._items[self._session.shown])
         else:
             self.tree.clearSelection()

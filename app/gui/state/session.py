@@ -242,11 +242,9 @@ class Session(QObject):
             self._judge_query.submit(query, partial(self._remember_and_update, entry))
             pinned = self.pinned[0] if self.pinned and self.pinned[0] is not entry else None
             # The pinned run gets the same rule, so that the two differ only by their kernels. It suits only one dtype.
-            is_alike = (
-                pinned and pinned.dtype == entry.dtype and pinned.report and pinned.report.run.name == report.run.name
-            )
-            if is_alike and pinned and pinned.report and not pinned.report.run.kept:
-                query = self.query(pinned.report.run, Judge(pinned.report.run.id, carried_over(choice)), Report)
+            run = pinned.report.run if pinned and pinned.report else None
+            if pinned and run and pinned.dtype == entry.dtype and run.name == report.run.name and not run.kept:
+                query = self.query(run, Judge(run.id, carried_over(choice)), Report)
                 self._pinned_judge_query.submit(query, partial(self._update_report, pinned))
 
     def close(self) -> None:

@@ -78,7 +78,7 @@ class ModelDrift(QWidget):
         self.step.setValue(model.first.step if model.first else 0)
 
     def _node(self, modules: ModuleTree) -> Node:
-        return modules.nodes.get(self._runs.module or "", modules.output()) if self._runs.module else modules.output()
+        return modules.nodes.get(self._runs.module, modules.output()) if self._runs.module else modules.output()
 
     def _picture(self, modules: ModuleTree) -> _Picture:
         model, node, what = modules.model, self._node(modules), self.what.value

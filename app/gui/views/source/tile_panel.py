@@ -75,7 +75,7 @@ class TilePanel(QWidget):
         # The first two share a scale, so that equal values look equal.
         peaks[:2] = [max(peaks[:2], default=0.0)] * len(peaks[:2])
         titles = (
-            f"In {variable.dtype.lstrip('*') if variable.dtype[0] != '*' else 'elements'}",
+            f"In {'elements' if variable.dtype.startswith('*') else variable.dtype}",
             "In float64",
             "Difference",
         )
