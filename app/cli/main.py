@@ -145,7 +145,7 @@ def sweep(
     from kernelscope.cli import planning, sweeping
 
     options = planning.Options(case, rule, atol, rtol, timeout)
-    return sweeping.sweep(targets, options, sweeping.Plan(over or [], budget, script), as_json=json)
+    return sweeping.sweep(targets, options, sweeping.SweepOptions(over or [], budget, script), as_json=json)
 
 
 @subcommand(context_settings={"allow_interspersed_args": False, "ignore_unknown_options": True})

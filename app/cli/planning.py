@@ -86,7 +86,7 @@ def plan(engines: Engines, targets: list[str], options: Options, wanted: Suite, 
         # In a suite, a preset that only some have picks those out.
         ops = [op for op in ops if template.preset in (None, suite.EVERY, *op.presets)] or ops
         cases += [template.changed(target=op.target) for op in ops]
-    cases = [each for case in cases for each in _spread(engines, case, place, options.timeout, wanted.seeds)]
+    cases = [each for case in cases for each in _expand(engines, case, place, options.timeout, wanted.seeds)]
     return suite.shard(cases, wanted.shard) if wanted.shard else cases
 
 
@@ -94,13 +94,13 @@ def _is_built_in(target: str) -> bool:
     return any(op.target == target for op in cached_catalog().ops)
 
 
-def _spread(engines: Engines, case: Case, place: Place, timeout: float, seeds: int) -> list[Case]:
-    """Spreads a case over presets, dtypes and seeds. Seeds count on from the one given, or else from each preset's."""
+def _expand(engines: Engines, case: Case, place: Place, timeout: float, seeds: int) -> list[Case]:
+    """Expands a case over presets, dtypes and seeds. Seeds count on from the one given, or else from each preset's."""
     cases, own_seeds = [case], seeds > 1 and case.seed is None
     with suppress(RunError):  # Running it gives the same error, as its result.
         if own_seeds or suite.EVERY in (case.preset, case.dtype):
             (op,) = engines.describe(case, place, timeout).ops
-            cases = suite.spread(case, op)
+            cases = suite.expand(case, op)
         if own_seeds:
             default = op.default_preset(resolve_device(place.device, engines.machine(place)))
             firsts = {name: preset.seed for name, preset in op.presets.items()}

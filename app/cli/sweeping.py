@@ -24,29 +24,29 @@ from kernelscope.schema.rules import Choice
 from kernelscope.search import axes
 from kernelscope.search.cells import OUTCOME_MARKS, CaseRunner, Cell
 from kernelscope.search.hunting import FailurePattern, Hunt, hunt
-from kernelscope.search.running import case_runner, first_cells
+from kernelscope.search.running import first_cells, run_on_engines
 from kernelscope.storage.files import write_text
 from kernelscope.worker.client import Engines, started
 from kernelscope.worker.scheduling import places_of
 
 
 @dataclass(frozen=True)
-class Plan:
+class SweepOptions:
     over: list[str]  # the axes of a map; with none, it hunts
     budget: float
     script: Path | None
 
 
-def sweep(targets: list[str], options: Options, plan: Plan, as_json: bool) -> int:
+def sweep(targets: list[str], options: Options, wanted: SweepOptions, as_json: bool) -> int:
     targets, options = options.pairing(targets)
     with started(on_log=echo) as engines:
         try:
-            if len(targets) != 1 or len(plan.over) > 2:
+            if len(targets) != 1 or len(wanted.over) > 2:
                 raise usage_error("A sweep takes one kernel, and --over at most twice.")
             case, choice = options.request(targets[0])
             places = places_of(engines, options.workers, case.device)
             op, bases = first_cells(engines, case.at(places[0]) if places else case, choice, options.timeout)
-            sweeper = _Sweeper(engines, op, choice, options.timeout, plan, places, as_json)
+            sweeper = _Sweeper(engines, op, choice, options.timeout, wanted, places, as_json)
             return STATUS[worst_verdict(map(sweeper.sweep, bases))]
         except RunError as error:
             print_usage_error(str(error), as_json, targets[0] if len(targets) == 1 else None)
@@ -59,7 +59,7 @@ class _Sweeper:
     op: OpInfo
     choice: Choice
     timeout: float
-    plan: Plan
+    wanted: SweepOptions
     places: list[Place]
     as_json: bool
     written: bool = False
@@ -68,7 +68,7 @@ class _Sweeper:
         assert isinstance(base.result, Report)
         run, cells = base.result.run, list[Cell]()
         title = f"{run.name} · {run.candidates[0]}"
-        over = [axes.read(spec, self.op, run) for spec in self.plan.over]
+        over = [axes.read(spec, self.op, run) for spec in self.wanted.over]
         with progress_bar(title) as on_progress:
 
             def note(cell: Cell) -> None:
@@ -77,7 +77,7 @@ class _Sweeper:
                 on_progress(Progress(f"{len(cells)} cases, {failing} failing"))
                 self._print_json(cell)
 
-            runner = CaseRunner(case_runner(self.engines, self.choice, self.timeout, places=self.places), note)
+            runner = CaseRunner(run_on_engines(self.engines, self.choice, self.timeout, places=self.places), note)
             if over:
                 grid = axes.cases(base.case, over)
                 list(runner.many(grid))
@@ -87,7 +87,7 @@ class _Sweeper:
                 )
             else:
                 runner.remember(base)
-                found = hunt(runner, self.op, base, self.plan.budget)
+                found = hunt(runner, self.op, base, self.wanted.budget)
         outcomes = {cell.outcome for cell in cells} - {"skipped"}
         verdict: Verdict = "fail" if found.failures else "error" if not outcomes else "pass"
         verdict = "unsure" if verdict == "pass" and (found.untried or "pass" not in outcomes) else verdict
@@ -116,16 +116,16 @@ class _Sweeper:
             print_json(record)
 
     def _write_script(self, found: Hunt) -> None:
-        if self.plan.script and found.failures and not self.written:
+        if self.wanted.script and found.failures and not self.written:
             write_text(
-                self.plan.script,
+                self.wanted.script,
                 code_export.script(
-                    found.failures[0].smallest.case.with_absolute_paths(), self.choice, self.plan.script
+                    found.failures[0].smallest.case.with_absolute_paths(), self.choice, self.wanted.script
                 ),
             )
             self.written = True
             if not self.as_json:
-                out.print(f"  Wrote {self.plan.script}.", soft_wrap=True)
+                out.print(f"  Wrote {self.wanted.script}.", soft_wrap=True)
 
 
 def _hunt(found: Hunt) -> Iterator[Text]:

@@ -33,7 +33,7 @@ def first_cells(
     return op, cells
 
 
-def case_runner(
+def run_on_engines(
     engines: Engines, choice: Choice, timeout: float, stop: threading.Event | None = None, places: Sequence[Place] = ()
 ) -> RunMany:
     left = list(places)

@@ -54,7 +54,7 @@ def _op_name(path: str) -> str:
     return re.sub(r"_(torch|ref|reference)$", "", Path(path).stem) + "_"
 
 
-def spread(case: Case, op: OpInfo) -> list[Case]:
+def expand(case: Case, op: OpInfo) -> list[Case]:
     """Returns the cases that "all", as its preset or its dtype, stands for."""
     presets: Sequence[str | None] = list(op.presets) if case.preset == EVERY else [case.preset]
     dtypes: Sequence[str | None] = op.dtypes if case.dtype == EVERY else [case.dtype]

@@ -26,7 +26,7 @@ from kernelscope.schema.tuning import RequiredTolerance, Suggestion, suggest
 from kernelscope.storage import run_file
 from kernelscope.storage.cache_folders import new_run_folder
 from kernelscope.worker.connection import OnProgress
-from kernelscope.worker.pool import HERE, Launch, Pool, T, expect
+from kernelscope.worker.pool import HERE, Pool, StartEngine, T, expect
 from kernelscope.worker.process import EngineProcess
 from kernelscope.worker.protocol import (
     Describe,
@@ -214,7 +214,7 @@ class Engines(Pool):
 
 @contextlib.contextmanager
 def started(
-    keeps_runs: bool = False, on_log: Callable[[str], None] = lambda _: None, launch: Launch = EngineProcess
+    keeps_runs: bool = False, on_log: Callable[[str], None] = lambda _: None, launch: StartEngine = EngineProcess
 ) -> Iterator[Engines]:
     """Yields the engines for one command."""
     folder = new_run_folder() if keeps_runs else None

@@ -34,7 +34,7 @@ from kernelscope.worker.remote.registry import Registry
 
 T = TypeVar("T", bound=Result)
 HERE = Place()
-Launch = Callable[[bool, Path | None, Callable[[str], None]], Connection]
+StartEngine = Callable[[bool, Path | None, Callable[[str], None]], Connection]
 _POLL = 0.02
 _STOP_GRACE = 0.5  # for the engine to stop by itself, and so stay warm
 
@@ -46,7 +46,7 @@ class Pool:
         self,
         run_folder: Path | None = None,
         on_log: Callable[[str], None] = lambda _: None,
-        launch: Launch = EngineProcess,
+        launch: StartEngine = EngineProcess,
         workers: Registry | None = None,
     ) -> None:
         self._run_folder, self.log, self._launch = run_folder, on_log, launch

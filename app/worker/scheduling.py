@@ -35,10 +35,10 @@ def places_of(engines: Engines, specs: Sequence[str], device: str, stop: threadi
     with ThreadPoolExecutor(max(1, len(wanted))) as threads:
         answers = list(threads.map(lambda each: devices(*each), wanted))
     places = [place for answer in answers if not isinstance(answer, ErrorInfo) for place in answer]
-    faults = [answer for answer in answers if isinstance(answer, ErrorInfo)]
+    errors = [answer for answer in answers if isinstance(answer, ErrorInfo)]
     if specs and not places:
-        raise RunError(faults[0] if faults else ErrorInfo("usage", "No device of these workers fits any longer."))
-    for failure in faults:
+        raise RunError(errors[0] if errors else ErrorInfo("usage", "No device of these workers fits any longer."))
+    for failure in errors:
         engines.log(f"Going on without one worker. {failure.message}")
     return list(dict.fromkeys(places))
 

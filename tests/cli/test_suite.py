@@ -80,7 +80,7 @@ def test_families_presets_and_bad_shards():
     ops = cached_catalog().ops
     assert len(suite.built_in(ops, None)) == 39
     assert [len(suite.built_in(ops, name)) for name in ("attention", "experts", "Sampling")] == [5, 3, 3]
-    assert len(suite.spread(Case("", "all", dtype="all"), ops[0])) == 3 * len(ops[0].presets)
+    assert len(suite.expand(Case("", "all", dtype="all"), ops[0])) == 3 * len(ops[0].presets)
     for wrong in (lambda: suite.built_in(ops, "at"), lambda: suite.shard([], "0/2"), lambda: suite.shard([], "3")):
         with pytest.raises(RunError):
             wrong()

@@ -25,7 +25,7 @@ def test_experiments_confirm_the_cause_and_show_me_zooms_to_it(user):
     user.run("lost_tail")
     assert len(agreed) > 1 and all(agreed)
     assert user.results.verdict.cause.text().startswith("tail (confirmed). Only the last, partial tile")
-    user.click(user.results.verdict.show_me)
+    user.click(user.results.verdict.show_where)
     assert user.plot.visible() == ((0, 64), (106, 150))
     assert [line.x1() for line in user.plot.overlay.borders] == [127.5] and "Never stored" in user.element
     user.type(user.results.tolerance_bar.atol.field, "0.01")

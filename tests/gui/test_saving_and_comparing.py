@@ -33,7 +33,7 @@ def test_a_saved_run_opens_without_running_and_runs_again_only_when_asked(user, 
     for view in reversed(user.results.views.values()):
         user.results.open(view)
         user.settle()
-    user.click(user.results.verdict.show_me)
+    user.click(user.results.verdict.show_where)
     assert user.session.report.run.file and user.verdict == verdict and user.plot.tile.over.numpy().any()
     assert user.results.verdict.notice.text().startswith("Notes: First line") and not user.window.run_action.isEnabled()
     user.type(user.results.tolerance_bar.atol.field, "100")

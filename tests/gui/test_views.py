@@ -28,7 +28,7 @@ def test_one_wrong_element_in_the_far_corner_is_visible_zoomed_out(user, file, d
     user.run(M=side, N=side)
     found = warm(user)
     assert found[-6:, -6:].sum() >= 4 and not found[:-15, :-15].any()
-    user.click(user.results.verdict.show_me)
+    user.click(user.results.verdict.show_where)
     user.plot.grab()
     assert f"y[M={side - 1}, N={side - 1}]" in user.element and user.plot.overlay.numbers_drawn > 0
     assert (user.plot.tile.row_step, user.plot.tile.column_step) == (1, 1)

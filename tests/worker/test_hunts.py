@@ -7,7 +7,7 @@ from kernelscope.schema.errors import RunError
 from kernelscope.search import axes, patterns
 from kernelscope.search.cells import CaseRunner
 from kernelscope.search.hunting import hunt
-from kernelscope.search.running import case_runner, first_cells
+from kernelscope.search.running import first_cells, run_on_engines
 
 pytestmark = pytest.mark.slow
 
@@ -17,7 +17,7 @@ def hunted(engines, file):
     def hunted(candidate, budget=600):
         op, (base,) = first_cells(engines, Case(file("hidden_faults.py"), candidates=(candidate,)), None, 100)
         assert base.outcome == "pass" or candidate == "tuned"  # A GPU may choose the bad config.
-        return hunt(CaseRunner(case_runner(engines, None, 100)), op, base, budget)
+        return hunt(CaseRunner(run_on_engines(engines, None, 100)), op, base, budget)
 
     return hunted
 
@@ -47,7 +47,7 @@ def test_a_size_inside_get_inputs_is_hunted(engines, source):
             return [torch.randn(rows, width)]
     """)
     op, (base,) = first_cells(engines, Case(path), None, 100)
-    (failure,) = hunt(CaseRunner(case_runner(engines, None, 100)), op, base, 600).failures
+    (failure,) = hunt(CaseRunner(run_on_engines(engines, None, 100)), op, base, 600).failures
     assert (failure.pattern, failure.smallest.case.sizes) == ("fails when width % 32 != 0", {"rows": 1, "width": 1})
 
 
@@ -60,7 +60,7 @@ def test_a_right_kernel_has_no_failure_and_a_short_hunt_says_what_is_untried(hun
 def test_two_faults_stay_apart_and_one_that_is_everywhere_is_told(engines):
     def hunted(case):
         op, (base,) = first_cells(engines, case, None, 100)
-        return hunt(CaseRunner(case_runner(engines, None, 100)), op, base, 600)
+        return hunt(CaseRunner(run_on_engines(engines, None, 100)), op, base, 600)
 
     found = hunted(Case("lost_tail", "small", {"K": 8}))
     assert found.start.case.sizes["N"] % 64 == 0 and "As given it fails" in found.summary

@@ -36,7 +36,7 @@ class VerdictCard(QWidget):
             font.setPointSizeF(font.pointSizeF() * scale)
             font.setBold(True)
             widget.setFont(font)
-        self.show_me = button("Show where", "Zoom the heatmap to where it is wrong (S)")
+        self.show_where = button("Show where", "Zoom the heatmap to where it is wrong (S)")
         self.show_line = button("Show the line", "The first suspect, with the values inside the kernel")
         self.show_fix = button("Show the fix", "The diff, and what it was proven on")
         self.undo_fix = button("Undo the fix", "Put the file back as it was, and run it again")
@@ -50,7 +50,7 @@ class VerdictCard(QWidget):
         # A font or a style sheet of their own keeps these from following the application's font.
         self.own_fonts: tuple[QWidget, ...] = self.badge, self.title, self.sentence, self.notice, self.run_button
         self._lay_out()
-        self.show_me.clicked.connect(self.show_requested)
+        self.show_where.clicked.connect(self.show_requested)
         self.show_line.clicked.connect(self.line_requested)
         self.show_fix.clicked.connect(self.fix_requested)
         self.hunt.clicked.connect(self.hunt_requested)
@@ -86,7 +86,7 @@ class VerdictCard(QWidget):
         grid.addWidget(self.notice, 4, 0, 1, 2)
         grid.setRowStretch(5, 1)
         grid.setColumnStretch(1, 1)
-        steps = column(self.show_me, self.show_line, self.show_fix, self.undo_fix, self.hunt, None)
+        steps = column(self.show_where, self.show_line, self.show_fix, self.undo_fix, self.hunt, None)
         steps.setSpacing(2)
         self._body.setLayout(body := row(steps))
         body.insertLayout(0, grid, 1)
@@ -169,7 +169,7 @@ class VerdictCard(QWidget):
         session, found = self._session, self._session.localisation
         verdict = session.judgement.verdict if session.judgement and session.judgement.checks else None
         offered = {
-            self.show_me: verdict == "fail",
+            self.show_where: verdict == "fail",
             self.show_line: bool(found.suspects),
             self.show_fix: found.fix is not None,
             self.undo_fix: self._fixes.can_undo and not found.fix,
@@ -178,7 +178,7 @@ class VerdictCard(QWidget):
         for widget in (self.undo_fix, self.hunt):
             widget.setEnabled(not session.busy)
         # The step that leads furthest is the default button, which the style highlights.
-        furthest = next((each for each in (self.show_fix, self.show_line, self.show_me) if offered[each]), None)
+        furthest = next((each for each in (self.show_fix, self.show_line, self.show_where) if offered[each]), None)
         for widget, is_offered in offered.items():
             widget.setVisible(is_offered)
             widget.setDefault(widget is furthest)

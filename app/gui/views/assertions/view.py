@@ -29,7 +29,7 @@ class AssertionsView(QWidget):
         self._session, self._preferences, self._theme = session, preferences, theme
         self._folder: AssertionFolder | None = None
         self.records: list[AssertionRecord] = []
-        self._mended: set[str] = set()  # tests that have passed since the folder was opened
+        self._now_passing: set[str] = set()  # tests that have passed since the folder was opened
         self._asked: set[str] = set()  # tests that the user has had run again
         self._is_due = False
         self.tree = table("found", "test", "where", "what to do")
@@ -59,7 +59,7 @@ class AssertionsView(QWidget):
 
     def open(self, path: str) -> None:
         """Runs no code. The wrong ones come first, since those that only round need no looking into."""
-        self._folder, self._mended, self._asked = AssertionFolder(path), set(), set()
+        self._folder, self._now_passing, self._asked = AssertionFolder(path), set(), set()
         try:
             records = sorted(self._folder.read(), key=lambda each: (each.verdict != "fail", each.test))
         except RunError as error:
@@ -77,7 +77,7 @@ class AssertionsView(QWidget):
         self.tree.blockSignals(False)
         longest = min(_LONGEST_NAME, max((len(each.test) for each in records), default=0) + 4)
         self.tree.setColumnWidth(1, longest * self.fontMetrics().averageCharWidth())
-        left = [each for each in records if each.test not in self._mended]
+        left = [each for each in records if each.test not in self._now_passing]
         self.tally.setText(
             f"{assertions.tally(left) or 'No assertion fails'}, in {self._folder.path if self._folder else ''}"
         )
@@ -87,7 +87,9 @@ class AssertionsView(QWidget):
 
     def _describe(self, item: QTreeWidgetItem | None, record: AssertionRecord) -> None:
         assert item
-        verdict = "pass" if record.test in self._mended else "unsure" if record.verdict == "pass" else record.verdict
+        verdict = (
+            "pass" if record.test in self._now_passing else "unsure" if record.verdict == "pass" else record.verdict
+        )
         found = "✓ passes now" if verdict == "pass" else assertions.title(record)
         texts = (
             found,
@@ -106,7 +108,7 @@ class AssertionsView(QWidget):
         if not (self._folder and (record := self.current)):
             return
         self._watcher.watch(record.files)
-        if record.test in self._mended:
+        if record.test in self._now_passing:
             self._session.show(None)
         elif run := self._folder.run_of(record):
             self.chosen.emit(str(run))
@@ -146,7 +148,7 @@ class AssertionsView(QWidget):
         if isinstance(new, ErrorInfo):
             self._session.notified.emit(new.message)
         elif folder is self._folder:
-            (self._mended.discard if new else self._mended.add)(old.test)
+            (self._now_passing.discard if new else self._now_passing.add)(old.test)
             first = next(at for at, each in enumerate(self.records) if each.test == old.test)
             later = [each for each in self.records[first:] if each.test != old.test]
             self._fill([*self.records[:first], *(new or [old]), *later], old.test)

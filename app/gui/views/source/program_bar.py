@@ -45,7 +45,7 @@ class ProgramBar(QWidget):
         self._query.discard()
         report, candidate = session.report, session.candidate
         if not (
-            report and candidate and element and (launches := _interpretable(report.run.implementations[candidate]))
+            report and candidate and element and (launches := _triton_launches(report.run.implementations[candidate]))
         ):
             self._show(None, "")
         elif not session.op:
@@ -102,5 +102,5 @@ class ProgramBar(QWidget):
         self.step_name.setText(f"{self.values.steps[self.step]} ({self.step} of {len(self.values.steps) - 1})")
 
 
-def _interpretable(candidate: Implementation) -> list[Launch]:
+def _triton_launches(candidate: Implementation) -> list[Launch]:
     return [each for each in candidate.launches if each.language == "Triton"]

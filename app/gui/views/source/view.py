@@ -36,7 +36,7 @@ class SourceView(View):
         self._lines: Sequence[Location] = ()
         self._sources: dict[str, str] = {}
         self._shown: tuple[object, ...] = ()
-        self._is_pinned = False  # The user has asked for a line, which no answer that is on its way may move.
+        self._keeps_line = False  # The user has asked for a line, which no answer that is on its way may move.
         self.origin, self.launches, self.code = label(wrap=True), Dropdown("Launches"), CodeView(self.theme)
         self.origin.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.launches.setSizeAdjustPolicy(Dropdown.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
@@ -71,7 +71,7 @@ class SourceView(View):
         self.refresh()
 
     def show_line(self, line: Location) -> None:
-        self._is_pinned = True
+        self._keeps_line = True
         self._list_files()
         self._mark([line])
 
@@ -84,13 +84,13 @@ class SourceView(View):
             self._list_files()
             self._annotate()
             return
-        self._is_pinned &= shown == self._shown
+        self._keeps_line &= shown == self._shown
         launches = report.run.implementations[candidate].launches
         self.launches.set_options(dict(enumerate(map(str, launches[:_MAX_LAUNCHES]))))
         self.launches.setToolTip(tip(str(launches[0])) if launches else "")
         self.launches.setEnabled(bool(launches))
         self._list_files(next((each.location.file for each in launches if each.location.file), None))
-        self._mark(self._lines if self._is_pinned else [])
+        self._mark(self._lines if self._keeps_line else [])
         can_trace = not launches or report.run.implementations[candidate].launches_in("Triton")
         self.origin.setText(_CLICK if can_trace else "Choose a launch to see its kernel.")
         element = self._element
@@ -121,7 +121,7 @@ class SourceView(View):
         if (
             values
             and values.variables
-            and not self._is_pinned
+            and not self._keeps_line
             and not shown & {line for line, _, _ in self.code.visible_lines()}
         ):
             last = values.variables[-1]
@@ -174,7 +174,7 @@ class SourceView(View):
 
     def _show_origin(self, name: str, sentence: str, origin: Origin | None) -> None:
         self.origin.setText(f"{name}. {sentence}")
-        if not self._is_pinned:
+        if not self._keeps_line:
             self._mark([line for store in origin.stores for line in reversed(store.lines)] if origin else [])
 
     def _show_launch(self, place: int) -> None:

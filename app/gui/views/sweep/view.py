@@ -26,7 +26,7 @@ from kernelscope.schema.report import Report
 from kernelscope.search import axes
 from kernelscope.search.cells import OUTCOME_MARKS, CaseRunner, Cell, Outcome
 from kernelscope.search.hunting import Hunt, hunt
-from kernelscope.search.running import case_runner, first_cells
+from kernelscope.search.running import first_cells, run_on_engines
 
 _CELL = Qt.ItemDataRole.UserRole
 _HINT = (
@@ -153,7 +153,7 @@ class SweepView(View):
                     outcomes.append(cell.outcome)
                 session.progressed.emit(Progress(f"{text}: {len(runner.cells)} cases"))
 
-            runner = CaseRunner(case_runner(session.engines, self._choice, session.timeout, stop, places), count)
+            runner = CaseRunner(run_on_engines(session.engines, self._choice, session.timeout, stop, places), count)
             runner.remember(base)
             return search(runner, op, base)
 
