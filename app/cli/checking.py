@@ -80,7 +80,7 @@ class _Checker:
     saver: WorstRunSaver
     in_process: bool
     as_json: bool
-    brief: bool = False  # a line for each pass
+    brief: bool = False  # A pass gets one line, and no report.
 
     def check(self, cases: list[Case], places: list[Place]) -> list[CheckRecord]:
         self.brief, done, numbers = len(cases) > 1, list[CheckRecord](), itertools.count(1)

@@ -10,6 +10,7 @@ from kernelscope.schema.machine import Machine
 from kernelscope.schema.records import DoctorRecord
 from kernelscope.worker.client import started
 
+# What follows for the user from each thing that is missing.
 _WITHOUT = {
     "engine": "Nothing can run",
     "gpu": "Triton kernels run in its interpreter, at small sizes",

@@ -15,12 +15,8 @@ from kernelscope.schema.report import Verdict
 NAN_COLOUR, INF_COLOUR, UNWRITTEN_COLOUR = "#ff2bd6", "#19e65a", "#00d5e6"
 TIE_COLOUR, _NOT_KEPT = "#8f6fe0", "#8c8c8c"
 KEY = ((NAN_COLOUR, "NaN"), (INF_COLOUR, "infinity"), (UNWRITTEN_COLOUR, "never written"), (TIE_COLOUR, "tie"))
-_PAST_LIMIT = (
-    "#ffd84d",
-    "#f79a26",
-    "#d11f1f",
-    "#960c2c",
-)  # On an error scale, warm colours mean this and nothing else.
+# On an error scale, warm colours mean "past the limit" and nothing else.
+_PAST_LIMIT = ("#ffd84d", "#f79a26", "#d11f1f", "#960c2c")
 _MAGNITUDE = ("#3f7fc4", "#6a4bc4")
 _NEGATIVE, _POSITIVE = "#2a7de1", "#b9772b"
 _WRONG = _PAST_LIMIT[2]

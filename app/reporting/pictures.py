@@ -107,7 +107,7 @@ def _heatmap(
         reader.error_map.metric == "differs" or formatting.ratio(float(np.median(tile.values.numpy()))) == "∞"
     )
     if throughout and has_no_limit:
-        # Against a limit of zero a ratio means nothing, so their size is shown.
+        # Against a limit of zero a ratio means nothing, so the size of the errors is shown.
         reader = Reader(query, run, replace(reader.error_map, metric="absolute"))
         request = replace(request, error_map=reader.error_map)
         tile = query(run, request, Tile)

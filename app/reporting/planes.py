@@ -1,4 +1,4 @@
-"""What the heatmap shows, as plain data."""
+"""What a heatmap shows, in the window and in the web page: its metric, its two axes and its slices."""
 
 import math
 import re

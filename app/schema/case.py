@@ -15,9 +15,9 @@ from kernelscope.schema.sizes import Size, Value
 from kernelscope.schema.variants import AS_GIVEN, LAYOUTS, VALUES
 
 SEED = Size("Fixes the inputs; a seed gives the same ones every time", minimum=0, maximum=2**63 - 1)
-DEFAULT_TIMEOUT = 120.0
+DEFAULT_TIMEOUT = 120.0  # seconds for each case
 DEFAULT_BUDGET = 20.0  # seconds of experiments for each failing candidate
-HUNT_BUDGET = 120.0
+HUNT_BUDGET = 120.0  # seconds for each candidate's hunt
 UNWRITTEN = "unwritten"  # as padding: whatever the candidate leaves unwritten where the reference holds a filler
 RANDOM = "random"
 WEIGHTS = {

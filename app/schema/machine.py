@@ -18,7 +18,7 @@ class Device(Struct, frozen=True):
 
 
 class Place(NamedTuple):
-    """Which engine."""
+    """A device of a machine, which selects the engine that runs a case."""
 
     device: str = AUTO
     host: str | None = None  # a worker's name; None is this machine

@@ -38,7 +38,7 @@ class OpInfo(Struct, frozen=True):
     gallery: bool  # faulty on purpose
     spare: tuple[str, ...] = ()  # candidates that run only when asked for
     references: tuple[str, ...] = ()  # what else in its files can play the reference
-    reference: str | None = None  # what does
+    reference: str | None = None  # the one that plays it now
     every_preset: bool = False  # the presets are the cases of one test, and all run unless one is chosen
     files: tuple[str, ...] = ()  # those that were read for it
     problem: str | None = None  # why it cannot run as it is

@@ -32,7 +32,7 @@ class ProgramValues(Struct, frozen=True, tag=True):
     launches: tuple[str, ...]  # the kernels behind the element, in the order of their launches
     launch: int  # the one that is shown
     program: tuple[int, ...]
-    is_behind: bool  # No program writes the element otherwise, and this one is only the nearest.
+    is_behind: bool  # False if no program writes the element, and this one is only the nearest
     steps: tuple[str, ...]  # what the loops have counted to; the first step is before any
     variables: tuple[Variable, ...]  # in the order in which they were set
     shares: tuple[RoundingShare, ...]

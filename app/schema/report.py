@@ -43,7 +43,7 @@ def worst_verdict(verdicts: Iterable[Verdict]) -> Verdict:
 
 
 def shown_input(name: str) -> str:
-    """Returns an input's name among the outputs, one of which may have its own."""
+    """Returns the name under which an input is shown, since an output may have the same name as the input."""
     return f"{name} (input)"
 
 
@@ -193,7 +193,7 @@ class RunInfo(Struct, frozen=True):
     further: tuple[str, ...] = ()  # presets that belong to the same test, and have yet to run
     working_dtype: str | None = None  # the main dtype of its inputs
     noise: dict[str, NoiseInfo] = {}  # by output
-    no_truth: str | None = None  # why not
+    no_truth: str | None = None  # why there is no float64 truth
     not_upcast: dict[str, float] = {}  # by output, the largest error of the reference without its casts to fp32
     input_shapes: dict[str, tuple[int, ...]] = {}  # weights included
     sources: dict[str, str] = {}  # the text of the candidates' files, as they ran

@@ -10,7 +10,7 @@ from kernelscope.schema.report import Verdict
 from kernelscope.schema.rules import NOISE, Choice, Tolerance
 
 RTOLS = (0.0, *(float(f"{digit}e{power}") for power in range(-8, 0) for digit in (1, 1.5, 2, 3, 5, 7)))
-MARGIN = 2.0
+MARGIN = 2.0  # A suggestion allows this many times what its seeds need.
 
 
 class RequiredTolerance(Struct, frozen=True, tag=True):

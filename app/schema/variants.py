@@ -1,4 +1,4 @@
-"""Inputs that expose faults: other values, and other layouts in memory. The engine makes them (engine/variants.py)."""
+"""Inputs that expose faults: other values, and other layouts in memory. engine/loading/variants.py makes them."""
 
 AS_GIVEN = "as-given"
 CASTS = (AS_GIVEN, "fp32", "fp16", "bf16", "fp64")  # the dtypes in which a user's own code can be run

@@ -113,9 +113,8 @@ class Engines(Pool):
 
         first = attempt(case.preset)
         further = first.run.further if isinstance(first, Report) else ()
-        if (
-            isinstance(first, ErrorInfo) and first.implementation and not case.preset and case.files()
-        ):  # The file did load, then.
+        # An error that names an implementation shows that the file did load, so its other cases may still run.
+        if isinstance(first, ErrorInfo) and first.implementation and not case.preset and case.files():
             (op,) = self.describe(case, case.place, timeout, stop).ops
             further = tuple(op.presets)[1:] if op.every_preset else ()
         results = [first, *map(attempt, further)]

@@ -147,7 +147,7 @@ Job = Describe | RunCase | Measure | Diagnose | Inspect | Replay  # these run th
 Query = (
     Judge | TileRequest | WorstRequest | DriftRequest | StudyRequest | InjectionRequest | OriginRequest | GridRequest
 )
-Transfer = Pack | Open  # and these, which take long, even while queries are
+Transfer = Pack | Open  # These take long, so they have a thread of their own.
 Request = Job | Query | Transfer | Stop | Start | FilePart | Kill | Beat
 Result = (
     Machine

@@ -166,6 +166,7 @@ class VerdictCard(QWidget):
         return [*(f"⚠ {each}" for each in warnings if each), *notes]
 
     def _show_steps(self) -> None:
+        """Shows the buttons for what the user can do next."""
         session, found = self._session, self._session.localisation
         verdict = session.judgement.verdict if session.judgement and session.judgement.checks else None
         offered = {

@@ -1,4 +1,4 @@
-"""Opens file dialogs. No dialog uses `exec`, which would nest an event loop inside asyncio's."""
+"""Opens dialogs, and asks for files. No dialog uses `exec`, which would nest an event loop inside asyncio's."""
 
 import re
 from collections.abc import Callable

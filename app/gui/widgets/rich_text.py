@@ -1,4 +1,4 @@
-"""Builds the HTML that Qt's text browsers show. All text is escaped on its way in."""
+"""Builds the HTML that Qt's text browsers show. All text is escaped on its way in, but for a section's body."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape

@@ -1,6 +1,6 @@
 """`kernelscope worker`: stands between the pipe and an engine process, and ends that when the client goes.
 
-A stuck kernel can leave the engine deaf, so something else must do the listening. This also holds the user's files, in
+An engine with a stuck kernel may read no requests, so another process must. This one also holds the user's files, in
 a folder that mirrors their paths.
 """
 

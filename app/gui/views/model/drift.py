@@ -30,7 +30,7 @@ class _Picture(NamedTuple):
     up: str
     is_log: bool
     caption: str
-    wrong: ArrayLike = ()  # which positions are
+    wrong: ArrayLike = ()  # a mask of the positions that are wrong
 
 
 class ModelDrift(QWidget):

@@ -1,1 +1,1 @@
-"""The Tolerance tab, and the bar above the tabs, choose the rule that judges a run."""
+"""The Tolerance tab, and the bar beneath the tabs, choose the rule that judges a run."""
