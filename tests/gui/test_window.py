@@ -214,3 +214,10 @@ def test_ending_the_window_leaves_no_engine(ending, tmp_path):
     assert engines and all(each.status() == psutil.STATUS_ZOMBIE for each in left)
     if ending == signal.SIGTERM:
         assert window.returncode == 0 and not list(tmp_path.rglob("*.ksrun"))
+
+
+def test_a_preset_that_the_op_lacks_is_an_error_and_leaves_the_window_usable(user):
+    user.window.start([Case("linear", preset="absent")])
+    user.settle()
+    assert not user.session.busy
+    assert user.verdict[0] == "ERROR" and "has no preset 'absent'" in user.verdict[1]

@@ -184,7 +184,8 @@ class Session(QObject):
 
     def choice_for(self, case: Case) -> Choice:
         op = self.ops[case.target]
-        dtype = case.dtype or op.presets[case.preset or op.default_preset(case.device)].dtype
+        preset = op.presets.get(case.preset or op.default_preset(case.device))  # The engine refuses an unknown one.
+        dtype = case.dtype or (preset.dtype if preset else None)
         return self._choices.get(case.target) or carried_over(self.tolerances.get(tolerance_key(dtype, case.target)))
 
     def update_entry(self, entry: Entry, report: Report) -> None:
