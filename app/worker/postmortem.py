@@ -34,7 +34,7 @@ def is_stack_dump(line: str) -> bool:
 def explain_death(status: int, log: list[str]) -> ErrorInfo:
     """Returns why an engine died. The message lacks its subject, which the caller knows."""
     if status < 0:
-        name = signal.Signals(-status).name
+        name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
         message = f"{_CAUSES.get(name, 'crashed')} ({name})."
     elif status >= _FIRST_WINDOWS_ERROR:
         message = f"{_WINDOWS_CAUSES.get(status, 'crashed')} (0x{status:X})."

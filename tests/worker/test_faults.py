@@ -18,6 +18,7 @@ from kernelscope.schema.queries import ErrorMap, Tile, TileRequest
 from kernelscope.schema.report import Report
 from kernelscope.schema.rules import Limit, Tolerance
 from kernelscope.worker.client import Engines
+from kernelscope.worker.postmortem import explain_death
 from kernelscope.worker.protocol import Judge
 from kernelscope.worker.server import IDLE_SECONDS
 
@@ -173,3 +174,8 @@ def test_killing_the_client_leaves_no_engine_even_one_that_holds_the_gil(file):
         client.kill()
     psutil.wait_procs([engine], timeout=10)
     assert not engine.is_running() or engine.status() == psutil.STATUS_ZOMBIE
+
+
+def test_a_signal_with_no_name_is_given_by_its_number():
+    """Python names only the first and the last of Linux's real-time signals."""
+    assert explain_death(-40, []).message == "crashed (signal 40)."
