@@ -46,7 +46,7 @@ def compare(
     """
     choice = given_choice(rule, atol, rtol)
     if two_results.are_alike(expected, actual):
-        with suppress(RunError, torch.OutOfMemoryError):  # The general way makes a report of these.
+        with suppress(RunError, OSError, torch.OutOfMemoryError):  # The general way mends or reports these.
             return ComparisonReport(two_results.TwoResults(expected, actual, choice))
     op = Op(
         name=two_results.NAME,

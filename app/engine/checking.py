@@ -15,7 +15,7 @@ from kernelscope.engine.diagnosis.scheduler import preliminary_diagnoses
 from kernelscope.engine.execution import oversize
 from kernelscope.engine.execution.axis_names import with_axis_names
 from kernelscope.engine.isolation import monkeypatches
-from kernelscope.engine.isolation.torch_flags import TorchFlags, generators_restored
+from kernelscope.engine.isolation.torch_flags import TorchFlags, generators_restored, neutral_flags
 from kernelscope.engine.loading import memory_budget, user_files
 from kernelscope.engine.loading.plan import Depth, Plan, plan_case
 from kernelscope.engine.loading.targets import load
@@ -54,12 +54,7 @@ def engine_scope(case: Case | None = None, callers_own: bool = False) -> Iterato
 @contextmanager
 def own_code_scope() -> Iterator[TorchFlags]:
     """Does as much of `engine_scope` as work needs that runs none of the user's code, and gives the flags in force."""
-    with (
-        _one_at_a_time,
-        (flags := TorchFlags.neutral()).applied(),
-        machine.hooks_installed(callers_own=True),
-        without_function_modes(),
-    ):
+    with _one_at_a_time, neutral_flags() as flags, without_function_modes():
         yield flags
 
 

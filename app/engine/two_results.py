@@ -42,6 +42,7 @@ class TwoResults:
     """Has its verdict from the start, by one pass over tensors that `are_alike`."""
 
     def __init__(self, expected: torch.Tensor, actual: torch.Tensor, choice: Choice) -> None:
+        machine.describe()  # The first call tests the back ends, which needs the function modes.
         with own_code_scope() as flags:
             if expected.is_cuda:  # A kernel on another stream may still be writing.
                 torch.cuda.synchronize(expected.device)
@@ -65,7 +66,7 @@ class TwoResults:
         """Returns the report with its findings, and with what the default rule says."""
         if not self.is_intact():
             return self.first
-        with own_code_scope():
+        with own_code_scope(), machine.hooks_installed(callers_own=True):
             report = judge(self.run, self.first.choice)
             return report.with_diagnoses(preliminary_diagnoses(self.run, {}))
 

@@ -204,6 +204,25 @@ def test_cuda_graphs_pass_and_fail_as_other_code_does(normal, backward):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("then", [lambda y, x: y, torch.add], ids=["returned", "used"])
+def test_a_result_that_arrives_by_dlpack_says_nothing_of_logic(normal, then):
+    def imported(tensor):
+        return torch.from_dlpack(torch.utils.dlpack.to_dlpack(tensor))
+
+    def reference(x):
+        return then(x.sin(), x)
+
+    def candidate(x):
+        return then(imported(x.sin()), x)
+
+    x, table = normal(8, 64), imported(normal(64))
+    found = kernelscope.check(reference, candidate, x).to_dict()
+    assert (found["verdict"], found["logic"]) == ("pass", "unknown") and "outside PyTorch" in found["logic_reason"]
+    assert "there is no truth" in str(kernelscope.check(candidate, reference, x))
+    assert kernelscope.check(lambda x: x * table, lambda x: table * x, x).to_dict()["logic"] == "same"
+
+
+@pytest.mark.gpu
 def test_gluon_is_judged_and_listed(model, check):
     more = """
         from triton.experimental import gluon

@@ -54,6 +54,8 @@ def run_in_float64(
     bits = {name: memory.sources_of([each]) for name, each in found.items()}
     sources = {name: [each for at, each in enumerate(memory.sources) if bits[name] >> at & 1] for name in found}
     memory.release()
+    del found
+    memory.refuse_imported_results()
     return Float64Run(values, sources, shadows)
 
 

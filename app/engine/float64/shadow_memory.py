@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary, WeakSet, ref
 
 import torch
 
@@ -31,6 +31,7 @@ class ShadowMemory:
         self._uninitialised: WeakSet[torch.UntypedStorage] = WeakSet()
         self._overwritten: dict[torch.device, torch.Tensor] = {}
         self._watched: list[torch.UntypedStorage] = []
+        self._imported: list[ref[torch.UntypedStorage]] = []  # GPU memory that PyTorch does not own, as by DLPack
         self.sources: list[Source] = []
         self.reinterpreted = False  # computed floats were read as another dtype, and so lost their shadow
 
@@ -78,6 +79,8 @@ class ShadowMemory:
                 entry.sources |= 1 << len(self.sources)
                 self.sources.append(source := Source.of(dtype, values))
                 self._jitter.input(values, source)
+                if storage.device.type != "cpu" and not storage.resizable():
+                    self._imported.append(ref(storage))
             entry.shadows[dtype] = values.untyped_storage()
         return view_like(tensor, entry.shadows[dtype], float64(tensor.dtype))
 
@@ -114,6 +117,11 @@ class ShadowMemory:
         """Frees the shadows of weights, which outlive the call."""
         self._entries.clear()
         self._watched.clear()
+
+    def refuse_imported_results(self) -> None:
+        """Once a call's tensors are freed, refuses it if what was taken for a table has gone with them."""
+        if any(each() is None for each in self._imported):
+            raise NoFloat64(OUTSIDE)
 
     def _verify(self, storage: torch.UntypedStorage) -> None:
         entry, checksum = self._entries[storage], _checksum(storage)

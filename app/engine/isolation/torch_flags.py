@@ -138,7 +138,7 @@ class TorchFlags:
     @classmethod
     def neutral(cls) -> Self:
         """Returns the flags under which the engine's own code runs, and under which a file is loaded."""
-        return cls.current().changed(**_NEUTRAL).in_full_precision()
+        return cls.current().changed(**_NEUTRAL, **_FULL_PRECISION)
 
     def changed(self, **values: Any) -> Self:
         return type(self)({**self.values, **values})
@@ -179,6 +179,18 @@ class TorchFlags:
         for name, value in self.values.items():
             if value != current.values[name]:  # Writing some flags imports the whole compiler.
                 _FLAGS[name].write(value)
+
+
+@contextmanager
+def neutral_flags() -> Iterator[TorchFlags]:
+    """Applies the neutral flags to code that changes none itself, which spares reading them all again."""
+    before = TorchFlags.current()
+    flags = before.changed(**_NEUTRAL, **_FULL_PRECISION)
+    try:
+        flags._write(before)
+        yield flags
+    finally:
+        before._write(flags)
 
 
 def seed_all(seed: int) -> None:

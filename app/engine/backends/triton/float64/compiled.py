@@ -13,7 +13,7 @@ from typing import Any
 import platformdirs
 import triton
 import triton.language as tl
-from triton._C.libtriton import ir
+from triton._C.libtriton import ir, passes
 from triton.compiler import ASTSource
 from triton.compiler.code_generator import CodeGenerator
 from triton.language.semantic import TritonSemantic
@@ -115,7 +115,18 @@ class _Source(ASTSource):
             hooks.hook(CodeGenerator, "call_JitFunction", partial(_call, hooks))
             hooks.hook(CodeGenerator, "visit", visit)
             hooks.hook(tl.core, "extern_elementwise", _external)
-            return self._as_written.make_ir(*arguments, **named)
+            module = self._as_written.make_ir(*arguments, **named)
+        _lower_descriptors(module)
+        return module
+
+
+def _lower_descriptors(module: Any) -> None:
+    """Uses pointers, as Triton does for GPUs without TMA, which would need shared memory for each whole wide tile."""
+    if "tensordesc" in str(module):
+        manager = ir.pass_manager(module.context)
+        passes.common.add_inliner(manager)
+        passes.ttir.add_rewrite_tensor_descriptor_to_pointer(manager)
+        manager.run(module, "lower_descriptors")
 
 
 def _widened(kind: Any) -> Any:
