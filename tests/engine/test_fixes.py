@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -230,7 +229,14 @@ def test_floats_are_never_offered_in_the_place_of_indices(model):
 
 
 @pytest.mark.slow
-def test_a_proof_on_the_callers_inputs_says_that_their_integers_stayed_the_same(source, normal):
+@pytest.mark.parametrize(
+    ("reference", "words"),
+    [
+        (lambda x, at: x + at, "float64 with at + 1"),
+        (lambda x, at: x + at + 0 * x[at], "in fp32, with the same integers"),
+    ],
+)
+def test_a_proof_on_the_callers_inputs_says_which_integers_it_met(source, normal, reference, words):
     text = """
         @triton.jit
         def shifted(x, at, y):
@@ -244,8 +250,57 @@ def test_a_proof_on_the_callers_inputs_says_that_their_integers_stayed_the_same(
     with checking.engine_scope():
         launch = runpy.run_path(source(text))["launch"]
     x = normal(8)
-    fix = kernelscope.check(torch.add, launch, x, x.argsort(), explain=60).to_dict()["fix"]
-    assert fix["proven"][0] == "the whole check on fresh inputs, in fp32, with the same integers"
+    fix = kernelscope.check(reference, launch, x, x.argsort(), explain=60).to_dict()["fix"]
+    assert words in "; ".join(fix["proven"])
+
+
+@pytest.mark.parametrize(
+    ("positions", "given"), [("torch.tensor([14, 15, 16])", "at"), ("16", "torch.full(x.shape, at, device=x.device)")]
+)
+def test_a_bound_that_only_moves_past_the_integers_of_the_case_is_no_fix(model, positions, given):
+    more = """
+        @triton.jit
+        def double(x, at, y):
+            i = tl.program_id(0)
+            tl.store(y + i, tl.load(x + i) * tl.where(tl.load(at + i) >= 16, 3.0, 2.0))
+        def launch(x, at):
+            y = torch.empty_like(x)
+            double[(len(x),)](x, at, y)
+            return y
+    """
+    with trace_of(
+        model("return 2 * x", f"return launch(x, {given})", f"torch.randn(3), {positions}", "x, at", more)
+    ) as trace:
+        with pytest.raises(Refuted, match=r"wrong with at \+ 1"):
+            Proof(trace).prove(edit(trace, ">= 16", "> 16"))
+        assert "float64 with at + 1" in Proof(trace).prove(edit(trace, "3.0", "2.0"))[-1]
+
+
+@pytest.mark.parametrize("flag", ["self.centred", "centred"])
+def test_an_edit_that_switches_off_what_another_setting_needs_is_no_fix(source, flag):
+    text = f"""
+        @triton.jit
+        def shift(x, offsets, y, HAS_OFFSETS: tl.constexpr):
+            i = tl.program_id(0)
+            tl.store(y + i, tl.load(x + i) - (tl.load(offsets + i) if HAS_OFFSETS else 0.5))
+        class Model(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.centred = True
+            def forward(self, x, offsets, centred):
+                return x - (0.5 if {flag} else offsets)
+        class ModelNew(Model):
+            def forward(self, x, offsets, centred):
+                y = torch.empty_like(x)
+                shift[(len(x),)](x, offsets, y, offsets.numel() > 0)
+                return y
+        def get_inputs():
+            return [torch.randn(6), torch.randn(6), True]
+    """
+    with trace_of(source(text)) as trace:
+        with pytest.raises(Refuted, match=f"wrong with {flag}=False"):
+            Proof(trace).prove(edit(trace, "> 0", "< 0"))
+        assert "=False" in Proof(trace).prove(edit(trace, "offsets.numel() > 0", f"not {flag}"))[-1]
 
 
 @pytest.mark.parametrize(("flags", "is_tried"), [("(True, True)", False), ("(True, False)", True)])

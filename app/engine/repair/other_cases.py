@@ -10,10 +10,12 @@ import torch
 from kernelscope.engine import exceptions
 from kernelscope.engine.common.nested import tensors_in
 from kernelscope.engine.common.tensors import copy_inputs
+from kernelscope.engine.execution.guards.indices import CheckedIndices
 from kernelscope.engine.loading import other_inputs, variants
 from kernelscope.engine.loading.plan import Plan
 from kernelscope.engine.loading.resizing import resized
 from kernelscope.engine.loading.shrinking import current_lengths
+from kernelscope.engine.repair import neighbours
 from kernelscope.engine.tracing.subject import Subject
 
 _MOST_SECONDS = 3.0  # that the programs of one other case may take
@@ -49,11 +51,20 @@ class OtherCases:
     def describe(self, resizing: Resizing) -> str:
         return f"{resizing.name}{' of length ' if self._arguments.inputs else '='}{resizing.length}"
 
+    @cached_property
+    def other_flags(self) -> dict[str, Subject]:
+        return self._surveyed_all(neighbours.with_other_flags(self._subject))
+
+    @cached_property
+    def other_integers(self) -> dict[str, Subject]:
+        return self._surveyed_all(neighbours.with_other_integers(self._subject))
+
     @property
     def keeps_integers(self) -> bool:
-        """Says whether fresh inputs have the old integers, since nothing tells which others would be valid."""
+        """Says whether the edit meets only the old integers, since fresh inputs have those and no others would run."""
         tensors = tensors_in(self._subject.calls.arguments.inputs)
-        return self._are_given and any(each.dtype in (torch.int32, torch.int64) for each in tensors)
+        has_integers = any(each.dtype in (torch.int32, torch.int64) for each in tensors)
+        return self._are_given and has_integers and not self.other_integers
 
     @property
     def _are_given(self) -> bool:
@@ -97,10 +108,24 @@ class OtherCases:
         return self._made(partial(resized, plan, self._arguments, self._lengths, new))
 
     def _made(self, plan: Callable[[], Plan]) -> Subject | None:
-        try:
-            subject = Subject(plan(), self._subject.monitor, self._subject.kept_inputs)
-            subject.survey(_MOST_SECONDS)
-        except BaseException as error:
-            exceptions.raise_if_fatal(error)
-            return None
-        return subject
+        return _surveyed(lambda: Subject(plan(), self._subject.monitor, self._subject.kept_inputs))
+
+    def _surveyed_all(self, cases: neighbours.Neighbours) -> dict[str, Subject]:
+        found = {}
+        for name, make in cases:
+            self._subject.monitor.pause()
+            with CheckedIndices():
+                subject = _surveyed(make)
+            if subject and subject.baseline.strays <= self._subject.baseline.strays:
+                found[name] = subject
+        return found
+
+
+def _surveyed(make: Callable[[], Subject]) -> Subject | None:
+    try:
+        subject = make()
+        subject.survey(_MOST_SECONDS)
+    except BaseException as error:
+        exceptions.raise_if_fatal(error)
+        return None
+    return subject

@@ -18,6 +18,7 @@ from kernelscope.engine.tracing.comparison import Comparison
 from kernelscope.engine.tracing.rerun import Outcome, Rerun
 from kernelscope.engine.tracing.subject import Subject
 from kernelscope.engine.verdict.judge import judge_candidate
+from kernelscope.schema.formatting import some
 from kernelscope.schema.report import Judgement
 
 _FURTHER_SECONDS = 4.0  # for sizes beyond the doubled ones
@@ -50,6 +51,7 @@ class Proof:
             self._require_stable(others.large_mean, replacements)
         if others.unnormalised:
             self._require_general(others.unnormalised, replacements)
+        nearby = self._neighbours_passed(replacements)
         dtype = self._require_pass(others.fresh, replacements, "on fresh inputs")
         proven = ["the whole check on fresh inputs" + (f", in {dtype}" if dtype else "")]
         if others.keeps_integers:
@@ -63,7 +65,23 @@ class Proof:
         if len(passed) > 1 and not self._trace.roundings.by_line:
             names = ", ".join(dict.fromkeys(each.name for each in passed))
             proven.append(f"float64 at {len(passed)} other sizes, of {names}")
+        if nearby:
+            proven.append(f"float64 with {some(nearby)}")
         return tuple(proven)
+
+    def _neighbours_passed(self, replacements: Replacements) -> list[str]:
+        """Returns the other flags and integers with which the edit is right.
+
+        They may be invalid, so they refute it only where it spoils a right result, or leaves the fault as it was.
+        """
+        passed, others = [], self._others
+        for name, subject in (others.other_flags | others.other_integers).items():
+            comparison, outcome = self._in_float64(subject, replacements)
+            if self._is_right(comparison, outcome):
+                passed.append(name)
+            elif _was_right(subject, comparison) or (name in others.other_integers and _remains(comparison, outcome)):
+                raise Refuted(f"it is wrong with {name}")
+        return passed
 
     def _sizes_passed(self, replacements: Replacements) -> dict[Resizing, Subject]:
         """Returns the sizes at which the edit is right, first the quickest of those at which the candidate fails."""
@@ -81,7 +99,7 @@ class Proof:
             if not (subject := self._others.at(size)):
                 continue
             comparison, outcome = self._in_float64(subject, replacements)
-            was_right = not (subject.baseline.strays or comparison.count(comparison.baseline))
+            was_right = _was_right(subject, comparison)
             if self._is_right(comparison, outcome):
                 passed[size] = was_right, subject
             elif was_right or is_strict or not size.is_ragged or _is_worse(subject, comparison, outcome):
@@ -167,6 +185,21 @@ def _error(values: Any, exact: Any) -> float:
         values, exact = (np.asarray(each, np.float64)[np.isfinite(exact)] for each in (values, exact))
         error = np.linalg.norm(values - exact)
         return float(np.nan_to_num(error / np.linalg.norm(exact), nan=np.inf)) if error else 0.0
+
+
+def _was_right(subject: Subject, comparison: Comparison) -> bool:
+    return not (subject.baseline.strays or comparison.count(comparison.baseline))
+
+
+def _remains(comparison: Comparison, outcome: Outcome | None) -> bool:
+    """Says whether each element that is still wrong has the old code's value. Zeros are mostly just unwritten."""
+    if outcome is None or outcome.strays:
+        return False
+    wrong = {name: each for name, each in comparison.wrong_in(outcome.values).items() if each.any()}
+    if any(name not in outcome.values or outcome.values[name].shape != each.shape for name, each in wrong.items()):
+        return False
+    pairs = [(outcome.values[name][each], comparison.baseline[name][each]) for name, each in wrong.items()]
+    return all(new.any() and (new == old).all() for new, old in pairs)
 
 
 def _is_worse(subject: Subject, comparison: Comparison, outcome: Outcome | None) -> bool:
