@@ -5,7 +5,7 @@ import os
 from typing import Literal, NamedTuple
 
 from kernelscope.reporting import qualifiers, wording
-from kernelscope.reporting.planes import Plane, fault_structure
+from kernelscope.reporting.planes import Plane, fault_structure, step_like_axis
 from kernelscope.schema import formatting, targets
 from kernelscope.schema.findings import Finding
 from kernelscope.schema.report import Check, Judgement, Report
@@ -88,7 +88,7 @@ def shared_axis(before: Result, after: Result, output: str) -> int | None:
     old, new = (each.report.run.output(output) for each in (before, after))
     if len(old.shape) != len(new.shape) or not old.shape:
         return None
-    return new.shape.index(max(new.shape)) if new.step_axis is None else new.step_axis
+    return new.shape.index(max(new.shape)) if (steps := step_like_axis(new)) is None else steps
 
 
 def shared_planes(before: Result, after: Result, output: str, query: Querier) -> list[Plane]:

@@ -147,9 +147,7 @@ def _findings(report: Report, judgement: Judgement) -> Iterator[Text]:
             if finding.location and not (said or report.localisation(judgement).suspects):
                 yield Text(f"  At {finding.location}")
     if diagnosis and findings and (diagnosis.experiments or diagnosis.unfinished):
-        tried = "; ".join(
-            f"{each.name}: {wording.experiment_outcome(each, findings).rstrip('.')}" for each in diagnosis.experiments
-        )
+        tried = "; ".join(f"{each.name}: {each.outcome.rstrip('.')}" for each in diagnosis.experiments)
         yield Text(" ".join(filter(None, (tried and f"Tried: {tried}.", diagnosis.unfinished))), "dim")
 
 

@@ -1,12 +1,12 @@
 """Verdicts, findings and metrics as people read them, the same in the window and the terminal."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from kernelscope.schema import paths
 from kernelscope.schema.errors import Location
-from kernelscope.schema.findings import OTHER, Experiment, Finding, Fix, Localisation
+from kernelscope.schema.findings import OTHER, Finding, Fix, Localisation
 from kernelscope.schema.formatting import byte_size, number, percent, ratio
 from kernelscope.schema.machine import Device
 from kernelscope.schema.report import Check, Environment, Judgement, Metrics, RunInfo, Verdict
@@ -106,13 +106,6 @@ def finding_headline(finding: Finding, already_said: str) -> str:
     """Returns a finding in one line, without repeating the sentence that stands above it."""
     summary = finding.summary.removeprefix(already_said).strip()
     return summary if finding.cause == OTHER else f"Cause: {finding_title(finding)}. {summary}".strip()
-
-
-def experiment_outcome(experiment: Experiment, findings: Sequence[Finding]) -> str:
-    """Returns an outcome that agrees with the findings, in which the suspect lines may have put a cause in doubt."""
-    cause = experiment.outcome.removeprefix("confirms ")
-    own = [each.confirmed for each in findings if each.cause == cause != experiment.outcome]
-    return f"suggests {cause}, though no suspect line agrees" if own and not any(own) else experiment.outcome
 
 
 def line_name(location: Location) -> str:

@@ -51,7 +51,10 @@ class Journal:
     def add(self, case: Case, choice: Choice, records: list[CheckRecord], files: list[str]) -> None:
         if all(each.verdict != "error" for each in records):  # An error may have been the machine's.
             line = _Line(_key(case, choice), {file: _digest(file) for file in (*case.files(), *files)}, records)
-            self._append(as_json(line) + b"\n")
+            try:
+                self._append(as_json(line) + b"\n")
+            except OSError as error:
+                raise usage_error(f"The journal {self._path} cannot be written: {error.strerror}.") from None
 
     def _append(self, data: bytes) -> None:
         with self._path.open("ab") as file:

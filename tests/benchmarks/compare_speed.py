@@ -1,10 +1,11 @@
 """`kernelscope.compare` with its defaults, until `.verdict`, against a copy of one tensor and against assert_close.
 
-On a GPU 2^28 elements, and on a CPU 2^24. The last rows time the pass that a check makes under the default rule,
-against a copy of as many bytes as it reads.
+On a GPU 2^28 elements, and on a CPU 2^24. A failure's copies are then still under way on a GPU, so the time until that
+is idle is given too. The last rows time the pass alone, against a copy of as many bytes as it reads.
 """
 
 import contextlib
+import itertools
 from functools import partial
 
 import torch
@@ -12,6 +13,7 @@ from measuring import DEVICE, GPU, peak_bytes, wall_ms
 
 import kernelscope
 from kernelscope.engine.backends import machine
+from kernelscope.engine.common.nested import tensors_in
 from kernelscope.engine.compare import compare
 from kernelscope.schema.rules import Limit
 
@@ -41,26 +43,28 @@ def measure(dtype, shape, masked=False, rival=True):
 
     for verdict in ("pass", "fail"):
         assert ours() == verdict
-        extra, own = peak_bytes(ours) / expected.nbytes, wall_ms(ours, REPEATS)
+        extra, own = peak_bytes(ours) / expected.nbytes, wall_ms(ours, REPEATS, until_idle=False)
+        idle, copy = wall_ms(ours, REPEATS), copy_ms(expected)
         faster = f"{wall_ms(theirs, 5) / own:.1f}" if rival else ""
         name = f"{dtype} {list(shape)}{', -inf throughout' if masked else ''}, {verdict}"
-        print(f"| {name} | {own:.2f} ms | {own / copy_ms(expected):.2f} | {faster} | {extra:.1f} |", flush=True)
+        print(f"| {name} | {own:.2f} ms | {own / copy:.2f} ({idle / copy:.2f}) | {faster} | {extra:.1f} |", flush=True)
         actual.view(-1)[-1] += 50
 
 
-def measure_default_rule(dtype, shape, masked=False):
+def measure_pass(dtype, shape, masked, by_default):
     expected, actual = pair(dtype, shape, masked)
-    tensors = expected.double(), actual, Limit(noise=8), torch.full(shape, 0.01, device=DEVICE)
-    own, read = wall_ms(partial(compare, *tensors), REPEATS), 8 + dtype.itemsize + 4
+    tensors = expected, actual, Limit(0.01, 0.01)
+    if by_default:
+        tensors = expected.double(), actual, Limit(noise=8), torch.full(shape, 0.01, device=DEVICE)
+    own, read = wall_ms(partial(compare, *tensors), REPEATS), sum(map(torch.Tensor.element_size, tensors_in(tensors)))
     copy = copy_ms(actual) * read / (2 * dtype.itemsize)
-    print(
-        f"| the default rule, {dtype} {list(shape)}{', -inf' if masked else ''} | {own:.2f} ms | {own / copy:.2f} | | |"
-    )
+    name = f"{'the default rule' if by_default else 'atol and rtol'}, {dtype} {list(shape)}{', -inf' if masked else ''}"
+    print(f"| the pass under {name} | {own:.2f} ms | {own / copy:.2f} | | |", flush=True)
 
 
 if __name__ == "__main__":
     print(machine.describe().devices[0].name, machine.describe().versions, f"{torch.get_num_threads()} threads")
-    print("| tensors | compare | over a copy | faster than assert_close | extra memory, in tensors |")
+    print("| tensors | compare | over a copy (until idle) | faster than assert_close | extra memory, in tensors |")
     side = 16384 if GPU else 4096
     square, unaligned = (side, side), (side - 3, side + 3)
     for dtype in (torch.float32, torch.bfloat16):
@@ -70,5 +74,6 @@ if __name__ == "__main__":
     measure(torch.float16, square)
     measure(torch.float32, square, masked=True)
     measure(torch.float64, square)
-    for case in ((torch.float32, square), (torch.float16, square), (torch.float16, unaligned, True)):
-        measure_default_rule(*case)
+    for dtype, by_default in itertools.product((torch.float32, torch.float16), (True, False)):
+        for shape, masked in ((square, False), (square, True), (unaligned, True)):
+            measure_pass(dtype, shape, masked, by_default)

@@ -13,14 +13,15 @@ GPU = machine.describe().has_gpu
 DEVICE = "cuda" if GPU else "cpu"
 
 
-def wall_ms(work, repeats):
+def wall_ms(work, repeats, until_idle=True):
     """Returns the median, after one call to warm up."""
     times, wait = [], torch.cuda.synchronize if GPU else lambda: None
     for _ in range(repeats + 1):
         wait()
         start = time.perf_counter()
         work()
-        wait()
+        if until_idle:
+            wait()
         times.append(1000 * (time.perf_counter() - start))
     return statistics.median(times[1:])
 

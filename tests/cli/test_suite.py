@@ -11,6 +11,7 @@ from kernelscope.schema.case import Case
 from kernelscope.schema.errors import RunError
 from kernelscope.schema.ops import cached_catalog
 from kernelscope.search import suite
+from kernelscope.storage.journal import Journal
 
 
 def check(*arguments):
@@ -68,6 +69,14 @@ def test_shards_share_out_every_preset_dtype_and_seed():
 def test_seeds_count_on_from_the_presets():
     done = check("linear", "--preset", "published", "--set", "K=8", "--set", "N=8", "--seeds", 2, "--json")
     assert [json.loads(line)["case"]["seed"] for line in done.stdout.splitlines()] == [1111, 1112]
+
+
+def test_a_journal_that_can_no_longer_be_written_is_named(tmp_path):
+    journal = Journal(path := tmp_path / "journal")
+    path.unlink()
+    path.mkdir()
+    with pytest.raises(RunError, match="journal cannot be written"):
+        journal.add(Case("linear"), None, [], [])
 
 
 def test_a_journal_never_overwrites_another_file(tmp_path):

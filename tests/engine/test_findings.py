@@ -9,8 +9,10 @@ from torch.nn import functional as F
 
 import kernelscope
 from kernelscope.engine.diagnosis.causes import CAUSES
+from kernelscope.engine.diagnosis.symptoms import agreeing_with
 from kernelscope.engine.loading.built_in import catalog
 from kernelscope.references.gallery import FAULTY
+from kernelscope.schema.findings import Experiment, Finding
 
 GALLERY = json.loads((Path(__file__).parents[1] / "files/gallery_causes.json").read_text())
 
@@ -290,3 +292,9 @@ def test_a_stray_load_or_a_race_is_not_confirmed_as_a_loss_of_precision(name):
     report = kernelscope.check(str(path), explain=5).to_dict()
     assert report["verdict"] == "fail"
     assert not [each for each in report["findings"] if each["cause"] == "precision" and each["confirmed"]]
+
+
+def test_an_experiment_does_not_confirm_a_cause_that_the_findings_doubt():
+    tried = [Experiment("Aligned sizes", "confirms tail")]
+    assert agreeing_with([Finding("tail", "", confirmed=True)], tried)[0].outcome == "confirms tail"
+    assert agreeing_with([Finding("tail", "")], tried)[0].outcome.startswith("suggests tail, though")

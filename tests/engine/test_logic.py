@@ -288,3 +288,10 @@ def test_the_line_that_rounds_is_named_in_a_kernel_called_run(check, findings, m
     candidate = "y = torch.empty_like(x); run[(1,)](x, y); return y"
     first = findings(check(model("return 3 * x", candidate, "torch.randn(256).cuda()", more=more)))[0]
     assert first.cause == "precision" and first.location and first.location.code.endswith("# here")
+
+
+@pytest.mark.gpu
+def test_large_tiles_of_descriptors_run_in_float64(check):
+    report = check("linear", sizes={"M": 300, "K": 192, "N": 520}, dtype="bf16")
+    observed = report.run.implementations["triton"]
+    assert (report.verdict, observed.logic.state) == ("pass", "same"), observed.logic.reason

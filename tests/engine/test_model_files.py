@@ -3,7 +3,9 @@
 from pathlib import Path
 
 import pytest
+import torch
 
+from kernelscope.engine.common import weights
 from kernelscope.engine.exceptions import describe
 from kernelscope.schema.case import Case
 from kernelscope.schema.errors import RunError
@@ -252,3 +254,9 @@ def test_a_file_in_a_package_and_one_that_imports_its_reference(check, source):
         "from problem import Model, batch\nassert batch == 2\nclass ModelNew(Model): pass", "pack/new.py"
     )
     assert check(reference, candidates=(candidate,), sizes={"batch": 2}).verdict == "pass"
+
+
+def test_weights_are_equal_in_the_coarser_of_two_floats_and_are_never_cut_to_integers():
+    values = torch.randn(64, generator=torch.Generator().manual_seed(0)).half()
+    assert weights.equal(values, values.bfloat16()) and weights.equal(values.bfloat16(), values)
+    assert not weights.equal(values, values.to(torch.int8)) and weights.equal(values.trunc(), values.to(torch.int8))

@@ -6,9 +6,8 @@ from msgspec.structs import replace
 from PySide6.QtCore import Qt, QUrl
 
 from kernelscope.gui.state.provenance import Provenance
-from kernelscope.reporting.wording import experiment_outcome
 from kernelscope.schema.case import Case
-from kernelscope.schema.findings import Experiment, Finding
+from kernelscope.schema.findings import Finding
 from kernelscope.schema.rules import Tolerance
 
 
@@ -35,12 +34,6 @@ def test_experiments_confirm_the_cause_and_show_me_zooms_to_it(user):
     assert isinstance(user.session.report.choice, Tolerance)
     assert "tail (confirmed)" in user.results.findings.page.toPlainText()
     assert "Aligned sizes" in user.results.findings.page.toPlainText()
-
-
-def test_an_experiment_does_not_confirm_a_cause_that_the_findings_doubt():
-    experiment = Experiment("Aligned sizes", "confirms tail")
-    assert experiment_outcome(experiment, [Finding("tail", "", confirmed=True)]) == "confirms tail"
-    assert experiment_outcome(experiment, [Finding("tail", "")]).startswith("suggests tail, though")
 
 
 def test_a_finding_from_an_experiments_run_gets_the_names_of_the_axes():

@@ -78,7 +78,10 @@ def _rebuilt(value: Any, leaf: type | tuple[type, ...], change: Callable[[Any, s
         if attributes := getattr(item, "__dict__", None):
             attributes.update({name: rebuilt(each, f"{dot}{name}", depth - 1) for name, each in attributes.items()})
 
-    return rebuilt(value, "", _DEEPEST_OBJECT)
+    try:
+        return rebuilt(value, "", _DEEPEST_OBJECT)
+    finally:
+        rebuilt = fill = None  # type: ignore[assignment]  # Their cycle would hold tensors until it is collected.
 
 
 def _is_copied(item: Any, objects: bool) -> bool:

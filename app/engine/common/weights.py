@@ -136,6 +136,7 @@ def unmatched(reference: Weights, own: Weights) -> str | None:
 
 def equal(a: torch.Tensor, b: torch.Tensor) -> bool:
     """Compares two tensors in the lower of their precisions."""
-    low = min(a.dtype, b.dtype, key=lambda dtype: dtype.itemsize)
-    wide = torch.complex128 if low.is_complex else torch.float64
+    wide = torch.complex128 if a.is_complex() or b.is_complex() else torch.float64
+    are_floats = (a.is_floating_point() and b.is_floating_point()) or (a.is_complex() and b.is_complex())
+    low = max(a.dtype, b.dtype, key=lambda dtype: torch.finfo(dtype).eps) if are_floats and a.dtype != b.dtype else wide
     return a.shape == b.shape and torch.equal(a.to(low).to(wide), b.to(a.device, low).to(wide))

@@ -25,7 +25,7 @@ from kernelscope.engine.diagnosis.localising import Localiser
 from kernelscope.engine.diagnosis.mismatches import worst_sample
 from kernelscope.engine.diagnosis.ranking import ranked
 from kernelscope.engine.diagnosis.sanitizing import SANITIZER, sanitize
-from kernelscope.engine.diagnosis.symptoms import observed_causes, reconciled
+from kernelscope.engine.diagnosis.symptoms import agreeing_with, observed_causes, reconciled
 from kernelscope.engine.pipeline import Execution
 from kernelscope.engine.run import Run
 from kernelscope.engine.verdict.judge import judge_candidate
@@ -143,7 +143,7 @@ class _Scheduler:
         findings = ranked(first.run, first.judgement, first.sample, found)
         if findings and localisation.suspects and not findings[0].location:
             findings = (replace(findings[0], location=localisation.suspects[0].location), *findings[1:])
-        return Diagnosis(findings, tuple(self._done), unfinished, localisation=localisation)
+        return Diagnosis(findings, agreeing_with(findings, self._done), unfinished, localisation=localisation)
 
     def _sanitize(self) -> str:
         context, known = self._first, self._known

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from kernelscope.engine.execution.contract import STATE
-from kernelscope.schema.findings import Finding, Suspect
+from kernelscope.schema.findings import Experiment, Finding, Suspect
 
 _ROUNDING = ("precision", "overflow")
 _BAD_ACCESSES = ("out-of-bounds", "unwritten")
@@ -39,3 +39,10 @@ def reconciled(
         return saw_memory_fault and finding.cause in (*_ROUNDING, STATE)
 
     return [replace(each, confirmed=False) if is_doubtful(each) else each for each in findings]
+
+
+def agreeing_with(findings: Sequence[Finding], experiments: Sequence[Experiment]) -> tuple[Experiment, ...]:
+    """Returns the experiments, of which none confirms a cause that the findings have since put in doubt."""
+    doubted = {each.cause for each in findings} - {each.cause for each in findings if each.confirmed}
+    outcomes = {f"confirms {cause}": f"suggests {cause}, though no suspect line agrees" for cause in doubted}
+    return tuple(replace(each, outcome=outcomes.get(each.outcome, each.outcome)) for each in experiments)

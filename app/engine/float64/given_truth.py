@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from msgspec.structs import replace as replace_fields
 
+from kernelscope.engine import exceptions
 from kernelscope.engine.backends.shadow_launch import NoFloat64
 from kernelscope.engine.common.conversion import comparable
 from kernelscope.engine.execution.harness import Harness
@@ -25,7 +26,8 @@ def with_candidates_noise(harness: Harness, calls: Calls, reference: Reference, 
         real, exact = harness.run(call), run_in_float64(harness, call, reference).values
     except NoFloat64 as reason:
         return f"the expected values were not computed by PyTorch, and the others cannot be in float64: {reason}"
-    except Exception:  # It is raised again, with its line, when the candidate runs.
+    except Exception as error:  # It is raised again, with its line, when the candidate runs.
+        exceptions.raise_if_fatal(error)
         return given
     if any(name not in real or real[name].shape != each.shape for name, each in reference.outputs.items()):
         return given

@@ -5,6 +5,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 
+from kernelscope.engine import exceptions
 from kernelscope.engine.backends.shadow_launch import NoFloat64
 from kernelscope.engine.common.conversion import Tensors
 from kernelscope.engine.float64.jitter import Jitter
@@ -39,7 +40,8 @@ def not_upcast_errors(truth: Truth, reference: Tensors) -> dict[str, float]:
         return {}
     try:
         values = truth.again(_NotUpcast()).values
-    except (NoFloat64, Exception):  # In 16 bits it may overflow and then raise, which says nothing of the candidate.
+    except (NoFloat64, Exception) as error:  # In 16 bits it may overflow, which says nothing of the candidate.
+        exceptions.raise_if_fatal(error)
         return {}
     errors = {
         name: (values[name] - truth.values[name].to(reference[name].dtype)).abs().max()

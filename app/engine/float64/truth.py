@@ -8,6 +8,7 @@ from functools import partial
 import torch
 from msgspec.structs import replace as replace_fields
 
+from kernelscope.engine import exceptions
 from kernelscope.engine.backends.shadow_launch import NoFloat64
 from kernelscope.engine.common.conversion import Tensors
 from kernelscope.engine.common.nested import tensors_in
@@ -94,6 +95,7 @@ def find_truth(harness: Harness, calls: Calls, reference: Reference) -> Truth | 
     except (MemoryError, torch.OutOfMemoryError):
         return OUT_OF_MEMORY
     except Exception as error:  # It ran as written a moment ago, so this is no fault of the user's.
+        exceptions.raise_if_fatal(error)
         return f"the reference cannot be followed in float64 ({type(error).__name__}: {error})"
 
 

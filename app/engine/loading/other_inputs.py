@@ -37,11 +37,11 @@ def drawn(plan: Plan, inputs: Inputs) -> Inputs | None:
 def perturbed(inputs: Inputs) -> Inputs | None:
     """Returns the inputs with their floats moved and scaled, as far as that keeps each tensor's structure."""
     other = copy_inputs(inputs)
-    tensors = {each.untyped_storage(): stored(each) for each in tensors_in(other) if is_plain(each) and each.numel()}
-    for tensor in filter(is_castable, tensors.values()):
+    tensors = _distinct(other)
+    for tensor in filter(is_castable, tensors):
         _perturb(tensor)
     if len(tensors) == 1 and all(map(same_bits, tensors_in(other), tensors_in(inputs))):
-        (alone,) = tensors.values()  # No other input can depend on where its values lie.
+        (alone,) = tensors  # No other input can depend on where its values lie.
         if alone.is_complex() or not _is_sorted(alone.double()):
             alone.copy_(_rolled(alone))
     return None if all(map(same_bits, tensors_in(other), tensors_in(inputs))) else other
@@ -50,11 +50,17 @@ def perturbed(inputs: Inputs) -> Inputs | None:
 def unnormalised(inputs: Inputs) -> Inputs | None:
     """Returns the inputs with those scaled that hold probabilities or unit vectors, if there are any."""
     other = copy_inputs(inputs)
-    tensors = {each.untyped_storage(): stored(each) for each in tensors_in(other) if is_plain(each) and each.numel()}
-    chosen = [each for each in tensors.values() if is_castable(each) and _is_normalised(each)]
+    tensors = _distinct(other)
+    chosen = [each for each in tensors if is_castable(each) and _is_normalised(each)]
     for tensor in chosen:
         tensor.mul_(_FACTOR)
     return other if chosen else None
+
+
+def _distinct(inputs: Inputs) -> list[torch.Tensor]:
+    """Returns one view of each storage, which can be written to."""
+    plain = (each for each in tensors_in(inputs) if is_plain(each) and each.numel())
+    return list({each.untyped_storage(): stored(each) for each in plain}.values())
 
 
 def _perturb(tensor: torch.Tensor) -> None:

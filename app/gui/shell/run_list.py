@@ -11,6 +11,7 @@ from kernelscope.gui.widgets.images import overview_icon
 from kernelscope.reporting import wording
 from kernelscope.reporting.colours import Theme
 from kernelscope.schema import formatting
+from kernelscope.schema.choices import is_hand_set
 
 _THUMBNAIL = QSize(36, 16)
 
@@ -50,7 +51,7 @@ class RunList(QWidget):
         case = report.run.case if report else entry.case
         checks = [check for judgement in report.judgements for check in judgement.checks] if report else []
         worst = max(checks, key=lambda check: (check.failed, check.metrics.worst_ratio), default=None)
-        verdict = wording.marked(entry.verdict) + (" (tuned)" if report and report.choice else "")
+        verdict = wording.marked(entry.verdict) + (" (tuned)" if report and is_hand_set(report.choice) else "")
         share = formatting.percent(worst.metrics.share) if worst else ""
         candidates = " and ".join(report.run.candidates) if report else ""
         settings = ", ".join(filter(None, (candidates, case.preset, case.sizes_text(), case.options_text())))

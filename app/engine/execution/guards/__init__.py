@@ -1,1 +1,1 @@
-"""Catches what no comparison of values can: unwritten memory, stray accesses, results that vary."""
+"""Catches what no comparison of values can: unwritten memory, stray accesses, late streams."""

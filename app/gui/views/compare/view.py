@@ -36,6 +36,7 @@ class CompareView(View):
         self._plane_query = session.latest_query()
         self._pair: tuple[Result, Result] | None = None
         self._planes: list[Plane] = []
+        self._axes: list[tuple[str, ...]] = []
         self._about = ""  # the caption, before the tiles have come
         self._sliced: tuple[str, Plane] | None = None  # as the heatmap shows an output
         self._element: tuple[str, tuple[int, ...]] | None = None
@@ -164,7 +165,8 @@ class CompareView(View):
         ):
             wanted = [self._sliced[1]] * 2
             only = f" {slices_note(outputs[1], wanted[0].slices)}"
-        planes, self._planes, self._pair = self._planes, wanted, pair
+        drawn, self._planes, self._pair = (self._planes, self._axes), wanted, pair
+        self._axes = [each.axes for each in outputs]
         rules = [f"under {qualifiers.choice_text(each.report.choice)}" for each in pair]
         shared = f", {rules[0]}" if rules[0] == rules[1] else ""
         self._about = f"{self.output.value}: {self.metric_choice.currentText()}, on one scale{shared}.{only}"
@@ -175,7 +177,7 @@ class CompareView(View):
             own = result.qualifier.text if result.qualifier.default_fails else "" if shared else rules[place]
             self.titles[place].setText(f"{_LABELS[place].title()}, {f'{verdict} {own}'.strip()}: {result.name}")
             self.plots[place].blank()
-            if planes != self._planes:
+            if drawn != (self._planes, self._axes):
                 self.plots[place].set_plane(plane.size, *axis_names(output, plane.axes))
             name, index = self._element or ("", ())
             is_here = name == output.name and len(index) == len(output.shape)

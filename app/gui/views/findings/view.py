@@ -112,8 +112,7 @@ class FindingsView(View):
         diagnosis = report.diagnoses.get(judgement.candidate)
         if running or not diagnosis or diagnosis.preliminary:
             diagnosis = self._diagnosis_runner.progress.diagnosis if running else None
-        tried, findings = (diagnosis.experiments, diagnosis.findings) if diagnosis else ((), ())
-        rows = [(each.name, wording.experiment_outcome(each, findings)) for each in tried]
+        rows = [(each.name, each.outcome) for each in (diagnosis.experiments if diagnosis else ())]
         if diagnosis and diagnosis.running:
             rows.append(
                 (diagnosis.running, f"running… (at most {self._diagnosis_runner.budget:g} s in all; Esc stops)")
