@@ -5,6 +5,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from kernelscope.engine.loading import variants
 from kernelscope.schema.errors import RunError
 from kernelscope.schema.variants import LAYOUTS, VALUES
 
@@ -110,3 +111,11 @@ def test_steps_are_never_left_unchecked(run, tmp_path):
     torch.save({"q": torch.ones(99, 4, 16)}, tmp_path / "long.pt")
     with pytest.raises(RunError, match="Set the sizes to match"):
         run("drifting_state", preset="small", inputs=str(tmp_path / "long.pt"))
+
+
+def test_a_vast_input_is_redrawn_with_a_period_that_no_row_shares(monkeypatch, device):
+    monkeypatch.setattr(variants, "_MOST_DRAWN", 100)
+    monkeypatch.setattr(variants, "_PERIOD", 37)
+    x = torch.zeros(16, 32, dtype=torch.float16, device=device).T
+    assert variants.redraw({"x": x}, "normal", 0)
+    assert torch.equal(x.flatten()[37:], x.flatten()[:-37]) and len(x.unique(dim=0)) == 32 and x.min() < 0 < x.max()

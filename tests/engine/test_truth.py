@@ -225,3 +225,17 @@ def test_with_no_room_for_the_truth_it_falls_back_and_says_so(monkeypatch):
     reports = [kernelscope.check(torch.exp, each, torch.linspace(0, 1, 99)) for each in (torch.exp, torch.expm1)]
     assert [each.verdict for each in reports] == ["pass", "fail"]
     assert all("the float64 run does not fit in memory" in str(each) for each in reports)
+
+
+@pytest.mark.parametrize(("more", "passes"), [(0.0, True), (-4e-5, False)])
+def test_a_bias_that_the_references_own_rounding_has_too_is_no_doubt(normal, more, passes):
+    def reference(x):
+        for _ in range(1000):
+            x = x + 5e-8  # Each of these is lost in fp32.
+        return x
+
+    def candidate(x):
+        return torch.from_numpy(x.cpu().numpy() + more).to(x.device)
+
+    report = kernelscope.check(reference, candidate, 1 + normal(16, 64).sigmoid(), explain=0)
+    assert report.to_dict()["logic"] == "unknown" and bool(report) == passes, report.summary

@@ -18,7 +18,8 @@ from kernelscope.schema.rules import Limit
 QUICK_FROM = 2**22
 _QUICK_DTYPES = {torch.float32, torch.float16, torch.bfloat16}
 _QUICK_TRUTHS = _QUICK_DTYPES | {torch.float64}
-_BLOCK, _WARPS, _STAGES = 512, 2, 4
+# Elements, warps and stages. Unaligned 16-bit rows are loaded one by one and cannot be pipelined, so need more threads.
+_USUAL, _UNALIGNED = (512, 2, 4), (256, 4, 1)
 _FLAGGED, _OFFSET, _ROWS = cells.FLAGGED.value, cells.OFFSET.value, cells.RATIO.value + 1
 _Geometry = tuple[int, int, int, int]  # rows and columns of the matrix, then of a cell
 
@@ -83,7 +84,8 @@ def _quick(
     geometry: _Geometry,
 ) -> None:
     _, columns, cell_rows, cell_columns = geometry
-    block_columns = min(_BLOCK if cell_rows < 8 else 128, 1 << (min(columns, cell_columns) - 1).bit_length())
+    block, warps, stages = _UNALIGNED if actual.itemsize == 2 and columns % 16 else _USUAL
+    block_columns = min(block if cell_rows < 8 else 128, 1 << (min(columns, cell_columns) - 1).bit_length())
     quick_pass[(count,)](
         expected,
         actual,
@@ -93,11 +95,11 @@ def _quick(
         *limit_bits(limit, noise is not None),
         limit.of_actual,
         **dtype_constants(expected.dtype, actual.dtype),
-        BLOCK_ROWS=_BLOCK // block_columns,
+        BLOCK_ROWS=block // block_columns,
         BLOCK_COLUMNS=block_columns,
-        STAGES=_STAGES,
+        STAGES=stages,
         ON_GPU=expected.is_cuda,
-        num_warps=_WARPS,
+        num_warps=warps,
         enable_fp_fusion=False,
     )
 

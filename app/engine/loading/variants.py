@@ -11,6 +11,8 @@ from kernelscope.engine.common.nested import map_tensors, tensors_in
 from kernelscope.engine.common.tensors import Inputs, is_castable, is_plain
 
 _GAP = 8  # keeps 16-bit rows aligned, so that only the stride is tried
+# The CPU takes seconds to draw more, so they repeat. The period is prime, so that no stride is a multiple of it.
+_MOST_DRAWN, _PERIOD = 2**28, 2**24 + 43
 
 
 def _with_infinities(draw: Draw, shape: torch.Size) -> torch.Tensor:
@@ -41,8 +43,15 @@ def redraw(inputs: Inputs, values: str, seed: int) -> bool:
     floats = [each for each in tensors_in(inputs) if _variable(each) and each.numel() > 1]
     draw = Draw(seed + 2, torch.float32, torch.device("cpu"))  # Under the same seed it could equal a weight.
     for tensor in (each for each in floats if each.shape == floats[0].shape):
-        stored(tensor).copy_(_VALUES[values](draw, stored(tensor).shape))
+        stored(tensor).copy_(_drawn(values, draw, stored(tensor)))
     return bool(floats)
+
+
+def _drawn(values: str, draw: Draw, like: torch.Tensor) -> torch.Tensor:
+    if like.numel() <= _MOST_DRAWN or values == "infinities":  # Those are laid out by rows.
+        return _VALUES[values](draw, like.shape)
+    period = _VALUES[values](draw, torch.Size([_PERIOD])).to(like)
+    return period.repeat(-(-like.numel() // _PERIOD))[: like.numel()].view(like.shape)
 
 
 def stored(tensor: torch.Tensor) -> torch.Tensor:

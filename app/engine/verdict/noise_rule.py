@@ -41,6 +41,7 @@ def criterion(run: Run, candidate: str, output: str) -> Criterion:
     loss = logic.loss(output) if logic else None
     # A bias suggests a fault in logic only while that is open. Tensor cores, which cut their sums, have one too.
     bias_matters = not (logic and logic.state == "same") and run.info.case.precision != APPROXIMATE
+    bias_matters = bias_matters and not _reference_shares_bias(run, output, scores)
     rms_limit = RMS_LIMIT * (1 + thresholds.RMS_DEVIATIONS / math.sqrt(max(1, scores.elements)))
     rms = f"{ratio(scores.rms / rms_limit)}× its limit"
     basis = f"each error, and their RMS, within what rounding explains (the RMS is at {rms})"
@@ -77,6 +78,14 @@ def criterion(run: Run, candidate: str, output: str) -> Criterion:
         return ("fail", remark) if failed else ("unsure" if doubt else "pass", doubt)
 
     return Criterion(against, Limit(noise=limit * info.slack), basis, decide)
+
+
+def _reference_shares_bias(run: Run, output: str, scores: Scores) -> bool:
+    """Says whether the reference's own result leans as far, as that of a fused attention on tensor cores does."""
+    if abs(scores.bias) <= thresholds.DOUBTFUL_BIAS:
+        return False
+    theirs = run.remember(("scores", REFERENCE, output), lambda: _scores(run, REFERENCE, output))
+    return abs(scores.bias - theirs.bias) <= thresholds.SHARED_BIAS * abs(theirs.bias)
 
 
 def logic_criteria(run: Run, candidate: str, output: str) -> list[Criterion]:

@@ -11,6 +11,8 @@ BIAS_LIMIT = 0.5
 HIGH_PRECISION_SLACK = 2
 # In 16 bits a constant that was rounded biases a right kernel too, so there a bias above this is only a doubt.
 DOUBTFUL_BIAS = 0.35
+# A bias within this share of the reference's own is the reference's rounding, and says nothing of the candidate.
+SHARED_BIAS = 0.1
 # A row may share one rounding, as of its norm, so a bias needs so many rows, and so many standard errors.
 BIAS_FEWEST_ROWS, BIAS_STANDARD_ERRORS = 4, 5
 # A result was cut toward zero if so many elements should have been rounded up, and under this share of that is not cut.

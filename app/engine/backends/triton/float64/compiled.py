@@ -3,6 +3,7 @@
 import ast
 import copy
 import hashlib
+import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
+import torch
 import triton
 import triton.language as tl
 from triton._C.libtriton import ir, passes
@@ -35,6 +37,7 @@ from kernelscope.engine.backends.triton.float64.widening import Widening, as_flo
 from kernelscope.storage.cache_folders import writable
 
 _NARROW_SCALARS = ("fp32", "fp16", "bf16")
+_MOST_REGISTERS, _WARPS_WITH_ALL_REGISTERS = 255, 8
 
 
 def launch(real: Any, launcher: ShadowLauncher, kernel: Any, /, *arguments: Any, **named: Any) -> Any:
@@ -48,6 +51,10 @@ def launch(real: Any, launcher: ShadowLauncher, kernel: Any, /, *arguments: Any,
             knobs.compilation.always_compile = True
         if "num_stages" not in kernel.arg_names:  # One pipeline stage leaves room in shared memory for wider tiles.
             named["num_stages"] = 1
+        # A parameter of that name may have come by position.
+        warps = math.inf if "num_warps" in kernel.arg_names else named.get("num_warps") or 4
+        if torch.version.cuda and warps <= _WARPS_WITH_ALL_REGISTERS:
+            named["maxnreg"] = _MOST_REGISTERS  # Once a tile spills, ptxas would otherwise take a quarter of them.
         try:
             compiled = real(twin, *arguments, **named)
         except OutOfResources as error:
