@@ -9,7 +9,6 @@ import torch
 
 from kernelscope.engine.backends import machine
 from kernelscope.engine.common.progress import Monitor
-from kernelscope.engine.common.torch_internals import without_function_modes
 from kernelscope.engine.diagnosis.sanitizing import with_faulting_line
 from kernelscope.engine.diagnosis.scheduler import preliminary_diagnoses
 from kernelscope.engine.execution import oversize
@@ -54,7 +53,7 @@ def engine_scope(case: Case | None = None, callers_own: bool = False) -> Iterato
 @contextmanager
 def own_code_scope() -> Iterator[TorchFlags]:
     """Does as much of `engine_scope` as work needs that runs none of the user's code, and gives the flags in force."""
-    with _one_at_a_time, neutral_flags() as flags, without_function_modes():
+    with _one_at_a_time, neutral_flags() as flags:
         yield flags
 
 

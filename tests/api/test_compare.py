@@ -61,5 +61,5 @@ def test_the_callers_modes_change_nothing(normal):
     plain = kernelscope.compare(x, x * 1.001).to_dict()
     with torch.autocast(x.device.type, torch.bfloat16), torch.device("meta"), torch.inference_mode():
         report = kernelscope.compare(x, x * 1.001)
-    assert report.to_dict() == plain
+    assert report.to_dict() == plain and torch.get_default_device().type == "cpu"
     assert kernelscope.compare(x.requires_grad_(), x * 1.001).to_dict() == plain

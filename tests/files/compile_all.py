@@ -51,6 +51,7 @@ def compare(expected, actual, limit):
 triton.runtime.driver.set_active(H100)
 with (
     patch.object(JITFunction, "run", only_compile),
+    patch("kernelscope.kernels.checks.fetch_later", lambda values: values.zero_),  # No kernel has written them.
     patch("kernelscope.engine.backends.machine.describe", lambda: MACHINE),
 ):
     for op in catalog().ops:

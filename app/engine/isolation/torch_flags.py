@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 import torch
 
+from kernelscope.engine.common.torch_internals import without_function_modes
 from kernelscope.engine.isolation.settings import Setting, attribute
 
 T = TypeVar("T")
@@ -185,10 +186,12 @@ class TorchFlags:
 def neutral_flags() -> Iterator[TorchFlags]:
     """Applies the neutral flags to code that changes none itself, which spares reading them all again."""
     before = TorchFlags.current()
-    flags = before.changed(**_NEUTRAL, **_FULL_PRECISION)
+    # Writing the default device back would make a `with torch.device` permanent, and it is only a function mode.
+    flags = before.changed(**_NEUTRAL | {"default_device": before.values["default_device"]}, **_FULL_PRECISION)
     try:
         flags._write(before)
-        yield flags
+        with without_function_modes():
+            yield flags
     finally:
         before._write(flags)
 
