@@ -194,7 +194,9 @@ def report(
 def workers(
     add: Annotated[str | None, typer.Option(metavar="NAME", help="Remember this ssh host, and try it.")] = None,
     command: Annotated[
-        str | None, typer.Option(metavar="COMMAND", help="With --add: starts `kernelscope worker`, in place of ssh.")
+        str | None,
+        # Typer 0.27 would name the flag after a metavar that spells it.
+        typer.Option("--command", metavar="COMMAND", help="With --add: starts `kernelscope worker`, in place of ssh."),
     ] = None,
     remove: Annotated[str | None, typer.Option(metavar="NAME", help="Forget this worker.")] = None,
     test: Annotated[bool, typer.Option("--test", help="Connect to each, and ask for its devices anew.")] = False,

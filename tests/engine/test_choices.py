@@ -175,8 +175,9 @@ def test_many_turned_codes_in_one_sum(normal):
     assert verdict(product, partial(product, factor=-1, **away), x, w) == "fail"
 
 
-def test_ties_are_drawn_apart_from_faults(checked):
-    report, run = checked("repeated_expert", preset="small", dtype="fp32")
+def test_ties_are_drawn_apart_from_faults(checked, model):
+    last = "at = 7 - x.flip(1).argmax(1, True); at[0] = x[0].argmin(); return {'indices': at}"
+    report, run = checked(model("return {'indices': x.argmax(1, True)}", last, "torch.randn(32, 8).round()"))
     judgement = report.judgements[0]
     error_map = judgement.check("indices").error_map(run.info.id, judgement.candidate)
     region = tuple((0, each) for each in run.info.output("indices").shape)

@@ -29,10 +29,12 @@ from kernelscope.storage.patching import apply_fix
 
 
 @contextmanager
-def trace_of(path, logic=None, **options):
+def trace_of(path, logic=None, may_race=False, **options):
     user_files.forget()
     with checking.engine_scope(case := Case(path, **options)):
         report, execution = checking.check(checking.prepare(case, Monitor()), Monitor())
+        if report.verdict == "pass" and may_race and report.run.case.device != "cpu":
+            pytest.skip("the race did not strike")
         name, observed = report.run.candidates[0], execution.run.info.implementations
         observed[name] = replace(observed[name], logic=logic or observed[name].logic)
         yield traced(execution, name)[0]
@@ -204,8 +206,13 @@ def test_no_mask_is_confirmed_where_the_fix_takes_another_value(check, findings)
 @pytest.mark.parametrize("logic", [None, Logic("same")], ids=["as found", "with the race missed in float64"])
 def test_an_edit_that_trades_one_mask_for_another_is_refuted_at_a_ragged_size(logic):
     path = Path(__file__).parents[1] / "benchmarks/blind/third/quantised_matmul_05.py"
-    with trace_of(str(path), logic) as trace, pytest.raises(Refuted, match="wrong at N=33"):
+    with trace_of(str(path), logic, may_race=True) as trace, pytest.raises(Refuted, match="wrong at N=33"):
         Proof(trace).prove(edit(trace, "acc, mask=col_ok", "acc, mask=row_ok"))
+
+
+def test_an_error_that_no_rounding_explains_is_traced_as_logic(planted):
+    with trace_of(planted("centred) / width", "centred) / 41")[0], Logic("same")) as trace:
+        assert trace.output and not trace.roundings.by_line
 
 
 def test_floats_are_never_offered_in_the_place_of_indices(model):

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import kernelscope
+from kernelscope.engine.execution.determinism import explain_variation
 from kernelscope.engine.verdict.judge import judge
 from kernelscope.engine.verdict.third_party import THIRD_PARTY_RULES
 from kernelscope.schema.rules import Tolerance
@@ -205,3 +206,11 @@ def test_a_tolerance_is_obeyed_with_a_warning_if_zeros_would_pass(x):
     report = kernelscope.check(lambda x: x * 1e-6, torch.zeros_like, x, atol=1e-3, rtol=1e-3)
     lenient, zeros = report.to_dict()["warnings"]
     assert report and "the default rule fails it" in lenient and "All zeros would pass" in zeros
+
+
+@pytest.mark.parametrize(("jump", "cause"), [(6e-3, "race"), (1.0, "out-of-bounds"), (torch.nan, "out-of-bounds")])
+def test_sums_that_vary_by_chance_are_not_blamed_on_the_memory_beside_them(jump, cause):
+    ones = torch.ones(4, dtype=torch.float16)
+    results = iter([{"out": ones + each} for each in (0.004, 0.0, 2 * jump)])
+    found = explain_variation(lambda _: next(results), {"out": ones - 0.02}, {"out": ones}, {}, on_gpu=True)
+    assert found.cause == cause

@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 import torch
+from msgspec.structs import replace
 
 import kernelscope
 from kernelscope.engine.verdict.judge import judge
@@ -18,7 +19,7 @@ LENIENT = "PASS only under atol=2 rtol=0; the default rule fails it"
 
 @pytest.fixture(scope="module")
 def twins(checked):
-    return checked("lost_tail", preset="small", device="cpu", candidates=("triton", "fixed"))
+    return checked("lost_tail", preset="small", candidates=("triton", "fixed"))
 
 
 def test_a_pass_under_a_tolerance_says_so_beside_the_verdict(twins):
@@ -34,8 +35,9 @@ def test_a_pass_under_a_tolerance_says_so_beside_the_verdict(twins):
 
 
 def test_a_test_exported_from_a_cpu_names_no_device(twins, tmp_path):
-    path = tmp_path / "test_it.py"
-    path.write_text(pytest_file(twins[0], "fixed", path))
+    path, run = tmp_path / "test_it.py", twins[0].run
+    on_cpu = replace(twins[0], run=replace(run, case=run.case.changed(device="cpu")))
+    path.write_text(pytest_file(on_cpu, "fixed", path))
     assert "device" not in path.read_text() and "preset='small'" in path.read_text()
     runpy.run_path(str(path))["test_lost_tail"](0)
 

@@ -1,5 +1,6 @@
 """Repeats a call under other conditions. What differs was never written, or depends on what it must not."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -20,6 +21,7 @@ _RUN_TO_RUN = "differs from run to run, by more than rounding"
 FIRST, SECOND = Conditions(), Conditions(fill=1, beside=1, backwards=True, delayed=True)
 # A NaN that was read keeps its bits, and among many of those a few meet the second fill by chance.
 _UNWRITTEN_AMONG_NANS = 1 / 20
+_MOST_OF_SCATTER = 8  # times the largest change by chance may the next one be
 
 
 def unwritten(first: Tensors, second: Tensors) -> Tensors:
@@ -53,7 +55,7 @@ def explain_variation(
     """Goes from the second call's conditions back to the first's, one at a time, until the result changes."""
     if (key := varies(first, second, ignored)) is None:
         return None
-    previous = second
+    previous, scatter = second, 0.0  # how far results have moved within rounding
     for conditions, cause, reason in (
         (SECOND, "race", _RUN_TO_RUN),
         (Conditions(1, 1), "race", "depends on timing" if on_gpu else "depends on the order in which programs run"),
@@ -62,11 +64,27 @@ def explain_variation(
     ):
         current = call_under(conditions)
         if changed := varies(previous, current, ignored):
+            if on_gpu and cause != "race" and _is_scatter(previous, current, changed, scatter):
+                cause, reason = "race", _RUN_TO_RUN
             return Finding(cause, f"{changed} {reason}.", confirmed=True, source="repetition")
-        previous = current
+        scatter, previous = max(scatter, _largest_change(previous, current, key)), current
+    if on_gpu and _is_scatter(first, second, key, scatter):
+        return Finding("race", f"{key} {_RUN_TO_RUN}.", confirmed=True, source="repetition")
     summary = f"{key} is different on the first call than on later ones."
     summary += " Autotuning runs a kernel many times over the same buffers; otherwise look for state that it keeps."
     return Finding("race", summary, confirmed=True, source="repetition")
+
+
+def _largest_change(one: Tensors, other: Tensors, key: str) -> float:
+    if key not in one or key not in other or one[key].shape != other[key].shape:
+        return math.inf
+    metrics = compare(one[key], other[key], Limit()).metrics
+    return math.inf if metrics.nonfinite_mismatched else metrics.max_abs
+
+
+def _is_scatter(one: Tensors, other: Tensors, key: str, scatter: float) -> bool:
+    """Says whether a change is one more like those that came by themselves, as from the order of atomic sums."""
+    return _largest_change(one, other, key) <= _MOST_OF_SCATTER * scatter < math.inf
 
 
 def spoilt_by_tuning(

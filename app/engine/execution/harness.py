@@ -140,6 +140,7 @@ class Harness:
             if streams:
                 streams.read({key: arguments[key] for key in self.contract.changed} | result.returned.outputs)
             self._wait()
+            late = streams.late() if streams else []  # A result may be a buffer, which is about to be put back.
             after = call.buffers()
             updated = [key for key, each in after.items() if key in weights and not same_bits(weights[key], each)]
             if pairs is None:  # A buffer whose shape changes is a cache that grows.
@@ -158,7 +159,7 @@ class Harness:
             written=[key for key, version in _versions(arguments).items() if version != versions[key]],
             changed_buffers=updated,
             changed_upstream=self._upstream.overwritten(result.upstream),
-            late=streams.late() if streams else [],
+            late=late,
             footprint=footprint,
             signs=signs,
             findings=strays[:_MOST_STRAY_ACCESSES],

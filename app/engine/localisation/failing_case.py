@@ -23,7 +23,9 @@ def traced(execution: Execution, candidate: str) -> tuple[Trace, str]:
         failing |= {each.output: None for each in judgement.checks if each.output not in failing}
     # One run in float64 may miss what varies from call to call, and that is no matter of rounding.
     is_guarded = any(each.is_violation or each.source == "repetition" for each in implementation.findings)
-    is_rounding = bool(implementation.logic and implementation.logic.state == "same" and not is_guarded)
+    # Nor is an error that no rounding has explained, since a race may strike in every call.
+    logic = implementation.logic
+    is_rounding = bool(logic and logic.state == "same" and logic.losses and not is_guarded)
     for subject in _subjects(execution, candidate):
         trace = Trace(subject, failing, Roundings(everything=is_rounding))
         if not (is_rounding or trace.output or trace.tape.strays or is_guarded or _is_logic(implementation)):
