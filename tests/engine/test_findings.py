@@ -245,8 +245,17 @@ def with_own_mask(x):
         (F.mse_loss, lambda a, b: a.new_tensor(2.0), [randn(512, 512), randn(512, 512, seed=1)]),
         (lambda x: F.dropout(x, 0.1), with_own_mask, [X]),
         (lambda x: x.cumsum(0), lambda x: x[:1].expand_as(x).clone(), [X[:4]]),
+        (torch.matmul, lambda x, w: x @ torch.where(w == 0, 0.5, w), [X[:, :16], F.pad(randn(15, 8), (0, 0, 1, 0))]),
     ],
-    ids=["zeros", "a threshold", "a wrong sign", "a constant", "another mask", "a state that never moves"],
+    ids=[
+        "zeros",
+        "a threshold",
+        "a wrong sign",
+        "a constant",
+        "another mask",
+        "a state that never moves",
+        "zero weights",
+    ],
 )
 def test_a_match_that_zeros_or_one_element_can_satisfy_confirms_nothing(reference, candidate, inputs):
     findings = kernelscope.check(reference, candidate, *inputs).to_dict()["findings"]

@@ -24,7 +24,7 @@ _MOST_SCALE_COLUMNS = 256
 def has_codes(context: ExperimentContext) -> bool:
     given = context.operands.values()
     results = (context.run.values(REFERENCE, each.name) for each in context.run.info.outputs)
-    return any(_is_packed(each) or _is_fp8(each) for each in (*given, *results))
+    return any(is_packed(each) or _is_fp8(each) for each in (*given, *results))
 
 
 def other_conventions(context: ExperimentContext) -> Finding | None:
@@ -62,7 +62,7 @@ def _guesses(context: ExperimentContext) -> Iterator[tuple[str, Callable[[], Ten
         begins = f"{sample.name} is what the reference gives on {name}"
         for how, values in _readings(tensor, tensor.numel() < largest):
             yield f"{begins} {how}.", partial(context.reference, {name: values})
-        for unit, steps in ((0x11, (1, -1, 8, -8)), (0x01, (1, -1, 128, -128))) if _is_packed(tensor) else ():
+        for unit, steps in ((0x11, (1, -1, 8, -8)), (0x01, (1, -1, 128, -128))) if is_packed(tensor) else ():
             for by in steps:
                 how = f"with a zero point that is {abs(by)} too {'small' if by > 0 else 'large'}"
                 yield f"{begins} {how}.", partial(_with_codes_moved, context, name, unit, by)
@@ -82,7 +82,7 @@ def _readings(tensor: Tensor, may_be_scales: bool) -> Iterator[tuple[str, Tensor
     if not (tensor.dim() and tensor.numel()):
         return
     tensor = tensor.contiguous()
-    if _is_packed(tensor):
+    if is_packed(tensor):
         yield from (
             (how, each.view(tensor.dtype)) for how, each in _other_codes(tensor.view(torch.uint8), tensor.itemsize)
         )
@@ -135,7 +135,7 @@ def _is_fp8(tensor: Tensor) -> bool:
     return tensor.is_floating_point() and tensor.itemsize == 1 and "float4" not in str(tensor.dtype)
 
 
-def _is_packed(tensor: Tensor) -> bool:
+def is_packed(tensor: Tensor) -> bool:
     """Small integers may be indices, which must not change: one out of range would ruin a GPU's context."""
     if "float4" in str(tensor.dtype):
         return True

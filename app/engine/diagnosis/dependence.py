@@ -8,6 +8,7 @@ import torch
 from kernelscope.engine.common.tensors import same_bits
 from kernelscope.engine.diagnosis import thresholds
 from kernelscope.engine.diagnosis.context import Changes, ExperimentContext, NotRunnable
+from kernelscope.engine.diagnosis.conventions import is_packed
 from kernelscope.engine.diagnosis.fault_injection import floats, is_mask
 from kernelscope.engine.diagnosis.mismatches import MismatchSample
 from kernelscope.engine.diagnosis.regions import span_text
@@ -15,6 +16,7 @@ from kernelscope.schema.findings import Finding
 from kernelscope.schema.formatting import place
 
 Tensor = torch.Tensor
+_SHIFTS = 1, 7  # One may bring other zeros to the same place.
 
 
 def _noise(tensor: Tensor, seed: int) -> Tensor:
@@ -47,8 +49,8 @@ def ignored_inputs(context: ExperimentContext) -> Finding | None:
     return None
 
 
-def _shuffled(tensor: Tensor) -> Tensor:
-    return tensor.flatten().roll(1).view(tensor.shape)
+def _shuffled(tensor: Tensor, shift: int = 1) -> Tensor:
+    return tensor.flatten().roll(shift).view(tensor.shape)
 
 
 def error_changes_for_nearby_inputs(context: ExperimentContext) -> bool:
@@ -129,7 +131,7 @@ class _DependenceProbe:
             # A wrong index or a wrong reduction reaches beyond a single position as well as a wrong mask does.
             is_mask_edge = stop - start > 1 or (start == 0 and not further)
             summary = f"{element} depends on {seen} {along}, where the reference sees {theirs}."
-            return Finding("mask", summary, is_mask_edge)
+            return None if self._ends_at_zeros(extra[0]) else Finding("mask", summary, is_mask_edge)
         if extra or len(missed) != 1 or len(edges) != 2:
             return None
         # Only an off-by-one counts. A longer stretch may as well be a lost carry, or a loop that ends early.
@@ -139,6 +141,25 @@ class _DependenceProbe:
             return None
         summary = f"{element} does not depend on position {at:,} {along}, where the reference sees {theirs}."
         return Finding("mask", summary, True)
+
+    def _ends_at_zeros(self, outside: tuple[int, int]) -> bool:
+        """Says whether the reference leaves a span out only since the weights that it meets there happen to be zero."""
+        context, data = self._context, floats(self._context)
+        others = {
+            name: each
+            for name, each in context.operands.items()
+            if name != self._name and (not is_mask(each) if name in data else is_packed(each))
+        }
+
+        def moves(shift: int) -> bool:
+            shuffled = {name: _shuffled(each, shift) for name, each in others.items()}
+
+            def run(changes: Changes) -> Tensor:
+                return context.reference({**shuffled, **changes})
+
+            return self._moves(run, run({}), outside, thresholds.PERTURBATIONS, 0, None)
+
+        return bool(others) and any(map(moves, _SHIFTS))
 
     def _sees_all_of(self, span: tuple[int, int]) -> bool:
         """Says whether the candidate reads all that the reference does in the span.
