@@ -29,12 +29,10 @@ from kernelscope.storage.patching import apply_fix
 
 
 @contextmanager
-def trace_of(path, logic=None, may_race=False, **options):
+def trace_of(path, logic=None, **options):
     user_files.forget()
     with checking.engine_scope(case := Case(path, **options)):
         report, execution = checking.check(checking.prepare(case, Monitor()), Monitor())
-        if report.verdict == "pass" and may_race and report.run.case.device != "cpu":
-            pytest.skip("the race did not strike")
         name, observed = report.run.candidates[0], execution.run.info.implementations
         observed[name] = replace(observed[name], logic=logic or observed[name].logic)
         yield traced(execution, name)[0]
@@ -206,7 +204,7 @@ def test_no_mask_is_confirmed_where_the_fix_takes_another_value(check, findings)
 @pytest.mark.parametrize("logic", [None, Logic("same")], ids=["as found", "with the race missed in float64"])
 def test_an_edit_that_trades_one_mask_for_another_is_refuted_at_a_ragged_size(logic):
     path = Path(__file__).parents[1] / "benchmarks/blind/third/quantised_matmul_05.py"
-    with trace_of(str(path), logic, may_race=True) as trace, pytest.raises(Refuted, match="wrong at N=33"):
+    with trace_of(str(path), logic) as trace, pytest.raises(Refuted, match="wrong at N=33"):
         Proof(trace).prove(edit(trace, "acc, mask=col_ok", "acc, mask=row_ok"))
 
 
@@ -237,13 +235,13 @@ def test_floats_are_never_offered_in_the_place_of_indices(model):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("reference", "words"),
+    ("reference", "same", "others"),
     [
-        (lambda x, at: x + at, "float64 with at + 1"),
-        (lambda x, at: x + at + 0 * x[at], "in fp32, with the same integers"),
+        (lambda x, at: x + at, "", ["float64 with at + 1"]),
+        (lambda x, at: x + at + 0 * x[at], ", with the same integers", []),
     ],
 )
-def test_a_proof_on_the_callers_inputs_says_which_integers_it_met(source, normal, reference, words):
+def test_a_proof_on_the_callers_inputs_says_which_integers_it_met(source, normal, reference, same, others):
     text = """
         @triton.jit
         def shifted(x, at, y):
@@ -258,7 +256,8 @@ def test_a_proof_on_the_callers_inputs_says_which_integers_it_met(source, normal
         launch = runpy.run_path(source(text))["launch"]
     x = normal(8)
     fix = kernelscope.check(reference, launch, x, x.argsort(), explain=60).to_dict()["fix"]
-    assert words in "; ".join(fix["proven"])
+    assert fix["proven"][0] == f"the whole check on fresh inputs, in fp32{same}"
+    assert [each for each in fix["proven"] if each.startswith("float64 with")] == others
 
 
 @pytest.mark.parametrize(
