@@ -282,6 +282,22 @@ def test_a_bound_that_only_moves_past_the_integers_of_the_case_is_no_fix(model, 
         assert "float64 with at + 1" in Proof(trace).prove(edit(trace, "3.0", "2.0"))[-1]
 
 
+def test_a_fix_of_rounding_claims_no_other_integers_since_no_values_are_compared_there(model):
+    more = """
+        @triton.jit
+        def shift(x, at, y):
+            i = tl.program_id(0)
+            tl.store(y + i, tl.load(x + i).to(tl.bfloat16).to(tl.float32) + tl.load(at + i))
+        def launch(x, at):
+            shift[(len(x),)](x, at, y := torch.empty_like(x))
+            return y
+    """
+    path = model("return x + at", "return launch(x, at)", "torch.randn(48), torch.arange(48) % 3", "x, at", more)
+    with trace_of(path) as trace:
+        proven = Proof(trace).prove(edit(trace, ".to(tl.bfloat16)", ""))
+        assert trace.roundings.by_line and not any(each.startswith("float64") for each in proven)
+
+
 @pytest.mark.parametrize("flag", ["self.centred", "centred"])
 def test_an_edit_that_switches_off_what_another_setting_needs_is_no_fix(source, flag):
     text = f"""

@@ -65,7 +65,7 @@ class Proof:
         if len(passed) > 1 and not self._trace.roundings.by_line:
             names = ", ".join(dict.fromkeys(each.name for each in passed))
             proven.append(f"float64 at {len(passed)} other sizes, of {names}")
-        if nearby:
+        if nearby and not self._trace.roundings.by_line:
             proven.append(f"float64 with {some(nearby)}")
         return tuple(proven)
 
