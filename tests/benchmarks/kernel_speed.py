@@ -46,8 +46,7 @@ def memory_bound(name):
     moved = bytes_moved(name, inputs, kernel(*inputs.values()))
     pair = {end: torch.empty(moved // 2, dtype=torch.uint8, device="cuda") for end in ("to", "from")}
     own, copy, compiled = ms(kernel, inputs), ms(torch.Tensor.copy_, pair), ms(torch.compile(reference), inputs)
-    shares = f"{copy / own:.0%}"
-    print(f"| {name} | {moved / 2**20:.0f} MiB | {1000 * own:.0f} µs | {shares} | {compiled / own:.2f} |", flush=True)
+    print(f"| {name} | {moved / 2**20:.0f} MiB | {1000 * own:.0f} µs | {copy / own:.0%} | {compiled / own:.2f} |")
 
 
 def ttt_core():

@@ -16,7 +16,6 @@ from kernelscope.schema.findings import Finding
 from kernelscope.schema.formatting import place
 
 Tensor = torch.Tensor
-_SHIFTS = 1, 7  # One may bring other zeros to the same place.
 
 
 def _noise(tensor: Tensor, seed: int) -> Tensor:
@@ -159,7 +158,7 @@ class _DependenceProbe:
 
             return self._moves(run, run({}), outside, thresholds.PERTURBATIONS, 0, None)
 
-        return bool(others) and any(map(moves, _SHIFTS))
+        return bool(others) and any(map(moves, thresholds.DATA_SHIFTS))
 
     def _sees_all_of(self, span: tuple[int, int]) -> bool:
         """Says whether the candidate reads all that the reference does in the span.

@@ -166,6 +166,8 @@ SMALLEST_FACTOR = 1 / 512
 
 # dependence.py
 
+# The other data is rolled by each of these, since a single shift may bring other zeros to the same place.
+DATA_SHIFTS = (1, 7)
 # The reference clearly depends on an input if changing it moves the result by more roundings than this.
 DEPENDENCE_ROUNDINGS = 20
 # A kernel may move by this many roundings with no real dependence, as under a maximum that a tile shares.

@@ -21,7 +21,7 @@ _RUN_TO_RUN = "differs from run to run, by more than rounding"
 FIRST, SECOND = Conditions(), Conditions(fill=1, beside=1, backwards=True, delayed=True)
 # A NaN that was read keeps its bits, and among many of those a few meet the second fill by chance.
 _UNWRITTEN_AMONG_NANS = 1 / 20
-_MOST_OF_SCATTER = 8  # times the largest change by chance may the next one be
+_MOST_BY_CHANCE = 8  # A change that comes by chance is at most so many times the largest before it.
 
 
 def unwritten(first: Tensors, second: Tensors) -> Tensors:
@@ -55,7 +55,7 @@ def explain_variation(
     """Goes from the second call's conditions back to the first's, one at a time, until the result changes."""
     if (key := varies(first, second, ignored)) is None:
         return None
-    previous, scatter = second, 0.0  # how far results have moved within rounding
+    previous, variation = second, 0.0  # how far results have moved within rounding
     for conditions, cause, reason in (
         (SECOND, "race", _RUN_TO_RUN),
         (Conditions(1, 1), "race", "depends on timing" if on_gpu else "depends on the order in which programs run"),
@@ -64,11 +64,11 @@ def explain_variation(
     ):
         current = call_under(conditions)
         if changed := varies(previous, current, ignored):
-            if on_gpu and cause != "race" and _is_scatter(previous, current, changed, scatter):
+            if on_gpu and cause != "race" and _is_by_chance(previous, current, changed, variation):
                 cause, reason = "race", _RUN_TO_RUN
             return Finding(cause, f"{changed} {reason}.", confirmed=True, source="repetition")
-        scatter, previous = max(scatter, _largest_change(previous, current, key)), current
-    if on_gpu and _is_scatter(first, second, key, scatter):
+        variation, previous = max(variation, _largest_change(previous, current, key)), current
+    if on_gpu and _is_by_chance(first, second, key, variation):
         return Finding("race", f"{key} {_RUN_TO_RUN}.", confirmed=True, source="repetition")
     summary = f"{key} is different on the first call than on later ones."
     summary += " Autotuning runs a kernel many times over the same buffers; otherwise look for state that it keeps."
@@ -82,9 +82,9 @@ def _largest_change(one: Tensors, other: Tensors, key: str) -> float:
     return math.inf if metrics.nonfinite_mismatched else metrics.max_abs
 
 
-def _is_scatter(one: Tensors, other: Tensors, key: str, scatter: float) -> bool:
+def _is_by_chance(one: Tensors, other: Tensors, key: str, variation: float) -> bool:
     """Says whether a change is one more like those that came by themselves, as from the order of atomic sums."""
-    return _largest_change(one, other, key) <= _MOST_OF_SCATTER * scatter < math.inf
+    return _largest_change(one, other, key) <= _MOST_BY_CHANCE * variation < math.inf
 
 
 def spoilt_by_tuning(

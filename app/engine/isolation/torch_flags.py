@@ -139,7 +139,7 @@ class TorchFlags:
     @classmethod
     def neutral(cls) -> Self:
         """Returns the flags under which the engine's own code runs, and under which a file is loaded."""
-        return cls.current().changed(**_NEUTRAL, **_FULL_PRECISION)
+        return cls.current().changed(**_NEUTRAL).in_full_precision()
 
     def changed(self, **values: Any) -> Self:
         return type(self)({**self.values, **values})

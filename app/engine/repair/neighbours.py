@@ -1,6 +1,7 @@
 """Cases that differ from a failing one in one flag or one integer, which no other seed or size need change.
 
-Nothing says that they are valid, so they are run only in float64, with PyTorch's indices checked.
+Nothing says that they are valid, so the candidate's kernels run only on virtual memory,
+and PyTorch's indices are checked.
 """
 
 import copy
