@@ -38,6 +38,12 @@ def inputs(draw: Draw, G: int, R: int, Q: int, MB: int, most: int) -> Inputs:
     }
 
 
+def _published(given: Inputs) -> None:
+    R, new_ids = len(given["req_indices"]), given["new_block_ids"].shape[1]
+    starts = list(range(0, new_ids + 1, new_ids // R))
+    fill(req_indices=list(range(R)), cu_num_new_blocks=starts, overwrite=False, num_blocks=0, tables=0)(given)
+
+
 OP = Op(
     name="append_block_ids_kernel",
     family="Block tables",
@@ -55,11 +61,7 @@ OP = Op(
     presets=presets(
         inputs,
         default={"G": 2, "R": 6, "Q": 16, "MB": 32, "most": 9},
-        published=(
-            "Empty tables, and requests in order",
-            {"G": 1, "R": 4, "most": 2},
-            fill(req_indices=[0, 1, 2, 3], cu_num_new_blocks=[0, 2, 4, 6, 8], overwrite=False, num_blocks=0, tables=0),
-        ),
+        published=("Empty tables, and requests in order", {"G": 1, "R": 4, "most": 2}, _published),
         small={"R": 4, "Q": 7},
         ragged={"G": 3, "R": 5, "MB": 19, "most": 7},
         nothing_new=("With overwrite, the count drops to 0", {}, fill(cu_num_new_blocks=0)),

@@ -21,10 +21,11 @@ def draw_batch(draw: Draw, R: int, Q: int, T: int, fewest: int = 0) -> Inputs:
     return {"idx_mapping": draw.permutation(Q)[:R].int(), "query_start_loc": starts.int()}
 
 
-def as_published(inputs: Inputs) -> None:
-    """Gives each entry 16 tokens and puts the slots in order, which hides a mix-up of entry and slot."""
-    inputs["idx_mapping"].copy_(torch.arange(len(inputs["idx_mapping"])))
-    inputs["query_start_loc"].copy_(16 * torch.arange(len(inputs["query_start_loc"])))
+def as_published(inputs: Inputs, tokens: int = PUBLISHED["T"]) -> None:
+    """Shares the tokens equally and puts the slots in order, which hides a mix-up of entry and slot."""
+    R = len(inputs["idx_mapping"])
+    inputs["idx_mapping"].copy_(torch.arange(R))
+    inputs["query_start_loc"].copy_(tokens // max(R, 1) * torch.arange(R + 1))
 
 
 def numbers(draw: Draw, *shape: int, low: int = 1, high: int = VOCABULARY) -> torch.Tensor:

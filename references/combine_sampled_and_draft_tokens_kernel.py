@@ -50,9 +50,9 @@ def _logits(counts: Tensor) -> Inputs:
 
 
 def _published(given: Inputs) -> Inputs:
-    batch.as_published(given)
+    batch.as_published(given, len(given["input_ids"]))
     given["input_ids"].zero_()
-    return _logits(torch.full_like(given["seq_lens"], 6))
+    return _logits(given["query_start_loc"].diff().clamp_max(given["draft_tokens"].shape[1] + 1))
 
 
 OP = Op(

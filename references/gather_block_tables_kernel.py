@@ -26,8 +26,10 @@ def inputs(draw: Draw, G: int, R: int, Q: int, MB: int) -> Inputs:
 
 
 def _published(given: Inputs) -> None:
-    fill(idx_mapping=[0, 2, 4, 6], destination=0)(given)
-    given["num_blocks"].remainder_(15).add_(1)
+    _, Q, MB = given["source"].shape
+    given["destination"].zero_()
+    given["idx_mapping"].copy_(2 * torch.arange(len(given["idx_mapping"])) % Q)
+    given["num_blocks"].remainder_(15).add_(1).clamp_(max=MB)
 
 
 OP = Op(

@@ -95,7 +95,7 @@ OP = Op(
         published=(
             "Temperature 1, and 31-bit seeds",
             {"V": 32000},
-            lambda given: {"temperature": torch.ones(8), "seed": given["seed"] % 2**31},
+            lambda given: {"temperature": torch.ones_like(given["temperature"]), "seed": given["seed"] % 2**31},
         ),
         small={"R": 4, "V": 500},
         ragged={"R": 3, "V": 2051},

@@ -38,6 +38,13 @@ def inputs(draw: Draw, T: int, B: int, H: int, D: int, S: int, decay: float) -> 
     return given | {"kv_caches": draw.normal(S, H, D, D), "slope_rate": rate, "slot_idx": slots}
 
 
+def _published(given: Inputs) -> None:
+    """Gives every sequence a slot: four scattered ones where those fit the sizes, and otherwise the first ones."""
+    B, scattered = len(given["slot_idx"]), [77, 3, 120, 41]
+    fits = len(scattered) == B and max(scattered) < len(given["kv_caches"])
+    fill(slot_idx=scattered if fits else list(range(B)))(given)
+
+
 OP = Op(
     name="linear_attn_decode_kernel",
     family="Lightning attention",
@@ -56,7 +63,7 @@ OP = Op(
     presets=presets(
         inputs,
         default={"T": 24, "B": 4, "H": 8, "D": 64, "S": 6, "decay": 0.02},
-        published=("One step, with fast decay", {"T": 1, "S": 128, "decay": 1.0}, fill(slot_idx=[77, 3, 120, 41])),
+        published=("One step, with fast decay", {"T": 1, "S": 128, "decay": 1.0}, _published),
         small={"T": 8, "B": 3, "H": 2, "D": 16, "S": 4},
         ragged={"T": 3, "B": 4, "H": 3, "D": 35, "S": 5},
         large={"T": 1, "B": 64, "H": 16, "D": 128, "S": 64},

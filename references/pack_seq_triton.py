@@ -21,6 +21,15 @@ def inputs(draw: Draw, B: int, N: int, H: int, D: int) -> Inputs:
     return {"x": draw.normal(N, H, D), "lengths": split(draw, N, B).diff(), "pad_value": -torch.inf}
 
 
+def equal_lengths(tokens: int, sequences: int) -> list[int]:
+    """Shares the tokens as equally as they can be."""
+    return [(tokens + b) // sequences for b in range(sequences)]
+
+
+def _published(given: Inputs) -> None:
+    fill(lengths=equal_lengths(len(given["x"]), len(given["lengths"])))(given)
+
+
 OP = Op(
     name="pack_seq_triton",
     family="Sequences",
@@ -31,7 +40,7 @@ OP = Op(
     presets=presets(
         inputs,
         default={"B": 5, "N": 200, "H": 16, "D": 30},
-        published=("Equal lengths, so no padding at all", {"B": 4, "N": 20, "D": 32}, fill(lengths=5)),
+        published=("Equal lengths, so no padding at all", {"B": 4, "N": 20, "D": 32}, _published),
         small={"B": 3, "N": 30, "H": 2, "D": 16},
         ragged={"B": 4, "N": 37, "H": 3, "D": 47},
         large={"B": 16, "N": 4096, "H": 16, "D": 128},

@@ -46,8 +46,8 @@ def inputs(draw: Draw, R: int, Q: int, T: int, V: int, S: int) -> Inputs:
 def _published(given: Inputs) -> None:
     batch.as_published(given)
     fill(output_bin_counts=0, last_sampled_tokens=0)(given)
-    given["num_sampled"].clamp_(1, 5)
-    given["sampled_tokens"].abs_()
+    given["num_sampled"].clamp_(1, max(1, given["sampled_tokens"].shape[1] - 1))
+    given["sampled_tokens"].abs_().remainder_(given["output_bin_counts"].shape[1])
 
 
 OP = Op(

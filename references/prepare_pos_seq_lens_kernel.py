@@ -25,7 +25,7 @@ def inputs(draw: Draw, R: int, Q: int, T: int) -> Inputs:
 
 
 def _published(given: Inputs) -> None:
-    batch.as_published(given)
+    batch.as_published(given, len(given["pos"]))
     fill(pos=0, seq_lens=0)(given)
 
 

@@ -41,9 +41,9 @@ def inputs(draw: Draw, R: int, Q: int, T: int, P: int) -> Inputs:
 
 
 def _published(given: Inputs) -> None:
-    batch.as_published(given)
+    batch.as_published(given, len(given["input_ids"]))
     fill(input_ids=0, next_prefill_tokens=0)(given)
-    given["prefill_len"].remainder_(50).add_(50)
+    given["prefill_len"].remainder_(50).add_(50).clamp_(max=given["prefill_token_ids"].shape[1])
     given["num_computed_tokens"].remainder_(20)
 
 

@@ -1,7 +1,5 @@
 """Puts padded sequences one after another, without their padding."""
 
-from typing import Any
-
 import torch
 
 from kernelscope import Draw, Op, Size
@@ -22,15 +20,15 @@ def inputs(draw: Draw, B: int, N: int, H: int, D: int, spare: int) -> Inputs:
     return {"packed": packed, "lengths": lengths}
 
 
-def _with_lengths(*lengths: int) -> Any:
-    def change(given: Inputs) -> Inputs:
-        tokens = unpack_seq_triton(**given)
-        return {
-            "packed": pack_seq_triton.pack_seq_triton(tokens, torch.tensor(lengths), torch.nan),
-            "lengths": torch.tensor(lengths).int(),
-        }
+def _repacked(given: Inputs, lengths: list[int]) -> Inputs:
+    """Returns the same tokens, cut into sequences of other lengths."""
+    cut = torch.tensor(lengths, dtype=torch.int32)
+    return {"packed": pack_seq_triton.pack_seq_triton(unpack_seq_triton(**given), cut, torch.nan), "lengths": cut}
 
-    return change
+
+def _published(given: Inputs) -> Inputs:
+    drawn = given["lengths"]
+    return _repacked(given, pack_seq_triton.equal_lengths(int(drawn.sum()), len(drawn)))
 
 
 OP = Op(
@@ -43,15 +41,11 @@ OP = Op(
     presets=presets(
         inputs,
         default={"B": 5, "N": 200, "H": 16, "D": 30, "spare": 3},
-        published=(
-            "Equal lengths, so no padding at all",
-            {"B": 4, "N": 20, "D": 32, "spare": 0},
-            _with_lengths(5, 5, 5, 5),
-        ),
+        published=("Equal lengths, so no padding at all", {"B": 4, "N": 20, "D": 32, "spare": 0}, _published),
         small={"B": 3, "N": 30, "H": 2, "D": 16},
         ragged={"B": 4, "N": 37, "H": 3, "D": 47},
         large={"B": 16, "N": 4096, "H": 16, "D": 128},
-        empty_sequence=("A length of 0", {}, _with_lengths(21, 0, 9)),
+        empty_sequence=("A length of 0", {}, lambda given: _repacked(given, [21, 0, 9])),
     ),
     inputs=inputs,
     reference=unpack_seq_triton,
