@@ -51,6 +51,8 @@ def append_block_ids_kernel(
 ) -> Tensor:
     (G, Q, MB), R, NN = tables.shape, len(req_indices), new_block_ids.shape[1]
     checks.contiguous(tables=tables, num_blocks=num_blocks)
+    require(len(new_block_ids) == G and num_blocks.shape == (G, Q), "each group needs a row of new ids, and Q counts")
+    require(overwrite.shape == (R,), "each entry needs a value in overwrite")
     require(
         checks.within(req_indices, 0, Q - 1) and checks.distinct(req_indices), "requests must be distinct, and exist"
     )

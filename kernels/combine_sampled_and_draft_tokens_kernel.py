@@ -49,9 +49,10 @@ def combine_sampled_and_draft_tokens_kernel(
     cu_num_logits: Tensor,
     num_logits: int,
 ) -> Tensor:
-    Q, S = draft_tokens.shape
+    (Q, S), R = draft_tokens.shape, len(idx_mapping)
     checks.contiguous(input_ids=input_ids)
-    checks.batch(idx_mapping, query_start_loc, Q, len(input_ids))
+    checks.batch(idx_mapping, query_start_loc, min(Q, len(last_sampled_tokens), len(prefill_len)), len(input_ids))
+    require(len(seq_lens) >= R and len(cu_num_logits) == R + 1, "each entry needs a length and a range of logits")
     require(cu_num_logits[0] == 0 and cu_num_logits[-1] == num_logits, "cu_num_logits must run from 0 to num_logits")
     most = query_start_loc.diff().clamp_max(S + 1)
     require(
@@ -59,5 +60,5 @@ def combine_sampled_and_draft_tokens_kernel(
     )
     indices = input_ids.new_empty(num_logits, dtype=torch.int64)
     given = idx_mapping, last_sampled_tokens, query_start_loc, seq_lens, prefill_len, draft_tokens, cu_num_logits
-    _combine[(len(idx_mapping),)](input_ids, *(each.contiguous() for each in given), indices, S, BLOCK=128)
+    _combine[(R,)](input_ids, *(each.contiguous() for each in given), indices, S, BLOCK=128)
     return indices

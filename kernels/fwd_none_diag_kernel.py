@@ -45,12 +45,13 @@ def fwd_none_diag_kernel(q: Tensor, output: Tensor, s: Tensor, kv: Tensor, C: in
     checks.contiguous(output=output)
     fits = kv.shape == (B, H, triton.cdiv(N, C), D, E) and output.shape[:3] == (B, H, N) and s.shape == (H,)
     require(fits, "q, output, s and kv must fit each other, with one state for each block")
+    dtype = torch.promote_types(q.dtype, kv.dtype)  # tl.dot needs one dtype, and an fp32 state must not be rounded.
     grid = (B * H * triton.cdiv(N, C) * triton.cdiv(C, 32),)
     _earlier[grid](
-        q.contiguous(),
+        q.to(dtype).contiguous(),
         output,
         s.contiguous(),
-        kv.to(q.dtype).contiguous(),
+        kv.to(dtype).contiguous(),
         H,
         N,
         D,

@@ -45,13 +45,15 @@ def post_update_kernel(
     num_rejected: Tensor,
     query_start_loc: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    (Q, V), width = output_bin_counts.shape, sampled_tokens.shape[1]
+    R, V, width = len(idx_mapping), output_bin_counts.shape[1], sampled_tokens.shape[1]
     buffers = num_computed_tokens, last_sampled_tokens, output_bin_counts
     checks.contiguous(num_computed_tokens=buffers[0], last_sampled_tokens=buffers[1], output_bin_counts=buffers[2])
-    checks.batch(idx_mapping, query_start_loc, Q)
+    checks.batch(idx_mapping, query_start_loc, min(map(len, buffers)))
+    rows = min(map(len, (sampled_tokens, num_sampled, num_rejected)))
+    require(rows >= R, "each entry needs its sampled tokens, and counts of those sampled and rejected")
     require(checks.within(num_sampled, 0, width), "num_sampled must lie between 0 and the length of a row of tokens")
     read = sampled_tokens[torch.arange(width, device=num_sampled.device) < num_sampled[:, None]]
     require(checks.within(read, 0, V - 1), "a sampled token lies outside the vocabulary")
     given = (each.contiguous() for each in (sampled_tokens, num_sampled, num_rejected, query_start_loc))
-    _update[(len(idx_mapping),)](idx_mapping.contiguous(), *buffers, *given, V, width, num_warps=1)
+    _update[(R,)](idx_mapping.contiguous(), *buffers, *given, V, width, num_warps=1)
     return buffers

@@ -50,7 +50,8 @@ def prepare_prefill_inputs_kernel(
 ) -> tuple[Tensor, Tensor]:
     Q, P = prefill_token_ids.shape
     checks.contiguous(input_ids=input_ids, next_prefill_tokens=next_prefill_tokens)
-    checks.batch(idx_mapping, query_start_loc, Q, len(input_ids))
+    slots = min(Q, len(next_prefill_tokens), len(prefill_len), len(num_computed_tokens))
+    checks.batch(idx_mapping, query_start_loc, slots, len(input_ids))
     done, length = num_computed_tokens[idx_mapping], prefill_len[idx_mapping]
     fits = (done >= length) | ((done >= 0) & (done + query_start_loc.diff() <= P))
     require(checks.within(length, 0, P) and fits.all(), "a prompt or a chunk runs past the end of prefill_token_ids")

@@ -67,7 +67,7 @@ def reshape_and_cache_flash(
     require(
         checks.within(real, 0, blocks * block_size - 1) and checks.distinct(real), "slots must be distinct, and exist"
     )
-    key, value = (each if each[0].is_contiguous() else each.contiguous() for each in (key, value))
+    key, value = (each if each[:1].is_contiguous() else each.contiguous() for each in (key, value))
     _scatter[(len(key),)](
         key,
         value,

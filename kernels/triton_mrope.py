@@ -71,7 +71,7 @@ def triton_mrope(
     mrope_section: tuple[int, int, int],
     head_size: int,
     rotary_dim: int,
-    interleaved: bool,
+    interleaved: bool = False,
 ) -> tuple[Tensor, Tensor]:
     T, half = len(q), rotary_dim // 2
     require(rotary_dim % 2 == 0 and rotary_dim <= head_size, "rotary_dim must be even, and at most the head's size")

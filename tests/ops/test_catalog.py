@@ -140,6 +140,25 @@ def test_real_angles_keep_each_heads_length(given):
     torch.testing.assert_close(after, before)
 
 
+def test_rotary_sections_are_not_interleaved_by_default(either, given):
+    *arguments, _ = given("triton_mrope").values()
+    rotate = either("triton_mrope")
+    assert torch.equal(rotate(*arguments)[0], rotate(*arguments, False)[0])
+
+
+def test_storing_no_tokens_leaves_the_caches_alone(either, given):
+    inputs = given("reshape_and_cache_flash")
+    before = inputs["key_cache"].clone()
+    nothing = {name: inputs[name][:0] for name in ("key", "value", "slot_mapping")}
+    assert torch.equal(either("reshape_and_cache_flash")(**inputs | nothing)[0], before)
+
+
+def test_an_fp32_state_is_not_rounded_to_the_queries_dtype(either, device):
+    q, output = torch.full((2, 1, 1, 1, 1), 2.0**-10, dtype=torch.float16, device=device)
+    kv = torch.full((1, 1, 1, 1, 1), 2.0**17, device=device)  # This overflows fp16.
+    assert either("fwd_none_diag_kernel")(q, output, torch.zeros(1, device=device), kv, 1).item() == 128
+
+
 def test_the_scans_history_is_that_of_decoding_token_by_token(given):
     q, k, v, s, C = given("fwd_diag_kernel", dtype="fp32").values()
     v, N = v[..., :16], q.shape[2]
@@ -172,6 +191,12 @@ def test_the_scans_history_is_that_of_decoding_token_by_token(given):
         ("prepare_pos_seq_lens_kernel", "query_start_loc", lambda starts: starts * 9, "past the tokens"),
         ("combine_sampled_and_draft_tokens_kernel", "num_logits", lambda count: count + 1, "num_logits"),
         ("post_update_kernel", "sampled_tokens", lambda tokens: tokens + 50, "vocabulary"),
+        ("append_block_ids_kernel", "new_block_ids", lambda ids: ids[:1], "each group"),
+        ("prepare_prefill_inputs_kernel", "next_prefill_tokens", lambda tokens: tokens[:1], "distinct slots"),
+        ("combine_sampled_and_draft_tokens_kernel", "last_sampled_tokens", lambda tokens: tokens[:1], "distinct slots"),
+        ("combine_sampled_and_draft_tokens_kernel", "seq_lens", lambda lengths: lengths[:1], "each entry"),
+        ("post_update_kernel", "num_computed_tokens", lambda counts: counts[:1], "distinct slots"),
+        ("post_update_kernel", "num_rejected", lambda counts: counts[:1], "each entry"),
         ("layernorm_fn", "group_size", lambda _: 7, "do not divide"),
         ("count_expert_num_tokens", "topk_ids", lambda ids: ids.to(torch.uint8), "signed"),
         ("pack_bitmatrix", "n_experts", lambda _: 3, "number of experts"),
@@ -198,3 +223,26 @@ def test_invalid_inputs_are_refused_and_nothing_is_written(given, name, argument
 def test_state_has_steps(check, name, state):
     output = check(name, preset="small").run.output(state)
     assert output.shape[output.step_axis] >= 8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("append_block_ids_kernel", {"R": 3, "most": 1}),
+        ("gather_block_tables_kernel", {"R": 5, "Q": 6, "MB": 3}),
+        ("combine_sampled_and_draft_tokens_kernel", {"R": 5, "T": 23, "S": 2}),
+        ("combine_sampled_and_draft_tokens_kernel", {"T": 9}),
+        ("post_update_kernel", {"V": 1, "S": 0}),
+        ("prepare_pos_seq_lens_kernel", {"R": 5}),
+        ("prepare_pos_seq_lens_kernel", {"R": 0}),
+        ("prepare_prefill_inputs_kernel", {"T": 9, "P": 12}),
+        ("gumbel_sample_kernel", {"R": 3, "V": 100}),
+        ("linear_attn_decode_kernel", {"B": 3, "H": 1, "D": 8}),
+        ("linear_attn_decode_kernel", {"S": 5, "H": 1, "D": 8}),
+        ("pack_seq_triton", {"B": 3}),
+        ("unpack_seq_triton", {"B": 3}),
+    ],
+)
+def test_published_presets_take_other_sizes(check, name, sizes):
+    assert check(name, depth="verdict", preset="published", sizes=sizes).verdict == "pass"
