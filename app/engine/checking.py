@@ -51,10 +51,10 @@ def engine_scope(case: Case | None = None, callers_own: bool = False) -> Iterato
 
 
 @contextmanager
-def own_code_scope() -> Iterator[TorchFlags]:
-    """Does as much of `engine_scope` as work needs that runs none of the user's code, and gives the flags in force."""
-    with _one_at_a_time, neutral_flags() as flags:
-        yield flags
+def own_code_scope(has_products: bool = True) -> Iterator[None]:
+    """Does as much of `engine_scope` as work needs that runs none of the user's code."""
+    with _one_at_a_time, neutral_flags(has_products):
+        yield
 
 
 def prepare(

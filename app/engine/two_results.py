@@ -12,6 +12,7 @@ from kernelscope.engine.common.nested import OUT
 from kernelscope.engine.common.tensors import is_plain
 from kernelscope.engine.diagnosis.scheduler import preliminary_diagnoses
 from kernelscope.engine.execution.contract import unnamed_axis
+from kernelscope.engine.isolation.torch_flags import NEUTRAL_AS_TEXT
 from kernelscope.engine.pipeline import ONLY_TWO_RESULTS
 from kernelscope.engine.run import Run
 from kernelscope.engine.verdict.judge import judge, under_rule_alone
@@ -43,12 +44,12 @@ class TwoResults:
 
     def __init__(self, expected: torch.Tensor, actual: torch.Tensor, choice: Choice) -> None:
         machine.describe()  # The first call tests the back ends, which needs the function modes.
-        with own_code_scope() as flags:
+        with own_code_scope(has_products=not expected.is_cuda):  # Only the pass for a CPU has any.
             if expected.is_cuda:  # A kernel on another stream may still be writing.
                 torch.cuda.synchronize(expected.device)
             given = {REFERENCE: expected, ACTUAL: actual}
             tensors = {TensorKey("values", name, OUT): each.detach().contiguous() for name, each in given.items()}
-            self.run = Run(_describe(expected, flags.as_text()), tensors)
+            self.run = Run(_describe(expected), tensors)
             self.first = under_rule_alone(self.run, choice)
             self._is_borrowed = self.first.verdict == "pass" and self.run.nbytes > MOST_COPIED_BYTES
             for key, original in () if self._is_borrowed else zip(tensors, given.values(), strict=True):
@@ -79,7 +80,7 @@ def _copy(tensor: torch.Tensor) -> torch.Tensor:
     return memory.view(tensor.dtype).view(tensor.shape).copy_(tensor)
 
 
-def _describe(expected: torch.Tensor, flags: dict[str, str]) -> RunInfo:
+def _describe(expected: torch.Tensor) -> RunInfo:
     found = machine.describe()
     device = next(each for each in found.devices if each.id == str(expected.device))
     axes = tuple(map(unnamed_axis, range(expected.dim())))
@@ -93,7 +94,7 @@ def _describe(expected: torch.Tensor, flags: dict[str, str]) -> RunInfo:
         baseline=None,
         outputs=(output,),
         implementations={name: Implementation(name, outputs=(OUT,)) for name in (REFERENCE, ACTUAL)},
-        environment=Environment(device.name, False, found.versions, flags),
+        environment=Environment(device.name, False, found.versions, NEUTRAL_AS_TEXT),
         candidates=(ACTUAL,),
         no_truth=ONLY_TWO_RESULTS,
         scripted=True,

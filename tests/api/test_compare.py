@@ -1,5 +1,9 @@
 """Two tensors get their verdict in one pass, and the report that the general way gives."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -7,6 +11,7 @@ from hypothesis import strategies as st
 
 import kernelscope
 from kernelscope.engine import compare, two_results
+from kernelscope.engine.isolation.torch_flags import TorchFlags
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float64, torch.int32, torch.bool]
 
@@ -63,3 +68,25 @@ def test_the_callers_modes_change_nothing(normal):
         report = kernelscope.compare(x, x * 1.001)
     assert report.to_dict() == plain and torch.get_default_device().type == "cpu"
     assert kernelscope.compare(x.requires_grad_(), x * 1.001).to_dict() == plain
+
+
+def test_the_callers_lower_precision_changes_nothing(normal):
+    x = normal(2048, 2048)
+    plain = kernelscope.compare(x, x * 1.001).to_dict()
+    with TorchFlags.current().applied():
+        torch.set_float32_matmul_precision("medium")
+        report = kernelscope.compare(x, x * 1.001)
+        assert torch.get_float32_matmul_precision() == "medium"
+    assert report.to_dict() == plain
+
+
+@pytest.mark.gpu
+def test_a_triton_cache_that_cannot_be_written_costs_nothing(tmp_path):
+    (tmp_path / "file").touch()  # Nothing can be made below a file, even by root.
+    variables = os.environ | {"TRITON_CACHE_DIR": str(tmp_path / "file" / "below"), "TMPDIR": str(tmp_path)}
+    script = (
+        "import kernelscope, torch; x = torch.randn(2048, 2048, device='cuda')\n"
+        "print(kernelscope.compare(x, x).verdict, kernelscope.compare(x, -x).to_dict()['verdict'])"
+    )
+    done = subprocess.run([sys.executable, "-c", script], env=variables, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("pass fail\n", "")

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from msgspec.structs import asdict
 
 from kernelscope.engine.compare import blocks, compare
-from kernelscope.engine.compare.dtype_tolerance import typical_size
+from kernelscope.engine.compare.dtype_tolerance import plain_sizes, typical_size
 from kernelscope.engine.compare.errors import Errors
 from kernelscope.engine.compare.fused import compare_fused
 from kernelscope.engine.compare.plain import compare_plain
+from kernelscope.engine.compare.size_pass import fused_sizes
 from kernelscope.schema.rules import Limit
 
 pytestmark = pytest.mark.usefixtures("scope")
@@ -221,3 +222,18 @@ def test_the_typical_size_is_the_rms_unless_outliers_set_that(values):
     with np.errstate(over="ignore"):
         expected = min(np.sqrt(np.mean(sizes**2)), 8 * np.quantile(sizes, 0.25)) if len(sizes) else 0
     assert typical_size(torch.tensor(values, dtype=torch.float64)) == pytest.approx(expected, rel=1e-12, abs=0)
+
+
+@settings(max_examples=20)
+@given(st.sampled_from([1, 40, 9000]), st.integers(0, 999), st.sampled_from([0, 1, 1e-200, 1e200]), st.integers(0, 3))
+def test_fused_sizes_agree_with_plain(device, length, seed, scale, specials):
+    values = make_pair((torch.float64,) * 2, (2 * length,), seed, scale, specials)[1].to(device)[::2]
+    assert fused_sizes(values, 8) == pytest.approx(plain_sizes(values, 8), rel=1e-12, abs=0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("fill", [1.0, -1e9, -math.inf])
+def test_the_typical_size_of_a_large_tensor_is_as_on_a_cpu(device, fill):
+    values = torch.randn(4099, 2051, generator=torch.Generator().manual_seed(0))
+    values[:, ::3] = fill
+    assert typical_size(values.to(device)) == pytest.approx(typical_size(values), rel=1e-12)

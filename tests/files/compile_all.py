@@ -10,6 +10,7 @@ from triton.runtime.jit import JITFunction
 
 from kernelscope.engine.compare import fused
 from kernelscope.engine.compare.picture_pass import fused_picture
+from kernelscope.engine.compare.size_pass import fused_sizes
 from kernelscope.engine.loading.built_in import catalog
 from kernelscope.engine.loading.case_inputs import prepare_inputs
 from kernelscope.engine.loading.plan import plan_case
@@ -45,6 +46,7 @@ def compare(expected, actual, limit):
     tensors = [torch.zeros(256, 256, dtype=each) for each in (expected, actual, torch.float32)]
     with patch.object(fused, "metrics_from"), patch("torch.empty", torch.ones):
         fused.compare_fused(*tensors[:2], limit, tensors[2], quick_from=0)
+    fused_sizes(tensors[0].double().view(-1), 8)
     fused_picture(tensors, limit, "ratio", ((0, 256), (0, 256)), [2, 2])
 
 

@@ -10,6 +10,8 @@ from kernelscope.engine.compare.plain import compare_plain
 from kernelscope.engine.compare.totals import Comparison
 from kernelscope.schema.rules import Limit
 
+FUSED_FROM = 2**22  # elements, from which work is worth compiling a kernel for
+
 
 def can_fuse(tensor: torch.Tensor) -> bool:
     return bool(tensor.is_cuda and tensor.numel()) and _compiles()

@@ -2,6 +2,7 @@
 
 import torch
 
+from kernelscope.engine.compare import FUSED_FROM, can_fuse
 from kernelscope.engine.compare.blocks import sample
 from kernelscope.schema.dtypes import TORCH_NAMES
 from kernelscope.schema.inexact import FORMATS
@@ -19,14 +20,28 @@ def relative_tolerance(dtype: torch.dtype) -> float:
 
 def typical_size(tensor: torch.Tensor) -> float:
     """Returns the RMS, unless a few huge values such as a mask's would set it; then it follows the small ones."""
-    sizes = sample(tensor).double().abs().nan_to_num_(nan=0, posinf=0)
+    values, measure = sample(tensor).double(), plain_sizes
+    if tensor.numel() >= FUSED_FROM and can_fuse(tensor):
+        from kernelscope.engine.compare.size_pass import fused_sizes
+
+        measure = fused_sizes
+    rms, count, large = measure(values, _MOST_ABOVE_QUARTILE)
+    if not count or count - large <= (count - 1) // 4:  # Mostly this spares the sort.
+        return rms
+    sizes = _finite_sizes(values)
+    return min(rms, _MOST_ABOVE_QUARTILE * sizes[sizes > 0].quantile(0.25).item())
+
+
+def plain_sizes(values: torch.Tensor, factor: int) -> list[float]:
+    """Returns the RMS of the finite values that are not zero, their count, and how many reach the RMS over `factor`."""
+    sizes = _finite_sizes(values)
     count = sizes.count_nonzero()
-    root_mean = (sizes.square().sum() / count).sqrt()
-    large = (sizes * _MOST_ABOVE_QUARTILE >= root_mean).count_nonzero()
-    rms, counted, above = torch.stack([root_mean, count, large]).tolist()
-    if not counted or 0 <= counted - above <= (counted - 1) // 4:  # Mostly this spares the sort.
-        return float(rms) if counted else 0.0
-    return float(min(rms, _MOST_ABOVE_QUARTILE * sizes[sizes > 0].quantile(0.25).item()))
+    rms = (sizes.square().sum() / count.clamp_min(1)).sqrt()
+    return torch.stack([rms, count, (sizes * factor >= rms).count_nonzero().minimum(count)]).tolist()
+
+
+def _finite_sizes(values: torch.Tensor) -> torch.Tensor:
+    return values.abs().nan_to_num_(nan=0, posinf=0)
 
 
 def by_dtype(expected: torch.Tensor, actual: torch.Tensor, *passed_through: str | None) -> Tolerance:

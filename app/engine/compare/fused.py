@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from kernelscope.engine.compare import cells
+from kernelscope.engine.compare import FUSED_FROM, cells
 from kernelscope.engine.compare.careful_pass import careful_pass
 from kernelscope.engine.compare.elements import dtype_constants, limit_bits
 from kernelscope.engine.compare.quick_pass import quick_pass
@@ -14,8 +14,6 @@ from kernelscope.engine.compare.reduce_cells import reduce_cells
 from kernelscope.engine.compare.totals import MOST_CELLS, Comparison, cell_shape, matrix_shape, metrics_from
 from kernelscope.schema.rules import Limit
 
-# Below this the careful pass alone is instant, and compiling the quick one for the shape would not be.
-QUICK_FROM = 2**22
 _QUICK_DTYPES = {torch.float32, torch.float16, torch.bfloat16}
 _QUICK_TRUTHS = _QUICK_DTYPES | {torch.float64}
 # Elements, warps and stages. Unaligned 16-bit rows are loaded one by one and cannot be pipelined, so need more threads.
@@ -29,7 +27,7 @@ def compare_fused(
     actual: torch.Tensor,
     limit: Limit,
     noise: torch.Tensor | None = None,
-    quick_from: int = QUICK_FROM,
+    quick_from: int = FUSED_FROM,  # Below this the careful pass alone is instant, and needs no build for the shape.
 ) -> Comparison:
     rows, columns = matrix_shape(expected)
     cell_rows, cell_columns = cell_shape(rows, columns)

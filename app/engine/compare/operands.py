@@ -6,13 +6,11 @@ from typing import NamedTuple
 
 import torch
 
-from kernelscope.engine.compare import can_fuse
+from kernelscope.engine.compare import FUSED_FROM, can_fuse
 from kernelscope.engine.compare.blocks import blocks, cut, extent, take, whole
 from kernelscope.engine.compare.errors import Errors
 from kernelscope.schema.queries import Metric, Region
 from kernelscope.schema.rules import Limit
-
-FUSED_FROM = 2**22  # elements, from which a region is worth compiling a kernel for
 
 
 class Operands(NamedTuple):

@@ -182,16 +182,23 @@ class TorchFlags:
                 _FLAGS[name].write(value)
 
 
+NEUTRAL_AS_TEXT = TorchFlags(_NEUTRAL | _FULL_PRECISION).as_text()
+
+
 @contextmanager
-def neutral_flags() -> Iterator[TorchFlags]:
-    """Applies the neutral flags to code that changes none itself, which spares reading them all again."""
-    before = TorchFlags.current()
+def neutral_flags(has_products: bool) -> Iterator[None]:
+    """Applies the neutral flags to code that changes none itself, which spares reading the others.
+
+    Those for precision take the longest to set, and only matrix and dot products heed them.
+    """
     # Writing the default device back would make a `with torch.device` permanent, and it is only a function mode.
-    flags = before.changed(**_NEUTRAL | {"default_device": before.values["default_device"]}, **_FULL_PRECISION)
+    wanted = {name: value for name, value in _NEUTRAL.items() if name != "default_device"}
+    flags = TorchFlags(wanted | _FULL_PRECISION if has_products else wanted)
+    before = TorchFlags({name: _FLAGS[name].read() for name in flags.values})
     try:
         flags._write(before)
         with without_function_modes():
-            yield flags
+            yield
     finally:
         before._write(flags)
 
