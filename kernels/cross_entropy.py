@@ -39,7 +39,7 @@ def cross_entropy(logits: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
     if target.shape != logits.shape[:-1] or target.dtype != torch.int64:
         raise ValueError(f"target must be int64 and {list(logits.shape[:-1])}, one for each row of logits")
     V = logits.shape[-1]
-    rows = logits.reshape(-1, V)  # This is no copy, as long as one stride spans the leading axes.
+    rows = logits.reshape(-1, V)  # This makes no copy, as long as one stride spans the leading axes.
     loss = logits.new_empty(target.shape)
     block = min(4096, triton.next_power_of_2(V))
     _cross_entropy[(len(rows),)](rows, target.contiguous(), loss, V, *rows.stride(), BLOCK=block)

@@ -22,7 +22,7 @@ def _scan(
     BLOCK: tl.constexpr,
 ) -> None:
     tiles, blocks = tl.cdiv(size, BLOCK), tl.cdiv(N, C)
-    head = (tl.program_id(0) // tiles).to(tl.int64)  # It counts the heads of all batches.
+    head = (tl.program_id(0) // tiles).to(tl.int64)  # This is batch * H + head.
     at = tl.program_id(0) % tiles * BLOCK + tl.arange(0, BLOCK)
     s = tl.load(s_ptr + head % H)
     state = tl.load(history_ptr + head * size + at, at < size).to(tl.float32)

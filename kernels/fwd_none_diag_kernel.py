@@ -27,7 +27,7 @@ def _earlier(
 ) -> None:
     tiles, blocks = tl.cdiv(C, TILE), tl.cdiv(N, C)
     tile, block = tl.program_id(0) % tiles, tl.program_id(0) // tiles % blocks
-    head = (tl.program_id(0) // (tiles * blocks)).to(tl.int64)  # It counts the heads of all batches.
+    head = (tl.program_id(0) // (tiles * blocks)).to(tl.int64)  # This is batch * H + head.
     first, length = head * N + block * C, tl.minimum(C, N - block * C)
     i, es = tile * TILE + tl.arange(0, TILE), tl.arange(0, BLOCK_E)
     total = tl.zeros((TILE, BLOCK_E), tl.float32)

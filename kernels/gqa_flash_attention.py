@@ -1,7 +1,7 @@
 """Causal flash attention with grouped heads.
 
 No kernel holds a whole row of scores. The forward pass keeps each row's log-sum-exp, from which the two backward
-kernels work out the weights again. Each program owns the tile that it writes, so there are no atomics.
+kernels recompute the weights. Each program owns the tile that it writes, so there are no atomics.
 """
 
 from functools import partial

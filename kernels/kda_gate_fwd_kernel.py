@@ -27,7 +27,7 @@ def _gate(
     x = tl.load(g_ptr + at, at < count, 0.0).to(tl.float32)
     if bias_ptr is not None:
         x += tl.load(bias_ptr + column).to(tl.float32)
-    # log(1 + e) loses a small e in the sum. Scaling by e over what the sum kept of it puts that back.
+    # This is log1p(e). The sum 1 + e rounds a small e, and the factor e / kept corrects for that.
     e = tl.exp(beta * x)
     kept = (1 + e) - 1
     log1p = tl.where(kept == 0, e, tl.log(1 + e) * (e / kept))

@@ -25,7 +25,7 @@ def _decode(
     BLOCK_D: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    head = tl.program_id(0).to(tl.int64)  # It counts the heads of all batches.
+    head = tl.program_id(0).to(tl.int64)  # This is batch * H + head.
     slot = tl.load(slots_ptr + head // H).to(tl.int64)
     rows, columns = tl.arange(0, BLOCK_D), tl.program_id(1) * TILE + tl.arange(0, TILE)
     out = tl.zeros((TILE,), tl.float32)

@@ -1,4 +1,4 @@
-"""The mean of x, seen as [M, N, K], along N. One program sums the whole of N, in an order that M has no part in."""
+"""The mean of x, seen as [M, N, K], along N. One program sums all of N, in an order that does not depend on M."""
 
 import math
 

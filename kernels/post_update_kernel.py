@@ -27,7 +27,7 @@ def _update(
     b = tl.program_id(0)
     slot, lo, hi = own_entry(mapping_ptr, starts_ptr)
     count = tl.load(sampled_ptr + b)
-    # No other program has this slot, but a token may repeat, and without atomics each thread reads the old count.
+    # No other program has this slot, but a token may repeat, and a plain load could miss the store before it.
     for i in range(count):
         tl.atomic_add(bins_ptr + slot * V + tl.load(tokens_ptr + b * width + i), 1)
     if count > 0:

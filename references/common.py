@@ -44,7 +44,8 @@ def presets(
 ) -> dict[str, Preset]:
     """Returns an op's presets.
 
-    Each entry is a description, sizes, and perhaps a change to the inputs. Edges begin from the small sizes.
+    `published` and each edge are a description, sizes, and perhaps a change to the inputs. The ragged preset and the
+    edges begin from the small sizes, and the others from the default ones.
     """
 
     def preset(about: str, sizes: Sizes, change: Change | None = None) -> Preset:

@@ -2,12 +2,13 @@
 
 import torch
 
-from kernelscope import Candidate, Draw, Op, Preset, Size, Tolerance
+from kernelscope import Draw, Op, Preset, Size, Tolerance
+from kernelscope.references.common import in_triton, upcast
 
 
 def cross_entropy(logits: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
     """Returns the loss at each position, which is 0 for a target outside the vocabulary."""
-    values = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    values = upcast(logits)
     valid = (target >= 0) & (target < logits.shape[-1])
     chosen = values.gather(-1, (target * valid).unsqueeze(-1)).squeeze(-1)
     return torch.where(valid, values.logsumexp(-1) - chosen, 0.0).to(logits.dtype)
@@ -43,7 +44,7 @@ OP = Op(
     },
     inputs=inputs,
     reference=cross_entropy,
-    candidates={"triton": Candidate("kernelscope.kernels.cross_entropy:cross_entropy", needs=("triton",))},
+    candidates=in_triton("cross_entropy"),
     outputs={"loss": ("B", "T")},
     published={"fp32": Tolerance(1e-5, 1e-5), "fp16": Tolerance(1e-3, 1e-2), "bf16": Tolerance(1e-2, 2e-2)},
 )

@@ -10,7 +10,7 @@ from kernelscope import Candidate, Draw, Op, Preset, Size
 from kernelscope.schema.ops import FIXED, FIXED_ALIAS
 
 Tensor = torch.Tensor
-Sizes = Mapping[str, tuple[int, int]]  # each on a GPU, and in the interpreter
+Sizes = Mapping[str, tuple[int, int]]  # Each size has a value for a GPU, and one for the interpreter.
 FAULTY, AWKWARD = "Faulty", "Right but awkward"
 ROWS: Sizes = {"rows": (512, 16), "width": (1000, 1000)}
 MATRICES: Sizes = {"M": (256, 32), "K": (2048, 512), "N": (256, 32)}
@@ -82,13 +82,13 @@ def entries(contracts: str) -> Callable[..., Op]:
 
 
 def fault_of(op: Op, contracts: str, name: str, summary: str, **more: Any) -> Op:
-    """Declares a faulty version of an op of the catalog, at its sizes. The kernel is in the mirroring module."""
+    """Declares a faulty version of a catalog op, by default at its sizes. The kernel is in the mirroring module."""
+    more.setdefault("presets", {"default": Preset(op.presets["default"].sizes), "small": op.presets["small"]})
     return replace(
         op,
         name=name,
         family=FAULTY,
         summary=summary,
-        presets={"default": Preset(op.presets["default"].sizes), "small": op.presets["small"]},
         dtypes=Op.dtypes,
         candidates=candidates(name, f"{contracts.replace('references', 'kernels')}:{name}"),
         **more,

@@ -3,7 +3,8 @@
 import torch
 from torch.nn.functional import linear, silu
 
-from kernelscope import Candidate, Draw, Op, Preset, RelativeMax, Size
+from kernelscope import Draw, Op, Preset, RelativeMax, Size
+from kernelscope.references.common import in_triton
 from kernelscope.references.linear import default_weight
 
 
@@ -35,7 +36,7 @@ OP = Op(
     },
     inputs=inputs,
     reference=gated_mlp,
-    candidates={"triton": Candidate("kernelscope.kernels.gated_mlp:gated_mlp", needs=("triton",))},
+    candidates=in_triton("gated_mlp"),
     outputs={"y": ("M", "K")},
     # No rule is published for the block. The reference rounds four times on the way to l3, which leaves an error
     # that follows the scale of y and not each element; these limits are three 16-bit steps at the largest value.

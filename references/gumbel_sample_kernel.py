@@ -60,7 +60,7 @@ def gumbel_sample_kernel(
 def _tie_score(chosen: Tensor, *given: Any) -> Tensor:
     """Returns the scores by which two chosen tokens may tie.
 
-    A division or a logarithm may differ in its last bit. A greedy row has neither, so there the first must win.
+    A division or a logarithm may differ in its last bit. A greedy row has neither, so there the lowest index must win.
     """
     temperature = given[1]
     return torch.where(temperature == 0, chosen, scores(*given).gather(1, chosen[:, None])[:, 0])

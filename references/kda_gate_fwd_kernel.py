@@ -33,7 +33,7 @@ OP = Op(
         "H": Size("Heads"),
         "D": Size("Width of a head"),
         "beta": Size("Sharpness of the softplus", 0.01, 100, "float"),
-        "scale": Size("Deviation of g", 0, 100, "float"),
+        "scale": Size("Standard deviation of g", 0, 100, "float"),
     },
     presets=presets(
         inputs,

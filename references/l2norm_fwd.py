@@ -21,7 +21,11 @@ OP = Op(
     family="Attention",
     summary="Scales each row to length 1.",
     formula="y = x / √(Σx² + ε)",
-    sizes={"rows": Size("Rows"), "D": Size("Length of a row"), "scale": Size("Deviation of x", 0, 10000, "float")},
+    sizes={
+        "rows": Size("Rows"),
+        "D": Size("Length of a row"),
+        "scale": Size("Standard deviation of x", 0, 10000, "float"),
+    },
     dtypes=HALF_FIRST,
     presets=presets(
         inputs,

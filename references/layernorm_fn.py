@@ -70,7 +70,7 @@ OP = Op(
     family="Linear-attention layers",
     summary="Layer normalisation, optionally in groups and with a SiLU gate.",
     formula="y = ((x − mean) / √(var + ε) · weight + bias) · silu(z)",
-    sizes=SIZES | {"mean": Size("Of x", -10000, 10000, "float")},
+    sizes=SIZES | {"mean": Size("Mean of x", -10000, 10000, "float")},
     requires=(WHOLE_GROUPS,),
     dtypes=HALF_FIRST,
     presets=presets(

@@ -15,7 +15,7 @@ SIZES = {
     "C": Size("Positions to a block"),
     "decay": Size("Each head's rate is |normal| times this", minimum=0, maximum=1000, kind="float"),
 }
-# At the published decay of 1 nothing outlives a block, which hides errors in the carried state.
+# At the published decay of 1 the state decays to nothing within a block, which hides errors in the carried state.
 DEFAULT = {"B": 2, "H": 8, "N": 250, "D": 64, "E": 64, "C": 64, "decay": 0.02}
 PUBLISHED = "Aligned sizes, and fast decay", {"N": 256, "decay": 1.0}
 SMALL = {"B": 1, "H": 2, "N": 70, "D": 16, "E": 32, "C": 32}

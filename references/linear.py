@@ -2,7 +2,8 @@
 
 import torch
 
-from kernelscope import Candidate, Draw, Op, Preset, Size, Tolerance
+from kernelscope import Draw, Op, Preset, Size, Tolerance
+from kernelscope.references.common import in_triton
 
 
 def linear(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
@@ -36,7 +37,7 @@ OP = Op(
     },
     inputs=inputs,
     reference=linear,
-    candidates={"triton": Candidate("kernelscope.kernels.linear:linear", needs=("triton",))},
+    candidates=in_triton("linear"),
     outputs={"y": ("M", "N")},
     published={"bf16": _PUBLISHED, "fp16": _PUBLISHED, "fp32": Tolerance(5e-5, 5e-5)},
 )

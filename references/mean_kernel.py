@@ -34,10 +34,10 @@ OP = Op(
     formula="y[m, k] = Σₙ x[m, n, k] / N",
     sizes={
         **{axis: Size(f"Length of axis {position}") for position, axis in enumerate(_AXES)},
-        "rank": Size("How many of these x has", maximum=4),
+        "rank": Size("Number of axes of x", maximum=4),
         "dim": Size("The axis to reduce", -4, 3),
-        "keepdim": Size("It stays, with length 1", kind="bool"),
-        "mean": Size("Of x", -1000, 1000, "float"),
+        "keepdim": Size("Keep the reduced axis, with length 1", kind="bool"),
+        "mean": Size("Mean of x", -1000, 1000, "float"),
     },
     requires=(Require("-rank <= dim < rank", "dim", "x has no such axis."),),
     dtypes=HALF_FIRST,

@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 
-from kernelscope import Candidate, Draw, Op, Preset, Require, Size, Tolerance
+from kernelscope import Draw, Op, Preset, Require, Size, Tolerance
+from kernelscope.references.common import HALF_FIRST, in_triton
 
 
 def paged_gather(
@@ -39,7 +40,7 @@ def _check_range(name: str, values: torch.Tensor, stop: int) -> None:
 
 
 def inputs(draw: Draw, K: int, NL: int, NT: int, D: int, BS: int, ramp: bool) -> dict[str, Any]:
-    # There are two generators, as published: seed 42 gives that case's 42 and 123.
+    # The published case seeds the table with 42 and the indices with 123, which is 81 more.
     second = Draw(draw.seed + 81, draw.dtype, draw.device)
     table = draw.integers(1, NL, high=NT // BS, dtype=torch.int32)
     indices = second.integers(1, K, high=NL * BS, dtype=torch.int32)
@@ -76,7 +77,7 @@ OP = Op(
         Require("NL * BS <= 2147483647", "NL", "Logical indices are int32."),
         Require("not ramp or 10 * NT + D <= 65504", "ramp", "The ramp would overflow fp16; turn it off."),
     ),
-    dtypes=("fp16", "bf16", "fp32"),
+    dtypes=HALF_FIRST,
     presets={
         "published": Preset({"K": 8, "NL": 3, "NT": 32, "D": 4, "BS": 4, "ramp": True}, "Eight tokens", seed=42),
         "large": Preset(
@@ -89,7 +90,7 @@ OP = Op(
     },
     inputs=inputs,
     reference=paged_gather,
-    candidates={"triton": Candidate("kernelscope.kernels.paged_gather:paged_gather", needs=("triton",))},
+    candidates=in_triton("paged_gather"),
     outputs={"out": ("K", "D")},
     published=Tolerance(3e-3, 3e-3),
 )

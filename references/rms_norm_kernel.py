@@ -25,7 +25,7 @@ OP = Op(
         "B": Size("Batch"),
         "T": Size("Positions"),
         "D": Size("Length of a row"),
-        "scale": Size("Deviation of x", 0, 10000, "float"),
+        "scale": Size("Standard deviation of x", 0, 10000, "float"),
     },
     dtypes=HALF_FIRST,
     presets=presets(

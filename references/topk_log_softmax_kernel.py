@@ -25,7 +25,7 @@ OP = Op(
         "R": Size("Rows"),
         "V": Size("Vocabulary"),
         "K": Size("Ids in a row"),
-        "scale": Size("Deviation of the logits", 0, 10000, "float"),
+        "scale": Size("Standard deviation of the logits", 0, 10000, "float"),
     },
     presets=presets(
         inputs,

@@ -4,10 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from kernelscope.kernels.launchers import (
-    by_elements,
-    own_elements,
-)
+from kernelscope.kernels.launchers import by_elements, own_elements
 
 Tensor = torch.Tensor
 

@@ -4,12 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from kernelscope.kernels.launchers import (
-    by_rows,
-    load_row,
-    load_weight,
-    store_row,
-)
+from kernelscope.kernels.launchers import by_rows, load_row, load_weight, store_row
 
 Tensor = torch.Tensor
 

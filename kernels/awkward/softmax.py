@@ -4,13 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from kernelscope.kernels.launchers import (
-    TILE,
-    by_queries,
-    by_rows,
-    load_row,
-    store_row,
-)
+from kernelscope.kernels.launchers import TILE, by_queries, by_rows, load_row, store_row
 from kernelscope.kernels.linear import load_rows, store_tile
 
 Tensor = torch.Tensor

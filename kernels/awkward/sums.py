@@ -4,14 +4,7 @@ import torch
 import triton
 import triton.language as tl
 
-from kernelscope.kernels.launchers import (
-    ELEMENTS,
-    TILE,
-    by_rows,
-    by_tiles,
-    own_elements,
-    own_output_tile,
-)
+from kernelscope.kernels.launchers import ELEMENTS, TILE, by_rows, by_tiles, own_elements, own_output_tile
 from kernelscope.kernels.linear import load_rows
 
 Tensor = torch.Tensor

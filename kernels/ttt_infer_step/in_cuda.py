@@ -25,7 +25,7 @@ def _kernel(dtype: torch.dtype, device_index: int) -> Any:
 
 
 @lru_cache(64)
-def _setting(stream: int, heads: int, floats: int) -> tuple[Any, Any]:
+def _launch_settings(stream: int, heads: int, floats: int) -> tuple[Any, Any]:
     """Returns the stream and launch config, cached, since making them takes longer than the kernel does."""
     return Stream.from_handle(stream), LaunchConfig(grid=heads, block=_THREADS, shmem_size=4 * floats)
 
@@ -35,7 +35,7 @@ def core(q: Tensor, w0: Tensor, w1: Tensor, w2: Tensor, norm_weight: Tensor) -> 
     out = q.new_empty(heads, d)
     tensors = [*(each.contiguous() for each in (q, w0, w1, w2, norm_weight)), out]
     kernel = _kernel(q.dtype, q.device.index)
-    stream, config = _setting(torch.cuda.current_stream(q.device).cuda_stream, heads, d + m)
+    stream, config = _launch_settings(torch.cuda.current_stream(q.device).cuda_stream, heads, d + m)
     launch(stream, config, kernel, *(each.data_ptr() for each in tensors), np.int32(d), np.int32(m))
     return out
 

@@ -1,12 +1,7 @@
 import torch
 from torch.nn.functional import gelu
 
-from kernelscope.references.gallery import (
-    ROWS,
-    entries,
-    rows_of,
-    tiny_exp,
-)
+from kernelscope.references.gallery import ROWS, entries, rows_of, tiny_exp
 
 entry = entries(__name__)
 OPS = (

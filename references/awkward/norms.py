@@ -1,12 +1,4 @@
-from kernelscope.references.gallery import (
-    ROWS,
-    Tensor,
-    centred,
-    entries,
-    layer_norm,
-    rms_norm,
-    rows_of,
-)
+from kernelscope.references.gallery import ROWS, Tensor, centred, entries, layer_norm, rms_norm, rows_of
 
 entry = entries(__name__)
 

@@ -1,16 +1,7 @@
 import torch
 
 from kernelscope import Draw
-from kernelscope.references.gallery import (
-    ROWS,
-    TOKENS,
-    Tensor,
-    causal_attention,
-    entries,
-    rows_of,
-    softmax,
-    tokens,
-)
+from kernelscope.references.gallery import ROWS, TOKENS, Tensor, causal_attention, entries, rows_of, softmax, tokens
 
 entry = entries(__name__)
 

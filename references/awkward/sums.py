@@ -1,11 +1,5 @@
 from kernelscope.references import linear
-from kernelscope.references.gallery import (
-    MATRICES,
-    ROWS,
-    entries,
-    rows_of,
-    running_total,
-)
+from kernelscope.references.gallery import MATRICES, ROWS, entries, rows_of, running_total
 
 entry = entries(__name__)
 OPS = (

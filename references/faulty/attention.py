@@ -3,7 +3,7 @@ from dataclasses import replace
 from kernelscope import Draw, Op, Preset
 from kernelscope.references import gqa_flash_attention
 from kernelscope.references.common import Inputs
-from kernelscope.references.gallery import FAULTY, candidates
+from kernelscope.references.gallery import fault_of
 
 
 def inputs(draw: Draw, B: int, HKV: int, G: int, T: int, D: int) -> Inputs:
@@ -21,19 +21,8 @@ _SMALL = Preset({"HKV": 1, "T": 40}, "Quick in the interpreter")
 
 
 def entry(name: str, summary: str, small: Preset = _SMALL) -> Op:
-    return replace(
-        gqa_flash_attention.OP,
-        name=name,
-        family=FAULTY,
-        summary=summary,
-        presets={
-            "default": Preset({"B": 1, "HKV": 2, "G": 2, "T": 1025, "D": 64}),
-            "small": small,
-        },
-        dtypes=Op.dtypes,
-        inputs=inputs,
-        candidates=candidates(name, f"kernelscope.kernels.faulty.attention:{name}"),
-    )
+    presets = {"default": Preset({"B": 1, "HKV": 2, "G": 2, "T": 1025, "D": 64}), "small": small}
+    return fault_of(gqa_flash_attention.OP, __name__, name, summary, presets=presets, inputs=inputs)
 
 
 OPS = (

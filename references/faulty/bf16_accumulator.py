@@ -2,12 +2,12 @@ from dataclasses import replace
 
 from kernelscope import Preset
 from kernelscope.references import linear
-from kernelscope.references.gallery import candidates
+from kernelscope.references.gallery import FAULTY, candidates
 
 OP = replace(
     linear.OP,
     name="bf16_accumulator",
-    family="Faulty",
+    family=FAULTY,
     summary="A linear layer that keeps its running sum in bf16, so that every step along K rounds it again.",
     presets={
         "default": Preset({"M": 256, "K": 4096, "N": 512}, "A long sum"),

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from kernelscope import Draw, Op, Preset, RelativeMax, Size, Stepped, Steps
-from kernelscope.references.gallery import candidates
+from kernelscope.references.gallery import FAULTY, candidates
 
 Tensor = torch.Tensor
 
@@ -28,7 +28,7 @@ def inputs(draw: Draw, T: int, H: int, D: int) -> dict[str, Tensor]:
 
 OP = Op(
     name="drifting_state",
-    family="Faulty",
+    family=FAULTY,
     summary="Linear attention whose decay factor is rounded to bf16. No one step is far off, but the error builds up.",
     formula="state = exp(−rate)·state + kᵀv;  out = q·state",
     sizes={"T": Size("Steps"), "H": Size("Heads"), "D": Size("Width of a head", maximum=128)},

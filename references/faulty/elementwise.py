@@ -1,12 +1,7 @@
 from torch.nn.functional import gelu, silu
 
 from kernelscope import Draw
-from kernelscope.references.gallery import (
-    ROWS,
-    Tensor,
-    entries,
-    rows_of,
-)
+from kernelscope.references.gallery import ROWS, Tensor, entries, rows_of
 
 entry = entries(__name__)
 

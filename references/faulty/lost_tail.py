@@ -2,12 +2,12 @@ from dataclasses import replace
 
 from kernelscope import Preset
 from kernelscope.references import linear
-from kernelscope.references.gallery import candidates
+from kernelscope.references.gallery import FAULTY, candidates
 
 OP = replace(
     linear.OP,
     name="lost_tail",
-    family="Faulty",
+    family=FAULTY,
     summary="A linear layer whose grid is rounded down, so that its last, partial tiles are never computed.",
     dtypes=("fp16", "bf16", "fp32"),
     presets={

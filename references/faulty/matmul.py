@@ -1,8 +1,5 @@
 from kernelscope.references import linear
-from kernelscope.references.gallery import (
-    MATRICES,
-    entries,
-)
+from kernelscope.references.gallery import MATRICES, entries
 
 entry = entries(__name__)
 _LINEAR = linear.linear, linear.inputs

@@ -1,14 +1,7 @@
 import torch
 
 from kernelscope import Draw
-from kernelscope.references.gallery import (
-    ROWS,
-    Tensor,
-    entries,
-    layer_norm,
-    rms_norm,
-    rows_of,
-)
+from kernelscope.references.gallery import ROWS, Tensor, entries, layer_norm, rms_norm, rows_of
 
 entry = entries(__name__)
 

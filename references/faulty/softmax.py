@@ -1,12 +1,4 @@
-from kernelscope.references.gallery import (
-    ROWS,
-    TOKENS,
-    causal_attention,
-    entries,
-    rows_of,
-    softmax,
-    tokens,
-)
+from kernelscope.references.gallery import ROWS, TOKENS, causal_attention, entries, rows_of, softmax, tokens
 
 entry = entries(__name__)
 OPS = (

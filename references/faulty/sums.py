@@ -1,10 +1,4 @@
-from kernelscope.references.gallery import (
-    ROWS,
-    centred,
-    entries,
-    rows_of,
-    running_total,
-)
+from kernelscope.references.gallery import ROWS, centred, entries, rows_of, running_total
 
 entry = entries(__name__)
 OPS = (
