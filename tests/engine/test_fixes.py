@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import math
 import runpy
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,7 +21,9 @@ from kernelscope.engine.loading import user_files
 from kernelscope.engine.localisation.failing_case import traced
 from kernelscope.engine.localisation.suspects import weigh
 from kernelscope.engine.repair.edits import Change, Edit, edits_of
+from kernelscope.engine.repair.other_cases import OtherCases
 from kernelscope.engine.repair.proof import Proof, Refuted
+from kernelscope.engine.repair.search import Partial, Search
 from kernelscope.engine.tracing.rerun import Rerun
 from kernelscope.engine.tracing.source import Splice
 from kernelscope.schema.case import Case
@@ -341,3 +344,62 @@ def test_a_flag_is_negated_only_if_both_its_values_were_seen(model, flags, is_tr
     with trace_of(path) as trace:
         edits = itertools.islice(edits_of(trace, weigh(trace, ())), 3000)
         assert ("not triple" in {splice.text for each in edits for splice in each.splices}) == is_tried
+
+
+@pytest.mark.parametrize(
+    ("reference", "other"),
+    [
+        ("launch(x, 64 if wide else 32, 2.0)", "wide"),
+        ("launch(x, 64, 2.0) if wide else 2 * x", "wide"),
+        ("launch(x, 64, 2.0) if extra else 2 * x", "extra"),
+    ],
+    ids=["always", "under the other flag", "under another integer"],
+)
+def test_a_references_kernel_is_never_launched_with_other_flags_or_integers(model, tmp_path, reference, other):
+    more = f"""
+        @triton.jit
+        def scale(x, y, factor, N: tl.constexpr):
+            at = tl.arange(0, N)
+            tl.store(y + at, tl.load(x + at, at < 32) * factor, at < 32)
+        def launch(x, length, factor):
+            scale[(1,)](x, y := torch.empty_like(x), factor, length)
+            if length > len(x):
+                open({str(tmp_path / "launched")!r}, "w").close()
+            return y
+    """
+    path = model(
+        f"return {reference}", "return launch(x, 32, 3.0)", "torch.randn(32), False, 0", "x, wide, extra", more
+    )
+    with trace_of(path) as trace:
+        others = OtherCases(trace.subject)
+        tried = others.other_flags | others.other_integers
+    assert not (tmp_path / "launched").exists() and not any(each.startswith(other) for each in tried)
+    assert bool(tried) == ("2 * x" in reference)
+
+
+def test_an_edit_that_leaves_a_wrong_shape_at_other_sizes_is_refuted(model):
+    more = """
+        ROWS, COLUMNS, DEPTH = 4, 4, 2
+        @triton.jit
+        def transpose(x, y, rows, columns, depth):
+            i, j, k = tl.program_id(0), tl.program_id(1), tl.program_id(2)
+            tl.store(y + (i * columns + j) * depth + k, tl.load(x + (i * columns + j) * depth + k))
+        def launch(x):
+            transpose[x.shape](x, y := torch.empty_like(x), *x.shape)
+            return y
+    """
+    path = model("return x.transpose(0, 1)", "return launch(x)", "torch.randn(ROWS, COLUMNS, DEPTH)", more=more)
+    with trace_of(path) as trace, pytest.raises(Refuted, match="wrong at ROWS=8"):
+        Proof(trace).prove(edit(trace, "y + (i * columns + j)", "y + (j * rows + i)"))
+
+
+def test_the_count_of_edits_is_of_those_that_were_tried(planted, monkeypatch):
+    with trace_of(planted("centred) / width", "centred) / 41")[0]) as trace:
+        suspicion, tried = weigh(trace, ()), []
+        edits = list(itertools.islice(edits_of(trace, suspicion), 20))
+        monkeypatch.setattr("kernelscope.engine.repair.search.edits_of", lambda *_: iter(edits))
+        monkeypatch.setattr(Search, "_is_candidate", lambda _, each, screened: tried.append(each))
+        search = Search(trace, suspicion)
+        search.note_partial(Partial(0.5, edits[0], 1))
+        assert search.next_candidate(math.inf) is None
+    assert search.exhausted and search.tried == len(tried) > len(edits)

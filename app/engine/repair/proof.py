@@ -112,8 +112,12 @@ class Proof:
 
     def _in_float64(self, subject: Subject, replacements: Replacements) -> tuple[Comparison, Outcome | None]:
         """Runs the edit on virtual memory, which also shows whether a real launch would stay within its tensors."""
-        known = self._trace.comparison
-        comparison = Comparison(subject, known.truth, least=known.tolerances)
+        known, baseline = self._trace.comparison, subject.baseline.values()
+        # A comparison leaves out an output that the old code lacks or gives another shape, and any edit would pass.
+        for name, truth in subject.truth.values().items():
+            if name in known.truth and (name not in baseline or baseline[name].shape != truth.shape):
+                baseline[name] = np.full(truth.shape, np.nan)
+        comparison = Comparison(subject, known.truth, baseline, known.tolerances)
         try:
             return comparison, Rerun(subject, subject.baseline, None).run(replacements)
         except BaseException as error:

@@ -63,12 +63,13 @@ class Search:
             self._trace.subject.monitor.tick()
             self._trace.subject.monitor.pause()
             is_second = bool(self._seconds) and self.tried % 4 == 0
-            edit = self._seconds.popleft() if is_second else next(self._edits, None)
-            if edit is None and not self._seconds:
+            single = None if is_second else next(self._edits, None)
+            if not (single or self._seconds):
                 self.exhausted = True
                 break
+            edit = single or self._seconds.popleft()
             self.tried += 1
-            if edit and self._is_candidate(edit, screened=not is_second):
+            if self._is_candidate(edit, screened=single is not None):
                 return edit
         return None
 
