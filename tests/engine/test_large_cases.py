@@ -53,18 +53,34 @@ def test_a_kernel_gets_the_verdict_and_the_logic_that_it_gets_whole(name, dtype)
     assert note(report) and all(report.to_dict()[key] == whole[key] for key in ("verdict", "logic"))
 
 
-def test_one_wrong_element_in_a_middle_block_is_found_and_the_run_opens_again(normal, tmp_path):
+def test_one_wrong_element_in_a_middle_block_is_found_and_the_run_opens_again(normal, tmp_path, monkeypatch):
     def spoilt(x):
         y = x.softmax(-1)
         y.view(-1)[y.numel() // 2 + 7] *= 1.01 if len(x) == 70 else 1
         return y
 
+    monkeypatch.setattr("kernelscope.engine.loading.memory_budget.available", lambda device: 2**18)
     with in_blocks():
         report = check(partial(torch.softmax, dim=-1), spoilt, normal(70, 40))
+    assert note(report)
     assert "1 of 2,800 elements of out is past the limit" in report.summary and "out[35, 7]" in report.summary
     report.save(tmp_path / "run.ksrun")
     saved, run = packing.unpack(str(tmp_path / "run.ksrun"))
     assert judge(run).judgements[0].summary == saved.report.judgements[0].summary
+
+
+@pytest.mark.parametrize("free", [2**40, 2**18], ids=["with room for the whole", "with none"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32])
+def test_a_fault_that_no_block_shows_alone_is_not_taken_for_rounding(normal, monkeypatch, free, dtype):
+    def spoilt(x):
+        y = x * 3
+        y[35:36, 7] += int(len(x) == 70)
+        return y
+
+    monkeypatch.setattr("kernelscope.engine.loading.memory_budget.available", lambda device: free)
+    with in_blocks():
+        report = check(lambda x: x * 3, spoilt, (normal(70, 40) * 9).to(dtype)).to_dict()
+    assert (report["verdict"], report["logic"]) == ("fail", "differs" if free > 2**20 else "unknown")
 
 
 def test_the_axis_is_found_by_experiment(normal):
@@ -159,6 +175,30 @@ def test_an_index_out_of_range_never_reaches_the_device(normal, use, inference):
         use(x, torch.tensor([3, 0], device=x.device))
         with pytest.raises(IndexError, match="lies outside a length"):
             use(x, torch.tensor([4, 0], device=x.device))
+
+
+@pytest.mark.parametrize("offsets", [[0, 5], [1, 2], [0, -1], [0, 3, 2]])
+@pytest.mark.parametrize("inference", [False, True])
+def test_the_offsets_of_bags_are_checked(normal, offsets, inference):
+    x = normal(4, 5)
+    at = torch.arange(4, device=x.device)
+    with torch.inference_mode(inference), CheckedIndices():
+        F.embedding_bag(at, x, at.new_tensor([0, 2, 2, 4]))
+        F.embedding_bag(at, x, at.new_tensor([0, 2, 4]), include_last_offset=True)
+        with pytest.raises(IndexError, match="offsets"):
+            F.embedding_bag(at, x, at.new_tensor(offsets))
+
+
+@pytest.mark.parametrize("repeats", [[2, 2], [1, 1], [4, -1]])
+@pytest.mark.parametrize("inference", [False, True])
+def test_repeats_must_add_up_to_the_size_that_is_given(normal, repeats, inference):
+    x = normal(2, 5)
+    right, wrong = (torch.tensor(each, device=x.device) for each in ([3, 0], repeats))
+    with torch.inference_mode(inference), CheckedIndices():
+        assert len(x.repeat_interleave(right, 0, output_size=3)) == len(x.repeat_interleave(right, 0)) == 3
+        assert len(x.repeat_interleave(right[:1], 0, output_size=6)) == 6
+        with pytest.raises(IndexError, match="repeats"):
+            x.repeat_interleave(wrong, 0, output_size=3)
 
 
 def test_choices_are_resolved_in_each_block(normal):

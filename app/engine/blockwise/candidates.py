@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from kernelscope.engine import exceptions
 from kernelscope.engine.backends.interpretation import InterpretedLaunch
 from kernelscope.engine.backends.recorder import LaunchRecorder, recording
-from kernelscope.engine.blockwise.splitting import Split, agrees
+from kernelscope.engine.blockwise.splitting import Split, agrees, makes_choices
 from kernelscope.engine.common.conversion import Tensors, comparable
 from kernelscope.engine.common.tensors import same_bits, working_dtype
 from kernelscope.engine.examination import Examination
@@ -60,11 +60,14 @@ class BlockExamination:
         """Runs in float64 the blocks at both ends, those with a large error, and all that follow a fault in logic."""
         observed = self.candidate.observed
         block, logic = Candidate(observed, outputs), self._logic()
-        is_due = is_end or logic.state == "differs" or _is_strained(truth, outputs, reference.outputs)
+        is_strained = _is_strained(truth, outputs, reference.outputs)
+        is_due = is_end or logic.state == "differs" or is_strained
         skipped = self._no_float64 or (None if is_due else _NOT_NEEDED)
+        # A large error must recur on the block alone, or a float64 run without it would pass it off as rounding.
+        strictly = is_strained and not makes_choices(truth)
         # Compiled code goes into float64 in its plain form, and must not be compiled again for the size of a block.
         with torch.compiler.set_stance("force_eager") if self.candidate.compiled else nullcontext():
-            if not skipped and (skipped := self._why_not_alone(calls, reference, outputs)):
+            if not skipped and (skipped := self._why_not_alone(calls, reference, outputs, strictly)):
                 self._no_float64, self.needs_whole = skipped, True
         harness = self._harness
         if logic.losses or logic.honest_loss:  # The search for their line takes seconds, and once is enough.
@@ -107,7 +110,7 @@ class BlockExamination:
         honest = next((each.honest_loss for each in found if each.honest_loss), None)
         return replace(found[0], losses=tuple(losses.values()), honest_loss=honest)
 
-    def _why_not_alone(self, calls: Calls, reference: Reference, outputs: Tensors) -> str | None:
+    def _why_not_alone(self, calls: Calls, reference: Reference, outputs: Tensors, strictly: bool) -> str | None:
         """A float64 run of a block is evidence only if the candidate computes that block as it does in the whole."""
         harness, observed, whole = self._harness, self.candidate.observed, self.candidate.call
         assert whole
@@ -133,7 +136,7 @@ class BlockExamination:
                 f"the case is too large to run whole in float64, and on a block it raised {exceptions.in_brief(error)}"
             )
         alone = {name: comparable(each, harness.device) for name, each in alone.items()}
-        is_alike = agrees(outputs, alone, reference.padding, working_dtype(calls.arguments.inputs))
+        is_alike = agrees(outputs, alone, reference.padding, working_dtype(calls.arguments.inputs), strictly)
         return None if is_alike and not (recorder.findings or guard.findings()) else _OTHER_RESULT
 
     def _launches(self, call: Call) -> list[_Launch]:

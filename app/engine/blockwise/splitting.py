@@ -17,6 +17,7 @@ from kernelscope.engine.execution.guards.indices import CheckedIndices
 from kernelscope.engine.execution.guards.padding import with_values
 from kernelscope.engine.execution.harness import Harness
 from kernelscope.engine.execution.reference import Reference
+from kernelscope.engine.float64.truth import Truth
 from kernelscope.engine.loading.call import Call
 from kernelscope.schema.rules import Limit
 
@@ -100,6 +101,11 @@ def agrees(whole: Tensors, alone: Tensors, padding: Tensors, dtype: str | None, 
         if compare(expected, actual, limit).metrics.share > (0 if strictly else thresholds.TURNED_SHARE):
             return False
     return True
+
+
+def makes_choices(truth: Truth) -> bool:
+    """Says whether rounding can flip a choice of the reference's, and so move a few elements far."""
+    return bool(truth.first.seen.work.choices - {"kink"})
 
 
 def _input_axes(reference: Reference) -> Iterator[tuple[int, _Axes]]:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from kernelscope.engine import exceptions
 from kernelscope.engine.blockwise import thresholds
 from kernelscope.engine.blockwise.candidates import BlockExamination
-from kernelscope.engine.blockwise.splitting import Split, agrees, find_split, results_on
+from kernelscope.engine.blockwise.splitting import Split, agrees, find_split, makes_choices, results_on
 from kernelscope.engine.blockwise.stitching import Stitched
 from kernelscope.engine.common.nested import tensors_in
 from kernelscope.engine.common.tensors import working_dtype
@@ -123,8 +123,7 @@ def _truth_of_block(harness: Harness, calls: Calls, reference: Reference) -> Tru
     del alone, is_alike
     if isinstance(truth := find_truth(harness, calls, reference), str):
         return truth
-    work = truth.first.seen.work
-    return None if work.random or not (is_same or work.choices - {"kink"}) else truth
+    return None if truth.first.seen.work.random or not (is_same or makes_choices(truth)) else truth
 
 
 def _joined(whole: KeptTruth, block: KeptTruth) -> KeptTruth:

@@ -17,12 +17,27 @@ class CheckedIndices(DispatchMode):
             with self:  # Without autograd, ops that are made of others arrive whole.
                 if (result := op.decompose(*args, **kwargs)) is not NotImplemented:
                     return result
-        named = named_arguments(op, args, kwargs)
+        name, named = op.overloadpacket.__name__.strip("_"), named_arguments(op, args, kwargs)
         with without_function_modes():
-            for index, low, length in _ranges(op.overloadpacket.__name__.strip("_"), named):
+            for index, low, length in _ranges(name, named):
                 if index.dtype in _INDEX_DTYPES and bool(((index < low) | (index >= length)).any()):
                     raise IndexError(f"an index of {op.overloadpacket.__name__} lies outside a length of {length}")
+            if name.startswith("embedding_bag") and "weight" in named:
+                _check_offsets(named["offsets"], named["indices"].numel())
+            elif name == "repeat_interleave" and "self" not in named:  # The other overloads come down to this one.
+                _check_repeats(named["repeats"], named.get("output_size"))
         return op(*args, **kwargs)
+
+
+def _check_offsets(offsets: torch.Tensor, length: int) -> None:
+    if offsets.numel() and bool((offsets[0] != 0) | (offsets[-1] > length) | (offsets.diff() < 0).any()):
+        raise IndexError(f"the offsets of embedding_bag do not rise from 0 to at most {length}")
+
+
+def _check_repeats(repeats: torch.Tensor, size: int | None) -> None:
+    """PyTorch checks the repeats on the host only if it is not told the size."""
+    if size is not None and bool((repeats < 0).any() | (repeats.sum() != size)):
+        raise IndexError(f"the repeats of repeat_interleave are negative, or do not add up to {size}")
 
 
 def _ranges(name: str, named: dict[str, Any]) -> Iterator[tuple[torch.Tensor, int, int]]:
