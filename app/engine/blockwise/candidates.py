@@ -50,7 +50,7 @@ class BlockExamination:
         self._seen: list[Implementation] = []  # one for each block that was run in float64
         self._unchecked: list[str] = []
         self._follows_size = False
-        self.needs_whole = False  # A block is no evidence of its logic.
+        self.needs_whole = False  # It is set once a run on a block is found to be no evidence of the logic.
 
     @property
     def float64_runs(self) -> int:
@@ -78,7 +78,7 @@ class BlockExamination:
         self._unchecked += block.observed.unchecked
         if skipped != _NOT_NEEDED:
             self._seen.append(block.observed)
-        if not (block.observed.logic and block.observed.logic.state == "differs"):  # Nobody needs a run that is right.
+        if not (block.observed.logic and block.observed.logic.state == "differs"):  # Only a wrong run is shown.
             unneeded = in_float64(observed.name), truth_for(in_float64(observed.name))
             block.tensors = {key: each for key, each in block.tensors.items() if key.implementation not in unneeded}
         return block

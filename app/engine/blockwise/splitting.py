@@ -141,7 +141,7 @@ def _tried(harness: Harness, reference: Reference, length: int, axes: _Axes) -> 
     dtype = working_dtype(reference.call.inputs)
     if not agrees(split.of_outputs(reference.outputs, last), own, padding, dtype):
         return None
-    # A row must not know its place, as one does that has a diagonal masked.
+    # A row's result must not depend on its position, as it does where a diagonal is masked.
     if not agrees(own, split.of_outputs(results(first, last), range(1, 2)), padding, dtype, strictly=True):
         return None
 

@@ -14,7 +14,7 @@ class Stitched:
         self.tensors: dict[TensorKey, torch.Tensor] = {}
 
     def add(self, span: range, parts: dict[TensorKey, torch.Tensor]) -> None:
-        """Takes one block. Where a candidate has no tensor of its own, the shared one stands, which comes first."""
+        """Takes one block. Where a candidate has no tensor of its own it gets the shared one, which must come first."""
         for key, part in parts.items():
             if key not in self.tensors:
                 self.tensors[key] = self._new(key, part)

@@ -12,5 +12,5 @@ FREE_SHARE = 0.5
 TURNED_SHARE = 0.01
 # Where nothing is chosen, no element may differ by so many tolerances of its dtype, or by this share of its size.
 FAR_TOLERANCES, FAR_SHARE = 16, 1 / 8
-# Each split that is tried costs four calls of the reference on two rows.
+# Each split that is tried costs up to four calls of the reference on two rows.
 MOST_SPLITS = 8

@@ -39,11 +39,11 @@ def blocks_for(harness: Harness, reference: Reference) -> Blocks | None:
     if needed <= min(thresholds.MOST_BYTES_AT_ONCE, thresholds.LEAST_BLOCK_BYTES):  # Asking what is free takes time.
         return None
     free = memory_budget.available(plan.case.device)
-    # Upstream gradients, a state and a format's scales all belong to the whole.
-    is_one = plan.case.backward or plan.loaded.op.steps or reference.stateful or plan.case.precision in FORMATS
-    if needed <= min(thresholds.MOST_BYTES_AT_ONCE, free) or is_one or plan.loaded.takes_expected_values:
+    # Upstream gradients, a state and a format's scales all depend on the whole case.
+    is_indivisible = plan.case.backward or plan.loaded.op.steps or reference.stateful or plan.case.precision in FORMATS
+    if needed <= min(thresholds.MOST_BYTES_AT_ONCE, free):
         return None
-    if not reference.only_pytorch:
+    if is_indivisible or plan.loaded.takes_expected_values or not reference.only_pytorch:
         return None
     harness.monitor.note("Looking for an axis along which to take the truth in blocks", timed=False)
     if not (split := find_split(harness, reference)):
@@ -66,7 +66,7 @@ def take_in_blocks(
 ) -> KeptTruth | str | None:
     """Returns the truth, or why there is none. It adds to the candidates what an examination of the whole would.
 
-    It gives up, with None, if a block does not stand for itself, or if the whole fits and may show more.
+    It gives up, with None, if a block alone gives another result, or if the whole fits and may show more.
     """
     split, spans, whole_fits = blocks
     stitched, whole = Stitched(split, {name: each.dtype for name, each in reference.outputs.items()}), None

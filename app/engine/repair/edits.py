@@ -20,11 +20,11 @@ from kernelscope.engine.repair.statement_edits import statement_alternatives
 from kernelscope.engine.tracing.probes import Probes
 from kernelscope.engine.tracing.source import Function, Splice, Syntax, names_in
 
-_MOST_USUAL = 0.5  # of any one slip
-_EVERYWHERE = 0.3  # times as likely is the same slip wherever the same text stands
-_EXCHANGED = 0.06  # two neighbours in a tuple
-_AT_ONLY_USE = 0.4
-_MOST_REPEATS = 4
+_MOST_USUAL = 0.5  # the highest probability of any one edit
+_EVERYWHERE = 0.3  # the factor for an edit that is made wherever the same text stands
+_EXCHANGED = 0.06  # the probability that two neighbours in a tuple are swapped
+_AT_ONLY_USE = 0.4  # the factor for an edit of a local variable at its only use
+_MOST_REPEATS = 4  # places that one edit may change
 _LOOKUP = r"[A-Za-z_][\w.]*([(\[]-?\d+[)\]])?"  # a name, or a size or stride of one
 _TOKEN = r"\w+|\S"
 
@@ -76,7 +76,7 @@ def edits_of(trace: Trace, suspicion: Suspicion) -> Iterator[Edit]:
     def scope(function: Function, statement: Syntax) -> Scope:
         return Scope(function, statement, trace.probes, suspicion.hints, set() if function.is_kernel else written)
 
-    # A place waits at the most that any of its edits could be worth, so that few places have theirs worked out.
+    # A node is queued at an upper bound of its edits' priorities, so that few nodes have their edits generated.
     waiting: list[tuple[float, int, Syntax | Callable[[], Edit]]] = []
     for function in (each for each in trace.sources if _is_safe_to_edit(each, trace.probes)):
         for node in function.parents:
@@ -147,7 +147,8 @@ def _edits_at(trace: Trace, scope: Scope, node: Syntax) -> Iterator[tuple[float,
     everywhere = _EVERYWHERE if isinstance(node, ast.Name) or node is not same[0] else 1.0
     for p, phrase in alternatives:
         yield p * alone, partial(_replaced, function, [node], phrase)
-        if is_repeated and ("stride" in phrase.text) <= ("stride" in function.file.text(node)):
+        adds_stride = "stride" in phrase.text and "stride" not in function.file.text(node)
+        if is_repeated and not adds_stride:
             yield p * everywhere, partial(_replaced, function, same, phrase)
 
 

@@ -65,11 +65,8 @@ class Expressions:
     def alternatives(self) -> Alternatives:
         node, category = self._node, self._kind.category
         if self._is_in_switch():
-            bounds = isinstance(node, ast.Compare) and OPERATORS.get(type(node.ops[0]), ("",))[0].rstrip("=") in (
-                "<",
-                ">",
-            )
-            yield from itertools.islice(self._operators(), 1) if bounds else ()
+            if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Lt | ast.LtE | ast.Gt | ast.GtE):
+                yield from itertools.islice(self._operators(), 1)  # The first only moves the bound by one.
             return
         if isinstance(node, ast.Constant):
             yield from self._constants()
@@ -159,7 +156,7 @@ class Expressions:
             yield 0.03, arguments[0].op("//", arguments[1])
         if name == "float" and self._own.text.endswith(('inf")', "inf')")):
             yield from ((0.06, _number(each)) for each in (0.0, -1e30))
-        for at, (first, second) in enumerate(zip(node.args, node.args[1:], strict=False)):
+        for at, (first, second) in enumerate(itertools.pairwise(node.args)):
             kinds = [self._kinds.get(each, Kind("other")).category for each in (first, second)]
             if kinds[0] == kinds[1] != "other" and name not in ("maximum", "minimum", "max", "min"):
                 yield (

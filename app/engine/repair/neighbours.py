@@ -23,6 +23,7 @@ from kernelscope.engine.pipeline import running
 from kernelscope.engine.tracing.subject import Subject
 
 Neighbours = Iterator[tuple[str, Callable[[], Subject]]]  # what each changes, and how it is made
+INDEX_DTYPES = (torch.int32, torch.int64)
 _MOST_INTEGERS = 4  # inputs
 
 
@@ -51,7 +52,7 @@ def with_other_integers(subject: Subject) -> Neighbours:
 
 def _is_index(value: Any) -> bool:
     is_tensor = isinstance(value, torch.Tensor) and is_plain(value) and value.numel() > 0
-    return is_tensor and value.dtype in (torch.int32, torch.int64)
+    return is_tensor and value.dtype in INDEX_DTYPES
 
 
 def _moving(tensor: torch.Tensor, step: int) -> Callable[[torch.Tensor], torch.Tensor]:
@@ -72,10 +73,10 @@ def _with_other_inputs(subject: Subject, inputs: dict[str, Any]) -> Subject:
     plan, monitor = subject.plan, subject.monitor
     with running(plan, monitor), recording(LaunchRecorder(catch=refuse)):
         Harness(plan, monitor).run_bare(subject.reference.call.with_inputs(copy_inputs(inputs)))
-    return _with_inputs(subject, inputs)
+    return with_inputs(subject, inputs)
 
 
-def _with_inputs(subject: Subject, inputs: dict[str, Any]) -> Subject:
+def with_inputs(subject: Subject, inputs: dict[str, Any]) -> Subject:
     plan = replace(subject.plan, arguments=subject.calls.arguments._replace(inputs=inputs))
     return Subject(plan, subject.monitor, subject.kept_inputs)
 
@@ -87,6 +88,6 @@ def _with_attribute(subject: Subject, name: str, value: bool) -> Subject:
         setattr(module := copy.copy(call.function), name, value)  # The module may be the caller's own.
         return replace(call, function=module)
 
-    other = _with_inputs(subject, subject.calls.arguments.inputs)
+    other = with_inputs(subject, subject.calls.arguments.inputs)
     other.call, other.reference = changed(other.call), replace(other.reference, call=changed(other.reference.call))
     return other

@@ -5,11 +5,9 @@ from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import NamedTuple
 
-import torch
-
 from kernelscope.engine import exceptions
 from kernelscope.engine.common.nested import tensors_in
-from kernelscope.engine.common.tensors import copy_inputs
+from kernelscope.engine.common.tensors import Inputs, copy_inputs
 from kernelscope.engine.execution.guards.indices import CheckedIndices
 from kernelscope.engine.loading import other_inputs, variants
 from kernelscope.engine.loading.plan import Plan
@@ -19,7 +17,7 @@ from kernelscope.engine.repair import neighbours
 from kernelscope.engine.tracing.subject import Subject
 
 _MOST_SECONDS = 3.0  # that the programs of one other case may take
-_IN_PLACE_OF_A_FLAG = 32  # A size under 1 mostly switches off what a usual one would do.
+_IN_PLACE_OF_A_FLAG = 32  # A size under 1 mostly switches a feature off, so doubling it would show nothing.
 
 
 class Resizing(NamedTuple):
@@ -29,7 +27,7 @@ class Resizing(NamedTuple):
 
 
 class OtherCases:
-    """Each is None if the reference, or the candidate as it stands, does not run it."""
+    """Makes each case on demand. It is None if the reference, or the unedited candidate, does not run it."""
 
     def __init__(self, subject: Subject) -> None:
         self._subject, self._plan = subject, subject.plan
@@ -63,7 +61,7 @@ class OtherCases:
     def keeps_integers(self) -> bool:
         """Says whether the edit meets only the old integers, since fresh inputs have those and no others would run."""
         tensors = tensors_in(self._subject.calls.arguments.inputs)
-        has_integers = any(each.dtype in (torch.int32, torch.int64) for each in tensors)
+        has_integers = any(each.dtype in neighbours.INDEX_DTYPES for each in tensors)
         return self._are_given and has_integers and not self.other_integers
 
     @property
@@ -72,11 +70,10 @@ class OtherCases:
 
     @cached_property
     def fresh(self) -> Subject | None:
-        plan, arguments = self._plan, self._subject.calls.arguments
+        plan = self._plan
         if not self._are_given:
             return self._made(lambda: replace(plan, case=plan.case.changed(seed=other_inputs.next_seed(plan))))
-        inputs = other_inputs.perturbed(arguments.inputs)
-        return self._made(lambda: replace(plan, arguments=arguments._replace(inputs=inputs))) if inputs else None
+        return self._with_inputs(other_inputs.perturbed(self._subject.calls.arguments.inputs))
 
     @cached_property
     def large(self) -> Subject | None:
@@ -86,18 +83,18 @@ class OtherCases:
     def large_mean(self) -> Subject | None:
         return self._redrawn("large-mean")
 
-    def _redrawn(self, values: str) -> Subject | None:
-        arguments = self._subject.calls.arguments
-        inputs = copy_inputs(arguments.inputs)
-        if not variants.redraw(inputs, values, other_inputs.next_seed(self._plan)):
-            return None
-        return self._made(lambda: replace(self._plan, arguments=arguments._replace(inputs=inputs)))
-
     @cached_property
     def unnormalised(self) -> Subject | None:
-        arguments = self._subject.calls.arguments
-        inputs = other_inputs.unnormalised(arguments.inputs)
-        return self._made(lambda: replace(self._plan, arguments=arguments._replace(inputs=inputs))) if inputs else None
+        return self._with_inputs(other_inputs.unnormalised(self._subject.calls.arguments.inputs))
+
+    def _redrawn(self, values: str) -> Subject | None:
+        inputs = copy_inputs(self._subject.calls.arguments.inputs)
+        return (
+            self._with_inputs(inputs) if variants.redraw(inputs, values, other_inputs.next_seed(self._plan)) else None
+        )
+
+    def _with_inputs(self, inputs: Inputs | None) -> Subject | None:
+        return _surveyed(partial(neighbours.with_inputs, self._subject, inputs)) if inputs else None
 
     def _at(self, resizing: Resizing) -> Subject | None:
         plan, new = self._plan, {resizing.name: resizing.length}

@@ -28,9 +28,9 @@ def precision_alternatives(scope: Scope, probes: Probes, node: Syntax) -> Altern
 
 def integer_alternatives(scope: Scope, probes: Probes, node: Syntax) -> Alternatives:
     """Yields other widths and signs, which change the logic."""
-    if isinstance(node, ast.Attribute) and node in probes.kinds:
+    if isinstance(node, ast.Attribute):
         owner = phrase_of(scope.function, node.value)
         yield from ((0.15, owner.then(f".{each}")) for each in _OTHER_INTEGERS.get(node.attr, ()))
-    elif callee_name(node) == "load" and node in probes.kinds and probes.kinds[node].dtype in _OTHER_INTEGERS:
+    elif callee_name(node) == "load" and probes.kinds[node].dtype in _OTHER_INTEGERS:
         own = phrase_of(scope.function, node)
         yield from ((0.04, own.then(f".to(tl.{each})")) for each in _OTHER_INTEGERS[probes.kinds[node].dtype])

@@ -85,7 +85,7 @@ class Proof:
 
     def _sizes_passed(self, replacements: Replacements) -> dict[Resizing, Subject]:
         """Returns the sizes at which the edit is right, first the quickest of those at which the candidate fails."""
-        # Sizes are the host code's own business, so there an edit must not leave a fault at any of them.
+        # Only a kernel may need multiples of its tile, so an edit of host code must be right at every size.
         is_strict = not all(self._trace.sources.functions[each].is_kernel for each in replacements)
         ragged = (each for each in self._others.further() if each.is_ragged)
         needed, deadline = [*self._decisive, *self._others.doubled(), *ragged], None
@@ -147,7 +147,7 @@ class Proof:
             raise Refuted("it is wrong on inputs that are not normalised")
 
     def _require_stable(self, subject: Subject, replacements: Replacements) -> None:
-        """Refutes an edit that is right on paper but cancels, as one does that sums x·(x − mean) for a variance."""
+        """Refutes an edit that is algebraically right but cancels, such as summing x·(x − mean) for a variance."""
         try:
             exact, rounded = (
                 [Rerun(subject, subject.baseline, None, how).run(edit).values for edit in ({}, replacements)]

@@ -11,11 +11,12 @@ from kernelscope.engine.tracing.probes import Kind, Probes
 from kernelscope.engine.tracing.source import Function, Splice, Syntax, callee_name, names_in
 
 Choices = list[tuple[float, Phrase]]  # with probabilities that add up to one
-_HINTED = 8.0  # times as likely is a name that nothing reads
-_NEARBY = 2.0  # and one that is set or read within a few lines
 _FEW_LINES = 3
-_DERIVED = 0.3  # and a shape or a stride that the code does not mention
-_SIMILAR = 12.0  # and, in the place of a name, one that is spelt nearly the same
+# These factors weight a name.
+_HINTED = 8.0  # The evidence points to it, as to one that nothing reads.
+_NEARBY = 2.0  # It is set or read within a few lines.
+_DERIVED = 0.3  # It is a shape or a stride that the code does not mention, or has another shape than what it replaces.
+_SIMILAR = 12.0  # It is spelt nearly as the name that it replaces.
 
 
 class Term(NamedTuple):

@@ -13,7 +13,6 @@ import numpy as np
 
 from kernelscope.engine import exceptions
 from kernelscope.engine.backends.definitions import Replacements
-from kernelscope.engine.common.progress import Stopped
 from kernelscope.engine.localisation import memory_faults
 from kernelscope.engine.localisation.suspicion import Suspicion
 from kernelscope.engine.localisation.trace import Target, Trace
@@ -24,8 +23,9 @@ _RIGHT_SHARE = 0.3  # of the wrong elements that an edit changes, for it to be t
 _CLOSER = 0.3  # of the error, that an edit may leave and still count as progress
 _BEST_PARTIALS = 3  # that are tried with a second edit
 _SECOND_EDITS = 150  # for each of those
-_ONE_OUTPUT = 0.3  # of what is left counts, where an edit makes one output right throughout
-_MOST_ALIKE = 24
+_PAIR_EVERY = 4  # One try in so many is of a pair of edits, while any wait.
+_ONE_OUTPUT = 0.3  # The remaining error counts this much if an edit makes one output right throughout.
+_MOST_ALIKE = 24  # edits that repeat a partial one at another place
 _ALIKE_AMONG = 3000  # edits, in which the same slip is looked for at other places
 
 
@@ -42,14 +42,15 @@ class Search:
     def __init__(self, trace: Trace, suspicion: Suspicion) -> None:
         self._trace, self._comparison, self._suspicion = trace, trace.comparison, suspicion
         self._edits = edits_of(trace, suspicion)
-        self._seconds: deque[Edit] = deque()  # pairs of edits, which take turns with the single ones
+        self._pairs: deque[Edit] = deque()  # They take turns with the single edits.
         self._whole = Rerun(trace.subject, trace.tape, None, trace.roundings)
         chosen = sorted(((_programs(trace, each), each) for each in trace.targets), key=lambda each: _cost(each[0]))
-        self._screens = [
+        screens = (
             (Rerun(trace.subject, trace.tape, programs, trace.roundings), target)
             for programs, target in chosen
             if programs
-        ]
+        )
+        self._screen = next(screens, None)  # the cheapest
         self._distance = self._comparison.distance(self._comparison.baseline)
         self._combined = 0
         self.wrong = self._comparison.count(self._comparison.baseline)
@@ -62,12 +63,11 @@ class Search:
         while not self.exhausted and time.monotonic() < deadline:
             self._trace.subject.monitor.tick()
             self._trace.subject.monitor.pause()
-            is_second = bool(self._seconds) and self.tried % 4 == 0
-            single = None if is_second else next(self._edits, None)
-            if not (single or self._seconds):
+            single = None if self._pairs and self.tried % _PAIR_EVERY == 0 else next(self._edits, None)
+            if not (single or self._pairs):
                 self.exhausted = True
                 break
-            edit = single or self._seconds.popleft()
+            edit = single or self._pairs.popleft()
             self.tried += 1
             if self._is_candidate(edit, screened=single is not None):
                 return edit
@@ -76,7 +76,7 @@ class Search:
     def _is_candidate(self, edit: Edit, screened: bool) -> bool:
         with _given_up_if_raising():
             replacements = edit.replacements()
-            if screened and not all(self._improves(rerun, target, replacements) for rerun, target in self._screens[:1]):
+            if screened and self._screen and not self._improves(*self._screen, replacements):
                 return False
             outcome = self._whole.run(replacements)
             wrong = self._comparison.count(outcome.values)
@@ -107,9 +107,8 @@ class Search:
         if outcome.strays > self._trace.tape.strays or not comparison.is_telling(outcome.values):
             return
         if name and wrong < self.wrong and not comparison.wrong_in(outcome.values)[name].any():
-            self.note_partial(
-                Partial(_ONE_OUTPUT * wrong / self.wrong, edit, wrong, name)
-            )  # The rest is another fault.
+            # What is still wrong in the other outputs is another fault.
+            self.note_partial(Partial(_ONE_OUTPUT * wrong / self.wrong, edit, wrong, name))
         elif wrong < self.wrong * (1 - _RIGHT_SHARE) or 0 < left < _CLOSER:
             self.note_partial(Partial(min(left, wrong / max(1, self.wrong)), edit, wrong))
 
@@ -125,10 +124,10 @@ class Search:
             if partial.wrong:  # Beside one that leaves nothing wrong here, any harmless edit would seem right.
                 seconds = [*(each.edit for each in self.partials[1:]), *seconds, *others[:_SECOND_EDITS]]
             pairs = (partial.edit.together_with(each) for each in seconds)
-            self._seconds.extendleft(reversed([each for each in pairs if each]))
+            self._pairs.extendleft(reversed([each for each in pairs if each]))
 
     def _improves(self, rerun: Rerun, target: Target, replacements: Replacements) -> bool:
-        outcome: Outcome = rerun.run(replacements)
+        outcome = rerun.run(replacements)
         comparison, name, index = self._comparison, target.element.output, target.element.index
         values, before = outcome.values[name], comparison.baseline[name]
         if values.shape != before.shape:
@@ -148,12 +147,10 @@ class Search:
 
 @contextlib.contextmanager
 def _given_up_if_raising() -> Iterator[None]:
-    """Most edits raise, and some print or warn."""
+    """Drops what an edit raises, prints or warns of, since most edits are broken."""
     try:
         with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
             yield
-    except Stopped:
-        raise
     except BaseException as error:
         exceptions.raise_if_fatal(error)
 
