@@ -85,6 +85,26 @@ def test_a_pass_at_other_sizes_is_not_shown_as_fixed(user):
     assert user.verdict[0] == "PASS" and "the runs differ in sizes" in text and "not comparable" in text
 
 
+def test_each_output_is_compared_along_its_own_axes(user, tmp_path):
+    (path := tmp_path / "two.py").write_text(
+        "from kernelscope import Op\n"
+        "OP = Op(name='two', inputs=lambda draw: {'x': draw.normal(8, 40)}, reference=lambda x: (x + 1, x + 1),\n"
+        "    candidates={'own': lambda x: (x + 2, x + 2)}, outputs={'a': ('rows', 'D'), 'b': ('T', 'E')})"
+    )
+    compare = user.results.compare
+    user.window.loader.open(Case(str(path)))
+    user.settle()
+    user.results.open(compare)
+    user.click(compare.pin)
+    user.run()
+    for output, names in (("a", ["rows", "D"]), ("b", ["T", "E"])):
+        user.pick(compare.output, output)
+        for plot in compare.plots:
+            assert [plot.main.getAxis(side).labelText for side in ("left", "bottom")] == names
+    user.pick(compare.mode, "drift")
+    assert compare.drift.getAxis("bottom").labelText == "T"  # E is longer, but is not named as a sequence is.
+
+
 def test_each_plot_is_exported_as_png_and_svg(user, tmp_path):
     user.run("lost_tail")
     for view, word in ((user.heatmap, "worst"), (user.results.drift, "limit"), (user.results.tolerance, "atol")):

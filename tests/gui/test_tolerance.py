@@ -257,3 +257,12 @@ def test_a_pass_that_a_tighter_tolerance_fails_gets_its_experiments(user):
     user.type(user.results.tolerance_bar.atol.field, "0.01")
     user.settle()
     assert user.verdict[0] == "FAIL" and user.session.localisation.suspects
+
+
+def test_the_list_of_runs_calls_only_a_hand_set_tolerance_tuned(user, view):
+    user.run("lost_tail")
+    for choice, is_tuned in (("kernelbench", False), (Tolerance(0.01, 0.01), True)):
+        view.chosen.emit(choice)
+        user.settle()
+        assert user.session.report.choice == choice
+        assert user.window.runs.tree.topLevelItem(0).text(1).endswith("(tuned)") == is_tuned
