@@ -83,6 +83,22 @@ def test_a_fault_that_no_block_shows_alone_is_not_taken_for_rounding(normal, mon
     assert (report["verdict"], report["logic"]) == ("fail", "differs" if free > 2**20 else "unknown")
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32])
+def test_nor_is_it_where_the_reference_makes_choices(normal, monkeypatch, dtype):
+    def reference(x):
+        return torch.where(x > 0, x * 3, 1).to(dtype)
+
+    def spoilt(x):
+        y = reference(x)
+        y[35:36, 7] += 2 * (len(x) == 70)
+        return y
+
+    monkeypatch.setattr("kernelscope.engine.loading.memory_budget.available", lambda device: 2**18)
+    with in_blocks():
+        report = check(reference, spoilt, normal(70, 40)).to_dict()
+    assert (report["verdict"], report["logic"]) == ("fail", "unknown")
+
+
 def test_the_axis_is_found_by_experiment(normal):
     def transposed(a, b):
         return a.T @ b

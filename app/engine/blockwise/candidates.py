@@ -20,6 +20,7 @@ from kernelscope.engine.execution.guards.indices import CheckedIndices
 from kernelscope.engine.execution.guards.memory import GuardedMemory
 from kernelscope.engine.execution.harness import Harness
 from kernelscope.engine.execution.reference import Reference
+from kernelscope.engine.float64.candidate_truth import CandidateTruth
 from kernelscope.engine.float64.shadow_memory import OUTSIDE
 from kernelscope.engine.float64.truth import Truth
 from kernelscope.engine.loading.call import Call
@@ -64,7 +65,7 @@ class BlockExamination:
         is_due = is_end or logic.state == "differs" or is_strained
         skipped = self._no_float64 or (None if is_due else _NOT_NEEDED)
         # A large error must recur on the block alone, or a float64 run without it would pass it off as rounding.
-        strictly = is_strained and not makes_choices(truth)
+        strictly = is_strained and not skipped and not self._is_explained_by_choices(truth, outputs, reference.outputs)
         # Compiled code goes into float64 in its plain form, and must not be compiled again for the size of a block.
         with torch.compiler.set_stance("force_eager") if self.candidate.compiled else nullcontext():
             if not skipped and (skipped := self._why_not_alone(calls, reference, outputs, strictly)):
@@ -109,6 +110,14 @@ class BlockExamination:
         losses = {loss.output: loss for each in reversed(found) for loss in each.losses}
         honest = next((each.honest_loss for each in found if each.honest_loss), None)
         return replace(found[0], losses=tuple(losses.values()), honest_loss=honest)
+
+    def _is_explained_by_choices(self, truth: Truth, outputs: Tensors, reference: Tensors) -> bool:
+        """Says whether a large error comes only of open choices, which a block alone may make otherwise."""
+        if not makes_choices(truth):
+            return False
+        own = CandidateTruth(self._harness, truth, outputs, reference)
+        own.allow_16_bits(is_right=True)
+        return not _is_strained(own.truth, outputs, reference | own.resolved.values)
 
     def _why_not_alone(self, calls: Calls, reference: Reference, outputs: Tensors, strictly: bool) -> str | None:
         """A float64 run of a block is evidence only if the candidate computes that block as it does in the whole."""
