@@ -80,6 +80,16 @@ def test_the_callers_own_patch_stays_in_force(monkeypatch):
     assert kernelscope.check(lambda x: F.gelu(x), torch.relu, torch.linspace(-1, 1, 9)) and F.gelu is F.relu
 
 
+def test_a_patch_that_the_caller_has_taken_back_stays_away(monkeypatch):
+    gelu, x = F.gelu, torch.ones(3)
+    assert kernelscope.check(torch.relu, torch.relu, x)
+    with monkeypatch.context() as patch:
+        patch.setattr(F, "gelu", F.relu)
+        assert kernelscope.check(torch.relu, torch.relu, x)
+    assert kernelscope.check(torch.relu, torch.relu, x)
+    assert kernelscope.check(torch.relu, lambda x: setattr(F, "gelu", F.silu) or x.relu(), x) and F.gelu is gelu
+
+
 def test_both_implementations_see_the_same_flags():
     seen = {"reference": [], "candidate": []}
 

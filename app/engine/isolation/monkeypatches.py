@@ -4,6 +4,7 @@ A copy is kept of the namespace of each watched module and class. Libraries rebi
 differences count as monkeypatches, and the rest are accepted.
 """
 
+import gc
 import inspect
 import sys
 from collections.abc import Iterable, Iterator, Mapping
@@ -43,6 +44,7 @@ class _Namespaces:
         self.owners: dict[int, Any] = {}
         self.live: list[Mapping[str, Any]] = []
         self.copies: list[dict[str, Any]] = []
+        self._unchanged: dict[int, list[Any]] = {}  # the values of each batch that equalled its copies, by its start
 
     def add_new_modules(self) -> None:
         for name in sys.modules.keys() - self.modules.keys():
@@ -64,15 +66,23 @@ class _Namespaces:
         owners, found = list(self.owners.values()), []
         for start in range(0, len(owners), _BATCH):
             batch = slice(start, start + _BATCH)
-            if not _equal(self.live[batch], self.copies[batch]):
-                pairs = zip(owners[batch], self.live[batch], self.copies[batch], strict=True)
-                found += [(owner, live, copy) for owner, live, copy in pairs if not _equal(live, copy)]
+            # Listing the values takes a third of the time that looking up each key does.
+            values = gc.get_referents(*self.live[batch])
+            if _equal(values, self._unchanged.get(start)):
+                continue
+            pairs = zip(owners[batch], self.live[batch], self.copies[batch], strict=True)
+            if differing := [(owner, live, copy) for owner, live, copy in pairs if not _equal(live, copy)]:
+                found += differing
+                self._unchanged.pop(start, None)
+            else:
+                self._unchanged[start] = values
         return found
 
     def _add(self, owner: Any) -> None:
         if id(owner) not in self.owners and not (isinstance(owner, type) and owner.__flags__ & _IMMUTABLE_TYPE):
             self.owners[id(owner)] = owner
-            self.live.append(vars(owner))
+            # A class shows its dict only through a proxy.
+            self.live.append(gc.get_referents(vars(owner))[0] if isinstance(owner, type) else vars(owner))
             self.copies.append(dict(vars(owner)))
 
 
