@@ -40,6 +40,22 @@ def test_a_lost_update_is_a_race(findings, check):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="only the interpreter checks each access")
+@pytest.mark.parametrize(("tiles", "grid"), [(2, "2, 2, 1"), (3, "3, 1, 2"), (4, "1, 4, 2")])
+def test_a_tile_that_runs_over_into_the_next_row_is_a_race(findings, check, model, tiles, grid):
+    tile, row = [axis for axis, size in enumerate(grid.split(", ")) if size != "1"]
+    kernel = f"""
+        @triton.jit
+        def shift(x_ptr, y_ptr, width):
+            at, row = tl.program_id({tile}) * 16 + tl.arange(0, 16), tl.program_id({row}) * width
+            tl.store(y_ptr + row + at, tl.load(x_ptr + row + at, at < width, 0.0) + 1)
+    """
+    candidate = f"y = x.new_empty(x.numel() + 16); shift[{grid}](x, y, x.shape[1]); return y[:-16].view_as(x)"
+    report = check(model("return x + 1", candidate, f"torch.randn(2, {16 * tiles - 8})", more=kernel))
+    assert report.verdict == "fail"
+    # On a GPU the store that runs over may come last in every real call, which is then plainly wrong.
+    assert "race" in [each.cause for each in findings(report)] or report.judgements[0].checks[0].failed
+
+
 def test_a_race_hides_no_stray_store_of_a_later_launch(findings, check, model):
     more = """
         @triton.jit
