@@ -1,4 +1,4 @@
-"""Checks before a launch: a kernel does not look at whether an index is in range."""
+"""The launchers' checks, since a kernel cannot raise for an index that is out of range."""
 
 from collections.abc import Callable
 from functools import cache

@@ -33,7 +33,7 @@ def _chosen(
 
 def topk_log_softmax_kernel(logits: Tensor, token_ids: Tensor) -> Tensor:
     (R, V), K = logits.shape, token_ids.shape[1]
-    require(len(token_ids) == R, "each row needs ids within the vocabulary")
+    require(len(token_ids) == R, "each row of logits needs a row of ids")
     out, fetch_ids = logits.new_empty(R, K, dtype=torch.float32), checks.fetch_later(token_ids)
     _chosen[(R,)](logits.contiguous(), token_ids.contiguous(), out, V, K, BLOCK_K=128, **row_tiling(V))
     require(checks.within(fetch_ids(), 0, V - 1), "each row needs ids within the vocabulary")

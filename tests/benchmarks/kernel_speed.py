@@ -6,6 +6,8 @@ TTT core is too small for that to mean anything: it is timed by the wall clock, 
 
 import statistics
 import time
+from functools import partial
+from unittest.mock import patch
 
 import torch
 from triton.testing import do_bench
@@ -21,6 +23,7 @@ MEMORY_BOUND = (
     *("l2norm_fwd", "rms_norm_kernel", "layernorm_fn", "rms_norm_gated_triton", "log_softmax_kernel"),
     *("topk_log_softmax_kernel", "cross_entropy", "paged_gather", "gather_block_tables_kernel", "merge_attn_states"),
 )
+CHECKING = ("topk_log_softmax_kernel", "gather_block_tables_kernel")
 
 
 def ms(function, inputs):
@@ -47,6 +50,9 @@ def memory_bound(name):
     pair = {end: torch.empty(moved // 2, dtype=torch.uint8, device="cuda") for end in ("to", "from")}
     own, copy, compiled = ms(kernel, inputs), ms(torch.Tensor.copy_, pair), ms(torch.compile(reference), inputs)
     print(f"| {name} | {moved / 2**20:.0f} MiB | {1000 * own:.0f} µs | {copy / own:.0%} | {compiled / own:.2f} |")
+    if name in CHECKING:
+        with patch("kernelscope.kernels.checks.fetch_later", lambda values: partial(torch.zeros, (), dtype=int)):
+            print(f"| the same, if the host did not wait for the check | | | {copy / ms(kernel, inputs):.0%} | |")
 
 
 def ttt_core():
