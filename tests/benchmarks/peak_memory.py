@@ -39,6 +39,25 @@ def measure(name, reference, candidate, inputs):
     print(f"| {peak / size:.1f} |", flush=True)
 
 
+def measure_tuning():
+    """Triton times each config with a buffer of 256 MB, which the guards must not keep."""
+    import triton
+    import triton.language as tl
+
+    @triton.autotune([triton.Config({"UNUSED": each}) for each in range(40)], key=[])
+    @triton.jit
+    def negate(x_ptr, y_ptr, UNUSED: tl.constexpr):
+        tl.store(y_ptr + tl.arange(0, 128), -tl.load(x_ptr + tl.arange(0, 128)))
+
+    def candidate(x):
+        negate[(1,)](x, y := torch.empty_like(x))
+        return y
+
+    found, x = [], torch.randn(128, device=DEVICE)
+    peak = peak_bytes(lambda: found.append(kernelscope.check(torch.neg, candidate, x).verdict))
+    print(f"An autotuner with 40 configs, on 512 bytes: {found[0]}, {peak / 2**30:.2f} GiB")
+
+
 if __name__ == "__main__":
     print(machine.describe().devices[0].name, machine.describe().versions)
     mib = int(sys.argv[1]) if sys.argv[1:] else 600 if GPU else 160
@@ -49,3 +68,5 @@ if __name__ == "__main__":
     for case in cases(mib * 2**18 // COLUMNS):
         measure(*case)
     measure(*next(cases(10 * mib * 2**18 // COLUMNS)))
+    if GPU:
+        measure_tuning()
