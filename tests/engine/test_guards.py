@@ -39,7 +39,6 @@ def test_a_lost_update_is_a_race(findings, check):
     assert findings(check("racing_splits"))[0].cause == "race"
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="only the interpreter checks each access")
 @pytest.mark.parametrize(("tiles", "grid"), [(2, "2, 2, 1"), (3, "3, 1, 2"), (4, "1, 4, 2")])
 def test_a_tile_that_runs_over_into_the_next_row_is_a_race(findings, check, model, tiles, grid):
     tile, row = [axis for axis, size in enumerate(grid.split(", ")) if size != "1"]
@@ -56,6 +55,7 @@ def test_a_tile_that_runs_over_into_the_next_row_is_a_race(findings, check, mode
     assert "race" in [each.cause for each in findings(report)] or report.judgements[0].checks[0].failed
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="only the interpreter checks each access")
 def test_a_race_hides_no_stray_store_of_a_later_launch(findings, check, model):
     more = """
         @triton.jit
