@@ -17,13 +17,13 @@ from kernelscope.engine.backends.recorder import LaunchRecorder, recording
 from kernelscope.engine.backends.virtual_memory import Abandoned
 from kernelscope.engine.common.nested import leaves, map_tensors
 from kernelscope.engine.common.tensors import copy_inputs, is_plain
+from kernelscope.engine.execution.guards.indices import INDEX_DTYPES
 from kernelscope.engine.execution.harness import Harness
 from kernelscope.engine.loading.call import Call
 from kernelscope.engine.pipeline import running
 from kernelscope.engine.tracing.subject import Subject
 
 Neighbours = Iterator[tuple[str, Callable[[], Subject]]]  # what each changes, and how it is made
-INDEX_DTYPES = (torch.int32, torch.int64)
 _MOST_INTEGERS = 4  # inputs
 
 

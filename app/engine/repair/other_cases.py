@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kernelscope.engine import exceptions
 from kernelscope.engine.common.nested import tensors_in
 from kernelscope.engine.common.tensors import Inputs, copy_inputs
-from kernelscope.engine.execution.guards.indices import CheckedIndices
+from kernelscope.engine.execution.guards.indices import INDEX_DTYPES, CheckedIndices
 from kernelscope.engine.loading import other_inputs, variants
 from kernelscope.engine.loading.plan import Plan
 from kernelscope.engine.loading.resizing import resized
@@ -61,7 +61,7 @@ class OtherCases:
     def keeps_integers(self) -> bool:
         """Says whether the edit meets only the old integers, since fresh inputs have those and no others would run."""
         tensors = tensors_in(self._subject.calls.arguments.inputs)
-        has_integers = any(each.dtype in neighbours.INDEX_DTYPES for each in tensors)
+        has_integers = any(each.dtype in INDEX_DTYPES for each in tensors)
         return self._are_given and has_integers and not self.other_integers
 
     @property

@@ -7,7 +7,7 @@ import torch
 
 from kernelscope.engine.common.torch_internals import DispatchMode, named_arguments, without_function_modes
 
-_INDEX_DTYPES = (torch.int32, torch.int64)
+INDEX_DTYPES = (torch.int32, torch.int64)
 
 
 class CheckedIndices(DispatchMode):
@@ -20,7 +20,7 @@ class CheckedIndices(DispatchMode):
         name, named = op.overloadpacket.__name__.strip("_"), named_arguments(op, args, kwargs)
         with without_function_modes():
             for index, low, length in _ranges(name, named):
-                if index.dtype in _INDEX_DTYPES and bool(((index < low) | (index >= length)).any()):
+                if index.dtype in INDEX_DTYPES and bool(((index < low) | (index >= length)).any()):
                     raise IndexError(f"an index of {op.overloadpacket.__name__} lies outside a length of {length}")
             if name.startswith("embedding_bag") and "weight" in named:
                 _check_offsets(named["offsets"], named["indices"].numel())
@@ -52,7 +52,7 @@ def _ranges(name: str, named: dict[str, Any]) -> Iterator[tuple[torch.Tensor, in
         for each in indices:
             if isinstance(each, torch.Tensor) and axis < indexed.dim():
                 yield each, -indexed.shape[axis], indexed.shape[axis]
-            axis += each.dim() if isinstance(each, torch.Tensor) and each.dtype not in _INDEX_DTYPES else 1
+            axis += each.dim() if isinstance(each, torch.Tensor) and each.dtype not in INDEX_DTYPES else 1
     elif isinstance(index, torch.Tensor):
         length = indexed.shape[named["dim"]] if "dim" in named and indexed.dim() else indexed.numel()
         yield index, -length if name in ("take", "put", "index_fill") else 0, length
