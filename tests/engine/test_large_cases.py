@@ -84,7 +84,7 @@ def test_a_fault_that_no_block_shows_alone_is_not_taken_for_rounding(normal, mon
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int32])
-def test_nor_is_it_where_the_reference_makes_choices(normal, monkeypatch, dtype):
+def test_a_fault_that_no_block_shows_alone_is_not_taken_for_an_open_choice(normal, monkeypatch, dtype):
     def reference(x):
         return torch.where(x > 0, x * 3, 1).to(dtype)
 
