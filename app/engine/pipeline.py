@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from kernelscope.engine import exceptions
 from kernelscope.engine.backends import machine
-from kernelscope.engine.blockwise.candidates import BlockExamination
-from kernelscope.engine.blockwise.truth import Blocks, blocks_for, take_in_blocks
+from kernelscope.engine.blockwise.sizing import Blocks, blocks_for
+from kernelscope.engine.blockwise.truth import examine_large_case
 from kernelscope.engine.common import time_budget
 from kernelscope.engine.common.conversion import Tensors
 from kernelscope.engine.common.nested import tensors_by_name
@@ -28,7 +28,7 @@ from kernelscope.engine.execution.reference import Reference, run_reference
 from kernelscope.engine.float64.given_truth import with_candidates_noise
 from kernelscope.engine.float64.kept_truth import KeptTruth, kept
 from kernelscope.engine.float64.shadow_memory import OUTSIDE
-from kernelscope.engine.float64.truth import OUT_OF_MEMORY, Truth, find_truth, run_own_truth
+from kernelscope.engine.float64.truth import Truth, find_truth, run_own_truth
 from kernelscope.engine.loading import memory_budget, source_text, user_files
 from kernelscope.engine.loading.calls import Calls
 from kernelscope.engine.loading.plan import Plan
@@ -36,7 +36,7 @@ from kernelscope.engine.run import Run
 from kernelscope.schema.case import Case
 from kernelscope.schema.errors import ErrorInfo, RunError
 from kernelscope.schema.machine import CPU
-from kernelscope.schema.report import Environment, Implementation, Logic, OutputInfo, RunInfo
+from kernelscope.schema.report import Environment, Implementation, OutputInfo, RunInfo
 from kernelscope.schema.rules import OWN_TRUTH, REFERENCE, TRUTH, in_float64, truth_for
 from kernelscope.schema.saved import TensorKey
 
@@ -123,29 +123,13 @@ class _Pipeline:
     def _in_blocks(self, calls: Calls, reference: Reference, blocks: Blocks) -> tuple[KeptTruth | str, list[Candidate]]:
         """The candidates go first, so that their calls need not share the memory with the truth."""
         candidates = {name: self._candidate(name, calls, reference, None) for name in self._plan.candidates}
-        examined = [
-            BlockExamination(self._harness, blocks.split, name, each, self._why_no_float64(name))
-            for name, each in candidates.items()
-            if not each.observed.error
-        ]
+        finished = {name: each for name, each in candidates.items() if not each.observed.error}
         self._monitor.begin(_TRUTH, timed=False)
         try:
-            truth = take_in_blocks(self._harness, calls, reference, blocks, examined)
-            if truth is None:
-                whole = find_truth(self._harness, calls, reference)
-                for name, candidate in candidates.items():
-                    if not candidate.observed.error:
-                        Examination(self._harness, calls, name, candidate, reference).run(
-                            whole, self._why_no_float64(name)
-                        )
-                truth = whole if isinstance(whole, str) else kept(whole, reference.outputs)
-        except (MemoryError, torch.OutOfMemoryError):
-            truth = OUT_OF_MEMORY
+            truth = examine_large_case(self._harness, calls, reference, blocks, finished, self._why_no_float64)
         except Exception as error:
             info = exceptions.describe(error, self._monitor.implementation, self._monitor.last_launch)
             raise RunError(info) from error
-        for each in examined if isinstance(truth, str) else ():
-            each.candidate.observed = replace(each.candidate.observed, logic=Logic("unknown", str(truth)))
         return truth, list(candidates.values())
 
     def _why_no_float64(self, name: str) -> str | None:

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 import kernelscope
 from kernelscope.engine.blockwise import thresholds
+from kernelscope.engine.blockwise.sizing import block_bytes
 from kernelscope.engine.blockwise.splitting import Split
 from kernelscope.engine.compare import blocks
 from kernelscope.engine.execution.guards.indices import CheckedIndices
@@ -25,7 +26,7 @@ check = partial(kernelscope.check, explain=0)
 @contextmanager
 def in_blocks(share=8):
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("MOST_BYTES_AT_ONCE", "LEAST_BLOCK_BYTES", "BYTES_PER_SHARED"):
+        for name in ("MOST_BYTES_AT_ONCE", "LEAST_BLOCK_BYTES", "BYTES_PER_SHARED", "BUSY_GPU_BYTES"):
             patch.setattr(thresholds, name, 0)
         patch.setattr(thresholds, "BLOCK_SHARE", share)
         yield
@@ -40,6 +41,18 @@ def test_blocks_are_of_one_length_and_cover_every_row(length, most_rows):
     spans = Split(length, {}, {}).spans(most_rows)
     assert {row for span in spans for row in span} == set(range(length))
     assert len({len(span) for span in spans}) == 1 and len(spans) > 1 and len(spans[0]) <= max(1, most_rows)
+
+
+@given(st.floats(1, 8), st.integers(16, 200))
+def test_a_gpu_takes_a_case_of_a_few_times_the_limit_in_few_blocks(times, needed_per_byte):
+    needed = int(times * thresholds.MOST_BYTES_AT_ONCE)
+    share = block_bytes(needed, needed // needed_per_byte, 0, on_gpu=True) / needed
+    assert len(Split(40960, {}, {}).spans(40960 * share)) <= 20
+
+
+@given(st.integers(8, 80), st.integers(3, 200), st.booleans())
+def test_the_blocks_of_a_very_large_case_take_half_as_much_as_its_data(gib, needed_per_byte, on_gpu):
+    assert block_bytes(needed_per_byte * gib * 2**30, gib * 2**30, 0, on_gpu) == gib * 2**29
 
 
 @pytest.mark.slow

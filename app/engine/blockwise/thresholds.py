@@ -6,6 +6,8 @@ MOST_BYTES_AT_ONCE = 2**33
 BLOCK_SHARE, LEAST_BLOCK_BYTES = 0.5, 2**29
 # They may also take so many bytes for each element of the weights and of the inputs that are not split.
 BYTES_PER_SHARED = 16
+# On a GPU they may also take enough to make so few blocks, up to the bytes whose work outlasts a block's fixed cost.
+FEW_BLOCKS, BUSY_GPU_BYTES = 16, 2**32
 # They take at most this share of the free memory, since what they take is only an estimate.
 FREE_SHARE = 0.5
 # A smaller product may sum in another order, and so turn a choice in this share of a block's elements.

@@ -1,67 +1,57 @@
-"""Decides whether a case is taken in blocks, and then takes the truth and examines the candidates in each."""
+"""Takes the truth of a large case block by block, and examines the candidates in each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace as replace_fields
 from functools import partial
-from typing import NamedTuple
 
+import torch
 from msgspec.structs import replace
 
 from kernelscope.engine import exceptions
-from kernelscope.engine.blockwise import thresholds
 from kernelscope.engine.blockwise.candidates import BlockExamination
-from kernelscope.engine.blockwise.splitting import Split, agrees, find_split, makes_choices, results_on
+from kernelscope.engine.blockwise.sizing import Blocks
+from kernelscope.engine.blockwise.splitting import agrees, makes_choices, results_on
 from kernelscope.engine.blockwise.stitching import Stitched
-from kernelscope.engine.common.nested import tensors_in
 from kernelscope.engine.common.tensors import working_dtype
+from kernelscope.engine.examination import Examination
+from kernelscope.engine.execution.candidate import Candidate
 from kernelscope.engine.execution.harness import Harness
 from kernelscope.engine.execution.reference import Reference
 from kernelscope.engine.float64.kept_truth import KeptTruth, kept
-from kernelscope.engine.float64.thresholds import BYTES_PER_INTERMEDIATE
-from kernelscope.engine.float64.truth import Truth, bytes_needed, find_truth
-from kernelscope.engine.loading import memory_budget
+from kernelscope.engine.float64.truth import OUT_OF_MEMORY, Truth, find_truth
 from kernelscope.engine.loading.calls import Calls
-from kernelscope.schema.inexact import FORMATS
-from kernelscope.schema.report import NoiseInfo
+from kernelscope.schema.report import Logic, NoiseInfo
 from kernelscope.schema.saved import TensorKey
 
 
-class Blocks(NamedTuple):
-    split: Split
-    spans: list[range]
-    whole_fits: bool  # in the memory that is free
+def examine_large_case(
+    harness: Harness,
+    calls: Calls,
+    reference: Reference,
+    blocks: Blocks,
+    candidates: Mapping[str, Candidate],
+    why_no_float64: Callable[[str], str | None],
+) -> KeptTruth | str:
+    """Returns the truth, or why there is none, and examines the candidates. Where blocks fail, it takes the whole."""
+    examined = [
+        BlockExamination(harness, blocks.split, name, each, why_no_float64(name)) for name, each in candidates.items()
+    ]
+    try:
+        truth = _take_in_blocks(harness, calls, reference, blocks, examined)
+        if truth is None:
+            whole = find_truth(harness, calls, reference)
+            for name, each in candidates.items():
+                Examination(harness, calls, name, each, reference).run(whole, why_no_float64(name))
+            truth = whole if isinstance(whole, str) else kept(whole, reference.outputs)
+    except (MemoryError, torch.OutOfMemoryError):
+        truth = OUT_OF_MEMORY
+    if isinstance(truth, str):
+        for each in candidates.values():
+            each.observed = replace(each.observed, logic=Logic("unknown", truth))
+    return truth
 
 
-def blocks_for(harness: Harness, reference: Reference) -> Blocks | None:
-    """Returns the blocks of a case that is too large to take at once, if it can be split."""
-    plan = harness.plan
-    needed = bytes_needed(reference) + BYTES_PER_INTERMEDIATE * reference.largest_intermediate
-    if needed <= min(thresholds.MOST_BYTES_AT_ONCE, thresholds.LEAST_BLOCK_BYTES):  # Asking what is free takes time.
-        return None
-    free = memory_budget.available(plan.case.device)
-    # Upstream gradients, a state and a format's scales all depend on the whole case.
-    is_indivisible = plan.case.backward or plan.loaded.op.steps or reference.stateful or plan.case.precision in FORMATS
-    if needed <= min(thresholds.MOST_BYTES_AT_ONCE, free):
-        return None
-    if is_indivisible or plan.loaded.takes_expected_values or not reference.only_pytorch:
-        return None
-    harness.monitor.note("Looking for an axis along which to take the truth in blocks", timed=False)
-    if not (split := find_split(harness, reference)):
-        return None
-    tensors = tensors_in([reference.call.inputs, reference.outputs])
-    room = max(
-        thresholds.LEAST_BLOCK_BYTES, thresholds.BLOCK_SHARE * sum(each.numel() * each.itemsize for each in tensors)
-    )
-    # Every block widens the inputs that are not split, and the weights, so one much smaller than those is a waste.
-    room = max(room, thresholds.BYTES_PER_SHARED * split.shared_elements(reference.call))
-    return Blocks(
-        split,
-        split.spans(split.length * min(room, thresholds.FREE_SHARE * free) / needed),
-        needed <= thresholds.FREE_SHARE * free,
-    )
-
-
-def take_in_blocks(
+def _take_in_blocks(
     harness: Harness, calls: Calls, reference: Reference, blocks: Blocks, examined: Sequence[BlockExamination]
 ) -> KeptTruth | str | None:
     """Returns the truth, or why there is none. It adds to the candidates what an examination of the whole would.
