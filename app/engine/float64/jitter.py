@@ -38,8 +38,10 @@ class Jitter:
     def input(self, values: torch.Tensor, source: Source) -> None:
         """Perturbs an input in place, unless it is quantised or holds only small whole numbers, which are exact."""
         if source.dtype.itemsize > 1 and (size := self._size_for(source)):
-            large = values.abs().nan_to_num(posinf=0) > thresholds.SMALL_INTEGERS
-            self._perturb(values, (values.floor() < values) | large, size)
+            real = values.to(source.dtype)  # These are the same values, in fewer bytes to read.
+            inexact = (real.floor() < real) | (real.abs().nan_to_num_(posinf=0) > thresholds.SMALL_INTEGERS)
+            del real
+            self._perturb(values, inexact, size)
 
     def result(self, values: torch.Tensor, dtype: torch.dtype) -> None:
         """Perturbs an op's result in place, unless it holds only whole numbers, which have come from positions."""

@@ -29,6 +29,7 @@ class OwnRounding:
         self._exact, self._work, self._again = own.values, own.seen.work, again
         self._real, self._truth, self._reference = real, truth, reference
         self.noise = truth.noise_in_dtypes_of(real, reference)
+        self._strained: dict[str, bool] = {}  # under the noise as it stands
         # For outputs that keep fewer bits than their dtype for an honest reason: the error, and the least possible.
         self._by_operands: dict[str, tuple[float, float]] = {}
         self._names = [name for name in truth.noise if name in own.values and name in real]
@@ -126,10 +127,10 @@ class OwnRounding:
         return error <= most or (self._truth.info[name].zero and math.isfinite(error))
 
     def _is_strained(self, name: str) -> bool:
-        truth = self._truth
-        return truth.is_strained(
-            name, self._real[name], self.noise.get(name, truth.noise[name]) * truth.info[name].slack
-        )
+        if name not in self._strained:
+            unit = self.noise.get(name, self._truth.noise[name]) * self._truth.info[name].slack
+            self._strained[name] = self._truth.is_strained(name, self._real[name], unit)
+        return self._strained[name]
 
     def _is_needless(self, name: str, needed: float) -> bool:
         chance = max(1, thresholds.FEWEST_FOR_LOSS / self._real[name].numel())
@@ -147,6 +148,7 @@ class OwnRounding:
             spread = torch.where(truth.values[name].abs() <= noise, spread.max(), spread)
             own = spread * (thresholds.OWN_ROUNDING_FACTOR / truth.info[name].slack)
             self.noise[name] = torch.maximum(noise, own.to(noise.dtype))
+            del self._strained[name]
 
     def _loss(self, name: str, size: float, needed: float, lines: dict[Line, str]) -> PrecisionLoss:
         kept, theirs = (_bits(self._size(name), each) for each in (self._errors[name], self._references_error(name)))
