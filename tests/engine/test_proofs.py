@@ -100,6 +100,32 @@ def test_a_proof_on_the_callers_inputs_says_which_integers_it_met(source, normal
     assert [each for each in fix["proven"] if each.startswith("float64 with")] == others
 
 
+SCALING = """
+    @triton.jit
+    def scale(x, y):
+        i = tl.program_id(0)
+        tl.store(y + i, tl.load(x + i) * 3.0)
+    def launch(x):
+        scale[(len(x),)](x, y := torch.empty_like(x))
+        return y
+"""
+
+
+@pytest.mark.parametrize(
+    ("inputs", "which"),
+    [
+        ("torch.randn(8)", "fresh"),
+        ("torch.randn(8, generator=torch.Generator().manual_seed(0))", "fresh"),
+        ("torch.ones(8)", "the same"),
+    ],
+)
+def test_a_proof_claims_fresh_inputs_only_if_they_differ(trace_of, edit, model, inputs, which):
+    with trace_of(model("return 2 * x", "return launch(x)", inputs, more=SCALING)) as trace:
+        assert Proof(trace).prove(edit(trace, "3.0", "2.0"))[0] == f"the whole check on {which} inputs, in fp32"
+        fresh, old = OtherCases(trace.subject).fresh, trace.subject.calls.arguments.inputs["x"]
+        assert (bool(fresh) and not fresh.calls.arguments.inputs["x"].equal(old)) == (which == "fresh")
+
+
 @pytest.mark.parametrize(
     ("positions", "given"), [("torch.tensor([14, 15, 16])", "at"), ("16", "torch.full(x.shape, at, device=x.device)")]
 )

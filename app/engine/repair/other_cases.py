@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kernelscope.engine import exceptions
 from kernelscope.engine.common.nested import tensors_in
-from kernelscope.engine.common.tensors import Inputs, copy_inputs
+from kernelscope.engine.common.tensors import Inputs, copy_inputs, same_bits
 from kernelscope.engine.execution.guards.indices import INDEX_DTYPES, CheckedIndices
 from kernelscope.engine.loading import other_inputs, variants
 from kernelscope.engine.loading.plan import Plan
@@ -62,17 +62,27 @@ class OtherCases:
         """Says whether the edit meets only the old integers, since fresh inputs have those and no others would run."""
         tensors = tensors_in(self._subject.calls.arguments.inputs)
         has_integers = any(each.dtype in INDEX_DTYPES for each in tensors)
-        return self._are_given and has_integers and not self.other_integers
+        return not self._follows_seed and has_integers and not self.other_integers
 
-    @property
-    def _are_given(self) -> bool:
-        return bool(self._plan.arguments or self._plan.loaded.callers_own or self._plan.case.inputs)
+    @cached_property
+    def reseeded(self) -> Subject | None:
+        plan = self._plan
+        if plan.arguments or plan.loaded.callers_own or plan.case.inputs:
+            return None
+        return self._made(lambda: replace(plan, case=plan.case.changed(seed=other_inputs.next_seed(plan))))
+
+    @cached_property
+    def _follows_seed(self) -> bool:
+        """Says whether another seed gives other inputs, which it does not if their maker sets a seed of its own."""
+        if not self.reseeded:
+            return False
+        old, new = (tensors_in(each.calls.arguments.inputs) for each in (self._subject, self.reseeded))
+        return len(old) != len(new) or not all(map(same_bits, old, new))
 
     @cached_property
     def fresh(self) -> Subject | None:
-        plan = self._plan
-        if not self._are_given:
-            return self._made(lambda: replace(plan, case=plan.case.changed(seed=other_inputs.next_seed(plan))))
+        if self._follows_seed:
+            return self.reseeded
         return self._with_inputs(other_inputs.perturbed(self._subject.calls.arguments.inputs))
 
     @cached_property

@@ -41,7 +41,8 @@ class Proof:
     def prove(self, replacements: Replacements) -> tuple[str, ...]:
         """Returns what the edit has passed, in words, or raises Refuted."""
         others, passed = self._others, self._sizes_passed(replacements)
-        if not others.fresh:
+        # Inputs that no seed changes, such as a range, may still come with other weights and at other sizes.
+        if not (own_size := others.fresh or others.reseeded):
             raise Refuted("there are no other inputs to prove it on")
         if others.doubled() and not passed:
             raise Refuted("there is no other size to prove it at")
@@ -52,9 +53,10 @@ class Proof:
         if others.unnormalised:
             self._require_general(others.unnormalised, replacements)
         nearby = self._neighbours_passed(replacements)
-        dtype = self._require_pass(others.fresh, replacements, "on fresh inputs")
-        proven = ["the whole check on fresh inputs" + (f", in {dtype}" if dtype else "")]
-        if others.keeps_integers:
+        inputs = "on fresh inputs" if others.fresh else "on the same inputs"
+        dtype = self._require_pass(own_size, replacements, inputs)
+        proven = [f"the whole check {inputs}" + (f", in {dtype}" if dtype else "")]
+        if others.fresh and others.keeps_integers:
             proven[0] += ", with the same integers"
         if passed:
             size, subject = next(iter(passed.items()))
@@ -112,12 +114,7 @@ class Proof:
 
     def _in_float64(self, subject: Subject, replacements: Replacements) -> tuple[Comparison, Outcome | None]:
         """Runs the edit on virtual memory, which also shows whether a real launch would stay within its tensors."""
-        known, baseline = self._trace.comparison, subject.baseline.values()
-        # A comparison leaves out an output that the old code lacks or gives another shape, and any edit would pass.
-        for name, truth in subject.truth.values().items():
-            if name in known.truth and (name not in baseline or baseline[name].shape != truth.shape):
-                baseline[name] = np.full(truth.shape, np.nan)
-        comparison = Comparison(subject, known.truth, baseline, known.tolerances)
+        comparison = self._trace.comparison.for_variant(subject)
         try:
             return comparison, Rerun(subject, subject.baseline, None).run(replacements)
         except BaseException as error:

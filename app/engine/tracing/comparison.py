@@ -27,7 +27,7 @@ class Comparison:
         self,
         subject: Subject,
         failing: Collection[str],
-        baseline: Values | None = None,
+        baseline: Values,
         least: Mapping[str, float] | None = None,
     ) -> None:
         """An output that differs though it is not among the `failing` has ties or padding, and does not count.
@@ -35,7 +35,7 @@ class Comparison:
         `least` has the tolerances of the case that this one is a variant of.
         """
         self.truth = {name: each.astype(np.float64) for name, each in subject.truth.values().items()}
-        self.baseline = baseline or subject.baseline.values()
+        self.baseline = baseline
         self.truth = {
             name: each
             for name, each in self.truth.items()
@@ -57,6 +57,15 @@ class Comparison:
                 self.tolerances[name] = min(max(_SHARE_OF_FAULT * typical, _LEAST_TOLERANCE), _MOST_TOLERANCE)
         self.tolerances = {name: max(each, (least or {}).get(name, 0)) for name, each in self.tolerances.items()}
         self.wrong = self.wrong_in(self.baseline)
+
+    def for_variant(self, subject: Subject) -> "Comparison":
+        """Returns the comparison of a case near this one, which counts the same outputs and is no stricter."""
+        baseline = subject.baseline.values()
+        # An output that the old code lacks there, or gives another shape, is wrong. Left out, it would pass any edit.
+        for name, truth in subject.truth.values().items():
+            if name in self.truth and (name not in baseline or baseline[name].shape != truth.shape):
+                baseline[name] = np.full(truth.shape, np.nan)
+        return Comparison(subject, self.truth, baseline, self.tolerances)
 
     def errors(self, name: str, values: Values) -> Array:
         if name not in values or values[name].shape != self.truth[name].shape:
