@@ -79,7 +79,7 @@ def reshape_and_cache_flash(
         key.stride(0),
         value.stride(0),
         H * D,
-        SCALED=key_cache.dtype != key.dtype,
+        SCALED=key_cache.itemsize == 1 < key.itemsize,
         BLOCK=1024,
     )
     return key_cache, value_cache

@@ -21,8 +21,9 @@ def reshape_and_cache_flash(
     slots, block_size = slot_mapping[real], key_cache.shape[1]
     require_distinct("slot_mapping", slots)
     for new, cache, scale in ((key, key_cache, k_scale), (value, value_cache, v_scale)):
-        stored = new[real] if cache.dtype == new.dtype else (upcast(new[real]) / scale).to(cache.dtype)
-        cache[slots // block_size, slots % block_size] = stored
+        is_quantised = cache.itemsize == 1 < new.itemsize  # Only data that goes into fp8 is scaled.
+        stored = upcast(new[real]) / scale if is_quantised else new[real]
+        cache[slots // block_size, slots % block_size] = stored.to(cache.dtype)
     return key_cache, value_cache
 
 

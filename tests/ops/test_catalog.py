@@ -153,6 +153,13 @@ def test_storing_no_tokens_leaves_the_caches_alone(either, given):
     assert torch.equal(either("reshape_and_cache_flash")(**inputs | nothing)[0], before)
 
 
+def test_a_cache_in_a_wider_dtype_is_not_scaled(either, given):
+    inputs = given("reshape_and_cache_flash", dtype="fp16")
+    inputs |= {name: inputs[name].float() for name in ("key_cache", "value_cache")}
+    cache, _ = either("reshape_and_cache_flash")(**inputs)
+    assert torch.equal(cache.flatten(0, 1)[inputs["slot_mapping"][0]], inputs["key"][0].float())
+
+
 def test_an_fp32_state_is_not_rounded_to_the_queries_dtype(either, device):
     q, output = torch.full((2, 1, 1, 1, 1), 2.0**-10, dtype=torch.float16, device=device)
     kv = torch.full((1, 1, 1, 1, 1), 2.0**17, device=device)  # This overflows fp16.
