@@ -1,9 +1,5 @@
 """Two tensors get their verdict in one pass, and the report that the general way gives."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 import torch
 from hypothesis import given, settings
@@ -81,12 +77,13 @@ def test_the_callers_lower_precision_changes_nothing(normal):
 
 
 @pytest.mark.gpu
-def test_a_triton_cache_that_cannot_be_written_costs_nothing(tmp_path):
+def test_a_triton_cache_that_cannot_be_written_costs_nothing(tmp_path, python, monkeypatch):
     (tmp_path / "file").touch()  # Nothing can be made below a file, even by root.
-    variables = os.environ | {"TRITON_CACHE_DIR": str(tmp_path / "file" / "below"), "TMPDIR": str(tmp_path)}
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "file" / "below"))
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     script = (
         "import kernelscope, torch; x = torch.randn(2048, 2048, device='cuda')\n"
         "print(kernelscope.compare(x, x).verdict, kernelscope.compare(x, -x).to_dict()['verdict'])"
     )
-    done = subprocess.run([sys.executable, "-c", script], env=variables, cwd=tmp_path, capture_output=True, text=True)
+    done = python(tmp_path, "-c", script)
     assert (done.stdout, done.stderr) == ("pass fail\n", "")
