@@ -91,6 +91,7 @@ async def take_screenshots(window: MainWindow, folder: Path) -> None:
 
 
 async def main(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         window = MainWindow(Session(Path(scratch)), Settings(Path(scratch, "settings.ini")))
         window.resize(1366, 768)
